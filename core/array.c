@@ -1,0 +1,128 @@
+#include "core/array.h"
+
+#include <string.h>
+
+#include "core/arithmetic.h"
+#include "core/convert.h"
+
+// A transposition moves 32 channels of 256 positions at a time, which stay in the first two cache levels.
+enum { ELEMENTS_PER_TASK = 1 << 16, BLOCK_CHANNELS = 32, BLOCK_POSITIONS = 256 };
+
+bool vg_array_allocate(vg_context *ctx, const char *caller, vg_array *array) {
+    if (!vg_check_dtype(ctx, caller, array->dtype) || !vg_check_shape(ctx, caller, &array->shape)) return false;
+    int64_t bytes = vg_array_numel(array) * vg_dtype_size(array->dtype);
+    vg_buffer *buffer = vg_take_record(ctx, sizeof *buffer, caller);
+    void *data = buffer ? vg_take_data(ctx, bytes, caller) : NULL;
+    if (!data) {
+        vg_give_record(ctx, buffer, sizeof *buffer);
+        return false;
+    }
+    *buffer = (vg_buffer){.data = data, .bytes = bytes, .references = 1};
+    array->buffer = buffer;
+    return true;
+}
+
+void vg_array_drop(vg_context *ctx, vg_array *array) {
+    vg_buffer *buffer = array->buffer;
+    array->buffer = NULL;
+    array->dtype = VG_NO_DTYPE;
+    if (!buffer || --buffer->references > 0) return;
+    vg_give_data(ctx, buffer->data, buffer->bytes);
+    vg_give_record(ctx, buffer, sizeof *buffer);
+}
+
+typedef struct copy_job {
+    vg_strided target, source;
+    int64_t count;               // for a flat copy
+    int64_t channels, positions; // for a transposition
+    bool to_channels_last;
+} copy_job;
+
+static void copy_flat(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const copy_job *job = argument;
+    int64_t first = task * ELEMENTS_PER_TASK;
+    vg_convert(vg_strided_at(job->target, first, 1),
+               vg_strided_at(job->source, first * job->source.step, job->source.step),
+               vg_min(ELEMENTS_PER_TASK, job->count - first));
+}
+
+static void copy_transposed(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const copy_job *job = argument;
+    int64_t channels = job->channels, positions = job->positions;
+    int64_t channel_blocks = vg_ceil_div(channels, BLOCK_CHANNELS),
+            runs = vg_ceil_div(positions, BLOCK_POSITIONS);
+    int64_t first_channel = task % channel_blocks * BLOCK_CHANNELS;
+    int64_t first = task / channel_blocks % runs * BLOCK_POSITIONS;
+    int64_t sample = task / channel_blocks / runs * channels * positions;
+    for (int64_t c = first_channel; c < vg_min(first_channel + BLOCK_CHANNELS, channels); c++) {
+        int64_t planar = sample + c * positions + first, last = sample + first * channels + c;
+        int64_t count = vg_min(BLOCK_POSITIONS, positions - first);
+        if (job->to_channels_last)
+            vg_convert(vg_strided_at(job->target, last, channels), vg_strided_at(job->source, planar, 1),
+                       count);
+        else
+            vg_convert(vg_strided_at(job->target, planar, 1), vg_strided_at(job->source, last, channels),
+                       count);
+    }
+}
+
+static vg_strided elements_of(const vg_array *array) {
+    return (vg_strided){vg_array_data(array), array->dtype, 1};
+}
+
+void vg_array_fill(vg_context *ctx, const vg_array *array, double value) {
+    copy_job job = {elements_of(array), {&value, VG_F64, 0}, .count = vg_array_numel(array)};
+    vg_parallel(ctx, vg_ceil_div(job.count, ELEMENTS_PER_TASK), copy_flat, &job);
+}
+
+void vg_array_copy(vg_context *ctx, const vg_array *target, const vg_array *source) {
+    copy_job job = {elements_of(target), elements_of(source), .count = vg_array_numel(target)};
+    if (target->layout == source->layout || !vg_layout_matters(target)) {
+        vg_parallel(ctx, vg_ceil_div(job.count, ELEMENTS_PER_TASK), copy_flat, &job);
+        return;
+    }
+    job.channels = target->shape.dims[1];
+    job.positions = vg_array_positions(target);
+    job.to_channels_last = target->layout == VG_CHANNELS_LAST;
+    int64_t blocks = vg_ceil_div(job.channels, BLOCK_CHANNELS) * vg_ceil_div(job.positions, BLOCK_POSITIONS);
+    vg_parallel(ctx, target->shape.dims[0] * blocks, copy_transposed, &job);
+}
+
+static vg_array copy_as(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype,
+                        vg_layout layout) {
+    vg_array copy = {.shape = array->shape, .dtype = dtype, .layout = layout};
+    if (!vg_array_allocate(ctx, caller, &copy)) return (vg_array){0};
+    vg_array_copy(ctx, &copy, array);
+    return copy;
+}
+
+vg_array vg_array_as(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype,
+                     vg_layout layout) {
+    if (!vg_array_present(array)) return (vg_array){0};
+    if (array->dtype != dtype || (array->layout != layout && vg_layout_matters(array)))
+        return copy_as(ctx, caller, array, dtype, layout);
+    vg_array shared = vg_array_share(array);
+    shared.layout = layout;
+    return shared;
+}
+
+bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array) {
+    if (array->buffer->references - array->buffer->tape_references == 1) return true;
+    vg_array copy = copy_as(ctx, caller, array, array->dtype, array->layout);
+    if (!copy.buffer) return false;
+    vg_array_drop(ctx, array);
+    *array = copy;
+    return true;
+}
+
+vg_axis_view vg_view_along(const vg_array *array, int axis) {
+    const vg_shape *shape = &array->shape;
+    vg_axis_view view = {vg_shape_span(shape, 0, axis), shape->dims[axis],
+                         vg_shape_span(shape, axis + 1, shape->rank)};
+    if (array->layout == VG_PLANAR || axis == 0) return view;
+    if (axis == 1) return (vg_axis_view){view.outer * view.inner, view.length, 1};
+    return (vg_axis_view){shape->dims[0] * vg_shape_span(shape, 2, axis), view.length,
+                          view.inner * shape->dims[1]};
+}

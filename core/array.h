@@ -1,0 +1,89 @@
+// An array is a shape, a type and a layout over a shared buffer: a tensor without handle or history.
+// Whoever makes or shares an array drops it; a plain struct copy only borrows.
+#ifndef VG_CORE_ARRAY_H
+#define VG_CORE_ARRAY_H
+
+#include "core/context.h"
+#include "core/shape.h"
+
+// Planar is row-major. Channels-last stores axis 1 innermost: [N, C, D, H, W] lies as N, D, H, W, C.
+typedef enum vg_layout { VG_PLANAR, VG_CHANNELS_LAST } vg_layout;
+
+typedef struct vg_buffer {
+    void *data;
+    int64_t bytes;
+    int64_t references;
+    int64_t tape_references; // those among the references that the tape holds
+    uint64_t version;        // counts changes, so that the tape notices them
+} vg_buffer;
+
+// All zeros is an absent array. With a type but no buffer, it describes one that is yet to be allocated.
+typedef struct vg_array {
+    vg_shape shape;
+    vg_dtype dtype;
+    vg_layout layout;
+    vg_buffer *buffer;
+} vg_array;
+
+static inline vg_array vg_array_spec(vg_dtype dtype, vg_shape shape) {
+    return (vg_array){.shape = shape, .dtype = dtype};
+}
+
+static inline vg_array vg_array_like(const vg_array *model) {
+    return (vg_array){.shape = model->shape, .dtype = model->dtype, .layout = model->layout};
+}
+
+static inline bool vg_array_present(const vg_array *array) {
+    return array->dtype != VG_NO_DTYPE;
+}
+
+static inline void *vg_array_data(const vg_array *array) {
+    return array->buffer ? array->buffer->data : NULL;
+}
+
+static inline int64_t vg_array_numel(const vg_array *array) {
+    return vg_shape_numel(&array->shape);
+}
+
+// Elements per sample and channel of [N, C, ...].
+static inline int64_t vg_array_positions(const vg_array *array) {
+    return vg_shape_span(&array->shape, 2, array->shape.rank);
+}
+
+// False if both layouts put the elements in the same order.
+static inline bool vg_layout_matters(const vg_array *array) {
+    return array->shape.rank > 2 && array->shape.dims[1] > 1 && vg_array_positions(array) > 1;
+}
+
+static inline vg_array vg_array_share(const vg_array *array) {
+    if (array->buffer) array->buffer->references++;
+    return *array;
+}
+
+// Gives a described array a buffer of undefined contents, after checking its shape and type.
+bool vg_array_allocate(vg_context *ctx, const char *caller, vg_array *array);
+
+// Leaves the array absent.
+void vg_array_drop(vg_context *ctx, vg_array *array);
+
+void vg_array_fill(vg_context *ctx, const vg_array *array, double value);
+
+// Copies between arrays of one shape, converting type and layout.
+void vg_array_copy(vg_context *ctx, const vg_array *target, const vg_array *source);
+
+// The array in this type and layout: shared if it is so already, else a copy. Absent on failure.
+vg_array vg_array_as(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype,
+                     vg_layout layout);
+
+// Gives the array a buffer of its own if another tensor shares it. The caller then changes it and counts the
+// change in `version`.
+bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array);
+
+// The array as [outer, length, inner] in memory order, where `length` runs along `axis`.
+typedef struct vg_axis_view {
+    int64_t outer, length, inner;
+} vg_axis_view;
+
+vg_axis_view vg_view_along(const vg_array *array, int axis);
+
+#endif

@@ -1,0 +1,128 @@
+#include "core/context.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TEXT_OF(number) #number
+#define VERSION_TEXT(major, minor, patch) TEXT_OF(major) "." TEXT_OF(minor) "." TEXT_OF(patch)
+
+enum { DEFAULT_WORKSPACE_LIMIT = 64 << 20 };
+
+const char *vg_version(void) {
+    return VERSION_TEXT(VG_VERSION_MAJOR, VG_VERSION_MINOR, VG_VERSION_PATCH);
+}
+
+vg_context *vg_context_allocate(void) {
+    vg_context *ctx = calloc(1, sizeof *ctx);
+    if (!ctx) return NULL;
+    ctx->workspace_limit = DEFAULT_WORKSPACE_LIMIT;
+    ctx->thread_count = 1;
+    ctx->grad_enabled = true;
+    vg_seed(ctx, 0);
+    return ctx;
+}
+
+// Tensors and the tape live wholly in the pools, so they need no walk.
+void vg_context_destroy(vg_context *ctx) {
+    if (!ctx) return;
+    while (ctx->resources) ctx->resources->destroy(ctx->resources);
+    vg_threads_destroy(ctx->threads);
+    vg_pool_destroy(&ctx->data);
+    vg_pool_destroy(&ctx->bookkeeping);
+    free(ctx);
+}
+
+int vg_thread_count(const vg_context *ctx) {
+    return ctx ? ctx->thread_count : 0;
+}
+
+bool vg_ok(const vg_context *ctx) {
+    return ctx && ctx->status == VG_OK;
+}
+
+vg_status vg_error(const vg_context *ctx) {
+    return ctx ? ctx->status : VG_ERROR_MEMORY;
+}
+
+const char *vg_error_message(const vg_context *ctx) {
+    return ctx ? ctx->message : "the context is NULL: there was no memory to create it";
+}
+
+void vg_clear_error(vg_context *ctx) {
+    if (!ctx) return;
+    ctx->status = VG_OK;
+    ctx->message[0] = '\0';
+}
+
+bool vg_fail(vg_context *ctx, vg_status status, const char *format, ...) {
+    if (!vg_ok(ctx)) return false;
+    ctx->status = status == VG_OK ? VG_ERROR_ARGUMENT : status;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(ctx->message, sizeof ctx->message, format ? format : "unnamed error", arguments);
+    va_end(arguments);
+    return false;
+}
+
+static void *take(vg_context *ctx, vg_pool *pool, int64_t bytes, const char *purpose) {
+    void *block = vg_pool_take(pool, bytes);
+    if (!block)
+        vg_fail(ctx, VG_ERROR_MEMORY, "%s: out of memory for %" PRId64 " bytes, with %" PRId64 " in use",
+                purpose, bytes, vg_memory(ctx).used_bytes);
+    return block;
+}
+
+void *vg_take_data(vg_context *ctx, int64_t bytes, const char *purpose) {
+    return take(ctx, &ctx->data, bytes, purpose);
+}
+
+void vg_give_data(vg_context *ctx, void *block, int64_t bytes) {
+    vg_pool_give(&ctx->data, block, bytes);
+}
+
+void *vg_take_record(vg_context *ctx, int64_t bytes, const char *purpose) {
+    void *record = take(ctx, &ctx->bookkeeping, bytes, purpose);
+    return record ? memset(record, 0, (size_t)bytes) : NULL;
+}
+
+void vg_give_record(vg_context *ctx, void *record, int64_t bytes) {
+    vg_pool_give(&ctx->bookkeeping, record, bytes);
+}
+
+vg_memory_stats vg_memory(const vg_context *ctx) {
+    if (!ctx) return (vg_memory_stats){0};
+    const vg_pool *data = &ctx->data, *records = &ctx->bookkeeping;
+    return (vg_memory_stats){.used_bytes = data->used_bytes + records->used_bytes,
+                             .peak_bytes = data->peak_bytes + records->peak_bytes,
+                             .reserved_bytes = data->reserved_bytes + records->reserved_bytes,
+                             .system_requests = data->system_requests + records->system_requests};
+}
+
+void vg_trim_memory(vg_context *ctx) {
+    if (!ctx) return;
+    vg_pool_trim(&ctx->data);
+    vg_pool_trim(&ctx->bookkeeping);
+}
+
+bool vg_set_workspace_limit(vg_context *ctx, int64_t bytes) {
+    if (!vg_ok(ctx)) return false;
+    if (bytes <= 0)
+        return vg_fail(ctx, VG_ERROR_ARGUMENT, "set_workspace_limit: bytes must be positive, but is %" PRId64,
+                       bytes);
+    ctx->workspace_limit = bytes;
+    return true;
+}
+
+void vg_resource_add(vg_context *ctx, vg_resource *resource, void (*destroy)(vg_resource *)) {
+    *resource = (vg_resource){.next = ctx->resources, .destroy = destroy};
+    if (resource->next) resource->next->previous = resource;
+    ctx->resources = resource;
+}
+
+void vg_resource_remove(vg_context *ctx, vg_resource *resource) {
+    if (resource->next) resource->next->previous = resource->previous;
+    *(resource->previous ? &resource->previous->next : &ctx->resources) = resource->next;
+    resource->previous = resource->next = NULL;
+}

@@ -1,0 +1,74 @@
+// The context as the library sees it.
+#ifndef VG_CORE_CONTEXT_H
+#define VG_CORE_CONTEXT_H
+
+#include "core/pool.h"
+#include "core/threads.h"
+#include "voxgrad/context.h"
+#include "voxgrad/ops.h"
+#include "voxgrad/random.h"
+
+enum { VG_MAX_SCOPE_DEPTH = 256 };
+
+// The first member of an object that the context frees unless the user does so first.
+typedef struct vg_resource {
+    struct vg_resource *previous, *next;
+    void (*destroy)(struct vg_resource *); // must call vg_resource_remove
+} vg_resource;
+
+typedef struct vg_open_scope {
+    uint64_t id;
+    bool outer_grad_enabled;
+} vg_open_scope;
+
+// The tensors behind the handles; see core/tensor.h. Slot 0 is never used, so 0 ends a list.
+typedef struct vg_slot_table {
+    struct vg_slot *slots;
+    uint32_t capacity, first_free, newest_scoped;
+    vg_open_scope scopes[VG_MAX_SCOPE_DEPTH];
+    int depth;
+    uint64_t scopes_opened;
+} vg_slot_table;
+
+struct vg_context {
+    vg_status status;
+    char message[1024];
+
+    vg_pool data;        // tensor values and workspaces
+    vg_pool bookkeeping; // small records, kept apart so that they do not split the large holes
+    int64_t workspace_limit;
+    vg_threads *threads;
+    int thread_count;
+
+    const struct vg_backend *backend;
+    const struct vg_cpu_isa *isa;
+    vg_conv_algorithms conv_algorithms;
+    bool verify, profiling;
+    struct vg_profile *profile;
+
+    vg_slot_table tensors;
+    vg_resource *resources;
+    vg_rng rng;
+    bool grad_enabled;
+    uint64_t nodes_recorded;
+};
+
+// A context with no back end and no workers yet; NULL if memory ran out.
+vg_context *vg_context_allocate(void);
+
+// Pool memory that records an error on failure. `purpose` opens the message.
+void *vg_take_data(vg_context *ctx, int64_t bytes, const char *purpose);
+void vg_give_data(vg_context *ctx, void *block, int64_t bytes);
+
+// The same for small records, which come zeroed.
+void *vg_take_record(vg_context *ctx, int64_t bytes, const char *purpose);
+void vg_give_record(vg_context *ctx, void *record, int64_t bytes);
+
+void vg_resource_add(vg_context *ctx, vg_resource *resource, void (*destroy)(vg_resource *));
+void vg_resource_remove(vg_context *ctx, vg_resource *resource);
+
+static inline void vg_parallel(vg_context *ctx, int64_t tasks, vg_task_function function, const void *job) {
+    vg_threads_run(ctx->threads, tasks, function, job);
+}
+
+#endif

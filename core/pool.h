@@ -1,0 +1,32 @@
+// A memory pool. It hands out the first free range that fits, in the order that its segments were reserved, so
+// a repeated sequence of requests lands on the same addresses and never needs the system again.
+#ifndef VG_CORE_POOL_H
+#define VG_CORE_POOL_H
+
+#include <stdint.h>
+
+typedef struct vg_pool_range {
+    char *start;
+    int64_t bytes;
+    int segment;
+} vg_pool_range;
+
+// All zeros is an empty pool. Bookkeeping lives outside the pooled memory.
+typedef struct vg_pool {
+    vg_pool_range *segments;
+    int segment_count;
+    vg_pool_range *holes; // sorted by segment, then address
+    int64_t hole_count, hole_capacity;
+    int64_t live_blocks, used_bytes, peak_bytes, reserved_bytes, system_requests;
+} vg_pool;
+
+// Returns memory aligned to a cache line, or NULL.
+void *vg_pool_take(vg_pool *pool, int64_t bytes);
+
+// `bytes` is the size that the block was taken with. Cannot fail.
+void vg_pool_give(vg_pool *pool, void *block, int64_t bytes);
+
+void vg_pool_trim(vg_pool *pool);
+void vg_pool_destroy(vg_pool *pool);
+
+#endif

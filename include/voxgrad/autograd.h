@@ -1,0 +1,55 @@
+// Gradients. An op is recorded on the tape when one of its inputs requires a gradient; backward replays the
+// record and adds the results to the leaves, which are the tensors marked with vg_set_requires_grad.
+#ifndef VOXGRAD_AUTOGRAD_H
+#define VOXGRAD_AUTOGRAD_H
+
+#include "voxgrad/tensor.h"
+
+VG_BEGIN_C
+
+// Makes a floating-point tensor a leaf, or freezes it and drops its gradient. Returns the tensor. Fails for the
+// result of a recorded op: detach that first.
+VG_API vg_tensor vg_set_requires_grad(vg_tensor tensor, bool required);
+
+// True for a leaf and for the result of a recorded op.
+VG_API bool vg_requires_grad(vg_tensor tensor);
+
+// The same values with no history, in the current scope. Nothing is copied until one of the two changes.
+VG_API vg_tensor vg_detach(vg_tensor tensor);
+
+// Opens a scope in which nothing is recorded. End it with vg_scope_end or vg_scope_return.
+VG_API vg_scope vg_no_grad_begin(vg_context *ctx);
+
+// Turns recording on or off until the current scope ends, and returns the setting that it replaces.
+VG_API bool vg_set_grad_enabled(vg_context *ctx, bool enabled);
+
+typedef struct vg_backward_options {
+    bool keep_tape; // keep the saved values, so that backward can run through these ops again
+    uint64_t reserved[8];
+} vg_backward_options;
+
+// Adds the gradient of `loss`, which has one element, to every leaf that it depends on, and frees the values
+// that the tape saved. Fails if it depends on no leaf, or if a saved value was changed or already freed. On
+// failure no leaf's gradient changes.
+VG_API bool vg_backward(vg_tensor loss);
+
+// Like vg_backward for an `output` of any shape, starting from a `gradient` of that shape and type. VG_NONE
+// stands for 1 if the output has one element.
+VG_API bool vg_backward_from(vg_tensor output, vg_tensor gradient, const vg_backward_options *options);
+
+// True if a gradient has reached this leaf since it was last cleared.
+VG_API bool vg_has_grad(vg_tensor leaf);
+
+// The gradient that a leaf has gathered, as a tensor in the current scope. Fails if it has none.
+VG_API vg_tensor vg_grad(vg_tensor leaf);
+
+// Drops the leaf's gradient, if it has one.
+VG_API void vg_clear_grad(vg_tensor leaf);
+
+// Prints the recorded ops behind `tensor`, oldest first: inputs, shape, and the algorithms that ran forward
+// and, after backward, for each gradient. Fails if the tensor has no history.
+VG_API bool vg_tape_dump(vg_tensor tensor, FILE *stream);
+
+VG_END_C
+
+#endif

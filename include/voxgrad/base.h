@@ -1,0 +1,41 @@
+// Conventions that every other header relies on.
+//
+// Errors are recorded on the context and the first one wins (context.h). Until it is cleared, calls do no work:
+// they return a failed tensor, NULL, false or NaN, and each of those may be passed on safely.
+//
+// Option structs may be NULL. A field left at zero takes its default, and `reserved` must stay zero: later
+// versions put new fields there.
+#ifndef VOXGRAD_BASE_H
+#define VOXGRAD_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define VG_VERSION_MAJOR 0
+#define VG_VERSION_MINOR 1
+#define VG_VERSION_PATCH 0
+
+#if defined(__GNUC__)
+#define VG_API __attribute__((visibility("default")))
+#define VG_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#else
+#define VG_API
+#define VG_PRINTF(format_index)
+#endif
+
+#ifdef __cplusplus
+#define VG_BEGIN_C extern "C" {
+#define VG_END_C }
+#else
+#define VG_BEGIN_C
+#define VG_END_C
+#endif
+
+// A literal zero, for an option whose default is something else: `.beta1 = VG_ZERO`.
+#define VG_ZERO INT32_MIN
+
+// An option's value taken literally even if it is zero. Wrap values that come from a file or a user in it.
+#define VG_EXACTLY(value) ((value) == 0 ? VG_ZERO : (value))
+
+#endif

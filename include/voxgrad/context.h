@@ -1,0 +1,109 @@
+// A context owns memory, threads, tensors, models and the current error. One thread uses a context at a time;
+// separate contexts share nothing.
+#ifndef VOXGRAD_CONTEXT_H
+#define VOXGRAD_CONTEXT_H
+
+#include <stdio.h>
+
+#include "voxgrad/base.h"
+
+VG_BEGIN_C
+
+typedef struct vg_context vg_context;
+
+// A field left at zero is read from the environment variable beside it, and failing that takes its default.
+typedef struct vg_context_options {
+    const char *device; // VOXGRAD_DEVICE: "cpu" (default) or "reference"
+    const char *isa;    // VOXGRAD_ISA: "avx512", "avx2" or "portable"; default: the widest that the CPU has
+    int threads;        // VOXGRAD_THREADS: 1 to 1024; default: the CPUs that the process may run on
+    uint64_t reserved[16];
+} vg_context_options;
+
+// Returns a context, which the caller destroys. A bad option or variable is recorded as its error. The result
+// is NULL only if memory ran out; every call accepts that as a context in error.
+VG_API vg_context *vg_context_create(const vg_context_options *options);
+
+// Frees the context and all that it owns. Its handles and pointers must not be used afterwards.
+VG_API void vg_context_destroy(vg_context *ctx);
+
+// The back end in use. The string is static.
+VG_API const char *vg_device_name(const vg_context *ctx);
+
+// The instruction set of the cpu back end. The string is static.
+VG_API const char *vg_isa_name(const vg_context *ctx);
+
+// The `index`th instruction set that this build can use on this CPU, widest first; NULL after the last.
+VG_API const char *vg_available_isa(int index);
+
+// How many threads compute, the caller's included.
+VG_API int vg_thread_count(const vg_context *ctx);
+
+// The version of the library that is running, such as "0.1.0".
+VG_API const char *vg_version(void);
+
+// ---- Errors ----
+
+typedef enum vg_status {
+    VG_OK = 0,
+    VG_ERROR_ARGUMENT = 1,    // a value or type that the call does not accept
+    VG_ERROR_SHAPE = 2,       // shapes that do not fit together
+    VG_ERROR_DEAD_TENSOR = 3, // a tensor that was released, outlived its scope or came from a failed call
+    VG_ERROR_TAPE = 4,        // a gradient that cannot be computed
+    VG_ERROR_MEMORY = 5,      // the system refused memory or a thread, or a limit is too low
+    VG_ERROR_IO = 6,          // a file could not be opened, read or written
+    VG_ERROR_FORMAT = 7,      // a file is truncated or malformed
+    VG_ERROR_UNSUPPORTED = 8, // valid, but not available in this build or on this machine
+    VG_ERROR_VERIFY = 9,      // a kernel disagreed with the reference back end
+} vg_status;
+
+// True while no error is recorded.
+VG_API bool vg_ok(const vg_context *ctx);
+
+// The kind of the recorded error, or VG_OK.
+VG_API vg_status vg_error(const vg_context *ctx);
+
+// The recorded error's text, or "". It belongs to the context and lasts until the error is cleared.
+VG_API const char *vg_error_message(const vg_context *ctx);
+
+// Forgets the error, so that calls work again. Tensors that were valid before it still are.
+VG_API void vg_clear_error(vg_context *ctx);
+
+// Records an error unless there already is one, for code that builds on the library. Returns false.
+VG_API bool vg_fail(vg_context *ctx, vg_status status, const char *format, ...) VG_PRINTF(3);
+
+// ---- Diagnostics ----
+
+// Runs each kernel again on the reference back end, in f64; the first to disagree is named in a
+// VG_ERROR_VERIFY. VOXGRAD_VERIFY=1 turns this on from the start.
+VG_API void vg_set_verify(vg_context *ctx, bool enabled);
+
+// Starts timing kernels from zero, or stops. VOXGRAD_PROFILE=1 starts at once, and prints the table to stderr
+// when the context is destroyed.
+VG_API void vg_set_profile(vg_context *ctx, bool enabled);
+
+// Prints calls, time, algorithm and GFLOP/s for each kernel and shape that was timed, slowest first.
+VG_API void vg_profile_print(vg_context *ctx, FILE *stream);
+
+// ---- Memory ----
+
+typedef struct vg_memory_stats {
+    int64_t used_bytes;      // in tensors, workspaces and the tape now
+    int64_t peak_bytes;      // the most that was in use at once
+    int64_t reserved_bytes;  // held from the system
+    int64_t system_requests; // how often the system was asked for more
+    int64_t reserved[8];
+} vg_memory_stats;
+
+// The state of the context's memory pools.
+VG_API vg_memory_stats vg_memory(const vg_context *ctx);
+
+// Gives wholly unused pool memory back to the system.
+VG_API void vg_trim_memory(vg_context *ctx);
+
+// Caps the buffer in which a convolution unfolds its input; 64 MiB at first. The cap decides how sums are
+// split, so it can change the last bits of a result. Fails unless `bytes` is positive.
+VG_API bool vg_set_workspace_limit(vg_context *ctx, int64_t bytes);
+
+VG_END_C
+
+#endif

@@ -1,0 +1,44 @@
+// Scans in the NIfTI format, plain or gzipped.
+#ifndef VOXGRAD_NIFTI_H
+#define VOXGRAD_NIFTI_H
+
+#include "voxgrad/tensor.h"
+
+VG_BEGIN_C
+
+// Where a scan's voxels lie in space. Axes are in the file's order, x, y, z: the tensor's W, H, D. All zeros
+// stands for 1 mm voxels with no orientation.
+typedef struct vg_nifti_geometry {
+    double spacing[3];
+    double time_step;
+    int units; // the header's xyzt_units
+    int qform_code;
+    double quaternion[3];
+    double qform_offset[3];
+    double qfac;
+    int sform_code;
+    double sform[3][4];
+    uint64_t reserved[16];
+} vg_nifti_geometry;
+
+typedef struct vg_nifti_read_options {
+    vg_dtype dtype; // VG_F32; an integer type is an error unless it holds every value exactly
+    uint64_t reserved[8];
+} vg_nifti_read_options;
+
+// Reads a scan as [C, D, H, W], which is the file's [t, z, y, x], into the current scope, with slope and
+// intercept applied. Fills `geometry` unless it is NULL. Fails if the file is missing, truncated or malformed.
+VG_API vg_tensor vg_nifti_read(vg_context *ctx, const char *path, vg_nifti_geometry *geometry,
+                               const vg_nifti_read_options *options);
+
+// Writes a volume [D, H, W] or [C, D, H, W] in its own type, gzipped if the path ends in ".gz". `geometry` may
+// be NULL. A failure leaves an existing file as it was.
+VG_API bool vg_nifti_write(vg_tensor volume, const char *path, const vg_nifti_geometry *geometry);
+
+// The map from voxel (x, y, z, 1) to world coordinates: the sform if it is set, else the qform, else the
+// spacing.
+VG_API void vg_nifti_affine(const vg_nifti_geometry *geometry, double affine[3][4]);
+
+VG_END_C
+
+#endif

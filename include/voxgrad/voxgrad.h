@@ -1,0 +1,16 @@
+// All of voxgrad. base.h states the conventions for errors and options.
+#ifndef VOXGRAD_H
+#define VOXGRAD_H
+
+#include "voxgrad/autograd.h"
+#include "voxgrad/context.h"
+#include "voxgrad/gradcheck.h"
+#include "voxgrad/nifti.h"
+#include "voxgrad/nn.h"
+#include "voxgrad/ops.h"
+#include "voxgrad/optim.h"
+#include "voxgrad/random.h"
+#include "voxgrad/safetensors.h"
+#include "voxgrad/tensor.h"
+
+#endif

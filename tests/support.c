@@ -1,0 +1,141 @@
+#include "tests/support.h"
+
+#include <ftw.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+int open_context(void **state) {
+    *state = vg_context_create(NULL);
+    return vg_ok(*state) ? 0 : -1;
+}
+
+int close_context(void **state) {
+    bool ok = vg_ok(*state);
+    if (!ok) print_error("unexpected error: %s\n", vg_error_message(*state));
+    vg_context_destroy(*state);
+    return ok ? 0 : -1;
+}
+
+vg_context *open_backend(int index) {
+    const char *isa = index > 0 ? vg_available_isa(index - 1) : NULL;
+    if (index > 0 && !isa) return NULL;
+    vg_context *ctx = vg_context_create(&(vg_context_options){.device = isa ? "cpu" : "reference", .isa = isa});
+    expect_ok(ctx);
+    return ctx;
+}
+
+void on_every_backend(void (*check)(vg_context *ctx, vg_dtype dtype)) {
+    vg_context *ctx;
+    for (int index = 0; (ctx = open_backend(index)); index++) {
+        check(ctx, VG_F32);
+        check(ctx, VG_F64);
+        expect_ok(ctx);
+        vg_context_destroy(ctx);
+    }
+}
+
+vg_tensor tensor_of(vg_context *ctx, vg_dtype dtype, vg_shape shape, const double *values, int64_t count) {
+    vg_tensor tensor = vg_zeros(ctx, dtype, shape);
+    vg_write(tensor, VG_F64, values, count);
+    expect_ok(ctx);
+    return tensor;
+}
+
+double *values_of(vg_tensor tensor) {
+    int64_t count = vg_numel(tensor);
+    double *values = calloc((size_t)count + 1, sizeof *values);
+    assert_non_null(values);
+    vg_read(tensor, VG_F64, values, count);
+    expect_ok(vg_context_of(tensor));
+    return values;
+}
+
+double relative_error(vg_tensor actual, vg_tensor expected) {
+    double *got = values_of(actual), *wanted = values_of(expected), largest = 0;
+    double error = vg_shape_equal(vg_shape_of(actual), vg_shape_of(expected)) ? 0 : INFINITY;
+    for (int64_t i = 0, count = vg_numel(expected); i < count && isfinite(error); i++) {
+        error = isnan(got[i] - wanted[i]) ? INFINITY : fmax(error, fabs(got[i] - wanted[i]));
+        largest = fmax(largest, fabs(wanted[i]));
+    }
+    free(got);
+    free(wanted);
+    return error == 0 ? 0 : error / largest;
+}
+
+void check_ok(vg_context *ctx, const char *file, int line) {
+    if (vg_ok(ctx)) return;
+    print_error("on %s (%s): %s\n", vg_device_name(ctx), vg_isa_name(ctx), vg_error_message(ctx));
+    _fail(file, line);
+}
+
+static bool is_near(double actual, double expected, double tolerance) {
+    return actual == expected || fabs(actual - expected) <= tolerance || (isnan(actual) && isnan(expected));
+}
+
+void check_near(double actual, double expected, double tolerance, const char *file, int line) {
+    if (is_near(actual, expected, tolerance)) return;
+    print_error("%.17g is not within %g of %.17g\n", actual, tolerance, expected);
+    _fail(file, line);
+}
+
+void check_values(vg_tensor tensor, double tolerance, const double *values, int64_t count, const char *file,
+                  int line) {
+    vg_context *ctx = vg_context_of(tensor);
+    int64_t numel = vg_numel(tensor), index = 0;
+    check_ok(ctx, file, line);
+    check_near((double)numel, (double)count, 0, file, line);
+    double *actual = values_of(tensor);
+    while (index < count && is_near(actual[index], values[index], tolerance)) index++;
+    double found = actual[index];
+    free(actual);
+    if (index == count) return;
+    print_error("%s on %s (%s), element %lld: ", vg_dtype_name(vg_dtype_of(tensor)), vg_device_name(ctx),
+                vg_isa_name(ctx), (long long)index);
+    check_near(found, values[index], tolerance, file, line);
+}
+
+void check_error(vg_context *ctx, vg_status status, const char *const *parts, const char *file, int line) {
+    while (*parts && strstr(vg_error_message(ctx), *parts)) parts++;
+    if (*parts || vg_error(ctx) != status) {
+        print_error("wanted error %d with \"%s\", but got %d: \"%s\"\n", (int)status, *parts ? *parts : "",
+                    (int)vg_error(ctx), vg_error_message(ctx));
+        _fail(file, line);
+    }
+    vg_clear_error(ctx);
+}
+
+static char scratch_folder[512];
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *position) {
+    (void)status, (void)kind, (void)position;
+    return remove(path);
+}
+
+static void remove_scratch_folder(void) {
+    nftw(scratch_folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+test_path scratch_path(const char *name) {
+    if (!scratch_folder[0]) {
+        const char *parent = getenv("TMPDIR");
+        snprintf(scratch_folder, sizeof scratch_folder, "%s/voxgrad-test-XXXXXX", parent ? parent : "/tmp");
+        assert_non_null(mkdtemp(scratch_folder));
+        assert_int_equal(atexit(remove_scratch_folder), 0);
+    }
+    test_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", scratch_folder, name);
+    return path;
+}
+
+test_path shared_path(const char *name) {
+    test_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", SHARED_DIR, name);
+    if (access(path.text, R_OK) != 0) skip();
+    return path;
+}
+
+int sweep_size(int quick, int thorough) {
+    return getenv("VG_TEST_ALL") ? thorough : quick;
+}
