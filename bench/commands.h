@@ -1,0 +1,16 @@
+// The subcommands of vg-bench. Each gets as many arguments as its row in main.c says, and returns the exit
+// status. An error left on the context is printed for it, and makes the status EXIT_FAILURE.
+#ifndef VG_BENCH_COMMANDS_H
+#define VG_BENCH_COMMANDS_H
+
+#include <stdlib.h>
+
+#include "voxgrad/voxgrad.h"
+
+enum { EXIT_USAGE = 2 };
+
+int conv_command(vg_context *ctx, char **arguments);
+int step_command(vg_context *ctx, char **arguments);
+int losses_command(vg_context *ctx, char **arguments);
+
+#endif

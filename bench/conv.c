@@ -1,0 +1,86 @@
+// vg-bench conv: each pass of a convolution alone, reached through the tape as in training.
+#include <string.h>
+
+#include "bench/commands.h"
+#include "bench/measure.h"
+#include "bench/shapes.h"
+
+typedef struct layer {
+    vg_context *ctx;
+    vg_conv_options options;
+    vg_tensor input, weight, output_grad;
+} layer;
+
+static vg_tensor convolve(const layer *conv) {
+    return vg_conv3d(conv->input, conv->weight, VG_NONE, &conv->options);
+}
+
+// Inside a network an input is another op's output, so it already has the layout that the back end prefers.
+static vg_tensor make_activation(vg_context *ctx, const conv_shape *shape) {
+    vg_scope scope = vg_scope_begin(ctx);
+    const int64_t *size = shape->input;
+    vg_tensor noise = vg_randn(ctx, VG_F32, VG_SHAPE(shape->batch, 1, size[0], size[1], size[2]));
+    vg_tensor gains = vg_rand(ctx, VG_F32, VG_SHAPE(shape->in_channels, 1, 1, 1, 1), 0.5, 1.5);
+    return vg_scope_return(scope, vg_detach(vg_conv3d(noise, gains, VG_NONE, NULL)));
+}
+
+static layer make_layer(vg_context *ctx, const conv_shape *shape) {
+    layer conv = {.ctx = ctx, .options.groups = shape->groups, .input = make_activation(ctx, shape)};
+    memcpy(conv.options.stride, shape->stride, sizeof shape->stride);
+    memcpy(conv.options.padding, shape->padding, sizeof shape->padding);
+    memcpy(conv.options.dilation, shape->dilation, sizeof shape->dilation);
+    const int64_t *kernel = shape->kernel, group_channels = shape->in_channels / shape->groups;
+    conv.weight =
+        vg_randn(ctx, VG_F32, VG_SHAPE(shape->out_channels, group_channels, kernel[0], kernel[1], kernel[2]));
+    conv.output_grad = vg_detach(convolve(&conv));
+    return conv;
+}
+
+static bool run_forward(void *work) {
+    const layer *conv = work;
+    vg_release(convolve(conv));
+    return vg_ok(conv->ctx);
+}
+
+typedef struct backward_pass {
+    vg_tensor leaf, output, output_grad;
+} backward_pass;
+
+static bool run_backward(void *work) {
+    const backward_pass *pass = work;
+    vg_clear_grad(pass->leaf);
+    return vg_backward_from(pass->output, pass->output_grad, &(vg_backward_options){.keep_tape = true});
+}
+
+// With only `leaf` requiring a gradient, backward runs only the pass that computes it.
+static double gradient_ms(const layer *conv, vg_tensor leaf) {
+    vg_set_requires_grad(leaf, true);
+    backward_pass pass = {leaf, convolve(conv), conv->output_grad};
+    double ms = fastest_ms(KERNEL_EFFORT, run_backward, &pass);
+    vg_release(pass.output);
+    vg_set_requires_grad(leaf, false);
+    return ms;
+}
+
+static void time_shape(vg_context *ctx, const conv_shape *shape) {
+    vg_scope scope = vg_scope_begin(ctx);
+    layer conv = make_layer(ctx, shape);
+    double forward_ms = fastest_ms(KERNEL_EFFORT, run_forward, &conv);
+    double input_grad_ms = gradient_ms(&conv, conv.input);
+    double weight_grad_ms = gradient_ms(&conv, conv.weight);
+    vg_scope_end(scope);
+    if (vg_ok(ctx))
+        print_conv_times(shape, forward_ms, input_grad_ms, weight_grad_ms);
+    else
+        fprintf(stderr, "vg-bench: %s could not be timed\n", shape->name);
+    vg_trim_memory(ctx);
+}
+
+int conv_command(vg_context *ctx, char **arguments) {
+    int count;
+    conv_shape *shapes = read_shapes(arguments[0], &count);
+    if (!shapes) return EXIT_FAILURE;
+    for (int i = 0; i < count && vg_ok(ctx); i++) time_shape(ctx, &shapes[i]);
+    free(shapes);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,70 @@
+// vg-bench: picks a subcommand and reports how it ended.
+#include <string.h>
+
+#include "bench/commands.h"
+
+static int info_command(vg_context *ctx, char **arguments) {
+    (void)arguments;
+    printf("%s %s %s %d\n", vg_version(), vg_device_name(ctx), vg_isa_name(ctx), vg_thread_count(ctx));
+    return EXIT_SUCCESS;
+}
+
+typedef struct command {
+    const char *name, *arguments;
+    int argument_count;
+    int (*run)(vg_context *ctx, char **arguments);
+    const char *help;
+} command;
+
+static const command COMMANDS[] = {
+    {"conv", " FILE", 1, conv_command,
+     "    Times the three passes of each Conv3d in FILE, whose lines have the columns\n"
+     "      name  batch cin cout input    kernel stride pad   dilation groups\n"
+     "      first 2     1   16   40x56x40 3x3x3  1x1x1  1x1x1 1x1x1    1\n"
+     "    Prints for each: name forward_ms input_grad_ms weight_grad_ms\n"},
+    {"step", " WIDTH LEVELS BATCH DxHxW", 4, step_command,
+     "    Times one training step of a U-Net: soft Dice plus cross-entropy, then AdamW.\n"
+     "    Prints: step_ms peak_rss_mib rss_before_model_mib\n"},
+    {"losses", " WIDTH LEVELS FOLDER f32|f64 adamw|one-cycle|sgd", 5, losses_command,
+     "    Trains that U-Net from FOLDER/weights.safetensors, one step for each pair of tensors images.N\n"
+     "    and labels.N in FOLDER/batches.safetensors. Prints each step's loss.\n"},
+    {"info", "", 0, info_command, "    Prints: version device instruction_set threads\n"},
+};
+enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };
+
+static void print_help(FILE *stream) {
+    fputs("Usage:\n", stream);
+    for (int i = 0; i < COMMAND_COUNT; i++)
+        fprintf(stream, "  vg-bench %s%s\n%s\n", COMMANDS[i].name, COMMANDS[i].arguments, COMMANDS[i].help);
+    fputs("A time is the best of several runs after a warm-up. The VOXGRAD_* variables apply.\n", stream);
+}
+
+static int run_command(const command *chosen, char **arguments) {
+    vg_context *ctx = vg_context_create(NULL);
+    int status = vg_ok(ctx) ? chosen->run(ctx, arguments) : EXIT_FAILURE;
+    if (!vg_ok(ctx)) {
+        fprintf(stderr, "vg-bench: %s\n", vg_error_message(ctx));
+        status = EXIT_FAILURE;
+    }
+    vg_context_destroy(ctx);
+    if (fflush(stdout) == 0 && !ferror(stdout)) return status;
+    fputs("vg-bench: the results could not be written\n", stderr);
+    return EXIT_FAILURE;
+}
+
+int main(int argc, char **argv) {
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--help") != 0 && strcmp(argv[i], "-h") != 0) continue;
+        print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    for (const command *row = COMMANDS; argc > 1 && row < COMMANDS + COMMAND_COUNT; row++) {
+        if (strcmp(argv[1], row->name) != 0) continue;
+        int status = argc - 2 == row->argument_count ? run_command(row, argv + 2) : EXIT_USAGE;
+        if (status == EXIT_USAGE) fprintf(stderr, "Usage: vg-bench %s%s\n", row->name, row->arguments);
+        return status;
+    }
+    if (argc > 1) fprintf(stderr, "vg-bench: there is no command \"%s\"\n", argv[1]);
+    print_help(stderr);
+    return EXIT_USAGE;
+}

@@ -1,0 +1,113 @@
+"""Builds, installs and runs the programs that bench/compare sets side by side."""
+
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+BENCH = Path(__file__).resolve().parent
+ROOT = BENCH.parent
+
+# For each conda prefix: its packages, and a file that shows it is usable.
+PREFIXES = {
+    "torch": (["python=3.12", "pytorch-cpu", "numpy", "safetensors"], "bin/python"),
+    "onednn": (["onednn=3.*=omp*"], "include/dnnl.h"),
+}
+
+Word = str | int | Path
+
+
+class CompareError(Exception):
+    """A failure whose message is all that the user needs."""
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def execute(command: Sequence[Word], *, capture: bool = False, folder: Path | None = None) -> str:
+    """Returns the command's stdout if `capture` is set. All its other output goes to our stderr."""
+    words = [str(word) for word in command]
+    try:
+        stdout = subprocess.PIPE if capture else sys.stderr
+        done = subprocess.run(words, cwd=folder, stdout=stdout, text=True, check=False)
+    except OSError as error:
+        raise CompareError(f"cannot run {words[0]}: {error.strerror}") from error
+    if done.returncode != 0:
+        raise CompareError(f"`{shlex.join(words)}` ended with status {done.returncode}")
+    return done.stdout or ""
+
+
+class Program:
+    """A command that prints lines of words."""
+
+    def __init__(self, *command: Word) -> None:
+        self.command = command
+
+    def lines(self, *arguments: Word) -> list[list[str]]:
+        return [line.split() for line in execute([*self.command, *arguments], capture=True).splitlines()]
+
+    def numbers(self, *arguments: Word) -> list[float]:
+        return [float(word) for line in self.lines(*arguments) for word in line]
+
+    def version(self) -> str:
+        return self.lines("--version")[0][0]
+
+
+@dataclass
+class Programs:
+    """Each program is prepared when it is first used, so a benchmark installs only the peer that it needs."""
+
+    scratch: Path
+    given_bin: Path | None
+    given_peers: Path | None
+
+    @functools.cached_property
+    def voxgrad(self) -> Program:
+        if not self.given_bin:
+            execute([ROOT / "run", "build"], folder=ROOT)
+        return Program((self.given_bin or ROOT / "out/bin").resolve() / "vg-bench")
+
+    @functools.cached_property
+    def pytorch(self) -> Program:
+        # -I keeps the user's own Python packages out of the peer.
+        return Program(self.prefix("torch") / "bin/python", "-I", "-B", BENCH / "peers/torch_unet.py")
+
+    @functools.cached_property
+    def onednn(self) -> Program:
+        prefix, binary = self.prefix("onednn"), self.scratch / "onednn"
+        compiler = [*shlex.split(os.environ.get("CC") or "cc"), "-std=c11", "-D_GNU_SOURCE", "-O2"]
+        sources = [BENCH / name for name in ("peers/onednn.c", "measure.c", "parse.c", "shapes.c")]
+        includes = [f"-I{ROOT}", f"-I{prefix}/include"]
+        libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ldnnl", "-lm"]
+        execute([*compiler, *includes, *sources, "-o", binary, *libraries])
+        return Program(binary)
+
+    def prefix(self, name: str) -> Path:
+        packages, proof = PREFIXES[name]
+        prefix = (self.given_peers or ROOT / "out/peers").resolve() / name
+        if not (prefix / proof).exists():
+            if self.given_peers:
+                raise CompareError(f"--peers: {prefix / proof} does not exist")
+            install(prefix, packages)
+        return prefix
+
+
+def install(prefix: Path, packages: list[str]) -> None:
+    arguments = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", *packages]
+    if not shutil.which("micromamba"):
+        raise CompareError(
+            "micromamba, which installs the peers, is not on the PATH. Install it, or make this prefix "
+            f"yourself and try again:\n  conda {shlex.join([*arguments, '--prefix', str(prefix)])}"
+        )
+    note(f"installing {' '.join(packages)} in {prefix}, once")
+    try:
+        execute(["micromamba", *arguments, "--prefix", prefix])
+    except (CompareError, KeyboardInterrupt):
+        shutil.rmtree(prefix, ignore_errors=True)  # half a prefix would pass for a whole one next time
+        raise
