@@ -27,16 +27,18 @@ typedef struct vg_nifti_read_options {
 } vg_nifti_read_options;
 
 // Reads a scan as [C, D, H, W], which is the file's [t, z, y, x], into the current scope, with slope and
-// intercept applied. Fills `geometry` unless it is NULL. Fails if the file is missing, truncated or malformed.
+// intercept applied. The path may be either half of an .hdr/.img pair. Fills `geometry` unless it is NULL, with
+// zeros on failure. Fails if the file is missing, truncated or malformed, or its voxels are not real numbers.
 VG_API vg_tensor vg_nifti_read(vg_context *ctx, const char *path, vg_nifti_geometry *geometry,
                                const vg_nifti_read_options *options);
 
 // Writes a volume [D, H, W] or [C, D, H, W] in its own type, gzipped if the path ends in ".gz". `geometry` may
-// be NULL. A failure leaves an existing file as it was.
+// be NULL. Fails on an empty volume or a path that names half of a pair. A failure leaves an existing file as
+// it was.
 VG_API bool vg_nifti_write(vg_tensor volume, const char *path, const vg_nifti_geometry *geometry);
 
 // The map from voxel (x, y, z, 1) to world coordinates: the sform if it is set, else the qform, else the
-// spacing.
+// spacing. A transform is set if its code is positive. `geometry` may be NULL.
 VG_API void vg_nifti_affine(const vg_nifti_geometry *geometry, double affine[3][4]);
 
 VG_END_C

@@ -1,0 +1,138 @@
+#include "io/elements.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "core/arithmetic.h"
+#include "core/convert.h"
+
+// Elements that need converting pass through a block of doubles, so a read needs no memory but its result.
+enum { BLOCK = 2048, LARGEST_ELEMENT = 8 };
+
+int vg_stored_size(vg_stored_type type) {
+    static const int sizes[] = {
+        [VG_STORED_U8] = 1,  [VG_STORED_I8] = 1,   [VG_STORED_U16] = 2, [VG_STORED_I16] = 2,
+        [VG_STORED_U32] = 4, [VG_STORED_I32] = 4,  [VG_STORED_U64] = 8, [VG_STORED_I64] = 8,
+        [VG_STORED_F16] = 2, [VG_STORED_BF16] = 2, [VG_STORED_F32] = 4, [VG_STORED_F64] = 8};
+    return sizes[type];
+}
+
+vg_stored_type vg_stored_type_of(vg_dtype dtype) {
+    static const vg_stored_type types[] = {[VG_F32] = VG_STORED_F32,
+                                           [VG_F64] = VG_STORED_F64,
+                                           [VG_U8] = VG_STORED_U8,
+                                           [VG_I32] = VG_STORED_I32,
+                                           [VG_I64] = VG_STORED_I64};
+    return types[dtype];
+}
+
+void vg_swap_bytes(void *elements, int size, int64_t count) {
+    for (unsigned char *element = elements; count > 0; count--, element += size)
+        for (int low = 0, high = size - 1; low < high; low++, high--) {
+            unsigned char byte = element[low];
+            element[low] = element[high];
+            element[high] = byte;
+        }
+}
+
+static double from_f16(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
+                       : exponent == 0 ? fraction * 0x1p-24
+                                       : (1024 + fraction) * 0x1p-25 * (1 << exponent);
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+static double from_bf16(uint16_t bits) {
+    union {
+        uint32_t bits;
+        float value;
+    } widened = {(uint32_t)bits << 16};
+    return widened.value;
+}
+
+#define DECODE_EACH(stored_type, to_double)                                            \
+    for (int64_t i = 0; i < count; i++) {                                              \
+        stored_type element;                                                           \
+        memcpy(&element, (const char *)elements + i * sizeof element, sizeof element); \
+        values[i] = to_double(element);                                                \
+    }
+
+void vg_decode_elements(double *values, vg_stored_type type, const void *elements, int64_t count) {
+    switch (type) {
+    case VG_STORED_U8: DECODE_EACH(uint8_t, (double)) break;
+    case VG_STORED_I8: DECODE_EACH(int8_t, (double)) break;
+    case VG_STORED_U16: DECODE_EACH(uint16_t, (double)) break;
+    case VG_STORED_I16: DECODE_EACH(int16_t, (double)) break;
+    case VG_STORED_U32: DECODE_EACH(uint32_t, (double)) break;
+    case VG_STORED_I32: DECODE_EACH(int32_t, (double)) break;
+    case VG_STORED_U64: DECODE_EACH(uint64_t, (double)) break;
+    case VG_STORED_I64: DECODE_EACH(int64_t, (double)) break;
+    case VG_STORED_F16: DECODE_EACH(uint16_t, from_f16) break;
+    case VG_STORED_BF16: DECODE_EACH(uint16_t, from_bf16) break;
+    case VG_STORED_F32: DECODE_EACH(float, (double)) break;
+    case VG_STORED_F64: DECODE_EACH(double, (double)) break;
+    }
+}
+
+double vg_decode_element(vg_stored_type type, const void *element) {
+    double value = 0;
+    vg_decode_elements(&value, type, element, 1);
+    return value;
+}
+
+static bool read_little_endian(vg_input *input, const vg_encoding *encoding, void *elements, int64_t count) {
+    int size = vg_stored_size(encoding->type);
+    if (!vg_input_read(input, elements, count * size, "data")) return false;
+    if (encoding->big_endian) vg_swap_bytes(elements, size, count);
+    return true;
+}
+
+static bool fail_inexact(const vg_input *input, int64_t index, double value, vg_dtype dtype) {
+    return vg_file_fail(&input->file, VG_ERROR_ARGUMENT, "element %" PRId64 " is %.17g, which %s cannot hold",
+                        index, value, vg_dtype_name(dtype));
+}
+
+static bool integer_type_holds(vg_dtype dtype, double value) {
+    double lowest = dtype == VG_U8 ? 0 : dtype == VG_I32 ? -0x1p31 : -0x1p63;
+    double limit = dtype == VG_U8 ? 256 : -lowest;
+    return value >= lowest && value < limit && value == (double)(int64_t)value;
+}
+
+static bool read_converted(vg_input *input, const vg_encoding *encoding, const vg_array *array) {
+    vg_strided target = {vg_array_data(array), array->dtype, 1};
+    unsigned char elements[BLOCK * LARGEST_ELEMENT];
+    double values[BLOCK] = {0};
+    for (int64_t first = 0, total = vg_array_numel(array); first < total; first += BLOCK) {
+        int64_t count = vg_min(BLOCK, total - first);
+        if (!read_little_endian(input, encoding, elements, count)) return false;
+        vg_decode_elements(values, encoding->type, elements, count);
+        if (encoding->scaled)
+            for (int64_t i = 0; i < count; i++) values[i] = values[i] * encoding->slope + encoding->intercept;
+        if (!vg_is_floating(array->dtype))
+            for (int64_t i = 0; i < count; i++)
+                if (!integer_type_holds(array->dtype, values[i]))
+                    return fail_inexact(input, first + i, values[i], array->dtype);
+        vg_convert(vg_strided_at(target, first, 1), (vg_strided){values, VG_F64, 1}, count);
+    }
+    return true;
+}
+
+// A double would round the values above 2^53.
+static bool read_u64_as_i64(vg_input *input, const vg_encoding *encoding, const vg_array *array) {
+    uint64_t *values = vg_array_data(array);
+    int64_t count = vg_array_numel(array);
+    if (!read_little_endian(input, encoding, values, count)) return false;
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] > INT64_MAX) return fail_inexact(input, i, (double)values[i], VG_I64);
+    return true;
+}
+
+bool vg_read_elements(vg_input *input, const vg_encoding *encoding, const vg_array *array) {
+    if (!encoding->scaled && encoding->type == vg_stored_type_of(array->dtype))
+        return read_little_endian(input, encoding, vg_array_data(array), vg_array_numel(array));
+    if (!encoding->scaled && encoding->type == VG_STORED_U64 && array->dtype == VG_I64)
+        return read_u64_as_i64(input, encoding, array);
+    return read_converted(input, encoding, array);
+}

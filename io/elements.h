@@ -1,0 +1,45 @@
+// Numbers as files store them, which is in more types than tensors have and in either byte order.
+#ifndef VG_IO_ELEMENTS_H
+#define VG_IO_ELEMENTS_H
+
+#include "core/array.h"
+#include "io/input.h"
+
+typedef enum vg_stored_type {
+    VG_STORED_U8,
+    VG_STORED_I8,
+    VG_STORED_U16,
+    VG_STORED_I16,
+    VG_STORED_U32,
+    VG_STORED_I32,
+    VG_STORED_U64,
+    VG_STORED_I64,
+    VG_STORED_F16,
+    VG_STORED_BF16,
+    VG_STORED_F32,
+    VG_STORED_F64,
+} vg_stored_type;
+
+typedef struct vg_encoding {
+    vg_stored_type type;
+    bool big_endian;
+    bool scaled; // if so, a value is the stored number * slope + intercept
+    double slope, intercept;
+} vg_encoding;
+
+int vg_stored_size(vg_stored_type type);
+
+// The stored type with the same bits as `dtype`.
+vg_stored_type vg_stored_type_of(vg_dtype dtype);
+
+// Reverses the bytes of each of `count` elements.
+void vg_swap_bytes(void *elements, int size, int64_t count);
+
+// Both take little-endian elements at any alignment.
+void vg_decode_elements(double *values, vg_stored_type type, const void *elements, int64_t count);
+double vg_decode_element(vg_stored_type type, const void *element);
+
+// Fills a planar array from the input's position. Fails if its type is an integer that cannot hold a value.
+bool vg_read_elements(vg_input *input, const vg_encoding *encoding, const vg_array *array);
+
+#endif

@@ -1,0 +1,36 @@
+#include "io/file.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+
+// A longer path loses its start, so that the message keeps room for the cause.
+enum { LONGEST_SHOWN_PATH = 400 };
+
+bool vg_check_path(const vg_file *file) {
+    if (file->path && file->path[0]) return vg_ok(file->ctx);
+    return vg_fail(file->ctx, VG_ERROR_ARGUMENT, "%s: path is %s", file->caller, file->path ? "empty" : "NULL");
+}
+
+bool vg_file_fail(const vg_file *file, vg_status status, const char *format, ...) {
+    char cause[sizeof file->ctx->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    size_t length = strlen(file->path), cut = length > LONGEST_SHOWN_PATH ? length - LONGEST_SHOWN_PATH : 0;
+    return vg_fail(file->ctx, status, "%s: %s%s: %s", file->caller, cut ? "..." : "", file->path + cut, cause);
+}
+
+bool vg_file_fail_errno(const vg_file *file, const char *action) {
+    return vg_file_fail(file, VG_ERROR_IO, "cannot %s: %s", action, strerror(errno));
+}
+
+// Not strcasecmp, because in a Turkish locale "I" is not the capital of "i".
+bool vg_has_extension(const char *path, const char *extension) {
+    size_t length = strlen(path), wanted = strlen(extension);
+    if (length < wanted) return false;
+    for (const char *at = path + length - wanted; *at; at++, extension++)
+        if ((*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at) != *extension) return false;
+    return true;
+}

@@ -1,0 +1,27 @@
+// Naming a file: in error messages, and by its extension.
+#ifndef VG_IO_FILE_H
+#define VG_IO_FILE_H
+
+#include "core/context.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "io/ takes memory to be little-endian");
+
+// A file and the public call that is working on it. The strings are borrowed.
+typedef struct vg_file {
+    vg_context *ctx;
+    const char *caller, *path;
+} vg_file;
+
+// Fails unless the context is fine and there is a path.
+bool vg_check_path(const vg_file *file);
+
+// Records "caller: path: cause". Returns false.
+bool vg_file_fail(const vg_file *file, vg_status status, const char *format, ...) VG_PRINTF(3);
+
+// Records that `action`, such as "open", failed for the reason in errno. Returns false.
+bool vg_file_fail_errno(const vg_file *file, const char *action);
+
+// True if the path ends in `extension`, which is given in lower case and matches either case.
+bool vg_has_extension(const char *path, const char *extension);
+
+#endif

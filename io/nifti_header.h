@@ -1,0 +1,23 @@
+// The header of a NIfTI-1 or NIfTI-2 file, reduced to what is needed to find, decode and place its voxels.
+#ifndef VG_IO_NIFTI_HEADER_H
+#define VG_IO_NIFTI_HEADER_H
+
+#include "io/elements.h"
+#include "io/output.h"
+#include "voxgrad/nifti.h"
+
+typedef struct vg_nifti_header {
+    vg_shape shape; // [C, D, H, W]; each is positive, but their product may overflow
+    vg_encoding encoding;
+    bool paired; // the voxels are in an .img file of their own
+    int64_t voxel_offset;
+    vg_nifti_geometry geometry;
+} vg_nifti_header;
+
+bool vg_nifti_read_header(vg_input *input, vg_nifti_header *header);
+
+// Writes all that comes before the voxels of a single file. `shape` is [C, D, H, W].
+void vg_nifti_write_header(vg_output *output, const vg_shape *shape, vg_dtype dtype,
+                           const vg_nifti_geometry *geometry);
+
+#endif

@@ -1,0 +1,262 @@
+// Opening a safetensors file and reading from it.
+#include "voxgrad/safetensors.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/arithmetic.h"
+#include "core/tensor.h"
+#include "io/safetensors_format.h"
+
+struct vg_safetensors {
+    vg_resource resource;
+    vg_input input;
+    int64_t data_start;
+    json_t *header;
+    const char **names; // into the header, in its order
+    int64_t count;
+    char path[];
+};
+
+// What the header says of one tensor.
+typedef struct entry {
+    const char *name, *type_name;
+    const vg_safetensors_type *type; // NULL if it cannot be read
+    vg_shape shape;
+    int64_t begin, end;
+} entry;
+
+static bool is_size(const json_t *value) {
+    return json_is_integer(value) && json_integer_value(value) >= 0;
+}
+
+static bool is_list_of_sizes(const json_t *list) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!is_size(json_array_get(list, i))) return false;
+    return json_is_array(list);
+}
+
+static bool check_byte_length(const vg_file *file, const entry *tensor) {
+    int64_t bytes = vg_stored_size(tensor->type->stored);
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        bytes = vg_saturating_mul(bytes, tensor->shape.dims[axis]);
+    if (bytes == tensor->end - tensor->begin) return true;
+    return vg_file_fail(file, VG_ERROR_FORMAT,
+                        "tensor \"%s\" is %s %s, which takes %s%" PRId64
+                        " bytes, but its data_offsets span %" PRId64,
+                        tensor->name, tensor->type_name, vg_show_shape(&tensor->shape).text,
+                        bytes == INT64_MAX ? "over " : "", bytes, tensor->end - tensor->begin);
+}
+
+static bool parse_entry(const vg_safetensors *archive, const char *name, entry *tensor) {
+    const vg_file *file = &archive->input.file;
+    const json_t *fields = json_object_get(archive->header, name);
+    const json_t *shape = json_object_get(fields, "shape"), *offsets = json_object_get(fields, "data_offsets");
+    *tensor = (entry){.name = name,
+                      .type_name = json_string_value(json_object_get(fields, "dtype")),
+                      .begin = json_integer_value(json_array_get(offsets, 0)),
+                      .end = json_integer_value(json_array_get(offsets, 1))};
+    if (!tensor->type_name) return vg_file_fail(file, VG_ERROR_FORMAT, "tensor \"%s\" has no dtype", name);
+    if (!is_list_of_sizes(shape))
+        return vg_file_fail(file, VG_ERROR_FORMAT, "the shape of tensor \"%s\" is not a list of sizes", name);
+    if (!is_list_of_sizes(offsets) || json_array_size(offsets) != 2 || tensor->begin > tensor->end)
+        return vg_file_fail(file, VG_ERROR_FORMAT, "the data_offsets of tensor \"%s\" are not [begin, end]",
+                            name);
+    if (json_array_size(shape) > VG_MAX_RANK)
+        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "tensor \"%s\" has %zu axes, but the limit is %d", name,
+                            json_array_size(shape), VG_MAX_RANK);
+    tensor->shape.rank = (int)json_array_size(shape);
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        tensor->shape.dims[axis] = json_integer_value(json_array_get(shape, (size_t)axis));
+    tensor->type = vg_safetensors_type_named(tensor->type_name);
+    return !tensor->type || check_byte_length(file, tensor);
+}
+
+static int compare_offsets(const void *first, const void *second) {
+    const entry *a = first, *b = second;
+    return a->begin != b->begin ? (a->begin > b->begin) - (a->begin < b->begin)
+                                : (a->end > b->end) - (a->end < b->end);
+}
+
+// The tensors must cover the data exactly: the format allows neither shared nor hidden bytes.
+static bool check_coverage(const vg_safetensors *archive, entry *tensors) {
+    const vg_file *file = &archive->input.file;
+    int64_t covered = 0, available = archive->input.size - archive->data_start;
+    qsort(tensors, (size_t)archive->count, sizeof *tensors, compare_offsets);
+    for (int64_t i = 0; i < archive->count; covered = tensors[i++].end) {
+        if (tensors[i].begin < covered)
+            return vg_file_fail(file, VG_ERROR_FORMAT, "tensors \"%s\" and \"%s\" overlap", tensors[i - 1].name,
+                                tensors[i].name);
+        if (tensors[i].begin > covered)
+            return vg_file_fail(file, VG_ERROR_FORMAT,
+                                "%" PRId64 " bytes before tensor \"%s\" belong to no tensor",
+                                tensors[i].begin - covered, tensors[i].name);
+        if (tensors[i].end > available)
+            return vg_file_fail(file, VG_ERROR_FORMAT,
+                                "truncated: tensor \"%s\" ends at byte %" PRId64
+                                " of the data, which has %" PRId64,
+                                tensors[i].name, tensors[i].end, available);
+    }
+    return covered == available ||
+           vg_file_fail(file, VG_ERROR_FORMAT, "the last %" PRId64 " bytes belong to no tensor",
+                        available - covered);
+}
+
+static json_t *metadata_of(const vg_safetensors *archive) {
+    return archive ? json_object_get(archive->header, VG_SAFETENSORS_METADATA) : NULL;
+}
+
+static bool list_tensors(vg_safetensors *archive) {
+    const vg_file *file = &archive->input.file;
+    archive->count = (int64_t)json_object_size(archive->header) - (metadata_of(archive) != NULL);
+    archive->names = vg_take_record(file->ctx, archive->count * (int64_t)sizeof *archive->names, file->caller);
+    if (!archive->names) return false;
+    const char **name = archive->names;
+    for (void *at = json_object_iter(archive->header); at; at = json_object_iter_next(archive->header, at))
+        if (strcmp(json_object_iter_key(at), VG_SAFETENSORS_METADATA) != 0) *name++ = json_object_iter_key(at);
+    return true;
+}
+
+static bool check_tensors(const vg_safetensors *archive) {
+    const vg_file *file = &archive->input.file;
+    int64_t bytes = archive->count * (int64_t)sizeof(entry);
+    entry *tensors = vg_take_data(file->ctx, bytes, file->caller);
+    bool ok = tensors != NULL;
+    for (int64_t i = 0; ok && i < archive->count; i++)
+        ok = parse_entry(archive, archive->names[i], &tensors[i]);
+    ok = ok && check_coverage(archive, tensors);
+    vg_give_data(file->ctx, tensors, bytes);
+    return ok;
+}
+
+static bool check_metadata(const vg_safetensors *archive) {
+    const vg_file *file = &archive->input.file;
+    json_t *metadata = metadata_of(archive);
+    if (metadata && !json_is_null(metadata) && !json_is_object(metadata))
+        return vg_file_fail(file, VG_ERROR_FORMAT, "the metadata is not a JSON object");
+    for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at))
+        if (!json_is_string(json_object_iter_value(at)))
+            return vg_file_fail(file, VG_ERROR_FORMAT, "metadata \"%s\" is not text", json_object_iter_key(at));
+    return true;
+}
+
+static json_t *parse_header(const vg_file *file, const char *text, size_t length) {
+    json_error_t error;
+    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    if (json_is_object(header)) return header;
+    if (header)
+        vg_file_fail(file, VG_ERROR_FORMAT, "the header is not a JSON object");
+    else if (!error.text[0] || json_error_code(&error) == json_error_out_of_memory)
+        vg_file_fail(file, VG_ERROR_MEMORY, "out of memory for parsing the header");
+    else
+        vg_file_fail(file, VG_ERROR_FORMAT, "the header is malformed at its byte %d: %s", error.position,
+                     error.text);
+    json_decref(header);
+    return NULL;
+}
+
+static bool read_header(vg_safetensors *archive) {
+    vg_input *input = &archive->input;
+    const vg_file *file = &input->file;
+    uint64_t length;
+    if (!vg_input_read(input, &length, sizeof length, "header's length")) return false;
+    if (length > VG_SAFETENSORS_LONGEST_HEADER)
+        return vg_file_fail(file, VG_ERROR_FORMAT,
+                            "not a safetensors file: its header would be %" PRIu64
+                            " bytes, but the limit is %d",
+                            length, VG_SAFETENSORS_LONGEST_HEADER);
+    archive->data_start = input->position + (int64_t)length;
+    if (archive->data_start > input->size)
+        return vg_file_fail(file, VG_ERROR_FORMAT,
+                            "truncated: the header ends at byte %" PRId64 ", but the file has %" PRId64,
+                            archive->data_start, input->size);
+    char *text = vg_take_data(file->ctx, (int64_t)length, file->caller);
+    if (vg_input_read(input, text, (int64_t)length, "header"))
+        archive->header = parse_header(file, text, length);
+    vg_give_data(file->ctx, text, (int64_t)length);
+    return archive->header != NULL;
+}
+
+static int64_t record_bytes(const char *path) {
+    return (int64_t)(sizeof(vg_safetensors) + strlen(path) + 1);
+}
+
+static void destroy(vg_resource *resource) {
+    vg_safetensors *archive = (vg_safetensors *)resource;
+    vg_context *ctx = archive->input.file.ctx;
+    vg_resource_remove(ctx, resource);
+    vg_input_close(&archive->input);
+    json_decref(archive->header);
+    vg_give_record(ctx, archive->names, archive->count * (int64_t)sizeof *archive->names);
+    vg_give_record(ctx, archive, record_bytes(archive->path));
+}
+
+vg_safetensors *vg_safetensors_open(vg_context *ctx, const char *path) {
+    vg_file file = {ctx, "safetensors_open", path};
+    vg_safetensors *archive =
+        vg_check_path(&file) ? vg_take_record(ctx, record_bytes(path), file.caller) : NULL;
+    if (!archive) return NULL;
+    file.path = memcpy(archive->path, path, strlen(path) + 1);
+    vg_resource_add(ctx, &archive->resource, destroy);
+    if (!vg_input_open(&archive->input, &file) || !read_header(archive) || !check_metadata(archive) ||
+        !list_tensors(archive) || !check_tensors(archive)) {
+        destroy(&archive->resource);
+        return NULL;
+    }
+    archive->input.file.caller = "safetensors_read"; // the only call that can fail from here on
+    return archive;
+}
+
+void vg_safetensors_close(vg_safetensors *file) {
+    if (file) destroy(&file->resource);
+}
+
+int64_t vg_safetensors_count(const vg_safetensors *file) {
+    return file ? file->count : 0;
+}
+
+const char *vg_safetensors_name(const vg_safetensors *file, int64_t index) {
+    return file && index >= 0 && index < file->count ? file->names[index] : NULL;
+}
+
+bool vg_safetensors_has(const vg_safetensors *file, const char *name) {
+    return file && name && strcmp(name, VG_SAFETENSORS_METADATA) != 0 && json_object_get(file->header, name);
+}
+
+static bool read_array(vg_safetensors *archive, const char *name, vg_array *array) {
+    vg_input *input = &archive->input;
+    const vg_file *file = &input->file;
+    if (!name) return vg_file_fail(file, VG_ERROR_ARGUMENT, "name is NULL");
+    if (!vg_safetensors_has(archive, name))
+        return vg_file_fail(file, VG_ERROR_ARGUMENT, "none of its %" PRId64 " tensors is named \"%s\"",
+                            archive->count, name);
+    entry tensor;
+    if (!parse_entry(archive, name, &tensor)) return false;
+    if (!tensor.type)
+        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "tensor \"%s\" has type %s, which cannot be read", name,
+                            tensor.type_name);
+    *array = vg_array_spec(tensor.type->dtype, tensor.shape);
+    return vg_array_allocate(file->ctx, file->caller, array) &&
+           vg_input_seek(input, archive->data_start + tensor.begin, "data") &&
+           vg_read_elements(input, &(vg_encoding){.type = tensor.type->stored}, array);
+}
+
+vg_tensor vg_safetensors_read(vg_safetensors *file, const char *name) {
+    vg_context *ctx = file ? file->input.file.ctx : NULL;
+    vg_array array = {0};
+    if (file && vg_ok(ctx)) read_array(file, name, &array);
+    return vg_tensor_adopt(ctx, array, NULL);
+}
+
+const char *vg_safetensors_metadata(const vg_safetensors *file, const char *key) {
+    return key ? json_string_value(json_object_get(metadata_of(file), key)) : NULL;
+}
+
+const char *vg_safetensors_metadata_key(const vg_safetensors *file, int64_t index) {
+    json_t *metadata = metadata_of(file);
+    void *at = index >= 0 ? json_object_iter(metadata) : NULL;
+    for (; at && index > 0; index--) at = json_object_iter_next(metadata, at);
+    return json_object_iter_key(at);
+}
