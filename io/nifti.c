@@ -36,10 +36,6 @@ static bool find_partner(const vg_file *file, char partner[PATH_MAX]) {
     return true;
 }
 
-static bool open_scan(vg_input *input, const vg_file *file, const char *path) {
-    return vg_input_open(input, &(vg_file){file->ctx, file->caller, path}) && vg_input_detect_gzip(input);
-}
-
 // Keeps a damaged header from reserving memory that the file could never fill.
 static bool check_capacity(const vg_input *input, const vg_nifti_header *header) {
     int size = vg_stored_size(header->encoding.type);
@@ -66,9 +62,12 @@ static bool read_paired_voxels(const vg_file *file, const vg_nifti_header *heade
         return vg_file_fail(file, VG_ERROR_FORMAT,
                             "it is the header of a pair, but its name does not end in .hdr");
     if (!given_image && !find_partner(file, partner)) return false;
+    // An image has no magic, and its first voxels may look like gzip's. So here the name must agree.
+    vg_file half = {file->ctx, file->caller, given_image ? file->path : partner};
     vg_input image;
-    bool ok =
-        open_scan(&image, file, given_image ? file->path : partner) && read_voxels(&image, header, volume);
+    bool ok = vg_input_open(&image, &half) &&
+              (!vg_has_extension(half.path, ".gz") || vg_input_detect_gzip(&image)) &&
+              read_voxels(&image, header, volume);
     vg_input_close(&image);
     return ok;
 }
@@ -77,8 +76,10 @@ static void read_scan(const vg_file *file, vg_nifti_header *header, vg_array *vo
     char partner[PATH_MAX];
     bool given_image = names_pair_image(file->path);
     if (given_image && !find_partner(file, partner)) return;
+    vg_file header_file = {file->ctx, file->caller, given_image ? partner : file->path};
     vg_input input;
-    if (open_scan(&input, file, given_image ? partner : file->path) && vg_nifti_read_header(&input, header)) {
+    if (vg_input_open(&input, &header_file) && vg_input_detect_gzip(&input) &&
+        vg_nifti_read_header(&input, header)) {
         if (!header->paired && given_image)
             vg_file_fail(&input.file, VG_ERROR_FORMAT, "its magic is that of a single file, not of a pair");
         else if (!header->paired)
