@@ -104,7 +104,7 @@ typedef struct vg_kernel_row {
 
 typedef struct vg_backend {
     const char *name;
-    const vg_kernel_row *(*rows)(const vg_context *ctx, vg_dtype dtype);
+    const vg_kernel_row *rows;
 } vg_backend;
 
 #endif

@@ -45,6 +45,7 @@ struct vg_context {
     vg_conv_algorithms conv_algorithms;
     bool verify, profiling;
     struct vg_profile *profile;
+    struct vg_blas *blas;
 
     vg_slot_table tensors;
     vg_resource *resources;

@@ -92,7 +92,7 @@ VG_API vg_tensor vg_mean(vg_tensor input);
 VG_API vg_tensor vg_reshape(vg_tensor input, vg_shape shape);
 
 // Joins `count` tensors along `axis`; their other sizes must be equal. A negative axis counts from the end.
-VG_API vg_tensor vg_cat(const vg_tensor *inputs, int64_t count, int axis);
+VG_API vg_tensor vg_cat(vg_context *ctx, const vg_tensor *inputs, int64_t count, int axis);
 
 // Converts to another type. Gradients pass between f32 and f64 only.
 VG_API vg_tensor vg_cast(vg_tensor input, vg_dtype dtype);

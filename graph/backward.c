@@ -1,0 +1,119 @@
+// The backward pass. Ops run newest first, each once all of its consumers have added to its gradient. Leaves
+// change only at the very end, so a failure leaves their gradients as they were.
+#include "core/options.h"
+#include "graph/node.h"
+#include "voxgrad/autograd.h"
+
+static const char *const caller = "backward";
+
+static bool check_saved(vg_context *ctx, const vg_node *node) {
+    if (node->saved_freed)
+        return vg_fail(ctx, VG_ERROR_TAPE,
+                       "backward: an earlier backward freed what %s saved for its output %s; pass keep_tape to "
+                       "go through an op twice",
+                       node->rule->name, vg_show_shape(&node->output.shape).text);
+    for (int i = 0; i < VG_MAX_SAVED; i++)
+        if (node->saved[i].buffer && node->saved[i].buffer->version != node->saved_versions[i])
+            return vg_fail(
+                ctx, VG_ERROR_TAPE,
+                "backward: tensor %s was changed, by a write or an optimizer step, after %s saved it",
+                vg_show_shape(&node->saved[i].shape).text, node->rule->name);
+    return true;
+}
+
+// total += term, in place where nothing else refers to `total`.
+static void accumulate(vg_context *ctx, vg_array *total, const vg_array *term) {
+    if (!term->buffer) return;
+    if (!total->buffer) {
+        *total = vg_array_share(term);
+        return;
+    }
+    vg_call add = {VG_KERNEL_MAP, .in = {*total, *term}, .out = {vg_array_like(total)},
+                   .params.map.function = VG_MAP_ADD, .may_overwrite_input = true};
+    if (!vg_run(ctx, caller, &add)) return;
+    vg_array_drop(ctx, total);
+    *total = add.out[0];
+}
+
+static void run_node(vg_context *ctx, vg_node *node, bool keep_tape, uint64_t oldest, vg_node **ready) {
+    vg_step step = {ctx,         node->rule->name, &node->attributes,
+                    node->saved, node->pending,    .count = node->edge_count};
+    for (int i = 0; i < step.count; i++) {
+        step.needs[i] = vg_edge_is_live(&node->edges[i], oldest);
+        step.input_grads[i] = node->edges[i].input;
+    }
+    node->rule->backward(&step);
+    vg_array_drop(ctx, &node->pending);
+    if (!keep_tape) vg_node_free_saved(ctx, node);
+    for (int i = 0; i < step.count; i++) {
+        if (!step.needs[i]) continue;
+        node->edges[i].algorithm = step.algorithms[i];
+        accumulate(ctx, &node->edges[i].source->pending, &step.input_grads[i]);
+        vg_array_drop(ctx, &step.input_grads[i]);
+        vg_walk_arrive(ready, node->edges[i].source);
+    }
+}
+
+static void commit_leaves(vg_context *ctx, vg_node *root) {
+    for (vg_node *node = root; node && vg_ok(ctx); node = node->next_reached)
+        if (!node->rule) accumulate(ctx, &node->pending, &node->grad);
+    for (vg_node *node = root; node && vg_ok(ctx); node = node->next_reached) {
+        if (node->rule) continue;
+        vg_array_drop(ctx, &node->grad);
+        node->grad = vg_array_share(&node->pending);
+    }
+}
+
+static vg_array first_gradient(vg_context *ctx, const vg_array *output, vg_tensor gradient) {
+    if (vg_is_none(gradient)) {
+        vg_array one = vg_array_like(output);
+        if (vg_array_numel(output) != 1)
+            vg_fail(ctx, VG_ERROR_SHAPE,
+                    "backward: needs a loss with one element or a gradient, but output is %s",
+                    vg_show_shape(&output->shape).text);
+        if (vg_array_allocate(ctx, caller, &one)) vg_array_fill(ctx, &one, 1);
+        return one;
+    }
+    const vg_slot *given = vg_use(ctx, gradient, caller, "gradient");
+    if (!given) return (vg_array){0};
+    bool same_shape = vg_shape_equal(given->array.shape, output->shape);
+    if (!same_shape || given->array.dtype != output->dtype)
+        vg_fail(ctx, same_shape ? VG_ERROR_ARGUMENT : VG_ERROR_SHAPE,
+                "backward: output is %s %s, but gradient is %s %s", vg_dtype_name(output->dtype),
+                vg_show_shape(&output->shape).text, vg_dtype_name(given->array.dtype),
+                vg_show_shape(&given->array.shape).text);
+    return vg_array_share(&given->array);
+}
+
+bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uint64_t oldest) {
+    vg_context *ctx = output.context ? output.context : gradient.context;
+    const vg_slot *slot = vg_use(ctx, output, caller, "output");
+    if (!slot) return false;
+    vg_node *root = (vg_node *)slot->history;
+    if (!root)
+        return vg_fail(ctx, VG_ERROR_TAPE,
+                       "backward: output %s has no history: none of its inputs requires a gradient, or it was "
+                       "computed in no-grad mode",
+                       vg_show_shape(&slot->array.shape).text);
+    if (root->sequence < oldest) return true;
+    root->pending = first_gradient(ctx, &slot->array, gradient);
+    vg_walk_begin(root, oldest);
+    for (const vg_node *node = root; node && vg_ok(ctx); node = node->next_reached) check_saved(ctx, node);
+    for (vg_node *ready = root->rule ? root : NULL; ready && vg_ok(ctx);) {
+        vg_node *node = ready;
+        ready = node->next_ready;
+        run_node(ctx, node, keep_tape, oldest, &ready);
+    }
+    commit_leaves(ctx, root);
+    vg_walk_end(ctx, root);
+    return vg_ok(ctx);
+}
+
+bool vg_backward_from(vg_tensor output, vg_tensor gradient, const vg_backward_options *options) {
+    if (options && !VG_CHECK_RESERVED(output.context, caller, options)) return false;
+    return vg_backward_since(output, gradient, options && options->keep_tape, 0);
+}
+
+bool vg_backward(vg_tensor loss) {
+    return vg_backward_from(loss, VG_NONE, NULL);
+}

@@ -1,0 +1,52 @@
+#include "core/arithmetic.h"
+#include "kernels/cpu/cpu.h"
+
+static void run_simd(vg_context *ctx, const vg_call *call) {
+    vg_simd_for(ctx, call)->kernels[call->kernel](ctx, call);
+}
+
+static const vg_kernel_row rows[] = {
+    {VG_KERNEL_CONV_FORWARD, "direct3d", VG_WANTS_CHANNELS_LAST, vg_cpu_direct, vg_cpu_direct_fit},
+    {VG_KERNEL_CONV_FORWARD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_im2col_forward, NULL},
+    {VG_KERNEL_CONV_INPUT_GRAD, "direct3d", VG_WANTS_CHANNELS_LAST, vg_cpu_direct, vg_cpu_direct_fit},
+    {VG_KERNEL_CONV_INPUT_GRAD, "col2im3d", VG_WANTS_CHANNELS_LAST, vg_cpu_col2im, NULL},
+    {VG_KERNEL_CONV_WEIGHT_GRAD, "wgrad3d", VG_WANTS_CHANNELS_LAST, vg_cpu_wgrad, vg_cpu_wgrad_fit},
+    {VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_im2col_weight_grad, NULL},
+    {VG_KERNEL_MATMUL, "gemm", VG_WANTS_PLANAR, vg_cpu_matmul, NULL},
+    {VG_KERNEL_MAP, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_SUM, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_SPREAD, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_CHANNEL_SUM, "simd", VG_WANTS_CHANNELS_LAST, run_simd, NULL},
+    {VG_KERNEL_CONCAT, "copy", VG_WANTS_EITHER, vg_cpu_concat, NULL},
+    {VG_KERNEL_SLICE, "copy", VG_WANTS_EITHER, vg_cpu_slice, NULL},
+    {VG_KERNEL_NORM, "simd", VG_WANTS_CHANNELS_LAST, run_simd, NULL},
+    {VG_KERNEL_NORM_GRAD, "simd", VG_WANTS_CHANNELS_LAST, run_simd, NULL},
+    {VG_KERNEL_SOFTMAX, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_SOFTMAX_GRAD, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_CROSS_ENTROPY, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_CROSS_ENTROPY_GRAD, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_DICE, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_DICE_GRAD, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_SGD, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {VG_KERNEL_ADAMW, "simd", VG_WANTS_EITHER, run_simd, NULL},
+    {0},
+};
+
+const vg_backend vg_cpu_backend = {"cpu", rows};
+
+// Counts cycles per panel row on a core that issues two loads and two multiply-adds per cycle. Between equal
+// counts the wider panel wins, because it loads less.
+vg_panels vg_plan_panels(const vg_simd *simd, int64_t columns) {
+    vg_panels best = {0};
+    double best_cost = 0;
+    for (int vectors = 1; vectors <= VG_MOST_TILE_VECTORS && simd->tile_rows[vectors]; vectors++) {
+        int tile_rows = simd->tile_rows[vectors];
+        int64_t width = vectors * simd->lanes, count = vg_ceil_div(columns, width);
+        double cost = (double)(count * vg_max(tile_rows * vectors, tile_rows + vectors)) / tile_rows;
+        bool splits_cache_lines = vectors == 3;
+        if (best.count && (cost > best_cost || (cost == best_cost && splits_cache_lines))) continue;
+        best = (vg_panels){columns, count, width, width * simd->element_bytes, vectors, tile_rows};
+        best_cost = cost;
+    }
+    return best;
+}

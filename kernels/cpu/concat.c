@@ -1,0 +1,62 @@
+// Concatenation and its inverse. In memory order, the whole is a matrix whose rows are the parts' rows end to
+// end. A task copies about 64 KiB of the whole: several short rows, or a piece of a long one.
+#include <string.h>
+
+#include "core/arithmetic.h"
+#include "kernels/cpu/cpu.h"
+
+enum { TASK_BYTES = 64 << 10 };
+
+typedef struct copy_job {
+    char *whole;
+    int64_t rows, row_bytes, task_rows, pieces_per_row;
+    bool into_whole;
+    int part_count;
+    struct {
+        char *data;
+        int64_t start, row_bytes;
+    } parts[VG_MAX_INPUTS];
+} copy_job;
+
+static void copy_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const copy_job *job = argument;
+    int64_t first_row = task / job->pieces_per_row * job->task_rows,
+            piece = task % job->pieces_per_row * TASK_BYTES;
+    for (int i = 0; i < job->part_count; i++) {
+        int64_t start = job->parts[i].start, part_bytes = job->parts[i].row_bytes, begin = vg_max(piece, start);
+        int64_t bytes = vg_min(piece + TASK_BYTES, start + part_bytes) - begin;
+        for (int64_t row = first_row; bytes > 0 && row < vg_min(first_row + job->task_rows, job->rows); row++) {
+            char *in_whole = job->whole + row * job->row_bytes + begin;
+            char *in_part = job->parts[i].data + row * part_bytes + begin - start;
+            memcpy(job->into_whole ? in_whole : in_part, job->into_whole ? in_part : in_whole, (size_t)bytes);
+        }
+    }
+}
+
+static void copy_parts(vg_context *ctx, const vg_call *call, const vg_array *whole, const vg_array *parts,
+                       int count) {
+    int axis = call->params.along.axis;
+    vg_axis_view view = vg_view_along(whole, axis);
+    int64_t step = view.inner * vg_dtype_size(whole->dtype), start = call->params.along.start * step;
+    copy_job job = {vg_array_data(whole), view.outer, view.length * step, .into_whole = whole == call->out,
+                    .part_count = count};
+    job.task_rows = vg_max(1, TASK_BYTES / job.row_bytes);
+    job.pieces_per_row = vg_ceil_div(job.row_bytes, TASK_BYTES);
+    for (int i = 0; i < count; i++) {
+        job.parts[i].data = vg_array_data(&parts[i]);
+        job.parts[i].start = start;
+        start += job.parts[i].row_bytes = parts[i].shape.dims[axis] * step;
+    }
+    vg_parallel(ctx, vg_ceil_div(job.rows, job.task_rows) * job.pieces_per_row, copy_task, &job);
+}
+
+void vg_cpu_concat(vg_context *ctx, const vg_call *call) {
+    int count = 0;
+    while (count < VG_MAX_INPUTS && vg_array_present(&call->in[count])) count++;
+    copy_parts(ctx, call, call->out, call->in, count);
+}
+
+void vg_cpu_slice(vg_context *ctx, const vg_call *call) {
+    copy_parts(ctx, call, call->in, call->out, 1);
+}

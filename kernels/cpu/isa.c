@@ -1,0 +1,40 @@
+// Which instruction sets this CPU and its operating system support.
+#include "core/arithmetic.h"
+#include "kernels/cpu/cpu.h"
+
+extern const vg_simd vg_simd_portable_f32, vg_simd_portable_f64;
+
+static bool always(void) {
+    return true;
+}
+
+#if defined(__x86_64__)
+extern const vg_simd vg_simd_avx2_f32, vg_simd_avx2_f64, vg_simd_avx512_f32, vg_simd_avx512_f64;
+
+static bool has_avx2(void) {
+    __builtin_cpu_init();
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+static bool has_avx512(void) {
+#ifdef VG_EMULATE_AVX512
+    return true;
+#else
+    return has_avx2() && __builtin_cpu_supports("avx512f");
+#endif
+}
+#endif
+
+static const vg_cpu_isa instruction_sets[] = {
+#if defined(__x86_64__)
+    {"avx512", has_avx512, &vg_simd_avx512_f32, &vg_simd_avx512_f64},
+    {"avx2", has_avx2, &vg_simd_avx2_f32, &vg_simd_avx2_f64},
+#endif
+    {"portable", always, &vg_simd_portable_f32, &vg_simd_portable_f64},
+};
+
+const vg_cpu_isa *vg_cpu_isa_at(int index) {
+    for (int i = 0; i < VG_COUNT_OF(instruction_sets); i++)
+        if (instruction_sets[i].is_available() && index-- == 0) return &instruction_sets[i];
+    return NULL;
+}

@@ -1,0 +1,34 @@
+// Everything that is compiled per instruction set and type. Define VECTOR_BYTES and REAL_BITS first.
+#ifndef VG_KERNELS_CPU_SIMD_ALL_H
+#define VG_KERNELS_CPU_SIMD_ALL_H
+
+#include "kernels/cpu/simd/losses.h"
+#include "kernels/cpu/simd/multiply.h"
+#include "kernels/cpu/simd/norm.h"
+#include "kernels/cpu/simd/optimizers.h"
+#include "kernels/cpu/simd/pack.h"
+#include "kernels/cpu/simd/pointwise.h"
+#include "kernels/cpu/simd/softmax.h"
+
+// clang-format off
+#define SIMD_TABLE {                                                                  \
+    sizeof(real), LANES, {0, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
+    multiply, pack, add_rows, {                                                       \
+        [VG_KERNEL_MAP] = map,                                                        \
+        [VG_KERNEL_SUM] = sum_all,                                                    \
+        [VG_KERNEL_SPREAD] = spread,                                                  \
+        [VG_KERNEL_CHANNEL_SUM] = channel_sum,                                        \
+        [VG_KERNEL_NORM] = norm,                                                      \
+        [VG_KERNEL_NORM_GRAD] = norm_grad,                                            \
+        [VG_KERNEL_SOFTMAX] = softmax,                                                \
+        [VG_KERNEL_SOFTMAX_GRAD] = softmax_grad,                                      \
+        [VG_KERNEL_CROSS_ENTROPY] = cross_entropy,                                    \
+        [VG_KERNEL_CROSS_ENTROPY_GRAD] = cross_entropy_grad,                          \
+        [VG_KERNEL_DICE] = dice,                                                      \
+        [VG_KERNEL_DICE_GRAD] = dice_grad,                                            \
+        [VG_KERNEL_SGD] = sgd,                                                        \
+        [VG_KERNEL_ADAMW] = adamw,                                                    \
+    }}
+// clang-format on
+
+#endif

@@ -1,0 +1,132 @@
+// The register-blocked product (vg_product in cpu.h). A tile of rows x vectors sums stays in registers; each
+// step loads one panel row of b and broadcasts one value of a per tile row.
+//
+// Two multiply-add units with a latency of four need 8 sums in flight. 16 registers hold 12 sums beside the
+// operands, and 32 hold 24. Each row takes an address register, which allows 10 rows on x86-64.
+#ifndef VG_KERNELS_CPU_SIMD_MULTIPLY_H
+#define VG_KERNELS_CPU_SIMD_MULTIPLY_H
+
+#include "kernels/cpu/simd/vector.h"
+
+enum { MOST_ROWS = 10, MOST_VECTORS = VECTOR_BYTES == 64 ? 4 : 3, MOST_SUMS = VECTOR_BYTES == 64 ? 24 : 12 };
+
+#define TILE_ROWS(vectors) \
+    ((vectors) > MOST_VECTORS ? 0 : MOST_SUMS / (vectors) > MOST_ROWS ? MOST_ROWS : MOST_SUMS / (vectors))
+
+// How the innermost loop reads a: a value per column, or one value for all that is far from or next to the
+// last.
+typedef enum a_access { A_LANEWISE, A_STRIDED, A_ADJACENT } a_access;
+
+typedef vec tile_sums[MOST_ROWS][MOST_VECTORS];
+
+INLINE void multiply_step(tile_sums sums, const char *const *a, int64_t offset, const char *b, int vectors,
+                          a_access access) {
+    const int rows = TILE_ROWS(vectors);
+    vec panel_row[MOST_VECTORS];
+    UNROLLED
+    for (int v = 0; v < vectors; v++) panel_row[v] = load(b + v * sizeof(vec));
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        const real *values = (const real *)(a[r] + offset);
+        vec value = broadcast(*values);
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[r][v] =
+                fused(access == A_LANEWISE ? load(values + v * LANES) : value, panel_row[v], sums[r][v]);
+    }
+}
+
+INLINE void multiply_run(tile_sums sums, const char *const *a, int64_t offset, const char *b, int64_t run,
+                         int64_t a_step, int vectors, a_access access) {
+    const int64_t b_step = vectors * (int64_t)sizeof(vec);
+    const char *end = b + run * b_step;
+    do {
+        multiply_step(sums, a, offset, b, vectors, access);
+        offset += access == A_ADJACENT ? (int64_t)sizeof(real) : a_step;
+        b += b_step;
+    } while (b != end);
+}
+
+// Takes the sums from memory, to keep the rare tile at an edge out of the unrolled code.
+static void store_edge_tile(const vg_product *p, int64_t first_row, int64_t rows, const vec *sums) {
+    for (int64_t r = 0; r < rows; r++) {
+        real *c = (real *)(p->c + p->c_rows[first_row + r]);
+        const real *start = p->accumulate ? c : (const real *)p->bias;
+        for (int64_t j = 0; j < p->columns; j += LANES) {
+            vec sum = sums[r * p->vectors + j / LANES];
+            store_up_to(c + j, start ? sum + load_up_to(start + j, p->columns - j) : sum, p->columns - j);
+        }
+    }
+}
+
+INLINE void store_tile(const vg_product *p, int64_t first_row, tile_sums sums, int vectors) {
+    const int rows = TILE_ROWS(vectors);
+    if (p->rows - first_row < rows || p->columns < vectors * LANES) {
+        vec spilled[MOST_SUMS];
+        UNROLLED
+        for (int r = 0; r < rows; r++) {
+            UNROLLED
+            for (int v = 0; v < vectors; v++) spilled[r * vectors + v] = sums[r][v];
+        }
+        store_edge_tile(p, first_row, vg_min(rows, p->rows - first_row), spilled);
+        return;
+    }
+    static const vec zeros[MOST_VECTORS];
+    const char *fixed_start = p->accumulate ? NULL : p->bias ? p->bias : (const char *)zeros;
+    const int64_t *c_rows = p->c_rows + first_row;
+    char *base = p->c;
+    UNROLLED
+    for (int r = 0; r < rows; r++) {
+        char *c = base + c_rows[r];
+        const char *start = fixed_start ? fixed_start : c;
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            store(c + v * sizeof(vec), sums[r][v] + load(start + v * sizeof(vec)));
+    }
+}
+
+INLINE void multiply_tiles(const vg_product *p, int vectors, a_access access) {
+    const int rows = TILE_ROWS(vectors);
+    const vg_loop outer = p->loops[0], middle = p->loops[1], inner = p->loops[2];
+    const int64_t run = p->run, a_step = p->a_run_step;
+    const int64_t trips = run > 0 && middle.count > 0 && inner.count > 0 ? outer.count : 0;
+    for (int64_t first_row = 0; first_row < p->rows; first_row += rows) {
+        const char *a[MOST_ROWS];
+        tile_sums sums;
+        UNROLLED
+        for (int r = 0; r < rows; r++) {
+            a[r] = p->a + p->a_rows[first_row + r];
+            UNROLLED
+            for (int v = 0; v < vectors; v++) sums[r][v] = (vec){0};
+        }
+        for (int64_t i = 0; i < trips; i++)
+            for (int64_t j = 0; j < middle.count; j++)
+                for (int64_t k = 0; k < inner.count; k++)
+                    multiply_run(sums, a, i * outer.a_step + j * middle.a_step + k * inner.a_step,
+                                 p->b + i * outer.b_step + j * middle.b_step + k * inner.b_step, run, a_step,
+                                 vectors, access);
+        store_tile(p, first_row, sums, vectors);
+    }
+}
+
+INLINE void multiply_with_width(const vg_product *p, int vectors) {
+    if (p->lanewise)
+        multiply_tiles(p, vectors, A_LANEWISE);
+    else if (p->a_run_step == sizeof(real))
+        multiply_tiles(p, vectors, A_ADJACENT);
+    else
+        multiply_tiles(p, vectors, A_STRIDED);
+}
+
+static void multiply(const vg_product *p) {
+    if (p->vectors == 1)
+        multiply_with_width(p, 1);
+    else if (p->vectors == 2)
+        multiply_with_width(p, 2);
+    else if (p->vectors == MOST_VECTORS)
+        multiply_with_width(p, MOST_VECTORS);
+    else
+        multiply_with_width(p, 3);
+}
+
+#endif

@@ -1,0 +1,60 @@
+// Optimizer updates, each in one pass over the parameter and its state.
+#ifndef VG_KERNELS_CPU_SIMD_OPTIMIZERS_H
+#define VG_KERNELS_CPU_SIMD_OPTIMIZERS_H
+
+#include "kernels/cpu/simd/pointwise.h"
+
+static void sgd_task(const void *job, int64_t task, int thread) {
+    (void)thread;
+    const vg_call *call = job;
+    const vg_update *update = &call->params.update;
+    const real *gradients = input(call, 0);
+    real *parameters = output(call, 0), *velocities = output(call, 1);
+    real rate = (real)update->learning_rate, decay = (real)update->weight_decay,
+         momentum = (real)update->momentum;
+    flat_range range = flat_range_of(&call->out[0], task);
+    for (int64_t i = range.first; i < range.end; i += LANES) {
+        int64_t left = range.end - i;
+        vec parameter = load_up_to(parameters + i, left);
+        vec direction = load_up_to(gradients + i, left) + decay * parameter;
+        if (velocities) {
+            direction += momentum * load_up_to(velocities + i, left);
+            store_up_to(velocities + i, direction, left);
+        }
+        store_up_to(parameters + i, parameter - rate * direction, left);
+    }
+}
+
+static void sgd(vg_context *ctx, const vg_call *call) {
+    vg_parallel(ctx, flat_tasks(&call->out[0]), sgd_task, call);
+}
+
+static void adamw_task(const void *job, int64_t task, int thread) {
+    (void)thread;
+    const vg_call *call = job;
+    const vg_update *update = &call->params.update;
+    const real *gradients = input(call, 0);
+    real *parameters = output(call, 0), *means = output(call, 1), *squares = output(call, 2);
+    real kept = (real)(1 - update->learning_rate * update->weight_decay), eps = (real)update->eps;
+    real mean_gain = (real)(1 - update->momentum), beta2 = (real)update->beta2,
+         square_gain = (real)(1 - update->beta2);
+    real step_size = (real)(update->learning_rate / (1 - pow(update->momentum, (double)update->step)));
+    real unbias = (real)(1 / sqrt(1 - pow(update->beta2, (double)update->step)));
+    flat_range range = flat_range_of(&call->out[0], task);
+    for (int64_t i = range.first; i < range.end; i += LANES) {
+        int64_t left = range.end - i;
+        vec gradient = load_up_to(gradients + i, left), mean = load_up_to(means + i, left);
+        mean += mean_gain * (gradient - mean);
+        vec square = beta2 * load_up_to(squares + i, left) + square_gain * gradient * gradient;
+        vec change = step_size * mean / (square_root(square) * unbias + eps);
+        store_up_to(means + i, mean, left);
+        store_up_to(squares + i, square, left);
+        store_up_to(parameters + i, kept * load_up_to(parameters + i, left) - change, left);
+    }
+}
+
+static void adamw(vg_context *ctx, const vg_call *call) {
+    vg_parallel(ctx, flat_tasks(&call->out[0]), adamw_task, call);
+}
+
+#endif

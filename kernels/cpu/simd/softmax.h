@@ -1,0 +1,148 @@
+// Softmax. Classes are often fewer than lanes, so vectors run along positions: a bundle of LANES positions is
+// gathered into one vector per class, worked on there, and scattered back. This serves either layout.
+#ifndef VG_KERNELS_CPU_SIMD_SOFTMAX_H
+#define VG_KERNELS_CPU_SIMD_SOFTMAX_H
+
+#include "kernels/cpu/simd/functions.h"
+
+enum { CLASS_TASK_ELEMENTS = 1 << 13 };
+
+typedef struct class_job {
+    const vg_call *call;
+    int64_t samples, positions, classes;
+    int64_t position_step, class_step;
+    int64_t task_positions, tasks_per_sample;
+    char *scratch; // per thread
+    int64_t thread_bytes;
+    double *task_sums;
+    int64_t sums_per_task;
+} class_job;
+
+// Up to LANES neighbouring positions of one sample.
+typedef struct bundle {
+    int64_t sample, position, left; // `left` positions remain in the task
+} bundle;
+
+// A task stays within one of the array's samples if `per_sample` is set.
+static class_job plan_class_job(const vg_call *call, int axis, bool per_sample) {
+    vg_axis_view view = vg_view_along(&call->in[0], axis);
+    class_job job = {call, view.outer, view.inner, view.length, .position_step = 1, .class_step = view.inner};
+    if (view.inner == 1) {
+        job.samples = per_sample ? call->in[0].shape.dims[0] : 1;
+        job.positions = view.outer / job.samples;
+        job.position_step = job.classes;
+    }
+    job.task_positions = vg_round_up(vg_ceil_div(CLASS_TASK_ELEMENTS, job.classes), LANES);
+    job.tasks_per_sample = vg_ceil_div(job.positions, job.task_positions);
+    return job;
+}
+
+static void run_class_job(vg_context *ctx, class_job *job, int vectors_per_class, vg_task_function task) {
+    job->thread_bytes = vg_round_up(vectors_per_class * job->classes * (int64_t)sizeof(vec), 128);
+    int64_t bytes = vg_saturating_mul(ctx->thread_count, job->thread_bytes);
+    if (!(job->scratch = vg_take_data(ctx, bytes, "softmax"))) return;
+    vg_parallel(ctx, job->samples * job->tasks_per_sample, task, job);
+    vg_give_data(ctx, job->scratch, bytes);
+}
+
+INLINE vec *class_scratch(const class_job *job, int thread) {
+    return (vec *)(job->scratch + thread * job->thread_bytes);
+}
+
+INLINE bundle first_bundle(const class_job *job, int64_t task) {
+    int64_t position = task % job->tasks_per_sample * job->task_positions;
+    return (bundle){task / job->tasks_per_sample, position,
+                    vg_min(job->task_positions, job->positions - position)};
+}
+
+INLINE bundle next_bundle(bundle at) {
+    return (bundle){at.sample, at.position + LANES, at.left - LANES};
+}
+
+INLINE int64_t bundle_offset(const class_job *job, bundle at) {
+    return at.sample * job->positions * job->classes + at.position * job->position_step;
+}
+
+// Lanes without a position get zeros.
+static void gather_bundle(const class_job *job, bundle at, const real *array, vec *values) {
+    int64_t step = job->position_step;
+    for (int64_t c = 0; c < job->classes; c++) {
+        const real *from = array + bundle_offset(job, at) + c * job->class_step;
+        vec lanes = {0};
+        if (step == 1) {
+            lanes = load_up_to(from, at.left);
+        } else if (at.left >= LANES) {
+            UNROLLED
+            for (int lane = 0; lane < LANES; lane++) lanes[lane] = from[lane * step];
+        } else {
+            for (int lane = 0; lane < at.left; lane++) lanes[lane] = from[lane * step];
+        }
+        values[c] = lanes;
+    }
+}
+
+static void scatter_bundle(const class_job *job, bundle at, const vec *values, real *array) {
+    int64_t step = job->position_step, count = vg_min(LANES, at.left);
+    for (int64_t c = 0; c < job->classes; c++) {
+        real *to = array + bundle_offset(job, at) + c * job->class_step;
+        if (step == 1)
+            store_up_to(to, values[c], count);
+        else
+            for (int lane = 0; lane < count; lane++) to[lane * step] = values[c][lane];
+    }
+}
+
+// Subtracts the largest value from all, so that no exponential overflows.
+static void subtract_largest(vec *values, int64_t classes) {
+    vec largest = values[0];
+    for (int64_t c = 1; c < classes; c++) largest = choose(values[c] > largest, values[c], largest);
+    for (int64_t c = 0; c < classes; c++) values[c] -= largest;
+}
+
+static void gather_probabilities(const class_job *job, bundle at, vec *values) {
+    gather_bundle(job, at, input(job->call, 0), values);
+    subtract_largest(values, job->classes);
+    vec sum = {0};
+    for (int64_t c = 0; c < job->classes; c++) sum += values[c] = exp_of_negative(values[c]);
+    vec inverse = 1 / sum;
+    for (int64_t c = 0; c < job->classes; c++) values[c] *= inverse;
+}
+
+// Turns the gradients by the probabilities into those by the logits.
+static void through_softmax(const vec *probabilities, vec *gradients, int64_t classes) {
+    vec expected = {0};
+    for (int64_t c = 0; c < classes; c++) expected = fused(probabilities[c], gradients[c], expected);
+    for (int64_t c = 0; c < classes; c++) gradients[c] = probabilities[c] * (gradients[c] - expected);
+}
+
+static void softmax_task(const void *argument, int64_t task, int thread) {
+    const class_job *job = argument;
+    vec *values = class_scratch(job, thread);
+    for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
+        gather_probabilities(job, at, values);
+        scatter_bundle(job, at, values, output(job->call, 0));
+    }
+}
+
+static void softmax(vg_context *ctx, const vg_call *call) {
+    class_job job = plan_class_job(call, call->params.along.axis, false);
+    run_class_job(ctx, &job, 1, softmax_task);
+}
+
+static void softmax_grad_task(const void *argument, int64_t task, int thread) {
+    const class_job *job = argument;
+    vec *gradients = class_scratch(job, thread), *probabilities = gradients + job->classes;
+    for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
+        gather_bundle(job, at, input(job->call, 0), gradients);
+        gather_bundle(job, at, input(job->call, 1), probabilities);
+        through_softmax(probabilities, gradients, job->classes);
+        scatter_bundle(job, at, gradients, output(job->call, 0));
+    }
+}
+
+static void softmax_grad(vg_context *ctx, const vg_call *call) {
+    class_job job = plan_class_job(call, call->params.along.axis, false);
+    run_class_job(ctx, &job, 2, softmax_grad_task);
+}
+
+#endif

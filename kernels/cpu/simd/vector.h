@@ -1,0 +1,147 @@
+// The vector type and the few operations that differ between instruction sets. The rest is the compiler's
+// vector arithmetic. Without a matching instruction set, any width compiles to portable code.
+#ifndef VG_KERNELS_CPU_SIMD_VECTOR_H
+#define VG_KERNELS_CPU_SIMD_VECTOR_H
+
+#include <math.h>
+
+#include "core/arithmetic.h"
+#include "kernels/cpu/cpu.h"
+
+#if REAL_BITS == 32
+typedef float real;
+typedef int32_t lane_int;
+typedef uint32_t lane_bits;
+#define BY_TYPE(for_f32, for_f64) for_f32
+#else
+typedef double real;
+typedef int64_t lane_int;
+typedef uint64_t lane_bits;
+#define BY_TYPE(for_f32, for_f64) for_f64
+#endif
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
+typedef lane_int int_vec __attribute__((vector_size(VECTOR_BYTES))); // also what comparisons give
+typedef lane_bits bit_vec __attribute__((vector_size(VECTOR_BYTES)));
+
+enum { LANES = VECTOR_BYTES / sizeof(real) };
+
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+// Each set defines: a * b + c, the square root, and loading and storing the first `count` lanes, where
+// 0 < count < LANES. Such a load gives zeros in the other lanes and touches no memory for them.
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+#include <immintrin.h>
+
+INLINE vec fused(vec a, vec b, vec c) {
+    return BY_TYPE(_mm512_fmadd_ps, _mm512_fmadd_pd)(a, b, c);
+}
+
+INLINE vec square_root(vec x) {
+    return BY_TYPE(_mm512_sqrt_ps, _mm512_sqrt_pd)(x);
+}
+
+INLINE vec load_part(const real *from, int64_t count) {
+    return BY_TYPE(_mm512_maskz_loadu_ps, _mm512_maskz_loadu_pd)((1U << count) - 1, from);
+}
+
+INLINE void store_part(real *to, vec x, int64_t count) {
+    BY_TYPE(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, (1U << count) - 1, x);
+}
+
+#elif VECTOR_BYTES == 32 && defined(__AVX2__)
+#include <immintrin.h>
+
+INLINE vec fused(vec a, vec b, vec c) {
+    return BY_TYPE(_mm256_fmadd_ps, _mm256_fmadd_pd)(a, b, c);
+}
+
+INLINE vec square_root(vec x) {
+    return BY_TYPE(_mm256_sqrt_ps, _mm256_sqrt_pd)(x);
+}
+
+INLINE __m256i first_lanes(int64_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count * (REAL_BITS / 32)),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+INLINE vec load_part(const real *from, int64_t count) {
+    return BY_TYPE(_mm256_maskload_ps, _mm256_maskload_pd)(from, first_lanes(count));
+}
+
+INLINE void store_part(real *to, vec x, int64_t count) {
+    BY_TYPE(_mm256_maskstore_ps, _mm256_maskstore_pd)(to, first_lanes(count), x);
+}
+
+#else
+
+INLINE vec fused(vec a, vec b, vec c) {
+    return a * b + c;
+}
+
+INLINE vec square_root(vec x) {
+    for (int lane = 0; lane < LANES; lane++) x[lane] = BY_TYPE(sqrtf, sqrt)(x[lane]);
+    return x;
+}
+
+static vec load_part(const real *from, int64_t count) {
+    vec x = {0};
+    for (int lane = 0; lane < count; lane++) x[lane] = from[lane];
+    return x;
+}
+
+static void store_part(real *to, vec x, int64_t count) {
+    for (int lane = 0; lane < count; lane++) to[lane] = x[lane];
+}
+
+#endif
+
+INLINE vec broadcast(real x) {
+    return x - (vec){0}; // unlike adding zero, this keeps the sign of -0
+}
+
+INLINE vec load(const void *from) {
+    return *(const unaligned_vec *)from;
+}
+
+INLINE void store(void *to, vec x) {
+    *(unaligned_vec *)to = x;
+}
+
+// Loading and storing at the end of an array, which has `left` > 0 more elements.
+INLINE vec load_up_to(const real *from, int64_t left) {
+    return __builtin_expect(left >= LANES, 1) ? load(from) : load_part(from, left);
+}
+
+INLINE void store_up_to(real *to, vec x, int64_t left) {
+    if (__builtin_expect(left >= LANES, 1))
+        store(to, x);
+    else
+        store_part(to, x, left);
+}
+
+INLINE vec choose(int_vec condition, vec if_true, vec if_false) {
+    return (vec)((condition & (int_vec)if_true) | (~condition & (int_vec)if_false));
+}
+
+INLINE double sum_lanes(vec x) {
+    double sum = 0;
+    for (int lane = 0; lane < LANES; lane++) sum += x[lane];
+    return sum;
+}
+
+INLINE const real *input(const vg_call *call, int index) {
+    return vg_array_data(&call->in[index]);
+}
+
+INLINE real *output(const vg_call *call, int index) {
+    return vg_array_data(&call->out[index]);
+}
+
+#endif

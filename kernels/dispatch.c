@@ -1,0 +1,129 @@
+#include "kernels/dispatch.h"
+
+#include <string.h>
+
+#include "kernels/profile.h"
+#include "kernels/verify.h"
+
+static const vg_kernel_signature signatures[VG_KERNEL_COUNT] = {
+    [VG_KERNEL_CONV_FORWARD] = {"conv_forward", 0x1, 0x1, false},
+    [VG_KERNEL_CONV_INPUT_GRAD] = {"conv_input_grad", 0x1, 0x1, false},
+    [VG_KERNEL_CONV_WEIGHT_GRAD] = {"conv_weight_grad", 0x3, 0, false},
+    [VG_KERNEL_MATMUL] = {"matmul", 0x3, 0x1, false},
+    [VG_KERNEL_MAP] = {"map", 0x3, 0x1, false},
+    [VG_KERNEL_SUM] = {"sum", 0x1, 0, false},
+    [VG_KERNEL_SPREAD] = {"spread", 0, 0x1, false},
+    [VG_KERNEL_CHANNEL_SUM] = {"channel_sum", 0x1, 0, false},
+    [VG_KERNEL_CONCAT] = {"concat", 0xFF, 0x1, false},
+    [VG_KERNEL_SLICE] = {"slice", 0x1, 0x1, false},
+    [VG_KERNEL_NORM] = {"norm", 0x1, 0x1, false},
+    [VG_KERNEL_NORM_GRAD] = {"norm_grad", 0x3, 0x1, false},
+    [VG_KERNEL_SOFTMAX] = {"softmax", 0x1, 0x1, false},
+    [VG_KERNEL_SOFTMAX_GRAD] = {"softmax_grad", 0x3, 0x1, false},
+    [VG_KERNEL_CROSS_ENTROPY] = {"cross_entropy", 0x1, 0, false},
+    [VG_KERNEL_CROSS_ENTROPY_GRAD] = {"cross_entropy_grad", 0x1, 0x1, false},
+    [VG_KERNEL_DICE] = {"dice", 0x1, 0, false},
+    [VG_KERNEL_DICE_GRAD] = {"dice_grad", 0x1, 0x1, false},
+    [VG_KERNEL_SGD] = {"sgd", 0x1, 0x3, true},
+    [VG_KERNEL_ADAMW] = {"adamw", 0x1, 0x7, true},
+};
+
+const vg_kernel_signature *vg_signature_of(vg_kernel kernel) {
+    return &signatures[kernel];
+}
+
+void vg_call_drop_inputs(vg_context *ctx, vg_call *call) {
+    for (int i = 0; i < VG_MAX_INPUTS; i++) vg_array_drop(ctx, &call->in[i]);
+}
+
+void vg_call_drop_outputs(vg_context *ctx, vg_call *call) {
+    for (int i = 0; i < VG_MAX_OUTPUTS; i++) vg_array_drop(ctx, &call->out[i]);
+}
+
+static bool is_activation(unsigned mask, int operand) {
+    return mask >> operand & 1;
+}
+
+static const vg_kernel_row *choose_row(vg_context *ctx, const char *op, const vg_call *call) {
+    const char *forced = call->forced_algorithm;
+    for (const vg_kernel_row *row = ctx->backend->rows; row->algorithm; row++) {
+        if (row->kernel != call->kernel || (forced && strcmp(forced, row->algorithm) != 0)) continue;
+        vg_fit fit = row->fit ? row->fit(ctx, call) : VG_FIT_GOOD;
+        if (fit == VG_FIT_GOOD || (forced && fit == VG_FIT_POOR)) return row;
+    }
+    vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s: the %s back end cannot run %s%s%s on %s %s", op, ctx->backend->name,
+            signatures[call->kernel].name, forced ? " as " : "", forced ? forced : "",
+            vg_dtype_name(call->in[0].dtype), vg_show_shape(&call->in[0].shape).text);
+    return NULL;
+}
+
+// Given the choice, channels-last wins: it came from a convolution and will likely go to one.
+static vg_layout choose_layout(const vg_kernel_row *row, const vg_call *call) {
+    const vg_kernel_signature *signature = &signatures[call->kernel];
+    if (row->layout != VG_WANTS_EITHER) return row->layout == VG_WANTS_PLANAR ? VG_PLANAR : VG_CHANNELS_LAST;
+    if (signature->in_place || !signature->activations_in) return call->out[0].layout;
+    for (int i = 0; i < VG_MAX_INPUTS; i++)
+        if (is_activation(signature->activations_in, i) && call->in[i].layout == VG_CHANNELS_LAST &&
+            call->in[i].shape.rank > 2)
+            return VG_CHANNELS_LAST;
+    return VG_PLANAR;
+}
+
+// True if no output has an element, or the activations have none to compute one from.
+static bool is_vacuous(const vg_call *call) {
+    unsigned activations = signatures[call->kernel].activations_in;
+    bool has_input = !activations, has_output = false;
+    for (int i = 0; i < VG_MAX_INPUTS && !has_input; i++)
+        has_input = is_activation(activations, i) && call->in[i].buffer && vg_array_numel(&call->in[i]) > 0;
+    for (int i = 0; i < VG_MAX_OUTPUTS && !has_output; i++)
+        has_output = vg_array_present(&call->out[i]) && vg_array_numel(&call->out[i]) > 0;
+    return !has_input || !has_output;
+}
+
+// Replaces the borrowed inputs by owned ones in the right layout, and gives the outputs their buffers.
+static void prepare(vg_context *ctx, const char *op, vg_call *call, vg_layout layout) {
+    const vg_kernel_signature *signature = &signatures[call->kernel];
+    const vg_buffer *given = call->in[0].buffer;
+    bool unshared = given->references == 1;
+    for (int i = 0; i < VG_MAX_INPUTS; i++)
+        if (vg_array_present(&call->in[i]))
+            call->in[i] = vg_array_as(ctx, op, &call->in[i], call->in[i].dtype,
+                                      is_activation(signature->activations_in, i) ? layout : VG_PLANAR);
+    bool overwrite = call->may_overwrite_input && !ctx->verify && (unshared || call->in[0].buffer != given);
+    for (int i = 0; i < VG_MAX_OUTPUTS && !signature->in_place; i++) {
+        if (!vg_array_present(&call->out[i])) continue;
+        call->out[i].layout = is_activation(signature->activations_out, i) ? layout : VG_PLANAR;
+        if (i == 0 && overwrite)
+            call->out[0] = vg_array_share(&call->in[0]);
+        else
+            vg_array_allocate(ctx, op, &call->out[i]);
+    }
+}
+
+static void execute(vg_context *ctx, const char *op, const vg_kernel_row *row, const vg_call *call) {
+    vg_call original;
+    bool verifies = vg_verify_begin(ctx, call, &original);
+    double start = ctx->profiling ? vg_seconds() : 0;
+    if (vg_ok(ctx)) row->run(ctx, call);
+    if (ctx->profiling) vg_profile_add(ctx, op, row->algorithm, call, vg_seconds() - start);
+    if (verifies) vg_verify_end(ctx, op, row->algorithm, call, &original);
+}
+
+const char *vg_run(vg_context *ctx, const char *op, vg_call *call) {
+    if (!vg_ok(ctx)) return NULL;
+    for (int i = 0; i < VG_MAX_OUTPUTS; i++)
+        if (!vg_check_shape(ctx, op, &call->out[i].shape)) return NULL;
+    bool vacuous = is_vacuous(call);
+    const vg_kernel_row *row = vacuous ? NULL : choose_row(ctx, op, call);
+    if (!vg_ok(ctx)) return NULL;
+
+    vg_call prepared = *call;
+    prepare(ctx, op, &prepared, row ? choose_layout(row, call) : VG_PLANAR);
+    if (vg_ok(ctx) && row) execute(ctx, op, row, &prepared);
+    for (int i = 0; i < VG_MAX_OUTPUTS && vacuous; i++)
+        if (prepared.out[i].buffer) vg_array_fill(ctx, &prepared.out[i], call->value_if_empty);
+    vg_call_drop_inputs(ctx, &prepared);
+    if (!vg_ok(ctx) && !signatures[call->kernel].in_place) vg_call_drop_outputs(ctx, &prepared);
+    memcpy(call->out, prepared.out, sizeof call->out);
+    return !vg_ok(ctx) ? NULL : row ? row->algorithm : "empty";
+}

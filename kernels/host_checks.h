@@ -1,0 +1,14 @@
+// Checks on a call that the back ends in host memory share.
+#ifndef VG_KERNELS_HOST_CHECKS_H
+#define VG_KERNELS_HOST_CHECKS_H
+
+#include "core/backend.h"
+
+// For a loss: fails unless every label is one of the logits' classes.
+bool vg_check_labels(vg_context *ctx, const char *op, const vg_call *call);
+
+// How many output positions fit in the workspace when each unfolds to `position_bytes`, up to a size that stays
+// in cache. Fails and returns 0 if not even one does.
+int64_t vg_unfolded_positions(vg_context *ctx, int64_t position_bytes);
+
+#endif

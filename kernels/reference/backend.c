@@ -1,0 +1,72 @@
+#include "kernels/dispatch.h"
+#include "kernels/reference/kernels.h"
+#include "kernels/reference/reference.h"
+
+static const vg_kernel_function in_f64[VG_KERNEL_COUNT] = {
+    [VG_KERNEL_CONV_FORWARD] = vg_reference_conv_forward,
+    [VG_KERNEL_CONV_INPUT_GRAD] = vg_reference_conv_input_grad,
+    [VG_KERNEL_CONV_WEIGHT_GRAD] = vg_reference_conv_weight_grad,
+    [VG_KERNEL_MATMUL] = vg_reference_matmul,
+    [VG_KERNEL_MAP] = vg_reference_map,
+    [VG_KERNEL_SUM] = vg_reference_sum,
+    [VG_KERNEL_SPREAD] = vg_reference_spread,
+    [VG_KERNEL_CHANNEL_SUM] = vg_reference_channel_sum,
+    [VG_KERNEL_CONCAT] = vg_reference_concat,
+    [VG_KERNEL_SLICE] = vg_reference_slice,
+    [VG_KERNEL_NORM] = vg_reference_norm,
+    [VG_KERNEL_NORM_GRAD] = vg_reference_norm_grad,
+    [VG_KERNEL_SOFTMAX] = vg_reference_softmax,
+    [VG_KERNEL_SOFTMAX_GRAD] = vg_reference_softmax_grad,
+    [VG_KERNEL_CROSS_ENTROPY] = vg_reference_cross_entropy,
+    [VG_KERNEL_CROSS_ENTROPY_GRAD] = vg_reference_cross_entropy_grad,
+    [VG_KERNEL_DICE] = vg_reference_dice,
+    [VG_KERNEL_DICE_GRAD] = vg_reference_dice_grad,
+    [VG_KERNEL_SGD] = vg_reference_sgd,
+    [VG_KERNEL_ADAMW] = vg_reference_adamw,
+};
+
+static vg_array widen(vg_context *ctx, const vg_array *array) {
+    return vg_array_as(ctx, "reference", array, array->dtype == VG_F32 ? VG_F64 : array->dtype, VG_PLANAR);
+}
+
+void vg_reference_run(vg_context *ctx, const vg_call *call) {
+    vg_call wide = *call;
+    for (int i = 0; i < VG_MAX_INPUTS; i++) wide.in[i] = widen(ctx, &call->in[i]);
+    for (int i = 0; i < VG_MAX_OUTPUTS; i++) wide.out[i] = widen(ctx, &call->out[i]);
+    if (vg_ok(ctx)) in_f64[call->kernel](ctx, &wide);
+    for (int i = 0; i < VG_MAX_OUTPUTS && vg_ok(ctx); i++)
+        if (wide.out[i].buffer != call->out[i].buffer) vg_array_copy(ctx, &call->out[i], &wide.out[i]);
+    vg_call_drop_inputs(ctx, &wide);
+    vg_call_drop_outputs(ctx, &wide);
+}
+
+#define ROW(kernel, algorithm) \
+    { kernel, algorithm, VG_WANTS_PLANAR, vg_reference_run, NULL }
+
+// clang-format off
+static const vg_kernel_row rows[] = {
+    ROW(VG_KERNEL_CONV_FORWARD, "im2col3d"),
+    ROW(VG_KERNEL_CONV_INPUT_GRAD, "col2im3d"),
+    ROW(VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d"),
+    ROW(VG_KERNEL_MATMUL, "openblas"),
+    ROW(VG_KERNEL_MAP, "loops"),
+    ROW(VG_KERNEL_SUM, "loops"),
+    ROW(VG_KERNEL_SPREAD, "loops"),
+    ROW(VG_KERNEL_CHANNEL_SUM, "loops"),
+    ROW(VG_KERNEL_CONCAT, "loops"),
+    ROW(VG_KERNEL_SLICE, "loops"),
+    ROW(VG_KERNEL_NORM, "loops"),
+    ROW(VG_KERNEL_NORM_GRAD, "loops"),
+    ROW(VG_KERNEL_SOFTMAX, "loops"),
+    ROW(VG_KERNEL_SOFTMAX_GRAD, "loops"),
+    ROW(VG_KERNEL_CROSS_ENTROPY, "loops"),
+    ROW(VG_KERNEL_CROSS_ENTROPY_GRAD, "loops"),
+    ROW(VG_KERNEL_DICE, "loops"),
+    ROW(VG_KERNEL_DICE_GRAD, "loops"),
+    ROW(VG_KERNEL_SGD, "loops"),
+    ROW(VG_KERNEL_ADAMW, "loops"),
+    {0},
+};
+// clang-format on
+
+const vg_backend vg_reference_backend = {"reference", rows};

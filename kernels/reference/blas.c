@@ -1,0 +1,54 @@
+#include "kernels/reference/blas.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+#include "core/arithmetic.h"
+
+enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 }; // CBLAS's constants
+
+typedef struct vg_blas {
+    void (*dgemm)(int order, int transpose_a, int transpose_b, int m, int n, int k, double alpha,
+                  const double *a, int a_pitch, const double *b, int b_pitch, double beta, double *c,
+                  int c_pitch);
+} vg_blas;
+
+static const char library_name[] = "libopenblas.so.0";
+
+// ISO C has no cast from dlsym's result to a function pointer.
+static bool find_function(void *library, const char *name, void *function) {
+    void *address = dlsym(library, name);
+    memcpy(function, &address, sizeof address);
+    return address;
+}
+
+// The library is never closed, because it may own threads.
+static bool open_blas(vg_context *ctx) {
+    bool used_by_program = dlopen(library_name, RTLD_NOW | RTLD_NOLOAD);
+    void *library = dlopen(library_name, RTLD_NOW);
+    vg_blas blas;
+    if (!library || !find_function(library, "cblas_dgemm", &blas.dgemm))
+        return vg_fail(ctx, VG_ERROR_UNSUPPORTED,
+                       "the reference back end needs OpenBLAS (Debian and Ubuntu: libopenblas0): %s",
+                       dlerror());
+    // Its thread count is global, so it is ours to set only if nobody else had loaded it.
+    void (*set_threads)(int);
+    if (!used_by_program && find_function(library, "openblas_set_num_threads", &set_threads)) set_threads(1);
+    ctx->blas = vg_take_record(ctx, sizeof blas, "reference");
+    if (ctx->blas) *ctx->blas = blas;
+    return ctx->blas;
+}
+
+bool vg_blas_add_product(vg_context *ctx, int64_t m, int64_t n, int64_t k, vg_blas_matrix a, vg_blas_matrix b,
+                         double *c, int64_t c_pitch) {
+    if (!ctx->blas && !open_blas(ctx)) return false;
+    int64_t largest = vg_max(vg_max(vg_max(m, n), vg_max(k, c_pitch)), vg_max(a.pitch, b.pitch));
+    if (largest > INT_MAX)
+        return vg_fail(ctx, VG_ERROR_UNSUPPORTED,
+                       "reference: a matrix side of %" PRId64 " exceeds OpenBLAS's %d", largest, INT_MAX);
+    ctx->blas->dgemm(ROW_MAJOR, a.transposed ? TRANSPOSED : AS_STORED, b.transposed ? TRANSPOSED : AS_STORED,
+                     (int)m, (int)n, (int)k, 1, a.data, (int)a.pitch, b.data, (int)b.pitch, 1, c, (int)c_pitch);
+    return true;
+}

@@ -1,0 +1,160 @@
+// The tree of modules.
+#include "nn/module.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "voxgrad/autograd.h"
+
+static void free_tree(vg_module *module) {
+    for (int64_t i = 0; i < module->part_count; i++) {
+        const vg_module_part *part = &module->parts[i];
+        if (part->child)
+            free_tree(part->child);
+        else
+            vg_tensor_destroy(part->parameter);
+        free(part->name);
+    }
+    vg_parameter_list_free(&module->flat);
+    free(module->parts);
+    free(module);
+}
+
+static void destroy(vg_resource *resource) {
+    vg_module *module = (vg_module *)resource;
+    vg_resource_remove(module->ctx, resource);
+    free_tree(module);
+}
+
+void vg_module_destroy(vg_module *module) {
+    if (module && module->parent)
+        vg_fail(module->ctx, VG_ERROR_ARGUMENT, "module_destroy: the module has a parent, which frees it");
+    else if (module)
+        destroy(&module->resource);
+}
+
+vg_module *vg_module_create(vg_context *ctx, vg_forward_function forward, const void *state,
+                            size_t state_bytes) {
+    if (!state && state_bytes)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "module_create: state is NULL but has %zu bytes", state_bytes);
+    if (!vg_ok(ctx)) return NULL;
+    vg_module *module = state_bytes < SIZE_MAX / 2 ? calloc(1, sizeof *module + state_bytes) : NULL;
+    if (!module) {
+        vg_fail(ctx, VG_ERROR_MEMORY, "module_create: out of memory for a state of %zu bytes", state_bytes);
+        return NULL;
+    }
+    module->ctx = ctx;
+    module->forward = forward;
+    if (state) memcpy(module->state, state, state_bytes);
+    vg_resource_add(ctx, &module->resource, destroy);
+    return module;
+}
+
+vg_module *vg_module_finish(vg_module *module) {
+    if (module && vg_ok(module->ctx)) return module;
+    vg_module_destroy(module);
+    return NULL;
+}
+
+void *vg_module_state(vg_module *module) {
+    return module ? module->state : NULL;
+}
+
+vg_tensor vg_forward(vg_module *module, vg_tensor input) {
+    vg_context *ctx = module ? module->ctx : input.context;
+    if (!module || !module->forward)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "forward: the module %s",
+                module ? "has no forward function" : "is NULL");
+    if (!module || !vg_use(ctx, input, "forward", "input")) return vg_failed_tensor(ctx);
+    vg_scope scope = vg_scope_begin(ctx);
+    return vg_scope_return(scope, vg_ok(ctx) ? module->forward(module, input) : vg_failed_tensor(ctx));
+}
+
+const vg_module_part *vg_module_find(const vg_module *module, const char *path) {
+    size_t length = strcspn(path, ".");
+    for (int64_t i = 0; i < module->part_count; i++) {
+        const vg_module_part *part = &module->parts[i];
+        if (strncmp(part->name, path, length) != 0 || part->name[length]) continue;
+        return !path[length] ? part : part->child ? vg_module_find(part->child, path + length + 1) : NULL;
+    }
+    return NULL;
+}
+
+static bool add_part(vg_module *module, const char *caller, const char *name, vg_module_part part) {
+    vg_context *ctx = module->ctx;
+    if (!name || !*name || strchr(name, '.'))
+        return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: name \"%s\" is empty or has a dot", caller,
+                       name ? name : "");
+    if (vg_module_find(module, name))
+        return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: name \"%s\" is taken", caller, name);
+    if (!vg_ok(ctx)) return false;
+    vg_module_part *parts = realloc(module->parts, (size_t)(module->part_count + 1) * sizeof *parts);
+    if (parts) module->parts = parts;
+    if (!parts || !(part.name = strdup(name)))
+        return vg_fail(ctx, VG_ERROR_MEMORY, "%s: out of memory for \"%s\"", caller, name);
+    parts[module->part_count++] = part;
+    for (vg_module *above = module; above; above = above->parent) vg_parameter_list_free(&above->flat);
+    return true;
+}
+
+vg_module *vg_module_add(vg_module *parent, const char *name, vg_module *child) {
+    if (!parent || !child) {
+        vg_fail(parent  ? parent->ctx
+                : child ? child->ctx
+                        : NULL,
+                VG_ERROR_ARGUMENT, "module_add: the %s is NULL", parent ? "child" : "parent");
+        return NULL;
+    }
+    const vg_module *root = parent;
+    while (root->parent) root = root->parent;
+    const char *fault = child->ctx != parent->ctx ? "belongs to another context"
+                        : child->parent           ? "has a parent already"
+                        : child == root           ? "would contain itself"
+                                                  : NULL;
+    if (fault) vg_fail(parent->ctx, VG_ERROR_ARGUMENT, "module_add: child \"%s\" %s", name ? name : "", fault);
+    if (!add_part(parent, "module_add", name, (vg_module_part){.child = child})) return NULL;
+    vg_resource_remove(child->ctx, &child->resource);
+    child->parent = parent;
+    return child;
+}
+
+vg_module *vg_module_add_numbered(vg_module *parent, int64_t index, vg_module *child) {
+    char name[24];
+    snprintf(name, sizeof name, "%" PRId64, index);
+    return vg_module_add(parent, name, child);
+}
+
+vg_tensor vg_module_add_parameter(vg_module *module, const char *name, vg_tensor initial) {
+    const char *caller = "module_add_parameter";
+    vg_context *ctx = module ? module->ctx : initial.context;
+    if (!module) vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the module is NULL", caller);
+    if (!module || !vg_use(ctx, initial, caller, "initial")) return vg_failed_tensor(ctx);
+    vg_tensor parameter = vg_detach(initial);
+    vg_set_requires_grad(parameter, true);
+    if (!add_part(module, caller, name, (vg_module_part){.parameter = parameter})) {
+        vg_release(parameter);
+        return vg_failed_tensor(ctx);
+    }
+    vg_tensor_set_owner(parameter, VG_OWNER_MODULE);
+    return parameter;
+}
+
+static const vg_module_part *require_part(vg_module *module, const char *path, bool is_child) {
+    const vg_module_part *part = module && path ? vg_module_find(module, path) : NULL;
+    if (part && (part->child != NULL) == is_child) return part;
+    if (module)
+        vg_fail(module->ctx, VG_ERROR_ARGUMENT, "%s: the module has no %s \"%s\"",
+                is_child ? "module_child" : "parameter", is_child ? "child" : "parameter", path ? path : "");
+    return NULL;
+}
+
+vg_module *vg_module_child(vg_module *module, const char *path) {
+    const vg_module_part *part = require_part(module, path, true);
+    return part ? part->child : NULL;
+}
+
+vg_tensor vg_parameter(vg_module *module, const char *path) {
+    const vg_module_part *part = require_part(module, path, false);
+    return part ? part->parameter : vg_failed_tensor(module ? module->ctx : NULL);
+}

@@ -1,0 +1,216 @@
+// Optimizers. State is allocated when the optimizer is made, so that every step uses memory as the first did.
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/options.h"
+#include "graph/node.h"
+#include "nn/schedule.h"
+#include "voxgrad/autograd.h"
+
+enum { MOST_STATES = VG_MAX_OUTPUTS - 1 };
+
+typedef struct member {
+    vg_tensor parameter;
+    vg_array states[MOST_STATES];
+    int64_t steps;
+} member;
+
+struct vg_optimizer {
+    vg_resource resource;
+    vg_context *ctx;
+    const char *name;
+    vg_kernel kernel;
+    vg_update settings;
+    int state_count;
+    vg_schedule schedule;
+    int64_t schedule_step;
+    int64_t count;
+    member members[];
+};
+
+static int64_t optimizer_bytes(int64_t count) {
+    return (int64_t)sizeof(vg_optimizer) + count * (int64_t)sizeof(member);
+}
+
+static void destroy(vg_resource *resource) {
+    vg_optimizer *optimizer = (vg_optimizer *)resource;
+    vg_context *ctx = optimizer->ctx;
+    for (int64_t i = 0; i < optimizer->count; i++)
+        for (int state = 0; state < MOST_STATES; state++)
+            vg_array_drop(ctx, &optimizer->members[i].states[state]);
+    vg_resource_remove(ctx, resource);
+    vg_give_record(ctx, optimizer, optimizer_bytes(optimizer->count));
+}
+
+void vg_optimizer_destroy(vg_optimizer *optimizer) {
+    if (optimizer) destroy(&optimizer->resource);
+}
+
+static vg_slot *slot_of(const vg_optimizer *optimizer, int64_t index) {
+    vg_tensor parameter = optimizer->members[index].parameter;
+    char name[40] = "";
+    if (!vg_is_valid(parameter) || parameter.context != optimizer->ctx)
+        snprintf(name, sizeof name, "parameter %" PRId64, index);
+    return vg_use(optimizer->ctx, parameter, optimizer->name, name);
+}
+
+// Gives a parameter the state that it lacks, and brings all of it into the parameter's type and layout.
+static void prepare_state(const vg_optimizer *optimizer, member *m, const vg_array *parameter) {
+    vg_context *ctx = optimizer->ctx;
+    for (int i = 0; i < optimizer->state_count && vg_ok(ctx); i++) {
+        vg_array state = m->states[i].buffer ? vg_array_as(ctx, optimizer->name, &m->states[i],
+                                                           parameter->dtype, parameter->layout)
+                                             : vg_array_like(parameter);
+        if (!m->states[i].buffer && vg_array_allocate(ctx, optimizer->name, &state))
+            vg_array_fill(ctx, &state, 0);
+        if (!state.buffer) return;
+        vg_array_drop(ctx, &m->states[i]);
+        m->states[i] = state;
+    }
+}
+
+static bool prepare_trainable(vg_optimizer *optimizer) {
+    for (int64_t i = 0; i < optimizer->count; i++) {
+        const vg_slot *slot = slot_of(optimizer, i);
+        if (slot && slot->history) prepare_state(optimizer, &optimizer->members[i], &slot->array);
+    }
+    return vg_ok(optimizer->ctx);
+}
+
+static void check_members(const vg_optimizer *optimizer) {
+    vg_context *ctx = optimizer->ctx;
+    bool any_trainable = false;
+    for (int64_t i = 0; i < optimizer->count; i++) {
+        const vg_slot *slot = slot_of(optimizer, i);
+        if (!slot) return;
+        any_trainable |= slot->history != NULL;
+        if (slot->history && !vg_leaf_of(slot))
+            vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: parameter %" PRId64 " is the result of an op, not a leaf",
+                    optimizer->name, i);
+        for (int64_t j = 0; j < i; j++)
+            if (optimizer->members[j].parameter.slot == optimizer->members[i].parameter.slot)
+                vg_fail(ctx, VG_ERROR_ARGUMENT,
+                        "%s: parameters %" PRId64 " and %" PRId64 " are the same tensor", optimizer->name, j,
+                        i);
+    }
+    if (!any_trainable)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: no parameter requires a gradient; see vg_set_requires_grad",
+                optimizer->name);
+}
+
+static vg_optimizer *create(vg_context *ctx, vg_kernel kernel, vg_tensors parameters, vg_update settings,
+                            int state_count) {
+    const char *name = vg_signature_of(kernel)->name;
+    if (!vg_check_int(ctx, name, "the number of parameters", parameters.items ? parameters.count : 0, 1,
+                      INT32_MAX) ||
+        !vg_check_real(ctx, name, "learning_rate", settings.learning_rate, VG_NOT_NEGATIVE) ||
+        !vg_check_real(ctx, name, "weight_decay", settings.weight_decay, VG_NOT_NEGATIVE) || !parameters.items)
+        return NULL;
+    vg_optimizer *optimizer = vg_take_record(ctx, optimizer_bytes(parameters.count), name);
+    if (!optimizer) return NULL;
+    *optimizer = (vg_optimizer){.ctx = ctx,
+                                .name = name,
+                                .kernel = kernel,
+                                .settings = settings,
+                                .state_count = state_count,
+                                .count = parameters.count};
+    vg_resource_add(ctx, &optimizer->resource, destroy);
+    for (int64_t i = 0; i < parameters.count; i++) optimizer->members[i].parameter = parameters.items[i];
+    check_members(optimizer);
+    if (prepare_trainable(optimizer)) return optimizer;
+    vg_optimizer_destroy(optimizer);
+    return NULL;
+}
+
+vg_optimizer *vg_sgd(vg_context *ctx, vg_tensors parameters, double learning_rate,
+                     const vg_sgd_options *options) {
+    vg_sgd_options given = options ? *options : (vg_sgd_options){0};
+    vg_update settings = {learning_rate, vg_real_option(given.weight_decay, 0),
+                          .momentum = vg_real_option(given.momentum, 0)};
+    VG_CHECK_RESERVED(ctx, "sgd", &given);
+    vg_check_real(ctx, "sgd", "momentum", settings.momentum, VG_NOT_NEGATIVE);
+    return create(ctx, VG_KERNEL_SGD, parameters, settings, settings.momentum != 0);
+}
+
+vg_optimizer *vg_adamw(vg_context *ctx, vg_tensors parameters, double learning_rate, double weight_decay,
+                       const vg_adam_options *options) {
+    vg_adam_options given = options ? *options : (vg_adam_options){0};
+    vg_update settings = {learning_rate, weight_decay, .momentum = vg_real_option(given.beta1, 0.9),
+                          .beta2 = vg_real_option(given.beta2, 0.999), .eps = vg_real_option(given.eps, 1e-8)};
+    VG_CHECK_RESERVED(ctx, "adamw", &given);
+    vg_check_real(ctx, "adamw", "beta1", settings.momentum, VG_FRACTION);
+    vg_check_real(ctx, "adamw", "beta2", settings.beta2, VG_FRACTION);
+    vg_check_real(ctx, "adamw", "eps", settings.eps, VG_NOT_NEGATIVE);
+    return create(ctx, VG_KERNEL_ADAMW, parameters, settings, 2);
+}
+
+static vg_array *gradient_of(const vg_slot *slot) {
+    vg_node *leaf = slot ? vg_leaf_of(slot) : NULL;
+    return leaf && leaf->grad.buffer ? &leaf->grad : NULL;
+}
+
+// All that can fail for lack of memory, so that a step changes every parameter or none.
+static void prepare_update(vg_optimizer *optimizer, int64_t index) {
+    vg_context *ctx = optimizer->ctx;
+    vg_slot *slot = slot_of(optimizer, index);
+    vg_array *gradient = gradient_of(slot);
+    if (!gradient || !vg_array_unshare(ctx, optimizer->name, &slot->array)) return;
+    prepare_state(optimizer, &optimizer->members[index], &slot->array);
+    vg_array matching = vg_array_as(ctx, optimizer->name, gradient, slot->array.dtype, slot->array.layout);
+    if (!matching.buffer) return;
+    vg_array_drop(ctx, gradient);
+    *gradient = matching;
+}
+
+static void update(vg_optimizer *optimizer, int64_t index, vg_update settings) {
+    member *m = &optimizer->members[index];
+    const vg_slot *slot = slot_of(optimizer, index);
+    vg_array *gradient = gradient_of(slot);
+    if (!gradient) return;
+    settings.step = ++m->steps;
+    vg_call call = {optimizer->kernel, .in = {*gradient}, .out = {slot->array, m->states[0], m->states[1]},
+                    .params.update = settings};
+    slot->array.buffer->version++;
+    vg_run(optimizer->ctx, optimizer->name, &call);
+    vg_array_drop(optimizer->ctx, gradient);
+}
+
+bool vg_optimizer_step(vg_optimizer *optimizer) {
+    if (!optimizer) return false;
+    vg_update settings = optimizer->settings;
+    settings.learning_rate = vg_optimizer_learning_rate(optimizer);
+    settings.momentum =
+        vg_scheduled_momentum(&optimizer->schedule, optimizer->schedule_step, settings.momentum);
+    for (int64_t i = 0; i < optimizer->count; i++) prepare_update(optimizer, i);
+    for (int64_t i = 0; i < optimizer->count; i++) update(optimizer, i, settings);
+    if (vg_ok(optimizer->ctx)) optimizer->schedule_step++;
+    return vg_ok(optimizer->ctx);
+}
+
+void vg_optimizer_clear_grads(vg_optimizer *optimizer) {
+    for (int64_t i = 0; optimizer && i < optimizer->count; i++) vg_clear_grad(optimizer->members[i].parameter);
+}
+
+double vg_optimizer_learning_rate(const vg_optimizer *optimizer) {
+    return optimizer ? vg_scheduled_rate(&optimizer->schedule, optimizer->schedule_step,
+                                         optimizer->settings.learning_rate)
+                     : NAN;
+}
+
+bool vg_optimizer_set_learning_rate(vg_optimizer *optimizer, double learning_rate) {
+    if (!optimizer ||
+        !vg_check_real(optimizer->ctx, optimizer->name, "learning_rate", learning_rate, VG_NOT_NEGATIVE))
+        return false;
+    optimizer->settings.learning_rate = learning_rate;
+    return true;
+}
+
+bool vg_schedule_one_cycle(vg_optimizer *optimizer, int64_t steps, const vg_one_cycle_options *options) {
+    vg_schedule schedule;
+    if (!optimizer || !vg_make_one_cycle(optimizer->ctx, steps, options, &schedule)) return false;
+    if (vg_schedule_sets_momentum(&schedule) && optimizer->state_count == 0) optimizer->state_count = 1;
+    if (!prepare_trainable(optimizer)) return false;
+    optimizer->schedule = schedule;
+    optimizer->schedule_step = 0;
+    return true;
+}
