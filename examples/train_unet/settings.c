@@ -1,0 +1,84 @@
+#include "settings.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char usage[] =
+    "usage: train_unet [FOLDER] [options]\n"
+    "Trains a 3D U-Net on the scans in FOLDER/imagesTr and FOLDER/labelsTr, or on generated phantoms.\n"
+    "The last line of output is the validation Dice of each foreground class.\n\n"
+    "  --out DIR        where weights.safetensors and one mask are written (unet-output)\n"
+    "  --fold K         the fold of folds.csv to hold out, or else which of every five cases (0)\n"
+    "  --steps N        training steps (1000, or 200 on phantoms)\n"
+    "  --batch N        patches per step (1)\n"
+    "  --patch DxHxW    patch size (the median scan, up to 64 a side)\n"
+    "  --width N        channels of the first level (16)\n"
+    "  --levels N       resolution levels (3)\n"
+    "  --rate X         peak learning rate of the one cycle (0.01)\n"
+    "  --seed N         for the weights and the batches (0)\n";
+
+static _Noreturn void refuse(const char *option, const char *wanted, const char *text) {
+    fprintf(stderr, "train_unet: %s needs %s, but got \"%s\"; see --help\n", option, wanted, text);
+    exit(2);
+}
+
+static int64_t whole_number(const char *option, int64_t least, int64_t most) {
+    char *end, wanted[80];
+    int64_t value = strtoll(optarg, &end, 10);
+    snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, least, most);
+    if (end == optarg || *end || value < least || value > most) refuse(option, wanted, optarg);
+    return value;
+}
+
+static void read_patch(int64_t patch[3]) {
+    char *rest = optarg;
+    for (int axis = 0; axis < 3; axis++) {
+        patch[axis] = strtoll(rest, &rest, 10);
+        if (patch[axis] < 1 || patch[axis] > 4096 || *rest++ != (axis < 2 ? 'x' : '\0'))
+            refuse("--patch", "three sizes from 1 to 4096, as in 40x56x40", optarg);
+    }
+}
+
+static double positive_number(const char *option) {
+    char *end;
+    double value = strtod(optarg, &end);
+    if (*end || !isfinite(value) || value <= 0) refuse(option, "a positive number", optarg);
+    return value;
+}
+
+settings read_settings(int argc, char **argv) {
+    static const struct option options[] = {{"out", 1, NULL, 'o'},
+                                            {"fold", 1, NULL, 'f'},
+                                            {"steps", 1, NULL, 'n'},
+                                            {"batch", 1, NULL, 'b'},
+                                            {"patch", 1, NULL, 'p'},
+                                            {"width", 1, NULL, 'w'},
+                                            {"levels", 1, NULL, 'l'},
+                                            {"rate", 1, NULL, 'r'},
+                                            {"seed", 1, NULL, 's'},
+                                            {"help", 0, NULL, 'h'},
+                                            {0}};
+    settings given = {.out = "unet-output", .batch = 1, .width = 16, .levels = 3, .learning_rate = 1e-2};
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'o': given.out = optarg; break;
+        case 'f': given.fold = whole_number("--fold", 0, 1000000); break;
+        case 'n': given.steps = whole_number("--steps", 1, INT32_MAX); break;
+        case 'b': given.batch = whole_number("--batch", 1, 4096); break;
+        case 'p': read_patch(given.patch); break;
+        case 'w': given.width = whole_number("--width", 1, 4096); break;
+        case 'l': given.levels = whole_number("--levels", 1, 8); break;
+        case 'r': given.learning_rate = positive_number("--rate"); break;
+        case 's': given.seed = whole_number("--seed", 0, UINT32_MAX); break;
+        case 'h': fputs(usage, stdout); exit(0);
+        default: fputs(usage, stderr); exit(2);
+        }
+    }
+    if (argc - optind > 1) refuse("the command", "at most one folder", argv[optind + 1]);
+    given.folder = optind < argc ? argv[optind] : NULL;
+    if (!given.steps) given.steps = given.folder ? 1000 : 200;
+    return given;
+}
