@@ -43,7 +43,7 @@ static vg_tensor softmax(op_case *self) {
 static vg_tensor cat(op_case *self) {
     vg_tensor parts[MAX_INPUTS];
     for (int i = 0; i < self->input_count; i++) parts[i] = input(self, i);
-    return vg_cat(parts, self->input_count, integer_attribute(self, "dim", 0));
+    return vg_cat(self->ctx, parts, self->input_count, integer_attribute(self, "dim", 0));
 }
 
 static vg_tensor without_broadcasting(op_case *self, vg_tensor (*op)(vg_tensor a, vg_tensor b)) {
