@@ -28,8 +28,14 @@ static vg_tensor finish_recast(vg_op *op, vg_array wanted) {
 static bool infer_size(const vg_op *op, vg_shape *shape) {
     const vg_shape asked = *shape;
     int unknown = -1;
-    for (int axis = 0; axis < shape->rank && axis < VG_MAX_RANK && unknown < 0; axis++)
-        if (shape->dims[axis] == -1) shape->dims[unknown = axis] = 1;
+    for (int axis = 0; axis < shape->rank && axis < VG_MAX_RANK; axis++) {
+        if (asked.dims[axis] >= 0) continue;
+        if (asked.dims[axis] < -1 || unknown >= 0)
+            return vg_fail(op->ctx, VG_ERROR_SHAPE,
+                           "reshape: shape %s may have one size of -1 and no other negative one",
+                           vg_show_shape(&asked).text);
+        shape->dims[unknown = axis] = 1;
+    }
     if (!vg_check_shape(op->ctx, "reshape", shape)) return false;
     int64_t count = vg_array_numel(&op->in[0]), known = vg_shape_numel(shape);
     if (unknown >= 0 && known > 0) shape->dims[unknown] = count / known;

@@ -1,9 +1,10 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 # The static library, because some tests reach below the public interface.
-add_library(test_support STATIC support.c)
+add_library(test_support STATIC support.c programs.c)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
-target_compile_definitions(test_support PRIVATE SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
+target_compile_definitions(test_support PRIVATE SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared"
+  PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 target_link_libraries(test_support PUBLIC voxgrad_static PkgConfig::CMOCKA ${system_libraries})
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
@@ -14,3 +15,10 @@ foreach(source ${test_sources})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+enable_language(CXX)
+add_executable(test_from_cpp test_from_cpp.cpp)
+target_link_libraries(test_from_cpp PRIVATE voxgrad)
+target_compile_options(test_from_cpp PRIVATE -pedantic)
+set_target_properties(test_from_cpp PROPERTIES CXX_STANDARD 17 RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME test_from_cpp COMMAND test_from_cpp)

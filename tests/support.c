@@ -1,7 +1,6 @@
 #include "tests/support.h"
 
 #include <ftw.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -26,11 +25,18 @@ vg_context *open_backend(int index) {
     return ctx;
 }
 
-void on_every_backend(void (*check)(vg_context *ctx, vg_dtype dtype)) {
+const vg_conv_algorithms direct = {VG_CONV_DIRECT3D, VG_CONV_DIRECT3D, VG_CONV_WGRAD3D};
+const vg_conv_algorithms unfolding = {VG_CONV_IM2COL3D, VG_CONV_COL2IM3D, VG_CONV_IM2COL3D};
+
+void run_everywhere(void **state) {
+    backend_check check = *(const backend_check *)*state;
     vg_context *ctx;
     for (int index = 0; (ctx = open_backend(index)); index++) {
-        check(ctx, VG_F32);
-        check(ctx, VG_F64);
+        for (int family = 0; family < (index ? 2 : 1); family++) { // the reference only unfolds
+            vg_set_conv_algorithms(ctx, family ? direct : unfolding);
+            check(ctx, VG_F32);
+            check(ctx, VG_F64);
+        }
         expect_ok(ctx);
         vg_context_destroy(ctx);
     }
@@ -41,6 +47,28 @@ vg_tensor tensor_of(vg_context *ctx, vg_dtype dtype, vg_shape shape, const doubl
     vg_write(tensor, VG_F64, values, count);
     expect_ok(ctx);
     return tensor;
+}
+
+vg_tensor as_conv_output(vg_tensor volume) {
+    int64_t channels = vg_shape_of(volume).dims[1];
+    vg_tensor ones = vg_full(vg_context_of(volume), vg_dtype_of(volume), VG_SHAPE(channels, 1, 1, 1, 1), 1);
+    return vg_conv3d(volume, ones, VG_NONE, &(vg_conv_options){.groups = channels});
+}
+
+static char printed[1 << 14];
+
+const char *tape_text(vg_tensor tensor) {
+    FILE *stream = fmemopen(printed, sizeof printed, "w");
+    assert_true(vg_tape_dump(tensor, stream));
+    fclose(stream);
+    return printed;
+}
+
+const char *profile_text(vg_context *ctx) {
+    FILE *stream = fmemopen(printed, sizeof printed, "w");
+    vg_profile_print(ctx, stream);
+    fclose(stream);
+    return printed;
 }
 
 double *values_of(vg_tensor tensor) {

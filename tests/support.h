@@ -2,6 +2,7 @@
 #ifndef VG_TESTS_SUPPORT_H
 #define VG_TESTS_SUPPORT_H
 
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -24,10 +25,31 @@ int close_context(void **state);
 // The `index`th of: reference, then cpu on each instruction set of this machine. NULL after the last.
 vg_context *open_backend(int index);
 
-// Runs `check` on each of those contexts, in f32 and in f64.
-void on_every_backend(void (*check)(vg_context *ctx, vg_dtype dtype));
+// A test that runs on each of those contexts, in f32 and in f64, with each family of convolution algorithms.
+typedef void (*backend_check)(vg_context *ctx, vg_dtype dtype);
+#define EVERYWHERE(check)                                      \
+    {                                                          \
+#check, run_everywhere, NULL, NULL, &(backend_check) { \
+            check                                              \
+        }                                                      \
+    }
+void run_everywhere(void **state);
+
+extern const vg_conv_algorithms direct, unfolding;
 
 vg_tensor tensor_of(vg_context *ctx, vg_dtype dtype, vg_shape shape, const double *values, int64_t count);
+
+// Marks the tensor as requiring a gradient.
+static inline vg_tensor leaf(vg_tensor tensor) {
+    return vg_set_requires_grad(tensor, true);
+}
+
+// The same values [N, C, D, H, W] after a convolution, and so in the layout that the back end prefers.
+vg_tensor as_conv_output(vg_tensor volume);
+
+// What vg_tape_dump and vg_profile_print write, in a buffer that the next call reuses.
+const char *tape_text(vg_tensor tensor);
+const char *profile_text(vg_context *ctx);
 
 // The elements in memory that the caller frees.
 double *values_of(vg_tensor tensor);

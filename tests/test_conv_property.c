@@ -11,9 +11,7 @@ enum { MOST_BACKENDS = 8, MOST_PRODUCTS = 30000000 };
 static const char *const result_names[RESULTS] = {"output", "input gradient", "weight gradient",
                                                   "bias gradient"};
 
-static const vg_conv_algorithms choices[] = {{VG_CONV_DIRECT3D, VG_CONV_DIRECT3D, VG_CONV_WGRAD3D},
-                                             {VG_CONV_IM2COL3D, VG_CONV_COL2IM3D, VG_CONV_IM2COL3D},
-                                             {VG_CONV_AUTO, VG_CONV_AUTO, VG_CONV_AUTO}};
+static const vg_conv_algorithms *const choices[] = {&direct, &unfolding, &(const vg_conv_algorithms){0}};
 
 typedef struct problem {
     int number;
@@ -96,9 +94,9 @@ static void solve(vg_context *ctx, const problem *p, vg_conv_algorithms algorith
     vg_tensor w = draw_values(
         ctx, p,
         VG_SHAPE(p->transposed ? in : out, p->transposed ? p->group_out : p->group_in, k[0], k[1], k[2]));
-    vg_tensor b = p->has_bias ? vg_set_requires_grad(draw_values(ctx, p, VG_SHAPE(out)), true) : VG_NONE;
-    vg_set_requires_grad(x, true);
-    vg_set_requires_grad(w, true);
+    vg_tensor b = p->has_bias ? leaf(draw_values(ctx, p, VG_SHAPE(out))) : VG_NONE;
+    leaf(x);
+    leaf(w);
 
     // Room for a few positions, so that tiles end in the middle of lines.
     int64_t unfolded_bytes = ((p->transposed ? p->group_out : p->group_in) * k[0] * k[1] * k[2] + 64) * 16;
@@ -118,7 +116,7 @@ static void solve(vg_context *ctx, const problem *p, vg_conv_algorithms algorith
 static void compare(vg_context *ctx, const problem *p, int choice, const vg_tensor expected[RESULTS]) {
     vg_scope scope = vg_scope_begin(ctx);
     vg_tensor actual[RESULTS];
-    solve(ctx, p, choices[choice], actual);
+    solve(ctx, p, *choices[choice], actual);
     for (int i = 0; i < RESULTS; i++) {
         double error = relative_error(actual[i], expected[i]);
         if (error <= (p->integers ? 0 : p->dtype == VG_F32 ? 2e-5 : 1e-12)) continue;
@@ -141,7 +139,7 @@ static void every_algorithm_agrees_with_the_reference(void **state) {
         problem p = draw_problem(number);
         vg_scope scope = vg_scope_begin(contexts[0]);
         vg_tensor expected[RESULTS];
-        solve(contexts[0], &p, choices[1], expected);
+        solve(contexts[0], &p, unfolding, expected);
         for (int backend = 1; backend < count; backend++)
             for (int choice = 0; choice < COUNT_OF(choices); choice++)
                 compare(contexts[backend], &p, choice, expected);

@@ -87,6 +87,13 @@ static void validate(vg_context *ctx, vg_module *model, const dataset *data, con
     printf("\n");
 }
 
+static void make_folder(vg_context *ctx, const char *folder) {
+    char inside[PATH_MAX];
+    snprintf(inside, sizeof inside, "%s/.", folder);
+    if ((mkdir(folder, 0777) != 0 && errno != EEXIST) || access(inside, W_OK) != 0)
+        vg_fail(ctx, VG_ERROR_IO, "cannot write to folder %s: %s", folder, strerror(errno));
+}
+
 static void train_and_score(vg_context *ctx, const dataset *data, settings *run) {
     if (!run->patch[0]) choose_patch(data, (int64_t)1 << (run->levels - 1), run->patch);
     fprintf(stderr,
@@ -95,8 +102,7 @@ static void train_and_score(vg_context *ctx, const dataset *data, settings *run)
             data->count - data->held_out, data->held_out, data->classes, run->patch[0], run->patch[1],
             run->patch[2], vg_device_name(ctx), vg_isa_name(ctx), vg_thread_count(ctx));
     // Before training, so that a bad --out costs no run.
-    if ((mkdir(run->out, 0777) != 0 && errno != EEXIST) || access(run->out, W_OK | X_OK) != 0)
-        vg_fail(ctx, VG_ERROR_IO, "cannot write to folder %s: %s", run->out, strerror(errno));
+    make_folder(ctx, run->out);
 
     vg_seed(ctx, (uint64_t)run->seed);
     vg_module *model = vg_unet(ctx, data->channels, data->classes,

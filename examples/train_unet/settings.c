@@ -12,8 +12,8 @@ static const char usage[] =
     "The last line of output is the validation Dice of each foreground class.\n\n"
     "  --out DIR        where weights.safetensors and one mask are written (unet-output)\n"
     "  --fold K         the fold of folds.csv to hold out, or else which of every five cases (0)\n"
-    "  --steps N        training steps (1000, or 200 on phantoms)\n"
-    "  --batch N        patches per step (1)\n"
+    "  --steps N        training steps (500, or 150 on phantoms)\n"
+    "  --batch N        patches per step (2)\n"
     "  --patch DxHxW    patch size (the median scan, up to 64 a side)\n"
     "  --width N        channels of the first level (16)\n"
     "  --levels N       resolution levels (3)\n"
@@ -61,7 +61,7 @@ settings read_settings(int argc, char **argv) {
                                             {"seed", 1, NULL, 's'},
                                             {"help", 0, NULL, 'h'},
                                             {0}};
-    settings given = {.out = "unet-output", .batch = 1, .width = 16, .levels = 3, .learning_rate = 1e-2};
+    settings given = {.out = "unet-output", .batch = 2, .width = 16, .levels = 3, .learning_rate = 1e-2};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'o': given.out = optarg; break;
@@ -79,6 +79,6 @@ settings read_settings(int argc, char **argv) {
     }
     if (argc - optind > 1) refuse("the command", "at most one folder", argv[optind + 1]);
     given.folder = optind < argc ? argv[optind] : NULL;
-    if (!given.steps) given.steps = given.folder ? 1000 : 200;
+    if (!given.steps) given.steps = given.folder ? 500 : 150;
     return given;
 }

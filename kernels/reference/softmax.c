@@ -6,7 +6,7 @@
 
 typedef struct fibre {
     int64_t first, step, classes;
-    double largest, log_sum; // of the logits, and of exp(logit - largest)
+    double largest, sum; // of the logits, and of exp(logit - largest)
     const double *logits;
 } fibre;
 
@@ -16,19 +16,17 @@ static int64_t fibre_start(vg_axis_view view, int64_t position) {
 
 static fibre fibre_at(const double *logits, vg_axis_view view, int64_t position) {
     fibre f = {fibre_start(view, position), view.inner, view.length, -INFINITY, 0, logits};
-    double sum = 0;
     for (int64_t c = 0; c < f.classes; c++) f.largest = fmax(f.largest, logits[f.first + c * f.step]);
-    for (int64_t c = 0; c < f.classes; c++) sum += exp(logits[f.first + c * f.step] - f.largest);
-    f.log_sum = log(sum);
+    for (int64_t c = 0; c < f.classes; c++) f.sum += exp(logits[f.first + c * f.step] - f.largest);
     return f;
 }
 
 static double log_probability(const fibre *f, int64_t c) {
-    return f->logits[f->first + c * f->step] - f->largest - f->log_sum;
+    return f->logits[f->first + c * f->step] - f->largest - log(f->sum);
 }
 
 static double probability(const fibre *f, int64_t c) {
-    return exp(log_probability(f, c));
+    return exp(f->logits[f->first + c * f->step] - f->largest) / f->sum;
 }
 
 void vg_reference_softmax(vg_context *ctx, const vg_call *call) {

@@ -1,12 +1,3 @@
 add_executable(vg-cases main.c case.c check.c ops.c)
 target_include_directories(vg-cases PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(vg-cases PRIVATE voxgrad m)
-
-if(VOXGRAD_TESTS)
-  add_executable(test_vg_cases test_vg_cases.c)
-  target_compile_definitions(test_vg_cases PRIVATE VG_CASES_PROGRAM="$<TARGET_FILE:vg-cases>")
-  target_link_libraries(test_vg_cases PRIVATE test_support)
-  set_target_properties(test_vg_cases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  add_dependencies(test_vg_cases vg-cases)
-  add_test(NAME test_vg_cases COMMAND test_vg_cases)
-endif()

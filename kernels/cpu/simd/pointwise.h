@@ -56,21 +56,21 @@ typedef struct sum_job {
     double *task_sums;
 } sum_job;
 
-// Sums in three levels, so that rounding errors do not pile up along a long array.
+// Short blocks are added up in f64, so that rounding errors do not pile up along a long array.
 static void sum_task(const void *argument, int64_t task, int thread) {
     (void)thread;
     enum { BLOCK = 16 * LANES };
     const sum_job *job = argument;
     const real *x = input(job->call, 0);
     flat_range range = flat_range_of(&job->call->in[0], task);
-    vec total = {0};
+    double total = 0;
     for (int64_t first = range.first; first < range.end; first += BLOCK) {
         vec block = {0};
         for (int64_t i = first; i < vg_min(first + BLOCK, range.end); i += LANES)
             block += load_up_to(x + i, range.end - i);
-        total += block;
+        total += sum_lanes(block);
     }
-    job->task_sums[task] = sum_lanes(total);
+    job->task_sums[task] = total;
 }
 
 static void sum_all(vg_context *ctx, const vg_call *call) {

@@ -1,59 +1,21 @@
 // Runs the vg-cases program as a user would: on cases made here to be right or wrong, and on PyTorch's.
-#include <fcntl.h>
 #include <math.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/support.h"
+#include "tests/programs.h"
 
 // ---- Running the program ----
 
-typedef struct outcome {
-    int status;
-    char out[1 << 15], err[1 << 12];
-} outcome;
-
-static void read_text(const char *path, char *text, size_t capacity) {
-    FILE *file = fopen(path, "r");
-    assert_non_null(file);
-    text[fread(text, 1, capacity - 1, file)] = '\0';
-    fclose(file);
-}
-
 // The program sees only `environment`. A NULL argument is left out.
 static outcome run_with(char *const *environment, const char *argument) {
-    test_path out = scratch_path("stdout"), err = scratch_path("stderr");
-    posix_spawn_file_actions_t redirect;
-    posix_spawn_file_actions_init(&redirect);
-    posix_spawn_file_actions_addopen(&redirect, STDOUT_FILENO, out.text, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    posix_spawn_file_actions_addopen(&redirect, STDERR_FILENO, err.text, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    char *arguments[] = {VG_CASES_PROGRAM, (char *)argument, NULL};
-    pid_t child;
-    int status;
-    assert_int_equal(posix_spawn(&child, arguments[0], &redirect, NULL, arguments, environment), 0);
-    assert_int_equal(waitpid(child, &status, 0), child);
-    posix_spawn_file_actions_destroy(&redirect);
-
-    outcome result = {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1};
-    read_text(out.text, result.out, sizeof result.out);
-    read_text(err.text, result.err, sizeof result.err);
-    return result;
+    return run_program(environment, (const char *[]){"vg-cases", argument, NULL});
 }
 
 static outcome run(const char *argument) {
     return run_with(environ, argument);
-}
-
-// Checks the exit status, how stdout starts, and that stderr mentions `err_part`.
-static void expect_outcome(outcome result, int status, const char *out_start, const char *err_part) {
-    bool out_matches = *out_start ? strncmp(result.out, out_start, strlen(out_start)) == 0 : !*result.out;
-    if (result.status == status && out_matches && strstr(result.err, err_part)) return;
-    fail_msg("wanted status %d, \"%s\" and \"%s\", but got %d with\n%s%s", status, out_start, err_part,
-             result.status, result.out, result.err);
 }
 
 // ---- Making cases ----

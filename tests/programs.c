@@ -1,0 +1,41 @@
+#include "tests/programs.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void read_text(const char *path, char *text, size_t capacity) {
+    FILE *file = fopen(path, "r");
+    assert_non_null(file);
+    text[fread(text, 1, capacity - 1, file)] = '\0';
+    fclose(file);
+}
+
+outcome run_program(char *const *environment, const char *const *arguments) {
+    test_path out = scratch_path("stdout"), err = scratch_path("stderr"), program;
+    snprintf(program.text, sizeof program.text, "%s/%s", PROGRAM_DIR, arguments[0]);
+    posix_spawn_file_actions_t redirect;
+    posix_spawn_file_actions_init(&redirect);
+    posix_spawn_file_actions_addopen(&redirect, STDOUT_FILENO, out.text, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_addopen(&redirect, STDERR_FILENO, err.text, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    pid_t child;
+    int status;
+    assert_int_equal(posix_spawn(&child, program.text, &redirect, NULL, (char *const *)arguments, environment),
+                     0);
+    assert_int_equal(waitpid(child, &status, 0), child);
+    posix_spawn_file_actions_destroy(&redirect);
+
+    outcome result = {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1};
+    read_text(out.text, result.out, sizeof result.out);
+    read_text(err.text, result.err, sizeof result.err);
+    return result;
+}
+
+void expect_outcome(outcome result, int status, const char *out_start, const char *err_part) {
+    bool out_matches = *out_start ? strncmp(result.out, out_start, strlen(out_start)) == 0 : !*result.out;
+    if (result.status == status && out_matches && strstr(result.err, err_part)) return;
+    fail_msg("wanted status %d, \"%s\" and \"%s\", but got %d with\n%s%s", status, out_start, err_part,
+             result.status, result.out, result.err);
+}

@@ -1,0 +1,18 @@
+// Runs the project's programs as a user would.
+#ifndef VG_TESTS_PROGRAMS_H
+#define VG_TESTS_PROGRAMS_H
+
+#include "tests/support.h"
+
+typedef struct outcome {
+    int status;
+    char out[1 << 15], err[1 << 13];
+} outcome;
+
+// `arguments` starts with the program's name and ends with NULL.
+outcome run_program(char *const *environment, const char *const *arguments);
+
+// Checks the exit status, how stdout starts ("" if it must be empty), and that stderr mentions `err_part`.
+void expect_outcome(outcome result, int status, const char *out_start, const char *err_part);
+
+#endif

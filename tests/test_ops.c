@@ -1,0 +1,198 @@
+// Ops other than convolution: known answers, edge cases and errors.
+#include <float.h>
+#include <stdlib.h>
+
+#include "tests/support.h"
+
+static void norm_keeps_a_tiny_variance_under_a_large_mean(vg_context *ctx, vg_dtype dtype) {
+    enum { COUNT = 3 * 512 };
+    double values[COUNT], expected[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        values[i] = 100 + (i % 2 ? -0x1p-7 : 0x1p-7);
+        expected[i] = i % 2 ? -0.92694 : 0.92694;
+    }
+    vg_tensor x = tensor_of(ctx, dtype, VG_SHAPE(1, 3, 8, 8, 8), values, COUNT);
+    expect_values(vg_instance_norm(x, VG_NONE, VG_NONE, NULL), 1e-5, expected, COUNT);
+}
+
+static void norm_applies_weight_bias_and_eps(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = tensor_of(ctx, dtype, VG_SHAPE(1, 2, 2), VALUES(1, 3, 10, 4));
+    vg_tensor weight = tensor_of(ctx, dtype, VG_SHAPE(2), VALUES(2, 5)),
+              bias = tensor_of(ctx, dtype, VG_SHAPE(2), VALUES(1, 0));
+    expect_values(vg_instance_norm(x, weight, bias, &(vg_norm_options){.eps = VG_ZERO}), 1e-7,
+                  VALUES(-1, 3, 5, -5));
+    expect_values(vg_instance_norm(x, VG_NONE, VG_NONE, &(vg_norm_options){.eps = 16}), 1e-6,
+                  VALUES(-1 / sqrt(17), 1 / sqrt(17), 0.6, -0.6));
+}
+
+static void norm_over_one_element_is_an_error_for_any_batch(vg_context *ctx, vg_dtype dtype) {
+    for (int batch = 1; batch <= 2; batch++) {
+        vg_instance_norm(vg_zeros(ctx, dtype, VG_SHAPE(batch, 3, 1, 1, 1)), VG_NONE, VG_NONE, NULL);
+        expect_error(ctx, VG_ERROR_SHAPE, "at least 2 elements per channel", ",3,1,1,1]");
+    }
+}
+
+static void leaky_relu_handles_any_slope_and_passes_nan(vg_context *ctx, vg_dtype dtype) {
+    static const double slopes[] = {0.25, 0, -2, 3};
+    for (int i = 0; i < COUNT_OF(slopes); i++) {
+        vg_tensor x = leaf(tensor_of(ctx, dtype, VG_SHAPE(4), VALUES(2, -4, 0, NAN))),
+                  y = vg_leaky_relu(x, slopes[i]);
+        vg_backward(vg_sum(y));
+        expect_values(y, 0, VALUES(2, -4 * slopes[i], 0, NAN));
+        expect_values(vg_grad(x), 0, VALUES(1, slopes[i], slopes[i], slopes[i]));
+    }
+}
+
+static void softmax_survives_extreme_logits(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x =
+        tensor_of(ctx, dtype, VG_SHAPE(5, 2), VALUES(1e4, 1e4, -1e30, 1e30, -INFINITY, 0, NAN, 0, 0, NAN));
+    expect_values(vg_softmax(x, -1), 1e-7, VALUES(0.5, 0.5, 0, 1, 0, 1, NAN, NAN, NAN, NAN));
+}
+
+// Relative to each value, which the comparisons with the reference are not.
+static void softmax_is_accurate_far_into_the_tail(vg_context *ctx, vg_dtype dtype) {
+    enum { COUNT = 4000 };
+    static double logits[2 * COUNT];
+    for (int i = 0; i < COUNT; i++) logits[i] = -i / (dtype == VG_F32 ? 64. : 8.);
+    double *actual = values_of(vg_softmax(tensor_of(ctx, dtype, VG_SHAPE(2, COUNT), logits, 2 * COUNT), 0)),
+           worst = 0;
+    for (int i = 0; i < COUNT; i++) worst = fmax(worst, fabs(actual[i] * (1 + exp(-logits[i])) - 1));
+    free(actual);
+    expect_near(worst, 0, dtype == VG_F32 ? 4 * FLT_EPSILON : 16 * DBL_EPSILON);
+}
+
+static void cross_entropy_of_equal_logits_is_the_log_of_their_number(vg_context *ctx, vg_dtype dtype) {
+    for (int classes = 1; classes < 200; classes++) {
+        vg_tensor loss = vg_cross_entropy(vg_full(ctx, dtype, VG_SHAPE(1, classes), 7),
+                                          vg_zeros(ctx, VG_U8, VG_SHAPE(1)), NULL);
+        expect_values(loss, 8 * (dtype == VG_F32 ? FLT_EPSILON : DBL_EPSILON), VALUES(log(classes)));
+    }
+}
+
+static void cross_entropy_takes_large_logits_and_any_integer_labels(vg_context *ctx, vg_dtype dtype) {
+    for (vg_dtype label_type = VG_U8; label_type <= VG_I64; label_type++) {
+        vg_tensor x = leaf(tensor_of(ctx, dtype, VG_SHAPE(2, 2), VALUES(1000, -1000, -INFINITY, 5)));
+        vg_tensor loss = vg_cross_entropy(x, vg_full(ctx, label_type, VG_SHAPE(2), 1), NULL);
+        vg_backward(loss);
+        expect_values(loss, 0, VALUES(1000));
+        expect_values(vg_grad(x), 0, VALUES(0.5, -0.5, 0, 0));
+    }
+}
+
+static void dice_scores_the_foreground_of_each_sample(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = vg_zeros(ctx, dtype, VG_SHAPE(2, 2, 2)),
+              labels = tensor_of(ctx, VG_I64, VG_SHAPE(2, 2), VALUES(1, 1, 0, 1));
+    expect_values(vg_soft_dice(x, labels, &(vg_soft_dice_options){.smooth = VG_ZERO}), 1e-7,
+                  VALUES(1 - (2. / 3 + 1. / 2) / 2));
+    expect_values(vg_soft_dice(x, labels, &(vg_soft_dice_options){.smooth = 1, .include_background = true}),
+                  1e-7, VALUES(1 - (1. / 2 + 3. / 4 + 2. / 3 + 2. / 3) / 4));
+}
+
+static void a_label_out_of_range_is_located(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = vg_zeros(ctx, dtype, VG_SHAPE(2, 3, 2));
+    vg_cross_entropy(x, tensor_of(ctx, VG_I32, VG_SHAPE(2, 2), VALUES(0, 1, 3, 2)), NULL);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "cross_entropy: label 3 at [1,0]", "0 to 2");
+    vg_soft_dice(x, tensor_of(ctx, VG_I64, VG_SHAPE(2, 2), VALUES(0, -1, 2, 2)), NULL);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "soft_dice: label -1 at [0,1]");
+}
+
+static void a_long_sum_does_not_drift(vg_context *ctx, vg_dtype dtype) {
+    vg_scope scope = vg_scope_begin(ctx);
+    expect_values(vg_mean(vg_full(ctx, dtype, VG_SHAPE(3000001), 0.1F)), 1e-7, VALUES(0.1F));
+    vg_scope_end(scope);
+}
+
+static void empty_tensors_follow_pytorch(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = leaf(vg_zeros(ctx, dtype, VG_SHAPE(0, 2, 3))), labels = vg_zeros(ctx, VG_U8, VG_SHAPE(0, 3));
+    vg_tensor scale = leaf(vg_full(ctx, dtype, VG_SHAPE(2), 1)),
+              matrix = leaf(vg_full(ctx, dtype, VG_SHAPE(1, 3), 1));
+    vg_tensor y = vg_softmax(vg_leaky_relu(vg_instance_norm(x, scale, VG_NONE, NULL), 0.1), 1);
+    vg_tensor losses = vg_add(vg_cross_entropy(y, labels, NULL), vg_soft_dice(y, labels, NULL));
+    vg_tensor sum = vg_sum(vg_linear(vg_cat(ctx, (vg_tensor[]){y, x}, 2, 1), matrix, VG_NONE));
+    vg_backward(vg_add(vg_add(losses, sum), vg_mean(x)));
+    expect_values(sum, 0, VALUES(0));
+    expect_values(losses, 0, VALUES(NAN));
+    expect_values(vg_mean(x), 0, VALUES(NAN));
+    expect_values(vg_grad(scale), 0, VALUES(0, 0));
+    expect_values(vg_grad(matrix), 0, VALUES(0, 0, 0));
+}
+
+static void cat_joins_any_number_of_tensors_of_any_type(vg_context *ctx, vg_dtype dtype) {
+    enum { COUNT = 70 };
+    vg_tensor parts[COUNT];
+    double counting[COUNT];
+    for (int i = 0; i < COUNT; i++) parts[i] = leaf(vg_full(ctx, dtype, VG_SHAPE(1), counting[i] = i));
+    vg_tensor joined = vg_cat(ctx, parts, COUNT, 0);
+    expect_values(joined, 0, counting, COUNT);
+    vg_backward_from(joined, vg_detach(joined), NULL);
+    for (int i = 0; i < COUNT; i++) expect_values(vg_grad(parts[i]), 0, VALUES(i));
+
+    vg_tensor masks[] = {tensor_of(ctx, VG_U8, VG_SHAPE(2, 1), VALUES(1, 2)),
+                         vg_zeros(ctx, VG_U8, VG_SHAPE(2, 0)),
+                         tensor_of(ctx, VG_U8, VG_SHAPE(2, 2), VALUES(3, 4, 5, 6))};
+    expect_values(vg_cat(ctx, masks, 3, -1), 0, VALUES(1, 3, 4, 2, 5, 6));
+}
+
+static void linear_folds_leading_axes(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = tensor_of(ctx, dtype, VG_SHAPE(2, 1, 2), VALUES(1, 2, 3, 4));
+    vg_tensor w = tensor_of(ctx, dtype, VG_SHAPE(3, 2), VALUES(1, 0, 0, 1, 10, 100));
+    vg_tensor y = vg_linear(x, w, tensor_of(ctx, dtype, VG_SHAPE(3), VALUES(0, 0, 0.5)));
+    assert_true(vg_shape_equal(vg_shape_of(y), VG_SHAPE(2, 1, 3)));
+    expect_values(y, 0, VALUES(1, 2, 210.5, 3, 4, 430.5));
+    expect_values(vg_linear(vg_full(ctx, dtype, VG_SHAPE(2), 1), w, VG_NONE), 0, VALUES(1, 1, 110));
+}
+
+static void wrong_operands_are_named(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor x = vg_zeros(ctx, VG_F32, VG_SHAPE(2, 3, 4)), labels = vg_zeros(ctx, VG_U8, VG_SHAPE(2, 4));
+    vg_tensor matrix = vg_zeros(ctx, VG_F32, VG_SHAPE(5, 3));
+    vg_mul(x, matrix);
+    expect_error(ctx, VG_ERROR_SHAPE, "mul", "[2,3,4]", "[5,3]");
+    vg_sum(labels);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "sum: input must be f32 or f64", "u8");
+    vg_linear(x, matrix, VG_NONE);
+    expect_error(ctx, VG_ERROR_SHAPE, "linear: weight [5,3]", "[2,3,4]");
+    vg_instance_norm(x, matrix, VG_NONE, NULL);
+    expect_error(ctx, VG_ERROR_SHAPE, "weight must be [3]", "[5,3]");
+    vg_instance_norm(x, VG_NONE, VG_NONE, &(vg_norm_options){.eps = -1});
+    expect_error(ctx, VG_ERROR_ARGUMENT, "eps", "-1");
+    vg_leaky_relu(x, NAN);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "negative_slope", "nan");
+    vg_softmax(x, 3);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "axis 3", "[2,3,4]");
+    vg_reshape(x, VG_SHAPE(5, -1));
+    expect_error(ctx, VG_ERROR_SHAPE, "24 elements", "[5,-1]");
+    vg_reshape(x, VG_SHAPE(-1, -1));
+    expect_error(ctx, VG_ERROR_SHAPE, "[-1,-1]");
+    vg_cat(ctx, (vg_tensor[]){x, x, matrix}, 3, 0);
+    expect_error(ctx, VG_ERROR_SHAPE, "input 2 is f32 [5,3]");
+    vg_cat(ctx, &x, 0, 0);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "count must be at least 1");
+    vg_cross_entropy(x, vg_reshape(labels, VG_SHAPE(2, 1, 4)), NULL);
+    expect_error(ctx, VG_ERROR_SHAPE, "need labels [2,4]", "[2,1,4]");
+    vg_cross_entropy(x, vg_cast(labels, VG_F32), NULL);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "labels must be of an integer type");
+    vg_soft_dice(vg_zeros(ctx, VG_F32, VG_SHAPE(2, 1, 4)), labels, NULL);
+    expect_error(ctx, VG_ERROR_SHAPE, "C at least 2");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        EVERYWHERE(norm_keeps_a_tiny_variance_under_a_large_mean),
+        EVERYWHERE(norm_applies_weight_bias_and_eps),
+        EVERYWHERE(norm_over_one_element_is_an_error_for_any_batch),
+        EVERYWHERE(leaky_relu_handles_any_slope_and_passes_nan),
+        EVERYWHERE(softmax_survives_extreme_logits),
+        EVERYWHERE(softmax_is_accurate_far_into_the_tail),
+        EVERYWHERE(cross_entropy_of_equal_logits_is_the_log_of_their_number),
+        EVERYWHERE(cross_entropy_takes_large_logits_and_any_integer_labels),
+        EVERYWHERE(dice_scores_the_foreground_of_each_sample),
+        EVERYWHERE(a_label_out_of_range_is_located),
+        EVERYWHERE(a_long_sum_does_not_drift),
+        EVERYWHERE(empty_tensors_follow_pytorch),
+        EVERYWHERE(cat_joins_any_number_of_tensors_of_any_type),
+        EVERYWHERE(linear_folds_leading_axes),
+        CONTEXT_TEST(wrong_operands_are_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

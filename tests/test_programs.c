@@ -1,0 +1,176 @@
+// The examples and vg-bench, run as a user would run them.
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tests/programs.h"
+
+#define RUN(...) run_program(environ, (const char *[]){__VA_ARGS__, NULL})
+
+enum { SCANS = 6, DEPTH = 6, HEIGHT = 9, WIDTH = 11 };
+
+static test_path folder;
+
+static test_path in_folder(const char *name) {
+    test_path path;
+    assert_true(snprintf(path.text, sizeof path.text, "%s/%s", folder.text, name) < (int)sizeof path.text);
+    return path;
+}
+
+static void write_text(const char *name, const char *text) {
+    FILE *file = fopen(in_folder(name).text, "w");
+    assert_non_null(file);
+    fputs(text, file);
+    fclose(file);
+}
+
+// Scans c0 to c5, in which a voxel's intensity is its class.
+static void make_folder(vg_context *ctx, const char *name) {
+    folder = scratch_path(name);
+    assert_int_equal(mkdir(folder.text, 0700) + mkdir(in_folder("imagesTr").text, 0700) +
+                         mkdir(in_folder("labelsTr").text, 0700),
+                     0);
+    for (int i = 0; i < 2 * SCANS; i++) {
+        char file[64];
+        snprintf(file, sizeof file, "%sTr/c%d.nii.gz", i % 2 ? "labels" : "images", i / 2);
+        vg_seed(ctx, (uint64_t)i / 2);
+        vg_nifti_write(vg_randint(ctx, i % 2 ? VG_U8 : VG_F32, VG_SHAPE(DEPTH, HEIGHT, WIDTH), 0, 3),
+                       in_folder(file).text, &(vg_nifti_geometry){.spacing = {0.5, 1, 2}});
+    }
+    expect_ok(ctx);
+}
+
+// The patch is larger than the scans on one axis and smaller on two.
+static outcome train(const char *steps) {
+    return RUN("train_unet", folder.text, "--out", in_folder("run").text, "--steps", steps, "--width", "8",
+               "--levels", "1", "--patch", "8x6x8");
+}
+
+static void conv_update_learns_its_filter(void **state) {
+    (void)state;
+    outcome result = RUN("conv_update");
+    expect_outcome(result, 0, "%0 = leaf", "");
+    assert_non_null(strstr(result.out, "step 19  loss 0.00"));
+}
+
+static void train_unet_learns_a_folder_and_saves_its_results(void **state) {
+    vg_context *ctx = *state;
+    make_folder(ctx, "plain");
+    write_text("imagesTr/._c0.nii.gz", "not a scan");
+    outcome result = train("150");
+    expect_outcome(result, 0, "dice 0.9", "4 scans to train on, 2 held out; 3 classes");
+    assert_non_null(strstr(result.err, "step 150/150"));
+
+    vg_nifti_geometry geometry;
+    vg_tensor mask = vg_nifti_read(ctx, in_folder("run/c0_mask.nii.gz").text, &geometry, NULL);
+    vg_tensor wrong =
+        vg_add(mask, vg_mul_scalar(vg_nifti_read(ctx, in_folder("labelsTr/c0.nii.gz").text, NULL, NULL), -1));
+    expect_values(vg_mean(vg_mul(wrong, wrong)), 0.1, VALUES(0));
+    expect_near(geometry.spacing[2], 2, 0);
+    assert_true(vg_module_load(vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 8, .levels = 1}),
+                               in_folder("run/weights.safetensors").text));
+}
+
+static void train_unet_follows_folds_and_dataset_json(void **state) {
+    make_folder(*state, "described");
+    write_text(
+        "folds.csv",
+        "\xEF\xBB\xBF\"case\";\"fold\"\r\nc0;1\r\n\"c1.nii.gz\"; 0\r\n;\r\nc2;0.0\r\nc3;0\r\nc4;2\r\nc5;2\r\n");
+    expect_outcome(train("1"), 0, "dice ", "3 scans to train on, 3 held out");
+    write_text("dataset.json",
+               "{\"labels\": {\"0\": \"a\", \"1\": \"b\", \"2\": \"c\", \"3\": \"d\"}, \"training\": ["
+               "{\"image\": \"./imagesTr/c0.nii.gz\", \"label\": \"./labelsTr/c0.nii.gz\"},"
+               "{\"image\": \"./imagesTr/c1.nii.gz\", \"label\": \"./labelsTr/c1.nii.gz\"}]}");
+    expect_outcome(train("1"), 0, "dice ", "1 scans to train on, 1 held out; 4 classes");
+    write_text("dataset.json", "{\"labels\": {\"0\": \"a\", \"1\": \"b\"}}");
+    expect_outcome(train("1"), 1, "", "names 2 labels, but the scans have label 2");
+    write_text("dataset.json", "{\n\"labels\": ");
+    expect_outcome(train("1"), 1, "", "dataset.json, line 2");
+}
+
+static void train_unet_names_what_is_wrong_with_a_folder(void **state) {
+    vg_context *ctx = *state;
+    make_folder(ctx, "faulty");
+    write_text("folds.csv", "case,fold\nc0,0\nc1,one\n");
+    expect_outcome(train("1"), 1, "", "folds.csv, line 3");
+    write_text("folds.csv", "c0,0\nc1,1\n");
+    expect_outcome(train("1"), 1, "", "no line for case c2");
+    remove(in_folder("folds.csv").text);
+    write_text("run", "a file, not a folder");
+    expect_outcome(train("1"), 1, "", "cannot write to folder");
+
+    vg_nifti_write(vg_full(ctx, VG_F32, VG_SHAPE(DEPTH, HEIGHT, WIDTH), NAN),
+                   in_folder("imagesTr/c4.nii.gz").text, NULL);
+    expect_outcome(train("1"), 1, "", "c4: channel 0 has NaN");
+    vg_nifti_write(vg_zeros(ctx, VG_U8, VG_SHAPE(2, 3, 4)), in_folder("labelsTr/c3.nii.gz").text, NULL);
+    expect_outcome(train("1"), 1, "", "c3: the image has 11x9x6 voxels, but its labels 4x3x2");
+    assert_int_equal(truncate(in_folder("imagesTr/c2.nii.gz").text, 200), 0);
+    expect_outcome(train("1"), 1, "", "truncated");
+    remove(in_folder("labelsTr/c1.nii.gz").text);
+    expect_outcome(train("1"), 1, "", "labelsTr/c1.nii.gz");
+    expect_outcome(RUN("train_unet", in_folder("nowhere").text), 1, "", "No such file");
+    expect_outcome(RUN("train_unet", "--steps", "many"), 2, "", "--steps needs a whole number");
+}
+
+static void train_unet_runs_on_phantoms(void **state) {
+    (void)state;
+    expect_outcome(RUN("train_unet", "--steps", "2", "--width", "2", "--out", scratch_path("phantoms").text), 0,
+                   "dice ", "patches of 32x32x32");
+}
+
+static void train_unet_reads_the_hippocampus_folder(void **state) {
+    (void)state;
+    test_path data = shared_path("data/hippocampus"), out = scratch_path("hippocampus");
+    if (!sweep_size(0, 1)) {
+        expect_outcome(
+            RUN("train_unet", data.text, "--out", out.text, "--steps", "1", "--width", "1", "--levels", "1"), 0,
+            "dice ", "208 scans to train on, 52 held out; 3 classes");
+        return;
+    }
+    outcome result = RUN("train_unet", data.text, "--out", out.text);
+    expect_outcome(result, 0, "dice ", "");
+    char *rest;
+    double anterior = strtod(result.out + strlen("dice "), &rest), posterior = strtod(rest, NULL);
+    print_message("%s", result.out);
+    assert_true((anterior + posterior) / 2 >= 0.875);
+}
+
+static int count_positive_numbers(const char *text) {
+    int count = 0;
+    for (char *end; strtod(text, &end) > 0; text = end) count++;
+    return count;
+}
+
+static void vg_bench_prints_three_figures(void **state) {
+    make_folder(*state, "bench");
+    write_text("shapes.txt", "# a comment\nsmall 1 4 4 6x6x6 3x3x3 1x1x1 1x1x1 1x1x1 2\n");
+    outcome conv = RUN("vg-bench", "conv", in_folder("shapes.txt").text);
+    expect_outcome(conv, 0, "small ", "");
+    assert_int_equal(count_positive_numbers(conv.out + strlen("small")), 3);
+    assert_int_equal(count_positive_numbers(RUN("vg-bench", "step", "2", "2", "1", "4x4x4").out), 3);
+    write_text("shapes.txt", "\nsmall 1 4 4 6x6x6 3x3x3 0x0x0 1x1x1 1x1x1 2\n");
+    expect_outcome(RUN("vg-bench", "conv", in_folder("shapes.txt").text), 1, "", "stride");
+}
+
+static void the_profile_variable_prints_a_table_at_the_end(void **state) {
+    (void)state;
+    outcome result = run_program((char *[]){"VOXGRAD_PROFILE=1", NULL}, (const char *[]){"conv_update", NULL});
+    expect_outcome(result, 0, "%0", "GFLOP/s");
+    assert_non_null(strstr(result.err, "conv_weight_grad    wgrad3d        20"));
+    assert_string_equal(run_program((char *[]){NULL}, (const char *[]){"conv_update", NULL}).err, "");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(conv_update_learns_its_filter),
+        CONTEXT_TEST(train_unet_learns_a_folder_and_saves_its_results),
+        CONTEXT_TEST(train_unet_follows_folds_and_dataset_json),
+        CONTEXT_TEST(train_unet_names_what_is_wrong_with_a_folder),
+        cmocka_unit_test(train_unet_runs_on_phantoms),
+        cmocka_unit_test(train_unet_reads_the_hippocampus_folder),
+        CONTEXT_TEST(vg_bench_prints_three_figures),
+        cmocka_unit_test(the_profile_variable_prints_a_table_at_the_end),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
