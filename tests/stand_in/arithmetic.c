@@ -293,7 +293,11 @@ INLINED void compute_warp(form f, const ptx_instruction *instruction, ptx_regist
     SIGNED(X, SHR) UNSIGNED(X, SHR) SIGNED(X, MUL_HI) UNSIGNED(X, MUL_HI) LOGIC(X, AND) LOGIC(X, OR)           \
     LOGIC(X, XOR) LOGIC(X, NOT) X(MOV, PRED, PRED) X(MUL_WIDE, S32, S32) X(MUL_WIDE, U32, U32)                 \
     X(CVT, S64, S32) X(CVT, U64, U32) X(CVT, U32, U64) X(CVT, F64, F32) X(CVT, F32, F64) X(CVT, F32, S32)      \
-    X(PACK, U64, U32) X(UNPACK, U32, U64)
+    X(PACK, U64, U32) X(UNPACK, U32, U64) X(MAD_WIDE, S32, S32) X(MAD_WIDE, U32, U32) X(CVT, S64, S64)         \
+    X(MOV, U16, U16) X(ADD, S16, S16) X(SUB, S16, S16) X(MUL, S16, S16) X(MAD, S16, S16) X(AND, U16, U16)      \
+    X(SHL, U16, U16) X(SHR, U16, U16) X(SHR, S16, S16) X(SETP, S16, S16) X(SETP, U16, U16)                     \
+    X(MUL_HI, S16, S16) X(MUL_WIDE, U16, U16) X(MUL_WIDE, S16, S16) X(CVT, U16, U32) X(CVT, U32, U16)          \
+    X(CVT, S32, S16) X(CVT, U64, U16) X(CVT, S16, S8) X(CVT, S32, S8)
 // clang-format on
 
 #define DEFINE_FORM(op, type, source)                                                                \

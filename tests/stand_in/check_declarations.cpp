@@ -1,4 +1,6 @@
 // Compiles only if kernels/cuda/nvidia.h agrees with the toolkit's own headers.
+// Without them it is empty, for the linter's sake.
+#if __has_include(<cublas_v2.h>)
 #include <string_view>
 #include <type_traits>
 
@@ -63,3 +65,4 @@ SAME_VALUE(NVRTC_ERROR_COMPILATION);
 SAME_MARKER(CU_LAUNCH_PARAM_END);
 SAME_MARKER(CU_LAUNCH_PARAM_BUFFER_POINTER);
 SAME_MARKER(CU_LAUNCH_PARAM_BUFFER_SIZE);
+#endif

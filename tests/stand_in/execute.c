@@ -245,7 +245,7 @@ static void prepare_warps(block *b, int warp_count) {
     static size_t capacity;
     size_t bytes = (size_t)b->kernel->register_words * sizeof(uint32_t);
     size_t stride = b->kernel->has_barrier ? bytes : 0, needed = bytes + stride * (size_t)(warp_count - 1);
-    if (needed > capacity) {
+    if (!registers || needed > capacity) {
         free(registers);
         registers = memset(must_exist(aligned_alloc(64, needed)), 0, needed);
         capacity = needed;

@@ -68,7 +68,7 @@ template <class T> __device__ __forceinline__ void pointwise(const arguments &a)
     switch (i % a.sizes[3]) {
     case 0: y = exp(x); break;
     case 1: y = log(fabs(x)); break;
-    case 2: y = x - (T)a.scale * x / (sqrt(x * x) + (T)0x1p-10); break; // Adam's first step
+    case 2: y = -(T)a.scale * x / (sqrt(x * x) + (T)0x1p-10); break; // Adam's first step
     case 3: y = (unsigned char)(int)x; break;
     case 4: y = (T)((long long)(x * 1e9) / a.sizes[i / 10 % 4]); break;
     case 5: y = tanh(x); break;

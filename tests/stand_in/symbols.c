@@ -24,7 +24,7 @@ void declare_registers(parser *p) {
 }
 
 static uint32_t reserve(int *used, uint32_t bytes, uint32_t alignment) {
-    uint32_t start = ((uint32_t)*used + alignment - 1) / alignment * alignment;
+    uint32_t start = ((uint32_t)*used + alignment - 1) & -alignment;
     *used = (int)(start + bytes);
     return start;
 }

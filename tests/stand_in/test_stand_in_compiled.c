@@ -106,7 +106,7 @@ static double pointwise(int index) {
     long long quotient = (long long)(x * 1e9) / divisors[index / 10 % 4];
     const double results[] = {exp(x),
                               log(fabs(x)),
-                              x - 0.75 * x / (fabs(x) + 0x1p-10),
+                              -0.75 * x / (fabs(x) + 0x1p-10),
                               (unsigned char)(int)x,
                               (double)quotient,
                               tanh(x),
