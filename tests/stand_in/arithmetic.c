@@ -162,6 +162,13 @@ static uint64_t permuted_bytes(uint64_t bytes, uint64_t selectors) {
     return result;
 }
 
+static uint64_t highest_bit(form f, uint64_t a) {
+    if (is_signed(f.type) && (int64_t)a < 0) a = ~a;
+    if (!a) return UINT32_MAX;
+    int place = 63 - __builtin_clzll(a);
+    return (uint64_t)(f.mode == AS_SHIFT ? bits_of(f.type) - 1 - place : place);
+}
+
 static uint64_t reversed_bits(uint64_t a, int bits) {
     uint64_t result = 0;
     for (int bit = 0; bit < bits; bit++) result = result << 1 | (a >> bit & 1);
@@ -205,6 +212,7 @@ INLINED uint64_t integer_result(form f, uint64_t a, uint64_t b, uint64_t c, uint
     case OP_PRMT: return permuted_bytes(b << 32 | a, c);
     case OP_POPC: return (uint64_t)__builtin_popcountll(a);
     case OP_CLZ: return (uint64_t)(a ? __builtin_clzll(a) - 64 + bits : bits);
+    case OP_BFIND: return highest_bit(f, a);
     default: return reversed_bits(a, bits);
     }
 }

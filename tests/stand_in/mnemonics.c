@@ -14,7 +14,7 @@ static const struct { const char *name; ptx_op op; int operands; } opcodes[] = {
     {"cos", OP_COS, 2}, {"tanh", OP_TANH, 2}, {"ldu", OP_LD, 2}, {"atom", OP_ATOM, 3}, {"red", OP_RED, 2},
     {"brx", OP_BRX, 2}, {"call", OP_CALL, 0}, {"ret", OP_RET, 0}, {"exit", OP_EXIT, 0}, {"trap", OP_TRAP, 0},
     {"membar", OP_FENCE, 0}, {"fence", OP_FENCE, 0}, {"bar", OP_BARRIER, 1}, {"barrier", OP_BARRIER, 1},
-    {"shfl", OP_SHFL, 5}, {"vote", OP_VOTE, 3},
+    {"shfl", OP_SHFL, 5}, {"vote", OP_VOTE, 3}, {"bfind", OP_BFIND, 2},
 };
 
 typedef struct named { const char *name; int value; } named;
@@ -46,6 +46,7 @@ static const named shuffles[] = {
     {".up", SHUFFLE_UP}, {".down", SHUFFLE_DOWN}, {".bfly", SHUFFLE_XOR}, {".idx", SHUFFLE_INDEX}, {0},
 };
 static const named votes[] = {{".all", VOTE_ALL}, {".any", VOTE_ANY}, {".ballot", VOTE_BALLOT}, {0}};
+static const named bit_places[] = {{".shiftamt", AS_SHIFT}, {0}};
 static const named no_modes[] = {{0}};
 
 // Hints and scopes are worth nothing where one warp runs at a time.
@@ -79,6 +80,7 @@ static const named *modes_of(ptx_op op) {
     case OP_RED: return atomics;
     case OP_SHFL: return shuffles;
     case OP_VOTE: return votes;
+    case OP_BFIND: return bit_places;
     default: return no_modes;
     }
 }

@@ -22,7 +22,7 @@ typedef enum ptx_op {
     OP_ADD, OP_SUB, OP_MUL, OP_MAD, OP_DIV, OP_REM, OP_MIN, OP_MAX, OP_ABS, OP_NEG,
     OP_MUL_HI, OP_MAD_HI, OP_MUL_WIDE, OP_MAD_WIDE,
     OP_AND, OP_OR, OP_XOR, OP_NOT, OP_SHL, OP_SHR, OP_SHF_L, OP_SHF_R,
-    OP_BFE, OP_BFI, OP_PRMT, OP_POPC, OP_CLZ, OP_BREV,
+    OP_BFE, OP_BFI, OP_PRMT, OP_POPC, OP_CLZ, OP_BFIND, OP_BREV,
     OP_COPYSIGN, OP_RCP, OP_SQRT, OP_RSQRT, OP_EX2, OP_LG2, OP_SIN, OP_COS, OP_TANH,
     OP_LD, OP_ST, OP_ATOM, OP_RED,
     OP_BRA, OP_BRX, OP_CALL, OP_RET, OP_EXIT, OP_TRAP, OP_FENCE, OP_BARRIER, OP_WARP_BARRIER, OP_SHFL, OP_VOTE,
@@ -31,7 +31,17 @@ typedef enum ptx_op {
 
 // What `mode` holds: for setp the relations that make it true, for atom a ptx_op, or one of these.
 enum { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };
-enum { SHUFFLE_UP = 64, SHUFFLE_DOWN, SHUFFLE_XOR, SHUFFLE_INDEX, VOTE_ALL, VOTE_ANY, VOTE_BALLOT, ATOM_CAS };
+enum {
+    SHUFFLE_UP = 64,
+    SHUFFLE_DOWN,
+    SHUFFLE_XOR,
+    SHUFFLE_INDEX,
+    VOTE_ALL,
+    VOTE_ANY,
+    VOTE_BALLOT,
+    ATOM_CAS,
+    AS_SHIFT
+};
 
 enum { NEAREST, TOWARD_ZERO, DOWNWARD, UPWARD };
 enum { FLUSH = 1, SATURATE = 2, INTEGRAL = 4, CLAMP = 8, APPROXIMATE = 16, VOLATILE = 32, NEGATED_GUARD = 64 };
@@ -142,6 +152,7 @@ INLINED ptx_type operand_type(ptx_op op, ptx_type type, ptx_type source_type, in
     case OP_BFE: return index >= 2 ? U32 : type;
     case OP_BFI: return index >= 3 ? U32 : type;
     case OP_POPC:
+    case OP_BFIND:
     case OP_CLZ: return index ? type : U32;
     default: return type;
     }

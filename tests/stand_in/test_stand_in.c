@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "tests/stand_in/fixture.h"
 
@@ -105,6 +107,7 @@ static const struct { const char *code; uint32_t answer; } known[] = {
     {"shf.r.clamp.b32 %r2, 1, 2, 40;", 2},
     {"bfe.s32 %r2, 0xf80, 4, 8;", 0xfffffff8},
     {"bfi.b32 %r2, 0xab, 0x11111111, 8, 4;", 0x11111b11},
+    {"bfind.shiftamt.u32 %r2, 0x100;", 23},
     {"prmt.b32 %r2, 0x33221180, 0x77665544, 0x8714;", 0xff771144},
     {"mov.b16 %h0, 1; mov.b16 %h1, -1; mov.b32 %r2, {%h0, %h1};", 0xffff0001},
     {"st.local.u8 [depot], 200; ld.local.s8 %r2, [depot];", 0xffffffc8},
@@ -275,6 +278,23 @@ static void the_controls_count_limit_and_inject(void **state) {
     assert_int_equal(after.stream_waits - before.stream_waits, 2);
 }
 
+// Runs before any launch, which the child would inherit.
+static void the_environment_hides_the_device_and_demands_a_launch(void **state) {
+    (void)state;
+    setenv("STAND_IN_DEVICES", "0", 1);
+    int result = cuInit(0), status = 0;
+    unsetenv("STAND_IN_DEVICES");
+    assert_int_equal(result, VG_CU_ERROR_NO_DEVICE);
+    fflush(NULL);
+    pid_t child = fork();
+    if (!child) {
+        setenv("STAND_IN_REQUIRE_LAUNCH", "1", 1);
+        exit(EXIT_SUCCESS);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(WEXITSTATUS(status), EXIT_FAILURE);
+}
+
 typedef struct product {
     int op_a, m, lda, ldb, ldc, stride_c, batch, mode;
     float beta;
@@ -339,6 +359,7 @@ static void gemm_keeps_to_the_rules(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_environment_hides_the_device_and_demands_a_launch),
         DEVICE_TEST(each_planted_fault_is_reported_and_its_twin_is_not),
         DEVICE_TEST(blocks_share_neither_stores_nor_shared_memory),
         DEVICE_TEST(instructions_give_known_answers),
