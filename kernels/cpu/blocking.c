@@ -65,13 +65,17 @@ vg_box vg_window_of(const vg_box_plan *plan, const vg_box *box) {
     return window;
 }
 
-// Windows are dense. Where they hold more than unfolding would copy, as with a wide dilation, im2col wins.
-vg_fit vg_window_fit(const vg_context *ctx, const vg_box_plan *plan, int64_t voxel_bytes, int64_t taps) {
+// Windows are dense. Where they hold more than unfolding would copy, as with a wide dilation, im2col wins; but
+// it copies one group's channels at a time, at the cost of a whole vector however few they are.
+vg_fit vg_window_fit(const vg_context *ctx, const vg_simd *simd, const vg_channel_plan *channels,
+                     const vg_box_plan *boxes, int64_t taps) {
     enum { ALWAYS_ALLOWED_BYTES = 1 << 20 };
-    int64_t voxels = vg_window_voxels(plan);
+    int64_t voxels = vg_window_voxels(boxes), voxel_bytes = vg_window_channels(channels) * simd->element_bytes;
     if (vg_saturating_mul(voxels, voxel_bytes) > vg_max(ALWAYS_ALLOWED_BYTES, ctx->workspace_limit))
         return VG_FIT_NONE;
-    return voxels > vg_saturating_mul(vg_volume(plan->size), taps) ? VG_FIT_POOR : VG_FIT_GOOD;
+    int64_t unfolded =
+        vg_saturating_mul(vg_volume(boxes->size), taps * vg_ceil_div(simd->lanes, channels->depth));
+    return voxels > unfolded ? VG_FIT_POOR : VG_FIT_GOOD;
 }
 
 static vg_voxels dense_voxels(char *data, int64_t height, int64_t width, int64_t voxel_bytes) {

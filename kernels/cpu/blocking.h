@@ -6,6 +6,9 @@
 #include "core/arithmetic.h"
 #include "kernels/cpu/cpu.h"
 
+// Work is cut into at least this many tasks where the shape allows, whatever the number of threads.
+enum { VG_WANTED_TASKS = 64 };
+
 // Indices first <= i < end on each of D, H and W.
 typedef struct vg_box {
     int64_t first[3], end[3];
@@ -51,7 +54,8 @@ vg_box vg_box_at(const vg_box_plan *plan, int64_t index);
 vg_box vg_window_of(const vg_box_plan *plan, const vg_box *box);
 
 // How well copying windows suits a kernel whose positions each read `taps` voxels.
-vg_fit vg_window_fit(const vg_context *ctx, const vg_box_plan *plan, int64_t voxel_bytes, int64_t taps);
+vg_fit vg_window_fit(const vg_context *ctx, const vg_simd *simd, const vg_channel_plan *channels,
+                     const vg_box_plan *boxes, int64_t taps);
 
 // Voxels with adjacent channels, and the bytes from one to the next on each axis.
 typedef struct vg_voxels {

@@ -24,11 +24,11 @@ typedef struct vg_product {
     const int64_t *a_rows, *c_rows; // byte offsets; `a_rows` is padded to whole tiles with valid ones
     vg_loop loops[3];               // outermost first
     int64_t run, a_run_step;        // the innermost loop, in which `b` moves by one panel row
-    int vectors;                    // per panel row
-    int64_t columns;                // of the panel that exist in `c`
-    bool lanewise;                  // `a` has a value per column, as in depthwise convolution
-    bool accumulate;                // start from `c`,
-    const char *bias;               // else from this row, or from zero if it is NULL
+    int vectors;      // per panel row; 0 for a panel of one column, which needs adjacent values of `a`
+    int64_t columns;  // of the panel that exist in `c`
+    bool lanewise;    // `a` has a value per column, as in depthwise convolution
+    bool accumulate;  // start from `c`,
+    const char *bias; // else from this row, or from zero if it is NULL
 } vg_product;
 
 // A matrix of elements anywhere in memory, with steps in bytes.

@@ -7,19 +7,12 @@
 //
 // The input gradient is the same with the kernel reversed and its channel roles swapped. Under a stride s, the
 // positions of each axis fall into s phases, each a convolution of stride 1 with its own subset of the taps.
-#include <stdlib.h>
-
 #include "kernels/cpu/blocking.h"
 
-int64_t vg_tune(const char *name, int64_t fallback);
-int64_t vg_tune(const char *name, int64_t fallback) {
-    const char *v = getenv(name);
-    return v ? atoll(v) : fallback;
-}
-#define CHUNK_STEPS vg_tune("T_STEPS", 864)
-#define WINDOW_BYTES vg_tune("T_WINDOW", 160 << 10)
-#define BOX_POSITIONS vg_tune("T_BOX", 1024)
-enum { WANTED_TASKS = 64, MOST_CLASSES = 8 };
+// A chunk has as many channels as make 864 loop steps, 32 for a 3x3x3 kernel: enough to hide a tile's loads and
+// stores. Its window, one panel of its weights and the box's outputs then share a 512 KiB cache.
+enum { CHUNK_STEPS = 864, MOST_CHUNK = 128, WINDOW_BYTES = 160 << 10, BOX_POSITIONS = 1024 };
+enum { MOST_TASK_PANELS = 8, MOST_CLASSES = 8 };
 
 typedef struct direct_job {
     const vg_simd *simd;
@@ -97,23 +90,29 @@ static direct_job plan(const vg_context *ctx, const vg_call *call) {
     int64_t phases = vg_volume(job.phases), phase_taps = vg_ceil_div(job.taps, phases);
     job.channels = vg_plan_channels(job.simd, c->groups, job.backwards ? c->group_out : c->group_in,
                                     job.backwards ? c->group_in : c->group_out,
-                                    vg_clamp(CHUNK_STEPS / phase_taps, job.simd->lanes, 128));
-    int64_t voxel_bytes = vg_window_channels(&job.channels) * job.simd->element_bytes;
-    vg_plan_boxes(&job.boxes, vg_max(BOX_POSITIONS / phases, BOX_POSITIONS / 8), WINDOW_BYTES / voxel_bytes);
+                                    vg_clamp(CHUNK_STEPS / phase_taps, job.simd->lanes, MOST_CHUNK));
+    // So few outputs would leave most lanes idle, and the sums are long enough to be split over lanes instead.
+    int64_t lanes = job.simd->lanes, element = job.simd->element_bytes, columns = job.channels.panels.columns;
+    if (2 * columns <= lanes && job.channels.depth % lanes == 0 && job.channels.chunk % lanes == 0 &&
+        phase_taps * job.channels.chunk >= 16 * lanes)
+        job.channels.panels = (vg_panels){columns, columns, 1, element, 0, job.simd->tile_rows[0]};
+
+    int64_t positions = vg_max(BOX_POSITIONS / phases, BOX_POSITIONS / 8);
+    vg_plan_boxes(&job.boxes, positions, WINDOW_BYTES / (vg_window_channels(&job.channels) * element));
 
     // A task reuses its window for as many panels as still leaves enough tasks.
     int64_t panels = job.channels.panels.count,
             boxes = c->batch * job.channels.groups * vg_volume(job.boxes.counts);
-    job.task_panels =
-        job.channels.lanewise ? 1 : vg_even_part(panels, vg_min(8, panels * boxes / WANTED_TASKS));
+    job.task_panels = job.channels.lanewise
+                          ? 1
+                          : vg_even_part(panels, vg_min(MOST_TASK_PANELS, panels * boxes / VG_WANTED_TASKS));
     job.panel_ranges = vg_ceil_div(panels, job.task_panels);
     return job;
 }
 
 vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call) {
     direct_job job = plan(ctx, call);
-    return vg_window_fit(ctx, &job.boxes, vg_window_channels(&job.channels) * job.simd->element_bytes,
-                         job.taps);
+    return vg_window_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
 }
 
 static char *weight_block(const direct_job *job, int64_t group, int64_t panel, int64_t chunk) {

@@ -7,12 +7,10 @@
 // result does not depend on the number of threads.
 #include "kernels/cpu/blocking.h"
 
-int64_t vg_tune(const char *name, int64_t fallback);
-#define CHUNK_ROWS vg_tune("W_ROWS", 432)
-#define WINDOW_BYTES vg_tune("W_WINDOW", 128 << 10)
-#define BOX_POSITIONS vg_tune("W_BOX", 512)
-#define TASK_PANELS vg_tune("W_PANELS", 4)
-enum { WANTED_TASKS = 64, MOST_SLICE_BYTES = 8 << 20 };
+// A chunk has as many channels as make 432 rows, 16 for a 3x3x3 kernel: a voxel of the window is then one cache
+// line. Slices cost memory and a second pass, so they stop at 8 MiB in all.
+enum { CHUNK_ROWS = 432, MOST_CHUNK = 256, WINDOW_BYTES = 128 << 10, BOX_POSITIONS = 1024 };
+enum { MOST_TASK_PANELS = 8, MOST_SLICE_BYTES = 8 << 20 };
 
 typedef struct wgrad_job {
     const vg_simd *simd;
@@ -33,7 +31,7 @@ static wgrad_job plan(const vg_context *ctx, const vg_call *call) {
     wgrad_job job = {vg_simd_for(ctx, call),      c, &call->in[0], &call->in[1], vg_array_data(&call->out[0]),
                      .taps = vg_volume(c->kernel)};
     job.channels = vg_plan_channels(job.simd, c->groups, c->group_in, c->group_out,
-                                    vg_clamp(CHUNK_ROWS / job.taps, job.simd->lanes, 64));
+                                    vg_clamp(CHUNK_ROWS / job.taps, job.simd->lanes, MOST_CHUNK));
     for (int axis = 0; axis < 3; axis++) {
         job.boxes.positions[axis] = c->out[axis];
         job.boxes.step[axis] = c->stride[axis];
@@ -52,16 +50,15 @@ static wgrad_job plan(const vg_context *ctx, const vg_call *call) {
     job.task_panels =
         channels->lanewise
             ? 1
-            : vg_even_part(panels, vg_min(TASK_PANELS, blocks * panels * most_slices / WANTED_TASKS));
+            : vg_even_part(panels, vg_min(MOST_TASK_PANELS, blocks * panels * most_slices / VG_WANTED_TASKS));
     job.panel_ranges = vg_ceil_div(panels, job.task_panels);
-    job.slices = vg_min(most_slices, vg_ceil_div(WANTED_TASKS, blocks * job.panel_ranges));
+    job.slices = vg_min(most_slices, vg_ceil_div(VG_WANTED_TASKS, blocks * job.panel_ranges));
     return job;
 }
 
 vg_fit vg_cpu_wgrad_fit(const vg_context *ctx, const vg_call *call) {
     wgrad_job job = plan(ctx, call);
-    return vg_window_fit(ctx, &job.boxes, vg_window_channels(&job.channels) * job.simd->element_bytes,
-                         job.taps);
+    return vg_window_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
 }
 
 // What a task is working on.

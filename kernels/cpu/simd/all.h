@@ -12,7 +12,7 @@
 
 // clang-format off
 #define SIMD_TABLE {                                                                  \
-    sizeof(real), LANES, {0, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
+    sizeof(real), LANES, {DOT_ROWS, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
     multiply, pack, add_rows, {                                                       \
         [VG_KERNEL_MAP] = map,                                                        \
         [VG_KERNEL_SUM] = sum_all,                                                    \

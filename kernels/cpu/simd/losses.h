@@ -47,7 +47,7 @@ static void cross_entropy_task(const void *argument, int64_t task, int thread) {
         }
         total += only_where(labels >= 0, log_of_at_least_one(sum) - labelled);
     }
-    job->task_sums[task] = sum_lanes(total);
+    job->task_sums[task] = add_across(total);
 }
 
 static void combine_cross_entropy(const class_job *job) {
@@ -99,7 +99,7 @@ static void dice_task(const void *argument, int64_t task, int thread) {
             sums[classes + c] += only_where(labels >= 0, values[c]) + truth;
         }
     }
-    for (int64_t i = 0; i < 2 * classes; i++) job->task_sums[task * 2 * classes + i] = sum_lanes(sums[i]);
+    for (int64_t i = 0; i < 2 * classes; i++) job->task_sums[task * 2 * classes + i] = add_across(sums[i]);
 }
 
 static void combine_dice(const class_job *job) {

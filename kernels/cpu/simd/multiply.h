@@ -8,7 +8,12 @@
 
 #include "kernels/cpu/simd/vector.h"
 
-enum { MOST_ROWS = 10, MOST_VECTORS = VECTOR_BYTES == 64 ? 4 : 3, MOST_SUMS = VECTOR_BYTES == 64 ? 24 : 12 };
+enum {
+    DOT_ROWS = 8,
+    MOST_ROWS = 10,
+    MOST_VECTORS = VECTOR_BYTES == 64 ? 4 : 3,
+    MOST_SUMS = VECTOR_BYTES == 64 ? 24 : 12
+};
 
 #define TILE_ROWS(vectors) \
     ((vectors) > MOST_VECTORS ? 0 : MOST_SUMS / (vectors) > MOST_ROWS ? MOST_ROWS : MOST_SUMS / (vectors))
@@ -40,11 +45,20 @@ INLINE void multiply_run(tile_sums sums, const char *const *a, int64_t offset, c
                          int64_t a_step, int vectors, a_access access) {
     const int64_t b_step = vectors * (int64_t)sizeof(vec);
     const char *end = b + run * b_step;
-    do {
+    if (access == A_ADJACENT) a_step = sizeof(real);
+    if (access != A_ADJACENT || run % 2) {
+        do {
+            __asm__("" : "+r"(offset)); // keeps one index for all rows, where the compiler would make several
+            multiply_step(sums, a, offset, b, vectors, access);
+            offset += a_step;
+            b += b_step;
+        } while (access != A_ADJACENT && b != end);
+    }
+    for (; access == A_ADJACENT && b != end; b += 2 * b_step, offset += 2 * a_step) {
+        __asm__("" : "+r"(offset));
         multiply_step(sums, a, offset, b, vectors, access);
-        offset += access == A_ADJACENT ? (int64_t)sizeof(real) : a_step;
-        b += b_step;
-    } while (b != end);
+        multiply_step(sums, a, offset + a_step, b + b_step, vectors, access);
+    }
 }
 
 // Takes the sums from memory, to keep the rare tile at an edge out of the unrolled code.
@@ -118,8 +132,42 @@ INLINE void multiply_with_width(const vg_product *p, int vectors) {
         multiply_tiles(p, vectors, A_STRIDED);
 }
 
+INLINE void dot_run(vec sums[DOT_ROWS], const char *const *a, int64_t offset, const char *b, int64_t run) {
+    for (; run > 0; run -= LANES, offset += sizeof(vec), b += sizeof(vec)) {
+        vec weights = load_up_to((const real *)b, run);
+        UNROLLED
+        for (int r = 0; r < DOT_ROWS; r++)
+            sums[r] = fused(load_up_to((const real *)(a[r] + offset), run), weights, sums[r]);
+    }
+}
+
+// For a panel of one column: the vectors run along the innermost loop, and are summed across at the end.
+static void multiply_by_column(const vg_product *p) {
+    const vg_loop outer = p->loops[0], middle = p->loops[1], inner = p->loops[2];
+    for (int64_t first_row = 0; first_row < p->rows; first_row += DOT_ROWS) {
+        const char *a[DOT_ROWS];
+        vec sums[DOT_ROWS];
+        UNROLLED
+        for (int r = 0; r < DOT_ROWS; r++) a[r] = p->a + p->a_rows[first_row + r], sums[r] = (vec){0};
+        for (int64_t i = 0; i < outer.count; i++)
+            for (int64_t j = 0; j < middle.count; j++)
+                for (int64_t k = 0; k < inner.count; k++)
+                    dot_run(sums, a, i * outer.a_step + j * middle.a_step + k * inner.a_step,
+                            p->b + i * outer.b_step + j * middle.b_step + k * inner.b_step, p->run);
+        real totals[DOT_ROWS];
+        UNROLLED
+        for (int r = 0; r < DOT_ROWS; r++) totals[r] = add_across(sums[r]);
+        for (int r = 0; r < vg_min(DOT_ROWS, p->rows - first_row); r++) {
+            real *c = (real *)(p->c + p->c_rows[first_row + r]);
+            *c = totals[r] + (p->accumulate ? *c : p->bias ? *(const real *)p->bias : 0);
+        }
+    }
+}
+
 static void multiply(const vg_product *p) {
-    if (p->vectors == 1)
+    if (p->vectors == 0)
+        multiply_by_column(p);
+    else if (p->vectors == 1)
         multiply_with_width(p, 1);
     else if (p->vectors == 2)
         multiply_with_width(p, 2);

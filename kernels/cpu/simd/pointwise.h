@@ -68,7 +68,7 @@ static void sum_task(const void *argument, int64_t task, int thread) {
         vec block = {0};
         for (int64_t i = first; i < vg_min(first + BLOCK, range.end); i += LANES)
             block += load_up_to(x + i, range.end - i);
-        total += sum_lanes(block);
+        total += add_across(block);
     }
     job->task_sums[task] = total;
 }

@@ -130,10 +130,17 @@ INLINE vec choose(int_vec condition, vec if_true, vec if_false) {
     return (vec)((condition & (int_vec)if_true) | (~condition & (int_vec)if_false));
 }
 
-INLINE double sum_lanes(vec x) {
-    double sum = 0;
-    for (int lane = 0; lane < LANES; lane++) sum += x[lane];
-    return sum;
+// By way of 16-byte parts, which every instruction set can extract and add.
+INLINE real add_across(vec x) {
+    typedef real part __attribute__((vector_size(16)));
+    union {
+        vec whole;
+        part parts[VECTOR_BYTES / 16];
+    } split = {x};
+    part sum = split.parts[0];
+    UNROLLED
+    for (int i = 1; i < VECTOR_BYTES / 16; i++) sum += split.parts[i];
+    return BY_TYPE((sum[0] + sum[2]) + (sum[1] + sum[3]), sum[0] + sum[1]);
 }
 
 INLINE const real *input(const vg_call *call, int index) {
