@@ -56,6 +56,10 @@ else()
   set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
 endif()
 
+file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/ptx/*)
+set_source_files_properties(kernels/cuda/embedded.c PROPERTIES OBJECT_DEPENDS "${embedded}"
+  COMPILE_DEFINITIONS VG_SOURCE_DIR="${PROJECT_SOURCE_DIR}/")
+
 add_library(voxgrad_objects OBJECT ${sources})
 target_include_directories(voxgrad_objects PRIVATE include .)
 target_link_libraries(voxgrad_objects PRIVATE ${system_libraries})

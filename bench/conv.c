@@ -39,7 +39,7 @@ static layer make_layer(vg_context *ctx, const conv_shape *shape) {
 static bool run_forward(void *work) {
     const layer *conv = work;
     vg_release(convolve(conv));
-    return vg_ok(conv->ctx);
+    return vg_synchronize(conv->ctx);
 }
 
 typedef struct backward_pass {
@@ -49,7 +49,8 @@ typedef struct backward_pass {
 static bool run_backward(void *work) {
     const backward_pass *pass = work;
     vg_clear_grad(pass->leaf);
-    return vg_backward_from(pass->output, pass->output_grad, &(vg_backward_options){.keep_tape = true});
+    return vg_backward_from(pass->output, pass->output_grad, &(vg_backward_options){.keep_tape = true}) &&
+           vg_synchronize(vg_context_of(pass->leaf));
 }
 
 // With only `leaf` requiring a gradient, backward runs only the pass that computes it.

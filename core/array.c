@@ -4,22 +4,60 @@
 
 #include "core/arithmetic.h"
 #include "core/convert.h"
+#include "core/device.h"
 
 // A transposition moves 32 channels of 256 positions at a time, which stay in the first two cache levels.
 enum { ELEMENTS_PER_TASK = 1 << 16, BLOCK_CHANNELS = 32, BLOCK_POSITIONS = 256 };
 
-bool vg_array_allocate(vg_context *ctx, const char *caller, vg_array *array) {
+static bool allocate(vg_context *ctx, const char *caller, vg_array *array, bool on_device) {
     if (!vg_check_dtype(ctx, caller, array->dtype) || !vg_check_shape(ctx, caller, &array->shape)) return false;
     int64_t bytes = vg_array_numel(array) * vg_dtype_size(array->dtype);
     vg_buffer *buffer = vg_take_record(ctx, sizeof *buffer, caller);
-    void *data = buffer ? vg_take_data(ctx, bytes, caller) : NULL;
+    void *data = buffer ? (on_device ? ctx->device->take : vg_take_data)(ctx, bytes, caller) : NULL;
     if (!data) {
         vg_give_record(ctx, buffer, sizeof *buffer);
         return false;
     }
-    *buffer = (vg_buffer){.data = data, .bytes = bytes, .references = 1};
+    *buffer = (vg_buffer){on_device ? NULL : data, on_device ? data : NULL, .bytes = bytes, .references = 1};
     array->buffer = buffer;
     return true;
+}
+
+bool vg_array_allocate(vg_context *ctx, const char *caller, vg_array *array) {
+    return allocate(ctx, caller, array, false);
+}
+
+bool vg_array_allocate_for_kernel(vg_context *ctx, const char *caller, vg_array *array) {
+    return allocate(ctx, caller, array, ctx->device);
+}
+
+static void drop_copy(vg_context *ctx, vg_buffer *buffer, bool on_device) {
+    void **copy = on_device ? &buffer->device_data : &buffer->data;
+    if (*copy) (on_device ? ctx->device->give : vg_give_data)(ctx, *copy, buffer->bytes);
+    *copy = NULL;
+}
+
+bool vg_array_fetch(vg_context *ctx, const char *caller, const vg_array *array) {
+    vg_buffer *buffer = array->buffer;
+    if (!buffer || buffer->data) return true;
+    if (vg_ok(ctx) && (buffer->data = vg_take_data(ctx, buffer->bytes, caller)))
+        ctx->device->download(ctx, buffer->data, buffer->device_data, buffer->bytes);
+    if (!vg_ok(ctx)) drop_copy(ctx, buffer, false);
+    return vg_ok(ctx);
+}
+
+bool vg_array_send(vg_context *ctx, const char *caller, const vg_array *array) {
+    vg_buffer *buffer = array->buffer;
+    if (!ctx->device || !buffer || buffer->device_data) return true;
+    if (vg_ok(ctx) && (buffer->device_data = ctx->device->take(ctx, buffer->bytes, caller)))
+        ctx->device->upload(ctx, buffer->device_data, buffer->data, buffer->bytes);
+    if (!vg_ok(ctx)) drop_copy(ctx, buffer, true);
+    return vg_ok(ctx);
+}
+
+void vg_array_changed(vg_context *ctx, const vg_array *array, bool on_device) {
+    array->buffer->version++;
+    drop_copy(ctx, array->buffer, !on_device);
 }
 
 void vg_array_drop(vg_context *ctx, vg_array *array) {
@@ -27,7 +65,8 @@ void vg_array_drop(vg_context *ctx, vg_array *array) {
     array->buffer = NULL;
     array->dtype = VG_NO_DTYPE;
     if (!buffer || --buffer->references > 0) return;
-    vg_give_data(ctx, buffer->data, buffer->bytes);
+    drop_copy(ctx, buffer, false);
+    drop_copy(ctx, buffer, true);
     vg_give_record(ctx, buffer, sizeof *buffer);
 }
 
@@ -78,6 +117,7 @@ void vg_array_fill(vg_context *ctx, const vg_array *array, double value) {
 }
 
 void vg_array_copy(vg_context *ctx, const vg_array *target, const vg_array *source) {
+    if (vg_array_numel(target) == 0 || !vg_array_fetch(ctx, "copy", source)) return;
     copy_job job = {elements_of(target), elements_of(source), .count = vg_array_numel(target)};
     if (target->layout == source->layout || !vg_layout_matters(target)) {
         vg_parallel(ctx, vg_ceil_div(job.count, ELEMENTS_PER_TASK), copy_flat, &job);
@@ -93,8 +133,10 @@ void vg_array_copy(vg_context *ctx, const vg_array *target, const vg_array *sour
 static vg_array copy_as(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype,
                         vg_layout layout) {
     vg_array copy = {.shape = array->shape, .dtype = dtype, .layout = layout};
-    if (!vg_array_allocate(ctx, caller, &copy)) return (vg_array){0};
-    vg_array_copy(ctx, &copy, array);
+    bool on_device = !array->buffer->data;
+    if (!allocate(ctx, caller, &copy, on_device)) return (vg_array){0};
+    (on_device ? ctx->device->convert : vg_array_copy)(ctx, &copy, array);
+    if (!vg_ok(ctx)) vg_array_drop(ctx, &copy);
     return copy;
 }
 
@@ -106,6 +148,11 @@ vg_array vg_array_as(vg_context *ctx, const char *caller, const vg_array *array,
     vg_array shared = vg_array_share(array);
     shared.layout = layout;
     return shared;
+}
+
+vg_array vg_array_on_host(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype) {
+    return vg_array_fetch(ctx, caller, array) ? vg_array_as(ctx, caller, array, dtype, VG_PLANAR)
+                                              : (vg_array){0};
 }
 
 bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array) {

@@ -9,8 +9,9 @@
 // Planar is row-major. Channels-last stores axis 1 innermost: [N, C, D, H, W] lies as N, D, H, W, C.
 typedef enum vg_layout { VG_PLANAR, VG_CHANNELS_LAST } vg_layout;
 
+// The values are on the host, on the device, or the same on both. Arrays on a device are planar.
 typedef struct vg_buffer {
-    void *data;
+    void *data, *device_data;
     int64_t bytes;
     int64_t references;
     int64_t tape_references; // those among the references that the tape holds
@@ -37,6 +38,7 @@ static inline bool vg_array_present(const vg_array *array) {
     return array->dtype != VG_NO_DTYPE;
 }
 
+// The values on the host. With a device, call vg_array_fetch first.
 static inline void *vg_array_data(const vg_array *array) {
     return array->buffer ? array->buffer->data : NULL;
 }
@@ -63,20 +65,33 @@ static inline vg_array vg_array_share(const vg_array *array) {
 // Gives a described array a buffer of undefined contents, after checking its shape and type.
 bool vg_array_allocate(vg_context *ctx, const char *caller, vg_array *array);
 
+// The same on the context's device, if it has one.
+bool vg_array_allocate_for_kernel(vg_context *ctx, const char *caller, vg_array *array);
+
+// Make sure that the host, or the context's device if it has one, holds the values. Fetching waits for the
+// device.
+bool vg_array_fetch(vg_context *ctx, const char *caller, const vg_array *array);
+bool vg_array_send(vg_context *ctx, const char *caller, const vg_array *array);
+
+// Counts a change to the values on one side, for the tape to notice, and drops the other side's copy.
+void vg_array_changed(vg_context *ctx, const vg_array *array, bool on_device);
+
 // Leaves the array absent.
 void vg_array_drop(vg_context *ctx, vg_array *array);
 
 void vg_array_fill(vg_context *ctx, const vg_array *array, double value);
 
-// Copies between arrays of one shape, converting type and layout.
+// Copies between arrays of one shape, converting type and layout. Like filling, it writes to the host's copy.
 void vg_array_copy(vg_context *ctx, const vg_array *target, const vg_array *source);
 
 // The array in this type and layout: shared if it is so already, else a copy. Absent on failure.
 vg_array vg_array_as(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype,
                      vg_layout layout);
 
-// Gives the array a buffer of its own if another tensor shares it. The caller then changes it and counts the
-// change in `version`.
+// The array in this type, planar and on the host. Absent on failure.
+vg_array vg_array_on_host(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype);
+
+// Gives the array a buffer of its own if another tensor shares it, so that it can be changed.
 bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array);
 
 // The array as [outer, length, inner] in memory order, where `length` runs along `axis`.

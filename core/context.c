@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/device.h"
+
 #define TEXT_OF(number) #number
 #define VERSION_TEXT(major, minor, patch) TEXT_OF(major) "." TEXT_OF(minor) "." TEXT_OF(patch)
 
@@ -93,17 +95,27 @@ void vg_give_record(vg_context *ctx, void *record, int64_t bytes) {
 
 vg_memory_stats vg_memory(const vg_context *ctx) {
     if (!ctx) return (vg_memory_stats){0};
-    const vg_pool *data = &ctx->data, *records = &ctx->bookkeeping;
-    return (vg_memory_stats){.used_bytes = data->used_bytes + records->used_bytes,
-                             .peak_bytes = data->peak_bytes + records->peak_bytes,
-                             .reserved_bytes = data->reserved_bytes + records->reserved_bytes,
-                             .system_requests = data->system_requests + records->system_requests};
+    const vg_pool *pools[] = {&ctx->data, &ctx->bookkeeping, ctx->device ? ctx->device->pool : NULL};
+    vg_memory_stats total = {0};
+    for (int i = 0; i < (ctx->device ? 3 : 2); i++) {
+        total.used_bytes += pools[i]->used_bytes;
+        total.peak_bytes += pools[i]->peak_bytes;
+        total.reserved_bytes += pools[i]->reserved_bytes;
+        total.system_requests += pools[i]->system_requests;
+    }
+    return total;
 }
 
 void vg_trim_memory(vg_context *ctx) {
     if (!ctx) return;
     vg_pool_trim(&ctx->data);
     vg_pool_trim(&ctx->bookkeeping);
+    if (ctx->device) ctx->device->trim(ctx);
+}
+
+bool vg_synchronize(vg_context *ctx) {
+    if (vg_ok(ctx) && ctx->device) ctx->device->wait(ctx);
+    return vg_ok(ctx);
 }
 
 bool vg_set_workspace_limit(vg_context *ctx, int64_t bytes) {

@@ -41,6 +41,8 @@ struct vg_context {
     int thread_count;
 
     const struct vg_backend *backend;
+    struct vg_device *device; // NULL if the back end works in host memory
+    char device_note[320];
     const struct vg_cpu_isa *isa;
     vg_conv_algorithms conv_algorithms;
     bool verify, profiling;

@@ -42,7 +42,14 @@ static bool reserve_holes(vg_pool *pool) {
     return true;
 }
 
-static char *map_segment(int64_t bytes) {
+static void poison(const vg_pool *pool, void *start, int64_t bytes, bool poisoned) {
+    if (pool->source.reserve) return;
+    if (poisoned) ASAN_POISON_MEMORY_REGION(start, (size_t)bytes);
+    if (!poisoned) ASAN_UNPOISON_MEMORY_REGION(start, (size_t)bytes);
+}
+
+static char *map_segment(const vg_pool *pool, int64_t bytes) {
+    if (pool->source.reserve) return pool->source.reserve(pool->source.owner, bytes);
     int64_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
     char *mapped =
         mmap(NULL, (size_t)(bytes + slack), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -59,8 +66,11 @@ static char *map_segment(int64_t bytes) {
 
 static void unmap_segment(vg_pool *pool, vg_pool_range *segment) {
     if (!segment->start) return;
-    ASAN_UNPOISON_MEMORY_REGION(segment->start, (size_t)segment->bytes);
-    munmap(segment->start, (size_t)segment->bytes);
+    poison(pool, segment->start, segment->bytes, false);
+    if (pool->source.release)
+        pool->source.release(pool->source.owner, segment->start);
+    else
+        munmap(segment->start, (size_t)segment->bytes);
     pool->reserved_bytes -= segment->bytes;
     *segment = (vg_pool_range){0};
 }
@@ -72,10 +82,10 @@ static bool add_segment(vg_pool *pool, int64_t needed) {
     pool->segments = segments;
     int64_t generous = vg_max(needed, vg_min(4 * vg_max(needed, pool->reserved_bytes), LARGEST_GROWTH));
     int64_t bytes = vg_round_up(generous, SMALLEST_SEGMENT);
-    char *start = map_segment(bytes);
-    if (!start) start = map_segment(bytes = vg_round_up(needed, SMALLEST_SEGMENT));
+    char *start = map_segment(pool, bytes);
+    if (!start) start = map_segment(pool, bytes = vg_round_up(needed, SMALLEST_SEGMENT));
     if (!start) return false;
-    ASAN_POISON_MEMORY_REGION(start, (size_t)bytes);
+    poison(pool, start, bytes, true);
     vg_pool_range segment = {start, bytes, pool->segment_count};
     pool->segments[pool->segment_count++] = segment;
     pool->holes[pool->hole_count++] = segment;
@@ -103,7 +113,7 @@ void *vg_pool_take(vg_pool *pool, int64_t bytes) {
     pool->live_blocks++;
     pool->used_bytes += needed;
     pool->peak_bytes = vg_max(pool->peak_bytes, pool->used_bytes);
-    ASAN_UNPOISON_MEMORY_REGION(block, (size_t)bytes);
+    poison(pool, block, bytes, false);
     return block;
 }
 
@@ -134,7 +144,7 @@ static bool touches(const vg_pool_range *first, const vg_pool_range *second) {
 void vg_pool_give(vg_pool *pool, void *block, int64_t bytes) {
     if (!block) return;
     vg_pool_range freed = {block, block_bytes(bytes), segment_of(pool, block)};
-    ASAN_POISON_MEMORY_REGION(block, (size_t)freed.bytes);
+    poison(pool, block, freed.bytes, true);
     pool->live_blocks--;
     pool->used_bytes -= freed.bytes;
     int64_t index = first_hole_after(pool, &freed);

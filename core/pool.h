@@ -11,8 +11,16 @@ typedef struct vg_pool_range {
     int segment;
 } vg_pool_range;
 
-// All zeros is an empty pool. Bookkeeping lives outside the pooled memory.
+// Where a pool gets memory other than the host's ordinary kind. `reserve` returns NULL if there is none.
+typedef struct vg_pool_source {
+    void *(*reserve)(void *owner, int64_t bytes);
+    void (*release)(void *owner, void *segment);
+    void *owner;
+} vg_pool_source;
+
+// All zeros is an empty pool of host memory. Bookkeeping lives outside the pooled memory.
 typedef struct vg_pool {
+    vg_pool_source source;
     vg_pool_range *segments;
     int segment_count;
     vg_pool_range *holes; // sorted by segment, then address

@@ -78,7 +78,8 @@ double vg_item(vg_tensor tensor) {
 bool vg_read(vg_tensor tensor, vg_dtype dtype, void *values, int64_t count) {
     vg_context *ctx = tensor.context;
     const vg_slot *slot = vg_use(ctx, tensor, "read", "tensor");
-    if (!slot || !check_values(ctx, "read", &slot->array.shape, dtype, values, count)) {
+    if (!slot || !check_values(ctx, "read", &slot->array.shape, dtype, values, count) ||
+        !vg_array_fetch(ctx, "read", &slot->array)) {
         double missing = NAN;
         if (values && vg_dtype_size(dtype))
             vg_convert((vg_strided){values, dtype, 1}, (vg_strided){&missing, VG_F64, 0}, count);
@@ -91,8 +92,10 @@ bool vg_read(vg_tensor tensor, vg_dtype dtype, void *values, int64_t count) {
 }
 
 static bool overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source) {
-    if (!vg_array_unshare(ctx, caller, target)) return false;
-    target->buffer->version++;
+    if (!vg_array_fetch(ctx, caller, source) || !vg_array_unshare(ctx, caller, target)) return false;
+    vg_buffer *buffer = target->buffer;
+    if (!buffer->data && !(buffer->data = vg_take_data(ctx, buffer->bytes, caller))) return false;
+    vg_array_changed(ctx, target, false);
     vg_array_copy(ctx, target, source);
     return true;
 }

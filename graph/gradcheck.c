@@ -24,7 +24,7 @@ typedef struct checker {
 
 static vg_array planar_f64(vg_context *ctx, vg_tensor tensor, const char *argument) {
     const vg_slot *slot = vg_use(ctx, tensor, caller, argument);
-    return slot ? vg_array_as(ctx, caller, &slot->array, VG_F64, VG_PLANAR) : (vg_array){0};
+    return slot ? vg_array_on_host(ctx, caller, &slot->array, VG_F64) : (vg_array){0};
 }
 
 static vg_tensor copy_input(vg_context *ctx, vg_tensor input) {
@@ -60,8 +60,9 @@ static void run_backward(checker *check, uint64_t seed, uint64_t oldest) {
 
 static void set_element(vg_context *ctx, vg_tensor input, int64_t index, double value) {
     vg_slot *slot = vg_use(ctx, input, caller, "an input");
-    if (slot && vg_array_unshare(ctx, caller, &slot->array))
-        ((double *)vg_array_data(&slot->array))[index] = value;
+    if (!slot || !vg_array_unshare(ctx, caller, &slot->array)) return;
+    ((double *)vg_array_data(&slot->array))[index] = value;
+    vg_array_changed(ctx, &slot->array, false);
 }
 
 // The slope of the weighted output when one element moves from `value` by `step`.

@@ -114,7 +114,7 @@ void vg_output_write(vg_output *output, const void *data, int64_t bytes) {
 void vg_output_write_array(vg_output *output, const vg_array *array) {
     vg_context *ctx = output->file.ctx;
     if (!vg_ok(ctx)) return;
-    vg_array planar = vg_array_as(ctx, output->file.caller, array, array->dtype, VG_PLANAR);
+    vg_array planar = vg_array_on_host(ctx, output->file.caller, array, array->dtype);
     vg_output_write(output, vg_array_data(&planar), vg_array_numel(array) * vg_dtype_size(array->dtype));
     vg_array_drop(ctx, &planar);
 }

@@ -7,12 +7,11 @@
 #include "core/options.h"
 #include "kernels/conv_algorithms.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cuda/cuda.h"
 #include "kernels/profile.h"
 #include "kernels/reference/reference.h"
 
 enum { MOST_THREADS = 1024 };
-
-static const vg_backend *const backends[] = {&vg_cpu_backend, &vg_reference_backend};
 
 // An empty variable counts as unset.
 static const char *variable(const char *name) {
@@ -20,26 +19,48 @@ static const char *variable(const char *name) {
     return value && *value ? value : NULL;
 }
 
-static bool switched_on(vg_context *ctx, const char *name) {
+static bool switched_on(vg_context *ctx, const char *name, bool fallback) {
     static const char *const words[] = {"0", "1", "false", "true", "off", "on", "no", "yes"};
     const char *value = variable(name);
-    if (!value) return false;
+    if (!value) return fallback;
     for (int i = 0; i < VG_COUNT_OF(words); i++)
         if (strcasecmp(value, words[i]) == 0) return i % 2;
     return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s is \"%s\", but must be 0 or 1", name, value);
 }
 
+// Unless a GPU was asked for, any failure to open one only becomes the note.
+static void open_cuda(vg_context *ctx, int ordinal, bool required) {
+    vg_cuda_settings settings = {ordinal,
+                                 .needs_cublas_now = !required,
+                                 .pooled = switched_on(ctx, "VOXGRAD_CUDA_POOL", true),
+                                 .specialises = switched_on(ctx, "VOXGRAD_CUDA_NVRTC", true),
+                                 .tf32 = switched_on(ctx, "VOXGRAD_TF32", false),
+                                 .cache_folder = variable("VOXGRAD_CUDA_CACHE")};
+    if (!vg_ok(ctx)) return;
+    if (vg_cuda_open(ctx, &settings)) ctx->backend = &vg_cuda_backend;
+    if (vg_ok(ctx) || required) return;
+    snprintf(ctx->device_note, sizeof ctx->device_note, "%.*s", (int)sizeof ctx->device_note - 1, ctx->message);
+    vg_clear_error(ctx);
+}
+
+// The N of "cuda:N", 0 for "cuda", and -1 for any other name.
+static int cuda_ordinal(const char *name) {
+    if (strncasecmp(name, "cuda", 4) != 0) return -1;
+    if (!name[4]) return 0;
+    size_t digits = name[4] == ':' ? strspn(name + 5, "0123456789") : 0;
+    return digits > 0 && digits < 6 && !name[5 + digits] ? (int)strtol(name + 5, NULL, 10) : -1;
+}
+
 static void choose_backend(vg_context *ctx, const char *option) {
     const char *name = option ? option : variable("VOXGRAD_DEVICE");
-    ctx->backend = backends[0];
-    if (!name) return;
-    for (int i = 0; i < VG_COUNT_OF(backends); i++)
-        if (strcasecmp(name, backends[i]->name) == 0) {
-            ctx->backend = backends[i];
-            return;
-        }
-    vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s is \"%s\", but this build has only \"cpu\" and \"reference\"",
-            option ? "context_create: device" : "VOXGRAD_DEVICE", name);
+    ctx->backend = &vg_cpu_backend;
+    if (!name || cuda_ordinal(name) >= 0)
+        open_cuda(ctx, name ? cuda_ordinal(name) : 0, name);
+    else if (strcasecmp(name, "reference") == 0)
+        ctx->backend = &vg_reference_backend;
+    else if (strcasecmp(name, "cpu") != 0)
+        vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s is \"%s\", but must be cuda, cuda:N, cpu or reference",
+                option ? "context_create: device" : "VOXGRAD_DEVICE", name);
 }
 
 static void choose_isa(vg_context *ctx, const char *option) {
@@ -88,13 +109,17 @@ vg_context *vg_context_create(const vg_context_options *options) {
     choose_isa(ctx, given.isa);
     const char *algorithms = variable("VOXGRAD_CONV");
     if (algorithms) vg_parse_conv_algorithms(ctx, "VOXGRAD_CONV", algorithms);
-    ctx->verify = switched_on(ctx, "VOXGRAD_VERIFY");
-    if (switched_on(ctx, "VOXGRAD_PROFILE")) vg_profile_until_exit(ctx);
+    ctx->verify = switched_on(ctx, "VOXGRAD_VERIFY", false);
+    if (switched_on(ctx, "VOXGRAD_PROFILE", false)) vg_profile_until_exit(ctx);
     return ctx;
 }
 
 const char *vg_device_name(const vg_context *ctx) {
     return ctx ? ctx->backend->name : "none";
+}
+
+const char *vg_device_note(const vg_context *ctx) {
+    return ctx ? ctx->device_note : "";
 }
 
 const char *vg_isa_name(const vg_context *ctx) {

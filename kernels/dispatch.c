@@ -81,7 +81,8 @@ static bool is_vacuous(const vg_call *call) {
 }
 
 // Replaces the borrowed inputs by owned ones in the right layout, and gives the outputs their buffers.
-static void prepare(vg_context *ctx, const char *op, vg_call *call, vg_layout layout) {
+static void prepare(vg_context *ctx, const char *op, vg_call *call, const vg_kernel_row *row) {
+    vg_layout layout = row ? choose_layout(row, call) : VG_PLANAR;
     const vg_kernel_signature *signature = &signatures[call->kernel];
     const vg_buffer *given = call->in[0].buffer;
     bool unshared = given->references == 1;
@@ -89,23 +90,29 @@ static void prepare(vg_context *ctx, const char *op, vg_call *call, vg_layout la
         if (vg_array_present(&call->in[i]))
             call->in[i] = vg_array_as(ctx, op, &call->in[i], call->in[i].dtype,
                                       is_activation(signature->activations_in, i) ? layout : VG_PLANAR);
-    bool overwrite = call->may_overwrite_input && !ctx->verify && (unshared || call->in[0].buffer != given);
+    for (int i = 0; i < VG_MAX_INPUTS && row; i++) vg_array_send(ctx, op, &call->in[i]);
+    for (int i = 0; i < VG_MAX_OUTPUTS && row; i++) vg_array_send(ctx, op, &call->out[i]);
+    bool overwrite =
+        row && call->may_overwrite_input && !ctx->verify && (unshared || call->in[0].buffer != given);
     for (int i = 0; i < VG_MAX_OUTPUTS && !signature->in_place; i++) {
         if (!vg_array_present(&call->out[i])) continue;
         call->out[i].layout = is_activation(signature->activations_out, i) ? layout : VG_PLANAR;
         if (i == 0 && overwrite)
             call->out[0] = vg_array_share(&call->in[0]);
         else
-            vg_array_allocate(ctx, op, &call->out[i]);
+            (row ? vg_array_allocate_for_kernel : vg_array_allocate)(ctx, op, &call->out[i]);
     }
 }
 
 static void execute(vg_context *ctx, const char *op, const vg_kernel_row *row, const vg_call *call) {
     vg_call original;
     bool verifies = vg_verify_begin(ctx, call, &original);
-    double start = ctx->profiling ? vg_seconds() : 0;
+    double start = ctx->profiling && vg_synchronize(ctx) ? vg_seconds() : 0;
     if (vg_ok(ctx)) row->run(ctx, call);
-    if (ctx->profiling) vg_profile_add(ctx, op, row->algorithm, call, vg_seconds() - start);
+    for (int i = 0; i < VG_MAX_OUTPUTS && vg_ok(ctx); i++)
+        if (call->out[i].buffer) vg_array_changed(ctx, &call->out[i], ctx->device);
+    if (ctx->profiling && vg_synchronize(ctx))
+        vg_profile_add(ctx, op, row->algorithm, call, vg_seconds() - start);
     if (verifies) vg_verify_end(ctx, op, row->algorithm, call, &original);
 }
 
@@ -118,10 +125,10 @@ const char *vg_run(vg_context *ctx, const char *op, vg_call *call) {
     if (!vg_ok(ctx)) return NULL;
 
     vg_call prepared = *call;
-    prepare(ctx, op, &prepared, row ? choose_layout(row, call) : VG_PLANAR);
+    prepare(ctx, op, &prepared, row);
     if (vg_ok(ctx) && row) execute(ctx, op, row, &prepared);
     for (int i = 0; i < VG_MAX_OUTPUTS && vacuous; i++)
-        if (prepared.out[i].buffer) vg_array_fill(ctx, &prepared.out[i], call->value_if_empty);
+        if (vg_array_data(&prepared.out[i])) vg_array_fill(ctx, &prepared.out[i], call->value_if_empty);
     vg_call_drop_inputs(ctx, &prepared);
     if (!vg_ok(ctx) && !signatures[call->kernel].in_place) vg_call_drop_outputs(ctx, &prepared);
     memcpy(call->out, prepared.out, sizeof call->out);

@@ -8,6 +8,7 @@ enum { CACHED_BYTES = 2 << 20, EFFICIENT_POSITIONS = 192 };
 
 bool vg_check_labels(vg_context *ctx, const char *op, const vg_call *call) {
     const vg_array *labels = &call->in[1];
+    if (!vg_array_fetch(ctx, op, labels)) return false;
     const int64_t *values = vg_array_data(labels);
     int64_t classes = call->in[0].shape.dims[1], count = vg_array_numel(labels), index = 0;
     while (index < count && (uint64_t)values[index] < (uint64_t)classes) index++;
@@ -29,6 +30,7 @@ int64_t vg_unfolded_positions(vg_context *ctx, int64_t position_bytes) {
                 "convolution: one output position unfolds to %" PRId64
                 " bytes, but the workspace limit is %" PRId64 "; raise it with vg_set_workspace_limit",
                 position_bytes, ctx->workspace_limit);
+    if (ctx->device) return ctx->workspace_limit / position_bytes;
     return vg_min(ctx->workspace_limit / position_bytes,
                   vg_max(CACHED_BYTES / position_bytes, EFFICIENT_POSITIONS));
 }

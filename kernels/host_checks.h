@@ -1,4 +1,4 @@
-// Checks on a call that the back ends in host memory share.
+// Checks that every back end makes on the host before it runs a call.
 #ifndef VG_KERNELS_HOST_CHECKS_H
 #define VG_KERNELS_HOST_CHECKS_H
 
@@ -8,7 +8,7 @@
 bool vg_check_labels(vg_context *ctx, const char *op, const vg_call *call);
 
 // How many output positions fit in the workspace when each unfolds to `position_bytes`, up to a size that stays
-// in cache. Fails and returns 0 if not even one does.
+// in a CPU's cache. Fails and returns 0 if not even one does.
 int64_t vg_unfolded_positions(vg_context *ctx, int64_t position_bytes);
 
 #endif

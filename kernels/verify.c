@@ -63,8 +63,8 @@ typedef struct difference {
 
 // Values beyond the range of the actual type agree with any that is not finite.
 static difference compare(vg_context *ctx, const vg_array *actual, const vg_array *expected) {
-    vg_array left = vg_array_as(ctx, caller, actual, VG_F64, VG_PLANAR);
-    vg_array right = vg_array_as(ctx, caller, expected, VG_F64, VG_PLANAR);
+    vg_array left = vg_array_on_host(ctx, caller, actual, VG_F64);
+    vg_array right = vg_array_on_host(ctx, caller, expected, VG_F64);
     const double *got = vg_array_data(&left), *wanted = vg_array_data(&right);
     double limit = actual->dtype == VG_F32 ? FLT_MAX : DBL_MAX;
     difference worst = {0};

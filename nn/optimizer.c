@@ -66,7 +66,9 @@ static void prepare_state(const vg_optimizer *optimizer, member *m, const vg_arr
         if (!state.buffer) return;
         vg_array_drop(ctx, &m->states[i]);
         m->states[i] = state;
+        vg_array_send(ctx, optimizer->name, &state);
     }
+    vg_array_send(ctx, optimizer->name, parameter);
 }
 
 static bool prepare_trainable(vg_optimizer *optimizer) {
@@ -160,6 +162,7 @@ static void prepare_update(vg_optimizer *optimizer, int64_t index) {
     if (!matching.buffer) return;
     vg_array_drop(ctx, gradient);
     *gradient = matching;
+    vg_array_send(ctx, optimizer->name, gradient);
 }
 
 static void update(vg_optimizer *optimizer, int64_t index, vg_update settings) {
@@ -170,7 +173,6 @@ static void update(vg_optimizer *optimizer, int64_t index, vg_update settings) {
     settings.step = ++m->steps;
     vg_call call = {optimizer->kernel, .in = {*gradient}, .out = {slot->array, m->states[0], m->states[1]},
                     .params.update = settings};
-    slot->array.buffer->version++;
     vg_run(optimizer->ctx, optimizer->name, &call);
     vg_array_drop(optimizer->ctx, gradient);
 }

@@ -13,7 +13,7 @@ typedef struct vg_context vg_context;
 
 // A field left at zero is read from the environment variable beside it, and failing that takes its default.
 typedef struct vg_context_options {
-    const char *device; // VOXGRAD_DEVICE: "cpu" (default) or "reference"
+    const char *device; // VOXGRAD_DEVICE: "cuda", "cuda:N", "cpu" or "reference"; default: cuda, else cpu
     const char *isa;    // VOXGRAD_ISA: "avx512", "avx2" or "portable"; default: the widest that the CPU has
     int threads;        // VOXGRAD_THREADS: 1 to 1024; default: the CPUs that the process may run on
     uint64_t reserved[16];
@@ -28,6 +28,12 @@ VG_API void vg_context_destroy(vg_context *ctx);
 
 // The back end in use. The string is static.
 VG_API const char *vg_device_name(const vg_context *ctx);
+
+// The GPU's name, or why the default fell back to cpu; else "". The string lasts as long as the context.
+VG_API const char *vg_device_note(const vg_context *ctx);
+
+// Waits until the device has done all queued work, and reports its errors. Reading a tensor waits by itself.
+VG_API bool vg_synchronize(vg_context *ctx);
 
 // The instruction set of the cpu back end. The string is static.
 VG_API const char *vg_isa_name(const vg_context *ctx);
@@ -54,6 +60,7 @@ typedef enum vg_status {
     VG_ERROR_FORMAT = 7,      // a file is truncated or malformed
     VG_ERROR_UNSUPPORTED = 8, // valid, but not available in this build or on this machine
     VG_ERROR_VERIFY = 9,      // a kernel disagreed with the reference back end
+    VG_ERROR_DEVICE = 10,     // the GPU's driver or cuBLAS reported an error
 } vg_status;
 
 // True while no error is recorded.
@@ -94,7 +101,7 @@ typedef struct vg_memory_stats {
     int64_t reserved[8];
 } vg_memory_stats;
 
-// The state of the context's memory pools.
+// The state of the context's memory pools, host and device together.
 VG_API vg_memory_stats vg_memory(const vg_context *ctx);
 
 // Gives wholly unused pool memory back to the system.

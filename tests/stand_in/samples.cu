@@ -1,4 +1,5 @@
-// Kernels in the style of the library's, which test_stand_in_compiled.c compiles with NVRTC and runs on the stand-in.
+// Kernels in the style of the library's, which test_stand_in_compiled.c compiles with NVRTC and runs on the
+// stand-in.
 struct arguments {
     void *out;
     const void *in, *weight;
@@ -16,7 +17,8 @@ KERNEL convolve(const arguments a) {
     const float *in = (const float *)a.in;
     int side = a.sizes[0];
     for (int i = threadIdx.x; i < 600; i += 256) {
-        int x = blockIdx.x * 8 + i % 10 - 1, y = blockIdx.y * 8 + i / 10 % 10 - 1, z = blockIdx.z * 4 + i / 100 - 1;
+        int x = blockIdx.x * 8 + i % 10 - 1, y = blockIdx.y * 8 + i / 10 % 10 - 1,
+            z = blockIdx.z * 4 + i / 100 - 1;
         bool inside = x >= 0 && x < side && y >= 0 && y < side && z >= 0 && z < side;
         tile[i / 100][i / 10 % 10][i % 10] = inside ? __ldg(in + ((long long)z * side + y) * side + x) : 0;
     }

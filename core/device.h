@@ -1,0 +1,23 @@
+// What the core needs from a back end whose memory is not the host's. Work is queued in order; failures are
+// recorded on the context.
+#ifndef VG_CORE_DEVICE_H
+#define VG_CORE_DEVICE_H
+
+#include "core/array.h"
+
+// The first member of the back end's own state.
+typedef struct vg_device {
+    const vg_pool *pool;
+    // Device memory may be given back while queued work still uses it.
+    void *(*take)(vg_context *ctx, int64_t bytes, const char *purpose);
+    void (*give)(vg_context *ctx, void *block, int64_t bytes);
+    // `from` may be reused as soon as this returns.
+    void (*upload)(vg_context *ctx, void *to, const void *from, int64_t bytes);
+    void (*download)(vg_context *ctx, void *to, const void *from, int64_t bytes);
+    // Between planar arrays of one shape on the device.
+    void (*convert)(vg_context *ctx, const vg_array *target, const vg_array *source);
+    void (*wait)(vg_context *ctx);
+    void (*trim)(vg_context *ctx);
+} vg_device;
+
+#endif

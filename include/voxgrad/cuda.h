@@ -1,0 +1,28 @@
+// Settings and diagnostics of the cuda back end. Programs need none of this to run on a GPU.
+#ifndef VOXGRAD_CUDA_H
+#define VOXGRAD_CUDA_H
+
+#include "voxgrad/ops.h"
+
+VG_BEGIN_C
+
+// Lets cuBLAS round f32 inputs to TF32's 10 bits of mantissa, which is faster. Off unless VOXGRAD_TF32=1. Other
+// back ends ignore it.
+VG_API void vg_set_tf32(vg_context *ctx, bool enabled);
+
+typedef struct vg_conv_ptx_options {
+    vg_conv_options conv;
+    vg_conv_algorithm algorithm; // whose kernels to print; required
+    vg_dtype dtype;              // VG_F32
+    int sm;                      // the SM version, such as 90; 80
+    uint64_t reserved[8];
+} vg_conv_ptx_options;
+
+// Prints the PTX of one algorithm, specialised for a Conv3d with this `weight` shape. It needs NVRTC but no
+// GPU, and works in a context on any back end. Fails if NVRTC is missing or the algorithm cannot run the layer.
+VG_API bool vg_print_conv_ptx(vg_context *ctx, vg_shape weight, const vg_conv_ptx_options *options,
+                              FILE *stream);
+
+VG_END_C
+
+#endif

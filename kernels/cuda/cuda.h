@@ -1,0 +1,25 @@
+// The cuda back end, as the rest of the library sees it.
+#ifndef VG_KERNELS_CUDA_CUDA_H
+#define VG_KERNELS_CUDA_CUDA_H
+
+#include "core/backend.h"
+
+extern const vg_backend vg_cuda_backend;
+
+typedef struct vg_cuda_settings {
+    int ordinal;
+    bool needs_cublas_now; // so that a default can fall back before any work is done
+    bool pooled;           // else each buffer is its own allocation, which memory checkers need
+    bool specialises;      // with NVRTC, where it is installed
+    bool tf32;
+    const char *cache_folder; // for specialised kernels; may be NULL
+} vg_cuda_settings;
+
+// Gives the context its device, or records what is missing.
+bool vg_cuda_open(vg_context *ctx, const vg_cuda_settings *settings);
+
+// Prints the kernels of a convolution algorithm, specialised for `conv`.
+bool vg_cuda_print_ptx(vg_context *ctx, const vg_conv *conv, vg_conv_algorithm algorithm, vg_dtype dtype,
+                       int sm, FILE *stream);
+
+#endif

@@ -1,0 +1,77 @@
+// What the kernels share. Each family is compiled with `real` defined as float or as double.
+#include "arguments.h"
+
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+#define INLINE static __device__ __forceinline__
+
+// Any grid covers any count.
+#define FOR_EACH(i, count)                                                        \
+    for (vg_index i = (vg_index)blockIdx.x * VG_BLOCK + threadIdx.x; i < (count); \
+         i += (vg_index)gridDim.x * VG_BLOCK)
+
+INLINE vg_index smaller(vg_index a, vg_index b) {
+    return a < b ? a : b;
+}
+
+INLINE vg_index parts_of(vg_index total, vg_index size) {
+    return (total + size - 1) / size;
+}
+
+INLINE bool within(vg_index index, vg_index size) {
+    return (unsigned long long)index < (unsigned long long)size;
+}
+
+INLINE vg_index volume(const vg_index (&size)[3]) {
+    return size[0] * size[1] * size[2];
+}
+
+INLINE vg_layer layer_of(const vg_conv_arguments &arguments) {
+#ifdef LAYER
+    return vg_layer LAYER;
+#else
+    return arguments.layer;
+#endif
+}
+
+// The elements first <= i < end of one row that this block takes.
+struct row_part {
+    vg_index row, first, end;
+};
+
+INLINE row_part part_of_block(const vg_rows &rows) {
+    vg_index size = parts_of(rows.length, rows.parts), first = blockIdx.x % rows.parts * size;
+    return {blockIdx.x / rows.parts, first, smaller(first + size, rows.length)};
+}
+
+// Adds two values over the block in a fixed order. Thread 0 gets the totals. A kernel may call this once.
+INLINE void sum_over_block(double &first, double &second) {
+    __shared__ double warp_sums[VG_BLOCK / 32][2];
+    for (int distance = 16; distance > 0; distance /= 2) {
+        first += __shfl_xor_sync(~0U, first, distance);
+        second += __shfl_xor_sync(~0U, second, distance);
+    }
+    if (threadIdx.x % 32 == 0) {
+        warp_sums[threadIdx.x / 32][0] = first;
+        warp_sums[threadIdx.x / 32][1] = second;
+    }
+    __syncthreads();
+    for (int warp = 1; threadIdx.x == 0 && warp < VG_BLOCK / 32; warp++) {
+        first += warp_sums[warp][0];
+        second += warp_sums[warp][1];
+    }
+}
+
+INLINE void store_part_sums(const vg_rows &rows, double first, double second) {
+    sum_over_block(first, second);
+    if (threadIdx.x != 0) return;
+    rows.sums[2 * (vg_index)blockIdx.x] = first;
+    rows.sums[2 * (vg_index)blockIdx.x + 1] = second;
+}
+
+INLINE double row_total(const vg_rows &rows, vg_index row, int which) {
+    double total = 0;
+#pragma unroll 4
+    for (vg_index part = 0; part < rows.parts; part++)
+        total += rows.sums[2 * (row * rows.parts + part) + which];
+    return total;
+}

@@ -1,0 +1,52 @@
+"""Compiles the kernels in device/ to the generic PTX in ptx/. Usage: embed_ptx.py PATH/libnvrtc.so.12
+
+Use NVRTC 12.0 (conda-forge's cuda-nvrtc=12.0): drivers refuse PTX that is newer than they are.
+"""
+
+import ctypes
+import hashlib
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+HEADERS = [HERE / "device/arguments.h", HERE / "device/common.cuh"]
+TYPES = {"f32": "float", "f64": "double"}
+
+
+def strings(items: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
+    return (ctypes.c_char_p * len(items))(*items)
+
+
+def fetch(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:
+    size = ctypes.c_size_t()
+    nvrtc[f"nvrtcGet{what}Size"](program, ctypes.byref(size))
+    text = ctypes.create_string_buffer(size.value)
+    nvrtc[f"nvrtcGet{what}"](program, text)
+    return text.value.decode()
+
+
+def compile_family(nvrtc: ctypes.CDLL, source: Path, real: str) -> str:
+    program = ctypes.c_void_p()
+    texts, names = [path.read_bytes() for path in HEADERS], [path.name.encode() for path in HEADERS]
+    nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), source.read_bytes(), source.name.encode(), len(HEADERS), strings(texts), strings(names)
+    )
+    options = [b"--gpu-architecture=compute_75", f"-Dreal={real}".encode()]
+    if nvrtc.nvrtcCompileProgram(program, len(options), strings(options)):
+        sys.exit(fetch(nvrtc, program, "ProgramLog"))
+    return fetch(nvrtc, program, "PTX")
+
+
+def main(library: str) -> None:
+    nvrtc = ctypes.CDLL(library)
+    for source in sorted(HERE.glob("device/*.cu")):
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in [*HEADERS, source])).hexdigest()
+        for name, real in TYPES.items():
+            heading = f"// Written by embed_ptx.py from sources with SHA-256 {digest}\n"
+            (HERE / "ptx" / f"{source.stem}_{name}.ptx").write_text(heading + compile_family(nvrtc, source, real))
+
+
+if __name__ == "__main__":
+    if not sys.argv[1:]:
+        sys.exit(__doc__)
+    main(sys.argv[1])

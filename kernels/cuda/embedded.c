@@ -1,0 +1,43 @@
+// The assembler includes the files, so the build needs no generator.
+#include "kernels/cuda/embedded.h"
+
+#include <stddef.h>
+
+#ifndef VG_SOURCE_DIR
+#define VG_SOURCE_DIR ""
+#endif
+
+#define EMBED(symbol, path)                                                                     \
+    __asm__(".pushsection .rodata\n" #symbol ":\n.incbin \"" VG_SOURCE_DIR "kernels/cuda/" path \
+            "\"\n.byte 0\n.popsection");                                                        \
+    extern const char symbol[] __attribute__((visibility("hidden"))) // NOLINT(bugprone-macro-parentheses)
+
+EMBED(vg_text_arguments, "device/arguments.h");
+EMBED(vg_text_common, "device/common.cuh");
+EMBED(vg_text_unfold, "device/unfold.cu");
+EMBED(vg_text_direct, "device/direct.cu");
+EMBED(vg_text_wgrad, "device/wgrad.cu");
+EMBED(vg_ptx_pointwise_f32, "ptx/pointwise_f32.ptx");
+EMBED(vg_ptx_pointwise_f64, "ptx/pointwise_f64.ptx");
+EMBED(vg_ptx_norm_f32, "ptx/norm_f32.ptx");
+EMBED(vg_ptx_norm_f64, "ptx/norm_f64.ptx");
+EMBED(vg_ptx_softmax_f32, "ptx/softmax_f32.ptx");
+EMBED(vg_ptx_softmax_f64, "ptx/softmax_f64.ptx");
+EMBED(vg_ptx_unfold_f32, "ptx/unfold_f32.ptx");
+EMBED(vg_ptx_unfold_f64, "ptx/unfold_f64.ptx");
+EMBED(vg_ptx_direct_f32, "ptx/direct_f32.ptx");
+EMBED(vg_ptx_direct_f64, "ptx/direct_f64.ptx");
+EMBED(vg_ptx_wgrad_f32, "ptx/wgrad_f32.ptx");
+EMBED(vg_ptx_wgrad_f64, "ptx/wgrad_f64.ptx");
+
+const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
+    [VG_POINTWISE] = {"pointwise", NULL, vg_ptx_pointwise_f32, vg_ptx_pointwise_f64},
+    [VG_NORM] = {"norm", NULL, vg_ptx_norm_f32, vg_ptx_norm_f64},
+    [VG_SOFTMAX] = {"softmax", NULL, vg_ptx_softmax_f32, vg_ptx_softmax_f64},
+    [VG_UNFOLD] = {"unfold", vg_text_unfold, vg_ptx_unfold_f32, vg_ptx_unfold_f64},
+    [VG_DIRECT] = {"direct", vg_text_direct, vg_ptx_direct_f32, vg_ptx_direct_f64},
+    [VG_WGRAD] = {"wgrad", vg_text_wgrad, vg_ptx_wgrad_f32, vg_ptx_wgrad_f64},
+};
+
+const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {"arguments.h", "common.cuh"};
+const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {vg_text_arguments, vg_text_common};
