@@ -84,7 +84,7 @@ static void train_unet_follows_folds_and_dataset_json(void **state) {
                "{\"image\": \"./imagesTr/c1.nii.gz\", \"label\": \"./labelsTr/c1.nii.gz\"}]}");
     expect_outcome(train("1"), 0, "dice ", "1 scans to train on, 1 held out; 4 classes");
     write_text("dataset.json", "{\"labels\": {\"0\": \"a\", \"1\": \"b\"}}");
-    expect_outcome(train("1"), 1, "", "names 2 labels, but the scans have label 2");
+    expect_outcome(train("1"), 1, "", "names labels up to 1, but the scans have label 2");
     write_text("dataset.json", "{\n\"labels\": ");
     expect_outcome(train("1"), 1, "", "dataset.json, line 2");
 }
@@ -111,6 +111,121 @@ static void train_unet_names_what_is_wrong_with_a_folder(void **state) {
     expect_outcome(train("1"), 1, "", "labelsTr/c1.nii.gz");
     expect_outcome(RUN("train_unet", in_folder("nowhere").text), 1, "", "No such file");
     expect_outcome(RUN("train_unet", "--steps", "many"), 2, "", "--steps needs a whole number");
+}
+
+// Trains with each text as the file `name`, and expects the message next to it.
+static void expect_messages(const char *name, int status, const char *const (*cases)[2]) {
+    for (; (*cases)[0]; cases++) {
+        write_text(name, (*cases)[0]);
+        expect_outcome(train("1"), status, status ? "" : "dice ", (*cases)[1]);
+    }
+}
+
+static void train_unet_finds_the_columns_of_folds_by_name(void **state) {
+    make_folder(*state, "columns");
+    static const char *const good[][2] = {
+        {"case,site,fold\nc0,0,1\nc1,0,1\nc2,0,1\nc3,\"a, b\",1\nc4,1,0\nc5,,1\n", "run/c4_mask"},
+        {"fold,case\n1,c0\n1,c1\n1,c2\n0,c3\n1,c4\n1,c5\n", "run/c3_mask"},
+        {"Val_Fold,id\n1,c0\n1,c1\n0,c2\n1,c3\n1,c4\n1,c5\n", "run/c2_mask"},
+        {"scaffold,0\nc0,0\nc1,1\nc2,1\nc3,1\nc4,1\nc5,1\nc6,1\n", "folds.csv lists 2 case(s) with no scan\n"},
+        {NULL}};
+    expect_messages("folds.csv", 0, good);
+    write_text("folds.csv", good[0][0]);
+    assert_null(strstr(train("1").err, "warning"));
+    static const char *const bad[][2] = {
+        {"c0,0,1\n", "has 3 columns, so it needs a header"},
+        {"id,site,fold\nc0,0,1\n", "has 3 columns, so it needs a header"},
+        {"case,fold,old_fold\nc0,0,1\n", "has 2 columns with \"fold\""},
+        {"c0,0\nc1,0,1\n", "line 2: has 3 columns instead of 2"},
+        {"c0,NA\nc1,0\n", "line 1: needs a case and a whole fold number, but has \"c0\" and \"NA\""},
+        {"scaffold,NA\nc1,0\n", "line 1: needs a case"},
+        {"c0,\nc1,0\n", "line 1: needs a case"},
+        {"case,fold\nc0,NA\nc1,0\n", "line 2: needs a case"},
+        {"case,fold\nc0,\nc1,0\n", "line 2: needs a case"},
+        {NULL}};
+    expect_messages("folds.csv", 1, bad);
+}
+
+static void train_unet_checks_dataset_json(void **state) {
+    make_folder(*state, "declared");
+    static const char *const good[][2] = {
+        {"{\"labels\": {\"0\": \"a\", \"1\": \"b\", \"2\": \"c\", \"4\": \"d\"}}", "; 5 classes"},
+        {"{\"labels\": {\"background\": 0, \"b\": 6, \"c\": 2}}", "; 7 classes"},
+        {NULL}};
+    expect_messages("dataset.json", 0, good);
+    static const char *const bad[][2] = {
+        {"[]", "the top level must be an object"},
+        {"3", "the top level must be an object"},
+        {"{\"training\": {}}", "\"training\" must be an array"},
+        {"{\"training\": []}", "\"training\" is empty"},
+        {"{\"labels\": [0, 1]}", "\"labels\" must be an object"},
+        {"{\"labels\": {\"1.5\": \"a\"}}", "label \"1.5\" must be a whole number"},
+        {"{\"labels\": {\"a\": 1.5}}", "label \"a\" must be a whole number"},
+        {"{\"labels\": {\"a\": 256}}", "label \"a\" must be a whole number from 0 to 255"},
+        {NULL}};
+    expect_messages("dataset.json", 1, bad);
+}
+
+static void train_unet_refuses_a_case_that_occurs_twice(void **state) {
+    vg_context *ctx = *state;
+    make_folder(ctx, "twice");
+    vg_tensor zeros = vg_zeros(ctx, VG_U8, VG_SHAPE(DEPTH, HEIGHT, WIDTH));
+    vg_nifti_write(zeros, in_folder("imagesTr/c4.nii").text, NULL);
+    vg_nifti_write(zeros, in_folder("labelsTr/c4.nii").text, NULL);
+    expect_outcome(train("1"), 1, "", "case c4 occurs twice");
+    write_text("dataset.json", "{\"training\": ["
+                               "{\"image\": \"imagesTr/c0.nii.gz\", \"label\": \"labelsTr/c0.nii.gz\"},"
+                               "{\"image\": \"./imagesTr/c0.nii.gz\", \"label\": \"./labelsTr/c0.nii.gz\"}]}");
+    expect_outcome(train("1"), 1, "", "case c0 occurs twice");
+}
+
+// Voxels of 2 mm, with x = step * column + start.
+static void write_placed(vg_context *ctx, const char *name, double step, double start) {
+    vg_nifti_geometry geometry = {
+        .spacing = {2, 2, 2}, .sform_code = 1, .sform = {{step, 0, 0, start}, {0, 2}, {0, 0, 2}}};
+    assert_true(
+        vg_nifti_write(vg_zeros(ctx, VG_U8, VG_SHAPE(DEPTH, HEIGHT, WIDTH)), in_folder(name).text, &geometry));
+}
+
+static void train_unet_refuses_labels_on_another_grid(void **state) {
+    make_folder(*state, "grids");
+    write_placed(*state, "imagesTr/c1.nii.gz", 2, 50);
+    expect_outcome(train("1"), 0, "dice ", ""); // the labels have no transform
+    write_placed(*state, "labelsTr/c1.nii.gz", 2.0001, 50.01);
+    expect_outcome(train("1"), 0, "dice ", "");
+    write_placed(*state, "labelsTr/c1.nii.gz", 2, 51);
+    expect_outcome(train("1"), 1, "", "c1: the labels are on another grid than the image, up to 0.5 voxels");
+    write_placed(*state, "labelsTr/c1.nii.gz", -2, 50);
+    expect_outcome(train("1"), 1, "", "up to 20 voxels");
+}
+
+static void train_unet_checks_its_output_and_patch(void **state) {
+    vg_context *ctx = *state;
+    make_folder(ctx, "options");
+    test_path out = in_folder("a/b/c");
+    char device[512];
+    if (strcmp(vg_device_name(ctx), "cuda") == 0)
+        snprintf(device, sizeof device, "; cuda (%s)\n", vg_device_note(ctx));
+    else
+        snprintf(device, sizeof device, "; cpu (%s), ", vg_isa_name(ctx));
+    expect_outcome(RUN("train_unet", folder.text, "--out", out.text, "--steps", "1", "--patch", "4x4x8"), 0,
+                   "dice ", device);
+    assert_int_equal(access(in_folder("a/b/c/weights.safetensors").text, R_OK), 0);
+    expect_outcome(RUN("train_unet", "--out", ""), 2, "", "--out needs a folder");
+
+    const char *wanted = "--levels 3 needs a --patch whose sides are multiples of 4, one of them at least 8";
+    expect_outcome(RUN("train_unet", folder.text, "--out", out.text, "--patch", "4x4x4"), 1, "", wanted);
+    expect_outcome(RUN("train_unet", folder.text, "--out", out.text, "--patch", "8x2x8"), 1, "", wanted);
+    expect_outcome(RUN("train_unet", folder.text, "--out", out.text, "--levels", "5"), 1, "",
+                   "but it is 16x16x16");
+
+    // run_program sends standard output to this path.
+    test_path captured = scratch_path("stdout");
+    assert_int_equal(remove(captured.text), 0);
+    assert_int_equal(symlink("/dev/full", captured.text), 0);
+    outcome result = train("1");
+    remove(captured.text);
+    expect_outcome(result, 1, "", "cannot write to standard output");
 }
 
 static void train_unet_runs_on_phantoms(void **state) {
@@ -167,6 +282,11 @@ int main(void) {
         CONTEXT_TEST(train_unet_learns_a_folder_and_saves_its_results),
         CONTEXT_TEST(train_unet_follows_folds_and_dataset_json),
         CONTEXT_TEST(train_unet_names_what_is_wrong_with_a_folder),
+        CONTEXT_TEST(train_unet_finds_the_columns_of_folds_by_name),
+        CONTEXT_TEST(train_unet_checks_dataset_json),
+        CONTEXT_TEST(train_unet_refuses_a_case_that_occurs_twice),
+        CONTEXT_TEST(train_unet_refuses_labels_on_another_grid),
+        CONTEXT_TEST(train_unet_checks_its_output_and_patch),
         cmocka_unit_test(train_unet_runs_on_phantoms),
         cmocka_unit_test(train_unet_reads_the_hippocampus_folder),
         CONTEXT_TEST(vg_bench_prints_three_figures),

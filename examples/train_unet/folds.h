@@ -5,8 +5,8 @@
 #include <jansson.h>
 #include <voxgrad/voxgrad.h>
 
-// Reads lines of "case,fold" under an optional header, as an object from case name to fold. Returns NULL if
-// there is no such file, or with an error if it is malformed.
+// Reads a table with a case and a fold column, or bare lines of "case,fold", as an object from case name to
+// fold. Returns NULL if there is no such file. Records an error if it is malformed or ambiguous.
 json_t *read_folds(vg_context *ctx, const char *path);
 
 // The length of a file's name without ".nii" or ".nii.gz"; all of it if it has neither.

@@ -85,22 +85,48 @@ static void validate(vg_context *ctx, vg_module *model, const dataset *data, con
     printf("dice");
     for (int64_t c = 1; c < data->classes; c++) printf(" %.4f", scored[c] > 0 ? dice_sums[c] / scored[c] : NAN);
     printf("\n");
+    if (fflush(stdout) != 0 || ferror(stdout))
+        vg_fail(ctx, VG_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
 }
 
+// Makes its missing parents too.
 static void make_folder(vg_context *ctx, const char *folder) {
     char inside[PATH_MAX];
     snprintf(inside, sizeof inside, "%s/.", folder);
-    if ((mkdir(folder, 0777) != 0 && errno != EEXIST) || access(inside, W_OK) != 0)
+    bool made = true;
+    for (char *slash = inside; made && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        made = mkdir(inside, 0777) == 0 || errno == EEXIST;
+        *slash = '/';
+    }
+    if (!made || access(inside, W_OK) != 0)
         vg_fail(ctx, VG_ERROR_IO, "cannot write to folder %s: %s", folder, strerror(errno));
 }
 
+// Each level halves the patch, and the last needs more than one voxel to normalise over.
+static bool settle_patch(vg_context *ctx, const dataset *data, settings *run) {
+    int64_t multiple = (int64_t)1 << (run->levels - 1), *patch = run->patch;
+    if (!patch[0]) choose_patch(data, multiple, patch);
+    if (patch[0] % multiple || patch[1] % multiple || patch[2] % multiple ||
+        volume_of(patch) == multiple * multiple * multiple)
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "--levels %" PRId64 " needs a --patch whose sides are multiples of %" PRId64
+                ", one of them at least %" PRId64 ", but it is %" PRId64 "x%" PRId64 "x%" PRId64,
+                run->levels, multiple, 2 * multiple, patch[0], patch[1], patch[2]);
+    return vg_ok(ctx);
+}
+
 static void train_and_score(vg_context *ctx, const dataset *data, settings *run) {
-    if (!run->patch[0]) choose_patch(data, (int64_t)1 << (run->levels - 1), run->patch);
+    if (!settle_patch(ctx, data, run)) return;
     fprintf(stderr,
             "%" PRId64 " scans to train on, %" PRId64 " held out; %" PRId64 " classes; patches of %" PRId64
-            "x%" PRId64 "x%" PRId64 "; %s (%s), %d threads\n",
+            "x%" PRId64 "x%" PRId64 "; ",
             data->count - data->held_out, data->held_out, data->classes, run->patch[0], run->patch[1],
-            run->patch[2], vg_device_name(ctx), vg_isa_name(ctx), vg_thread_count(ctx));
+            run->patch[2]);
+    if (strcmp(vg_device_name(ctx), "cuda") == 0)
+        fprintf(stderr, "cuda (%s)\n", vg_device_note(ctx));
+    else
+        fprintf(stderr, "%s (%s), %d threads\n", vg_device_name(ctx), vg_isa_name(ctx), vg_thread_count(ctx));
     // Before training, so that a bad --out costs no run.
     make_folder(ctx, run->out);
 

@@ -78,6 +78,7 @@ settings read_settings(int argc, char **argv) {
         }
     }
     if (argc - optind > 1) refuse("the command", "at most one folder", argv[optind + 1]);
+    if (!*given.out) refuse("--out", "a folder", given.out);
     given.folder = optind < argc ? argv[optind] : NULL;
     if (!given.steps) given.steps = given.folder ? 500 : 150;
     return given;
