@@ -12,5 +12,6 @@ enum { EXIT_USAGE = 2 };
 int conv_command(vg_context *ctx, char **arguments);
 int step_command(vg_context *ctx, char **arguments);
 int losses_command(vg_context *ctx, char **arguments);
+int ptx_command(vg_context *ctx, char **arguments);
 
 #endif

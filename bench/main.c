@@ -28,6 +28,9 @@ static const command COMMANDS[] = {
     {"losses", " WIDTH LEVELS FOLDER f32|f64 adamw|one-cycle|sgd", 5, losses_command,
      "    Trains that U-Net from FOLDER/weights.safetensors, one step for each pair of tensors images.N\n"
      "    and labels.N in FOLDER/batches.safetensors. Prints each step's loss.\n"},
+    {"ptx", " ALGORITHM f32|f64 SM CIN COUT KERNEL STRIDE PAD DILATION GROUPS", 10, ptx_command,
+     "    Prints the PTX of im2col3d, direct3d, col2im3d or wgrad3d for one layer and SM version, as in\n"
+     "      vg-bench ptx direct3d f32 90 16 32 3x3x3 1x1x1 1x1x1 1x1x1 1\n"},
     {"info", "", 0, info_command, "    Prints: version device instruction_set threads\n"},
 };
 enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };

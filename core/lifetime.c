@@ -72,7 +72,7 @@ vg_tensor vg_tensor_adopt(vg_context *ctx, vg_array array, vg_history *history) 
 }
 
 bool vg_is_none(vg_tensor tensor) {
-    return !tensor.context;
+    return !tensor.context && !tensor.generation;
 }
 
 bool vg_is_valid(vg_tensor tensor) {
@@ -84,7 +84,7 @@ bool vg_is_valid(vg_tensor tensor) {
 vg_slot *vg_slot_of(vg_context *ctx, vg_tensor tensor, const char *caller, const char *argument) {
     if (vg_is_none(tensor))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: %s is required, but is VG_NONE", caller, argument);
-    else if (tensor.context != ctx)
+    else if (tensor.context && tensor.context != ctx)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: %s belongs to another context", caller, argument);
     else if (tensor.slot == 0)
         vg_fail(ctx, VG_ERROR_DEAD_TENSOR, "%s: %s is the result of a call that failed", caller, argument);
@@ -105,6 +105,11 @@ void vg_tensor_set_owner(vg_tensor tensor, int owner) {
 
 void vg_tensor_destroy(vg_tensor tensor) {
     destroy_slot(tensor.context, tensor.slot);
+}
+
+void vg_destroy_all_tensors(vg_context *ctx) {
+    for (uint32_t index = 1; index < ctx->tensors.capacity; index++)
+        if (ctx->tensors.slots[index].array.buffer) destroy_slot(ctx, index);
 }
 
 vg_tensor vg_keep(vg_tensor tensor) {

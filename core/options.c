@@ -15,6 +15,9 @@ bool vg_check_zeros(vg_context *ctx, const char *caller, const uint64_t *reserve
 }
 
 bool vg_check_real(vg_context *ctx, const char *caller, const char *name, double value, vg_real_range range) {
+    if (value == VG_ZERO)
+        return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: %s is VG_ZERO, which is for option fields only; pass 0",
+                       caller, name);
     static const char *const wanted[] = {"finite", "finite and not negative", "finite and positive",
                                          "at least 0 and below 1"};
     const bool within[] = {true, value >= 0, value > 0, value >= 0 && value < 1};

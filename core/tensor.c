@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "core/convert.h"
+#include "core/device.h"
 
 // Views the caller's row-major memory as an array of `shape`.
 static vg_array borrow(vg_buffer *buffer, const void *values, vg_dtype dtype, const vg_shape *shape) {
@@ -91,13 +92,17 @@ bool vg_read(vg_tensor tensor, vg_dtype dtype, void *values, int64_t count) {
     return true;
 }
 
+// Copies on the side where the source is.
 static bool overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source) {
-    if (!vg_array_fetch(ctx, caller, source) || !vg_array_unshare(ctx, caller, target)) return false;
+    if (!vg_array_unshare(ctx, caller, target)) return false;
     vg_buffer *buffer = target->buffer;
-    if (!buffer->data && !(buffer->data = vg_take_data(ctx, buffer->bytes, caller))) return false;
-    vg_array_changed(ctx, target, false);
-    vg_array_copy(ctx, target, source);
-    return true;
+    bool on_device = !source->buffer->data && source->buffer->device_data;
+    if (on_device ? !vg_array_send(ctx, caller, target)
+                  : !buffer->data && !(buffer->data = vg_take_data(ctx, buffer->bytes, caller)))
+        return false;
+    vg_array_changed(ctx, target, on_device);
+    (on_device ? ctx->device->convert : vg_array_copy)(ctx, target, source);
+    return vg_ok(ctx);
 }
 
 bool vg_write(vg_tensor tensor, vg_dtype dtype, const void *values, int64_t count) {

@@ -22,8 +22,9 @@ typedef struct vg_slot {
     uint32_t older, newer; // scoped tensors in the order of their scopes; `older` also links free slots
 } vg_slot;
 
+// The generation tells it from VG_NONE even without a context.
 static inline vg_tensor vg_failed_tensor(vg_context *ctx) {
-    return (vg_tensor){.context = ctx};
+    return (vg_tensor){.context = ctx, .generation = 1};
 }
 
 static inline void vg_history_release(vg_context *ctx, vg_history *history) {
@@ -46,5 +47,8 @@ static inline vg_slot *vg_use(vg_context *ctx, vg_tensor tensor, const char *cal
 // Both take a valid tensor.
 void vg_tensor_set_owner(vg_tensor tensor, int owner);
 void vg_tensor_destroy(vg_tensor tensor);
+
+// For the end of a context whose buffers are not all in pools.
+void vg_destroy_all_tensors(vg_context *ctx);
 
 #endif

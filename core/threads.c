@@ -30,6 +30,7 @@ struct vg_threads {
     atomic_bool stopping;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
+    pid_t process; // a forked child inherits the pool but none of its workers
     int worker_count;
     worker workers[];
 };
@@ -66,7 +67,7 @@ static void wait_until(vg_threads *pool, bool (*ready)(vg_threads *)) {
 }
 
 static void wake_sleepers(vg_threads *pool) {
-    if (atomic_load(&pool->sleepers) == 0) return;
+    if (atomic_load(&pool->sleepers) == 0 || pool->process != getpid()) return;
     pthread_mutex_lock(&pool->mutex);
     pthread_cond_broadcast(&pool->changed);
     pthread_mutex_unlock(&pool->mutex);
@@ -94,6 +95,7 @@ static void *work(void *argument) {
 vg_threads *vg_threads_create(int count) {
     vg_threads *pool = calloc(1, sizeof *pool + (size_t)count * sizeof(worker));
     if (!pool) return NULL;
+    pool->process = getpid();
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->changed, NULL);
 
@@ -116,7 +118,10 @@ vg_threads *vg_threads_create(int count) {
 }
 
 void vg_threads_destroy(vg_threads *pool) {
-    if (!pool) return;
+    if (!pool || pool->process != getpid()) {
+        free(pool);
+        return;
+    }
     atomic_store(&pool->stopping, true);
     wake_sleepers(pool);
     for (int index = 0; index < pool->worker_count; index++) pthread_join(pool->workers[index].handle, NULL);

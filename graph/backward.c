@@ -74,15 +74,13 @@ static vg_array first_gradient(vg_context *ctx, const vg_array *output, vg_tenso
         if (vg_array_allocate(ctx, caller, &one)) vg_array_fill(ctx, &one, 1);
         return one;
     }
-    const vg_slot *given = vg_use(ctx, gradient, caller, "gradient");
-    if (!given) return (vg_array){0};
-    bool same_shape = vg_shape_equal(given->array.shape, output->shape);
-    if (!same_shape || given->array.dtype != output->dtype)
-        vg_fail(ctx, same_shape ? VG_ERROR_ARGUMENT : VG_ERROR_SHAPE,
-                "backward: output is %s %s, but gradient is %s %s", vg_dtype_name(output->dtype),
-                vg_show_shape(&output->shape).text, vg_dtype_name(given->array.dtype),
-                vg_show_shape(&given->array.shape).text);
-    return vg_array_share(&given->array);
+    return vg_share_gradient(ctx, caller, output, gradient);
+}
+
+static bool reaches_a_leaf(const vg_node *root) {
+    for (const vg_node *node = root; node; node = node->next_reached)
+        if (!node->rule) return true;
+    return false;
 }
 
 bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uint64_t oldest) {
@@ -98,6 +96,10 @@ bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uin
     if (root->sequence < oldest) return true;
     root->pending = first_gradient(ctx, &slot->array, gradient);
     vg_walk_begin(root, oldest);
+    if (oldest == 0 && !reaches_a_leaf(root))
+        vg_fail(ctx, VG_ERROR_TAPE,
+                "backward: every leaf behind output %s was frozen or cast after the forward pass",
+                vg_show_shape(&slot->array.shape).text);
     for (const vg_node *node = root; node && vg_ok(ctx); node = node->next_reached) check_saved(ctx, node);
     for (vg_node *ready = root->rule ? root : NULL; ready && vg_ok(ctx);) {
         vg_node *node = ready;

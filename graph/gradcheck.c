@@ -19,6 +19,7 @@ typedef struct checker {
     vg_tensor *inputs;
     vg_array weights, centre; // per output element: its weight, and its value at the unmoved inputs
     double worst_share;       // of its tolerance that an element has used
+    bool output_moved;        // by the input being checked
     vg_gradcheck_result result;
 } checker;
 
@@ -85,16 +86,24 @@ static double one_sided_slope(checker *check, vg_tensor input, int64_t index, do
     return change / (value + step - value);
 }
 
+// Curvature parts the two slopes by an amount that shrinks with the step. At a corner the gap stays.
+static bool is_corner(checker *check, vg_tensor input, int64_t index, double value, double step, double gap) {
+    double closer = one_sided_slope(check, input, index, value, step / 8) -
+                    one_sided_slope(check, input, index, value, -step / 8);
+    return fabs(closer) > gap / 2;
+}
+
 static void check_element(checker *check, int64_t input, int64_t index, double value, double analytic) {
-    double right = one_sided_slope(check, check->inputs[input], index, value, check->step);
-    double left = one_sided_slope(check, check->inputs[input], index, value, -check->step);
-    double numeric = (left + right) / 2, error = fabs(analytic - numeric);
+    vg_tensor tensor = check->inputs[input];
+    double step = check->step * fmax(1, fabs(value));
+    double right = one_sided_slope(check, tensor, index, value, step),
+           left = one_sided_slope(check, tensor, index, value, -step);
+    double numeric = (left + right) / 2, error = fabs(analytic - numeric), gap = fabs(left - right);
     double allowed = check->absolute_tolerance + check->relative_tolerance * fabs(numeric);
     vg_gradcheck_result *result = &check->result;
     result->checked++;
-    // Curvature parts the slopes by about the step; only a corner parts them by much more.
-    bool corner = fabs(left - right) > 1e3 * allowed;
-    if (corner && error > allowed && error <= fabs(left - right) / 2 + allowed) {
+    check->output_moved |= left != 0 || right != 0;
+    if (error > allowed && error <= gap / 2 + allowed && is_corner(check, tensor, index, value, step, gap)) {
         result->kinks++;
         return;
     }
@@ -115,8 +124,15 @@ static void check_input(checker *check, int64_t input) {
     vg_array values = planar_f64(ctx, tensor, "an input");
     vg_array gradient = vg_has_grad(tensor) ? planar_f64(ctx, vg_grad(tensor), "a gradient") : (vg_array){0};
     const double *start = vg_array_data(&values), *analytic = vg_array_data(&gradient);
+    check->output_moved = false;
     for (int64_t index = 0; vg_ok(ctx) && index < vg_array_numel(&values); index++)
         check_element(check, input, index, start[index], analytic ? analytic[index] : 0);
+    if (!analytic && !check->output_moved)
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "gradcheck: the function ignores input %" PRId64
+                "; it must compute from the copies that it is passed, not from the original tensors or a "
+                "module that holds them",
+                input);
     vg_array_drop(ctx, &values);
     vg_array_drop(ctx, &gradient);
 }

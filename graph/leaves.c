@@ -68,6 +68,21 @@ vg_tensor vg_grad(vg_tensor leaf) {
     return vg_failed_tensor(leaf.context);
 }
 
+bool vg_set_grad(vg_tensor leaf, vg_tensor gradient) {
+    vg_context *ctx = leaf.context ? leaf.context : gradient.context;
+    const vg_slot *slot = vg_use(ctx, leaf, "set_grad", "leaf");
+    vg_node *node = slot ? vg_leaf_of(slot) : NULL;
+    if (!slot) return false;
+    if (!node)
+        return vg_fail(ctx, VG_ERROR_TAPE, "set_grad: tensor %s is not a leaf",
+                       vg_show_shape(&slot->array.shape).text);
+    vg_array values = vg_share_gradient(ctx, "set_grad", &slot->array, gradient);
+    if (!values.buffer) return false;
+    vg_array_drop(ctx, &node->grad);
+    node->grad = values;
+    return true;
+}
+
 void vg_clear_grad(vg_tensor leaf) {
     vg_node *node = find_leaf(leaf, "clear_grad");
     if (node) vg_array_drop(leaf.context, &node->grad);

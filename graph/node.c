@@ -71,3 +71,15 @@ vg_node *vg_leaf_of(const vg_slot *slot) {
     vg_node *node = (vg_node *)slot->history;
     return node && !node->rule ? node : NULL;
 }
+
+vg_array vg_share_gradient(vg_context *ctx, const char *caller, const vg_array *array, vg_tensor gradient) {
+    const vg_slot *given = vg_use(ctx, gradient, caller, "gradient");
+    if (!given) return (vg_array){0};
+    bool same_shape = vg_shape_equal(given->array.shape, array->shape);
+    if (same_shape && given->array.dtype == array->dtype) return vg_array_share(&given->array);
+    vg_fail(ctx, same_shape ? VG_ERROR_ARGUMENT : VG_ERROR_SHAPE,
+            "%s: the tensor is %s %s, but gradient is %s %s", caller, vg_dtype_name(array->dtype),
+            vg_show_shape(&array->shape).text, vg_dtype_name(given->array.dtype),
+            vg_show_shape(&given->array.shape).text);
+    return (vg_array){0};
+}

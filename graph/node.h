@@ -54,6 +54,9 @@ void vg_walk_arrive(vg_node **ready, vg_node *node);
 // vg_backward_from, leaving alone all nodes before sequence number `oldest`.
 bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uint64_t oldest);
 
+// The array of a gradient that the user gave for `array`, shared. Fails unless shape and type are the same.
+vg_array vg_share_gradient(vg_context *ctx, const char *caller, const vg_array *array, vg_tensor gradient);
+
 // The leaf node of a valid tensor, or NULL if it is no leaf.
 vg_node *vg_leaf_of(const vg_slot *slot);
 

@@ -34,6 +34,7 @@ static void open_cuda(vg_context *ctx, int ordinal, bool required) {
                                  .needs_cublas_now = !required,
                                  .pooled = switched_on(ctx, "VOXGRAD_CUDA_POOL", true),
                                  .specialises = switched_on(ctx, "VOXGRAD_CUDA_NVRTC", true),
+                                 .must_specialise = switched_on(ctx, "VOXGRAD_CUDA_NVRTC", false),
                                  .tf32 = switched_on(ctx, "VOXGRAD_TF32", false),
                                  .cache_folder = variable("VOXGRAD_CUDA_CACHE")};
     if (!vg_ok(ctx)) return;

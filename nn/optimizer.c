@@ -170,10 +170,12 @@ static void update(vg_optimizer *optimizer, int64_t index, vg_update settings) {
     const vg_slot *slot = slot_of(optimizer, index);
     vg_array *gradient = gradient_of(slot);
     if (!gradient) return;
-    settings.step = ++m->steps;
+    settings.step = m->steps + 1;
     vg_call call = {optimizer->kernel, .in = {*gradient}, .out = {slot->array, m->states[0], m->states[1]},
                     .params.update = settings};
-    vg_run(optimizer->ctx, optimizer->name, &call);
+    // If a device refuses the work, the gradient stays, so that repeating the step finishes it.
+    if (!vg_run(optimizer->ctx, optimizer->name, &call)) return;
+    m->steps++;
     vg_array_drop(optimizer->ctx, gradient);
 }
 

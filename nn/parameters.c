@@ -82,10 +82,13 @@ static bool replace_all(vg_module *module, const char *caller,
         vg_slot *parameter = slot_of(list->tensors[i]), *value = slot_of(values[i]), old = *parameter;
         parameter->array = value->array;
         value->array = old.array;
+        if (old.array.buffer != parameter->array.buffer)
+            old.array.buffer->version++; // outdates a tape that saved it
         if (parameter->array.dtype == old.array.dtype) continue;
         // Gradients of the old type belong to the old leaf.
         parameter->history = value->history;
         value->history = old.history;
+        vg_set_requires_grad(values[i], false);
     }
     vg_scope_end(scope);
     vg_give_record(ctx, values, bytes);

@@ -1,4 +1,6 @@
 // Ops that treat each element alone.
+#include <math.h>
+
 #include "core/options.h"
 #include "graph/op.h"
 
@@ -59,6 +61,7 @@ vg_tensor vg_mul_scalar(vg_tensor input, double factor) {
     static const vg_op_rule rule = {"mul_scalar", same_map_backward, {{"input", VG_INPUT_REAL}}};
     vg_op op;
     if (!vg_op_begin(&op, &rule, &input, 1)) return vg_op_failed(&op);
+    if (isfinite(factor)) vg_check_real(op.ctx, rule.name, "factor", factor, VG_FINITE); // for a stray VG_ZERO
     return vg_op_finish(&op, run_map(&op, VG_MAP_SCALE, factor, (vg_array){0}));
 }
 

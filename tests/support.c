@@ -17,12 +17,17 @@ int close_context(void **state) {
     return ok ? 0 : -1;
 }
 
-vg_context *open_backend(int index) {
-    const char *isa = index > 0 ? vg_available_isa(index - 1) : NULL;
-    if (index > 0 && !isa) return NULL;
-    vg_context *ctx = vg_context_create(&(vg_context_options){.device = isa ? "cpu" : "reference", .isa = isa});
+static vg_context *open_device(const char *device, const char *isa) {
+    vg_context *ctx = vg_context_create(&(vg_context_options){.device = device, .isa = isa});
     expect_ok(ctx);
     return ctx;
+}
+
+vg_context *open_backend(int index) {
+    const char *chosen = getenv("VOXGRAD_DEVICE");
+    if (index == 0) return open_device("reference", NULL);
+    if (chosen && strncmp(chosen, "cuda", 4) == 0) return index == 1 ? open_device(chosen, NULL) : NULL;
+    return vg_available_isa(index - 1) ? open_device("cpu", vg_available_isa(index - 1)) : NULL;
 }
 
 const vg_conv_algorithms direct = {VG_CONV_DIRECT3D, VG_CONV_DIRECT3D, VG_CONV_WGRAD3D};
@@ -33,7 +38,9 @@ void run_everywhere(void **state) {
     vg_context *ctx;
     for (int index = 0; (ctx = open_backend(index)); index++) {
         for (int family = 0; family < (index ? 2 : 1); family++) { // the reference only unfolds
-            vg_set_conv_algorithms(ctx, family ? direct : unfolding);
+            // On cuda, direct3d takes only some layers, and the rule picks it for the small ones here.
+            bool forces = strcmp(vg_device_name(ctx), "cuda") != 0;
+            vg_set_conv_algorithms(ctx, !family ? unfolding : forces ? direct : (vg_conv_algorithms){0});
             check(ctx, VG_F32);
             check(ctx, VG_F64);
         }
@@ -78,18 +85,6 @@ double *values_of(vg_tensor tensor) {
     vg_read(tensor, VG_F64, values, count);
     expect_ok(vg_context_of(tensor));
     return values;
-}
-
-double relative_error(vg_tensor actual, vg_tensor expected) {
-    double *got = values_of(actual), *wanted = values_of(expected), largest = 0;
-    double error = vg_shape_equal(vg_shape_of(actual), vg_shape_of(expected)) ? 0 : INFINITY;
-    for (int64_t i = 0, count = vg_numel(expected); i < count && isfinite(error); i++) {
-        error = isnan(got[i] - wanted[i]) ? INFINITY : fmax(error, fabs(got[i] - wanted[i]));
-        largest = fmax(largest, fabs(wanted[i]));
-    }
-    free(got);
-    free(wanted);
-    return error == 0 ? 0 : error / largest;
 }
 
 void check_ok(vg_context *ctx, const char *file, int line) {

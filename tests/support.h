@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#include "voxgrad/voxgrad.h"
+#include "tests/difference.h"
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
@@ -22,7 +22,8 @@
 int open_context(void **state);
 int close_context(void **state);
 
-// The `index`th of: reference, then cpu on each instruction set of this machine. NULL after the last.
+// The `index`th of: reference, then cpu on each instruction set of this machine, or else cuda if VOXGRAD_DEVICE
+// names it. NULL after the last.
 vg_context *open_backend(int index);
 
 // A test that runs on each of those contexts, in f32 and in f64, with each family of convolution algorithms.
@@ -53,9 +54,6 @@ const char *profile_text(vg_context *ctx);
 
 // The elements in memory that the caller frees.
 double *values_of(vg_tensor tensor);
-
-// The largest difference as a share of the largest expected magnitude; infinite for a NaN or another shape.
-double relative_error(vg_tensor actual, vg_tensor expected);
 
 #define expect_ok(ctx) check_ok(ctx, __FILE__, __LINE__)
 void check_ok(vg_context *ctx, const char *file, int line);

@@ -66,12 +66,28 @@ static void a_leaf_frozen_after_the_forward_pass_gets_nothing(void **state) {
     vg_backward(loss);
     assert_false(vg_has_grad(a));
     expect_values(vg_grad(b), 0, VALUES(1, 2));
+    loss = vg_sum(b);
+    vg_set_requires_grad(b, false);
+    vg_backward(loss);
+    expect_error(ctx, VG_ERROR_TAPE, "frozen");
+}
+
+static void a_replaced_gradient_is_what_the_optimizer_uses(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor x = leaf(pair(ctx, 3, 4));
+    vg_backward(vg_sum(vg_mul(x, x)));
+    vg_set_grad(x, vg_zeros(ctx, VG_F64, VG_SHAPE(3)));
+    expect_error(ctx, VG_ERROR_SHAPE, "set_grad", "[2]", "[3]");
+    assert_true(vg_set_grad(x, vg_mul_scalar(vg_grad(x), 0.25)));
+    vg_optimizer_step(vg_sgd(ctx, (vg_tensors){&x, 1}, 1, NULL));
+    expect_values(x, 0, VALUES(1.5, 2));
 }
 
 static void the_tape_keeps_what_it_saved_until_backward(void **state) {
     vg_context *ctx = *state;
     enum { BYTES = 1 << 20 };
     vg_tensor x = leaf(vg_full(ctx, VG_F32, VG_SHAPE(BYTES / 4), 1));
+    vg_sum(vg_detach(x)); // a device gets its copy now
     int64_t before = vg_memory(ctx).used_bytes;
     vg_scope scope = vg_scope_begin(ctx);
     vg_tensor y = x;
@@ -174,6 +190,7 @@ int main(void) {
         CONTEXT_TEST(detach_and_no_grad_cut_the_tape),
         CONTEXT_TEST(a_gradient_that_nobody_needs_costs_no_kernel),
         CONTEXT_TEST(a_leaf_frozen_after_the_forward_pass_gets_nothing),
+        CONTEXT_TEST(a_replaced_gradient_is_what_the_optimizer_uses),
         CONTEXT_TEST(the_tape_keeps_what_it_saved_until_backward),
         CONTEXT_TEST(a_second_backward_needs_the_tape_kept),
         CONTEXT_TEST(changing_a_saved_tensor_is_an_error_that_changes_no_gradient),

@@ -54,6 +54,22 @@ static void a_corner_passes_but_a_small_error_beside_it_fails(void **state) {
     assert_int_equal(check(relu_with_hidden_slope, &hidden, x).failures, 1);
 }
 
+static vg_tensor faint_relu(const vg_tensor *inputs, void *user) {
+    (void)user;
+    return vg_add(vg_mul_scalar(vg_leaky_relu(inputs[0], 0), 5e-4), vg_mul(inputs[0], inputs[0]));
+}
+
+static void faint_corners_and_large_values_pass(void **state) {
+    vg_gradcheck_result result =
+        check(faint_relu, NULL, leaf(tensor_of(*state, VG_F64, VG_SHAPE(3), VALUES(0, 1.2e6, 1e11))));
+    assert_true(result.passed && result.kinks == 1);
+}
+
+static vg_tensor only_captured(const vg_tensor *inputs, void *user) {
+    (void)inputs;
+    return vg_sum(*(vg_tensor *)user);
+}
+
 static void the_check_leaves_the_callers_tape_alone(void **state) {
     vg_context *ctx = *state;
     vg_tensor weight = leaf(vg_full(ctx, VG_F64, VG_SHAPE(2), 3)), square = vg_mul(weight, weight);
@@ -72,6 +88,8 @@ static void a_check_that_proves_nothing_is_an_error(void **state) {
     expect_error(ctx, VG_ERROR_ARGUMENT, "nothing to check");
     assert_false(check(in_f32, NULL, leaf(x)).passed);
     expect_error(ctx, VG_ERROR_ARGUMENT, "must compute in f64");
+    assert_false(check(only_captured, &x, x).passed);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "ignores input 0");
 }
 
 static const vg_kernel_row *sound_row;
@@ -157,6 +175,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(an_f32_input_is_checked_in_f64),
         CONTEXT_TEST(a_corner_passes_but_a_small_error_beside_it_fails),
+        CONTEXT_TEST(faint_corners_and_large_values_pass),
         CONTEXT_TEST(the_check_leaves_the_callers_tape_alone),
         CONTEXT_TEST(a_check_that_proves_nothing_is_an_error),
         cmocka_unit_test(verify_names_a_fault_in_any_kernel),

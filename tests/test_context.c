@@ -3,6 +3,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "core/context.h"
 #include "tests/support.h"
@@ -144,6 +146,20 @@ static void two_contexts_work_from_two_threads(void **state) {
     assert_true(alone > 0 && together[0] == alone && together[1] == alone);
 }
 
+static void a_forked_child_can_use_and_destroy_a_context(void **state) {
+    (void)state;
+    vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu", .threads = 3});
+    nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL); // lets the workers fall asleep
+    pid_t child = fork();
+    if (child == 0) alarm(60);
+    double sum = vg_item(vg_sum(vg_full(ctx, VG_F32, VG_SHAPE(1 << 18), 1)));
+    vg_context_destroy(ctx);
+    if (child == 0) _exit(sum == 1 << 18 ? 0 : 1);
+    int status = -1;
+    waitpid(child, &status, 0);
+    assert_int_equal(status, 0);
+}
+
 static void pool_blocks_never_overlap_and_all_come_back(void **state) {
     (void)state;
     enum { BLOCKS = 64 };
@@ -193,6 +209,7 @@ int main(void) {
         CONTEXT_TEST(unknown_option_fields_are_refused),
         cmocka_unit_test(every_task_runs_once),
         cmocka_unit_test(two_contexts_work_from_two_threads),
+        cmocka_unit_test(a_forked_child_can_use_and_destroy_a_context),
         cmocka_unit_test(pool_blocks_never_overlap_and_all_come_back),
         CONTEXT_TEST(too_much_memory_is_an_error),
         CONTEXT_TEST(trimming_returns_unused_memory),

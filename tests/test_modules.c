@@ -114,6 +114,16 @@ static void saved_weights_load_into_either_type(void **state) {
     assert_int_equal(vg_dtype_of(vg_grad(vg_parameter(loaded, "down.0.0.weight"))), VG_F64);
 }
 
+static void loading_between_forward_and_backward_is_an_error(void **state) {
+    vg_context *ctx = *state;
+    vg_module *layer = vg_linear_layer(ctx, 2, 2, NULL);
+    test_path path = scratch_path("linear.safetensors");
+    vg_tensor loss = vg_sum(vg_forward(layer, leaf(vg_zeros(ctx, VG_F32, VG_SHAPE(2)))));
+    assert_true(vg_module_save(layer, path.text) && vg_module_load(layer, path.text));
+    vg_backward(loss);
+    expect_error(ctx, VG_ERROR_TAPE, "[2,2] was changed");
+}
+
 static void a_failed_load_changes_no_parameter(void **state) {
     vg_context *ctx = *state;
     vg_module *model = small_unet(ctx, 4);
@@ -226,6 +236,7 @@ int main(void) {
         CONTEXT_TEST(a_module_of_ones_own_owns_its_parts),
         CONTEXT_TEST(bad_layers_are_named),
         CONTEXT_TEST(saved_weights_load_into_either_type),
+        CONTEXT_TEST(loading_between_forward_and_backward_is_an_error),
         CONTEXT_TEST(a_failed_load_changes_no_parameter),
         EVERYWHERE(sgd_applies_momentum_and_decay),
         EVERYWHERE(adamw_corrects_its_bias_and_decays_apart),

@@ -25,6 +25,13 @@ static void norm_applies_weight_bias_and_eps(vg_context *ctx, vg_dtype dtype) {
                   VALUES(-1 / sqrt(17), 1 / sqrt(17), 0.6, -0.6));
 }
 
+static void norm_does_not_hide_an_overflow(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor y =
+        vg_instance_norm(tensor_of(ctx, dtype, VG_SHAPE(1, 1, 2), VALUES(1e25, -1e25)), VG_NONE, VG_NONE, NULL);
+    double square = vg_item(vg_mean(vg_mul(y, y)));
+    assert_true(isnan(square) || fabs(square - 1) < 1e-6);
+}
+
 static void norm_over_one_element_is_an_error_for_any_batch(vg_context *ctx, vg_dtype dtype) {
     for (int batch = 1; batch <= 2; batch++) {
         vg_instance_norm(vg_zeros(ctx, dtype, VG_SHAPE(batch, 3, 1, 1, 1)), VG_NONE, VG_NONE, NULL);
@@ -158,6 +165,12 @@ static void wrong_operands_are_named(void **state) {
     expect_error(ctx, VG_ERROR_ARGUMENT, "eps", "-1");
     vg_leaky_relu(x, NAN);
     expect_error(ctx, VG_ERROR_ARGUMENT, "negative_slope", "nan");
+    vg_leaky_relu(x, VG_ZERO);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "negative_slope is VG_ZERO");
+    vg_mul_scalar(x, VG_ZERO);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "factor is VG_ZERO");
+    vg_instance_norm(x, VG_NONE, vg_parameter(NULL, "bias"), NULL);
+    expect_error(ctx, VG_ERROR_DEAD_TENSOR, "bias is the result of a call that failed");
     vg_softmax(x, 3);
     expect_error(ctx, VG_ERROR_ARGUMENT, "axis 3", "[2,3,4]");
     vg_reshape(x, VG_SHAPE(5, -1));
@@ -180,6 +193,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         EVERYWHERE(norm_keeps_a_tiny_variance_under_a_large_mean),
         EVERYWHERE(norm_applies_weight_bias_and_eps),
+        EVERYWHERE(norm_does_not_hide_an_overflow),
         EVERYWHERE(norm_over_one_element_is_an_error_for_any_batch),
         EVERYWHERE(leaky_relu_handles_any_slope_and_passes_nan),
         EVERYWHERE(softmax_survives_extreme_logits),

@@ -6,7 +6,6 @@ import timeit
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 CHANNELS = 1
@@ -47,7 +46,7 @@ def features(unet: nn.ModuleDict, volume: Tensor, level: int = 0) -> Tensor:
 
 
 def soft_dice(logits: Tensor, labels: Tensor) -> Tensor:
-    foreground = torch.arange(1, CLASSES).view(1, -1, 1)
+    foreground = torch.arange(1, CLASSES, device=labels.device).view(1, -1, 1)
     target = (labels.flatten(1).unsqueeze(1) == foreground).to(logits.dtype)
     predicted = torch.softmax(logits, dim=1).flatten(2).narrow(1, 1, CLASSES - 1)
     overlap = torch.sum(predicted * target, dim=2)
@@ -84,6 +83,10 @@ def time_step(options: argparse.Namespace) -> None:
     )  # the first optimizer imports much of PyTorch: not the model's cost
     start_up_mib = peak_rss_mib()
     layout = LAYOUTS[options.layout]
+    if options.device != "cpu":  # a default device slows every call a little
+        torch.set_default_device(options.device)
+    # On a GPU: cuDNN's fastest algorithms, but in f32 like ours.
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     unet = make_unet(options.width, options.levels).to(memory_format=layout)
     optimizer = make_optimizer("adamw", list(unet.parameters()))
     images = torch.randn(options.batch, CHANNELS, *options.size).contiguous(memory_format=layout)
@@ -96,6 +99,8 @@ def time_step(options: argparse.Namespace) -> None:
 
 def write_start(options: argparse.Namespace) -> None:
     """Writes the weights and batches that `losses` reads."""
+    from safetensors.torch import save_file  # noqa: PLC0415 - timing must work without the package
+
     torch.manual_seed(0)
     save_file(make_unet(options.width, options.levels).state_dict(), options.folder / "weights.safetensors")
     batches = {}
@@ -109,6 +114,8 @@ def write_start(options: argparse.Namespace) -> None:
 
 def print_losses(options: argparse.Namespace) -> None:
     """Trains from the files in a folder, and prints each step's loss."""
+    from safetensors.torch import load_file  # noqa: PLC0415 - timing must work without the package
+
     dtype = DTYPES[options.dtype]
     unet = make_unet(options.width, options.levels).to(dtype)
     unet.load_state_dict(load_file(options.folder / "weights.safetensors"))
@@ -144,6 +151,7 @@ def main() -> None:
     for command in (start, losses):
         command.add_argument("folder", type=Path)
     step.add_argument("layout", choices=LAYOUTS)
+    step.add_argument("--device", default="cpu")
     start.add_argument("steps", type=int)
     losses.add_argument("dtype", choices=DTYPES)
     losses.add_argument("optimizer", choices=["adamw", "one-cycle", "sgd"])

@@ -40,8 +40,12 @@ VG_API bool vg_backward_from(vg_tensor output, vg_tensor gradient, const vg_back
 // True if a gradient has reached this leaf since it was last cleared.
 VG_API bool vg_has_grad(vg_tensor leaf);
 
-// The gradient that a leaf has gathered, as a tensor in the current scope. Fails if it has none.
+// The gradient that a leaf has gathered, as a tensor in the current scope. Fails if it has none. Writing to the
+// result does not change the leaf's gradient; vg_set_grad does.
 VG_API vg_tensor vg_grad(vg_tensor leaf);
+
+// Replaces a leaf's gradient by the values of `gradient`, which has the leaf's shape and type.
+VG_API bool vg_set_grad(vg_tensor leaf, vg_tensor gradient);
 
 // Drops the leaf's gradient, if it has one.
 VG_API void vg_clear_grad(vg_tensor leaf);

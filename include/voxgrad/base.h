@@ -32,10 +32,12 @@
 #define VG_END_C
 #endif
 
-// A literal zero, for an option whose default is something else: `.beta1 = VG_ZERO`.
-#define VG_ZERO INT32_MIN
+// A literal zero, for an option field whose default is something else: `.beta1 = VG_ZERO`. Plain arguments have
+// no defaults and take a plain 0.
+#define VG_ZERO (-0x7FFFDEAD)
 
-// An option's value taken literally even if it is zero. Wrap values that come from a file or a user in it.
+// An option field's value, taken literally even if it is zero. Wrap values that come from a file or a user in
+// it. It evaluates `value` twice.
 #define VG_EXACTLY(value) ((value) == 0 ? VG_ZERO : (value))
 
 #endif

@@ -12,7 +12,7 @@ typedef vg_tensor (*vg_gradcheck_function)(const vg_tensor *inputs, void *user);
 
 // An element passes if |analytic - numeric| <= absolute_tolerance + relative_tolerance * |numeric|.
 typedef struct vg_gradcheck_options {
-    double step;               // 1e-6
+    double step;               // 1e-6, times |x| where that is above 1
     double absolute_tolerance; // 1e-6
     double relative_tolerance; // 1e-5
     uint64_t seed;             // of the random weights that sum the output to one number
@@ -33,7 +33,7 @@ typedef struct vg_gradcheck_result {
 } vg_gradcheck_result;
 
 // Checks every element of each input that requires a gradient. The inputs and their gradients stay as they are.
-// A wrong gradient is a result, not an error; an error, such as having nothing to check, also gives
+// A wrong gradient is a result, not an error; an error, such as an input that the function ignores, also gives
 // `passed == false`.
 VG_API vg_gradcheck_result vg_gradcheck(vg_context *ctx, vg_gradcheck_function function, void *user,
                                         vg_tensors inputs, const vg_gradcheck_options *options);

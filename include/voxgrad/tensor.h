@@ -83,7 +83,7 @@ VG_API double vg_item(vg_tensor tensor);
 VG_API bool vg_read(vg_tensor tensor, vg_dtype dtype, void *values, int64_t count);
 
 // Replaces the elements by `count` row-major `values` of type `dtype`. This is not recorded on the tape: a
-// backward pass that needs the old values reports an error.
+// backward pass that needs the old values reports an error, unless another tensor had kept them.
 VG_API bool vg_write(vg_tensor tensor, vg_dtype dtype, const void *values, int64_t count);
 
 // Like vg_write, from a tensor of the same shape and any type.

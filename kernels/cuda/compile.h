@@ -18,8 +18,7 @@ typedef struct vg_compilation {
 // Such as 12040.
 int vg_nvrtc_version(const vg_nvrtc *nvrtc);
 
-// The image, which the caller frees. NULL on failure, which is VG_ERROR_UNSUPPORTED if NVRTC does not know
-// `sm`.
+// The image, which the caller frees; NULL on failure.
 char *vg_compile(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *job);
 
 #endif

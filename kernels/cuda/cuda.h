@@ -11,6 +11,7 @@ typedef struct vg_cuda_settings {
     bool needs_cublas_now; // so that a default can fall back before any work is done
     bool pooled;           // else each buffer is its own allocation, which memory checkers need
     bool specialises;      // with NVRTC, where it is installed
+    bool must_specialise;  // else the generic kernels take over if that fails
     bool tf32;
     const char *cache_folder; // for specialised kernels; may be NULL
 } vg_cuda_settings;

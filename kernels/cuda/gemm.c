@@ -52,6 +52,7 @@ void vg_gpu_gemm(vg_context *ctx, vg_dtype dtype, const vg_gpu_product *product)
             vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: a matrix side of %" PRId64 " exceeds cuBLAS's %d",
                     sizes[i], INT32_MAX);
     if (!vg_ok(ctx) || !vg_gpu_enter(gpu)) return;
-    if (gpu->cublas_handle || open_cublas(gpu)) multiply(gpu, dtype, product);
+    if (gpu->cublas_handle || open_cublas(gpu) || (vg_gpu_make_room(gpu) && open_cublas(gpu)))
+        multiply(gpu, dtype, product);
     vg_gpu_leave(gpu);
 }

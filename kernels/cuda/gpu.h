@@ -47,6 +47,9 @@ void vg_gpu_end_memory(vg_gpu *gpu);
 void *vg_gpu_take(vg_context *ctx, int64_t bytes, const char *purpose);
 void vg_gpu_give(vg_context *ctx, void *block, int64_t bytes);
 
+// If memory has just run out, clears that error, frees what the pools do not use, and returns true.
+bool vg_gpu_make_room(vg_gpu *gpu);
+
 // launch.c
 typedef struct vg_launch {
     vg_family family;

@@ -13,25 +13,26 @@ typedef struct vg_loaded_module {
     vg_cu_module handle;
 } vg_loaded_module;
 
-// NULL with no error if NVRTC is missing or does not know this GPU; the generic kernels then serve from there
-// on. A driver refuses PTX from a newer NVRTC, but runs its machine code within one major version.
+// A driver refuses PTX from a newer NVRTC, but runs its machine code within one major version.
 static char *specialise(vg_gpu *gpu, const vg_launch *launch) {
+    if (!gpu->nvrtc.nvrtcVersion && !vg_load_nvrtc(gpu->ctx, gpu->driver_version, &gpu->nvrtc)) return NULL;
+    vg_compilation job = {launch->family,
+                          launch->dtype,
+                          launch->layer,
+                          gpu->sm,
+                          vg_nvrtc_version(&gpu->nvrtc) > gpu->driver_version,
+                          gpu->settings.cache_folder};
+    return vg_compile(gpu->ctx, &gpu->nvrtc, &job);
+}
+
+// The error becomes part of the device's note, and the generic kernels serve from here on.
+static void stop_specialising(vg_gpu *gpu) {
     vg_context *ctx = gpu->ctx;
-    char *image = NULL;
-    if (gpu->nvrtc.nvrtcVersion || vg_load_nvrtc(ctx, gpu->driver_version, &gpu->nvrtc)) {
-        vg_compilation job = {launch->family,
-                              launch->dtype,
-                              launch->layer,
-                              gpu->sm,
-                              vg_nvrtc_version(&gpu->nvrtc) > gpu->driver_version,
-                              gpu->settings.cache_folder};
-        image = vg_compile(ctx, &gpu->nvrtc, &job);
-    }
-    if (vg_error(ctx) == VG_ERROR_UNSUPPORTED) {
-        vg_clear_error(ctx);
-        gpu->settings.specialises = false;
-    }
-    return image;
+    size_t length = strlen(ctx->device_note);
+    snprintf(ctx->device_note + length, sizeof ctx->device_note - length, "; generic kernels: %.200s",
+             ctx->message);
+    vg_clear_error(ctx);
+    gpu->settings.specialises = false;
 }
 
 static vg_cu_module load(vg_gpu *gpu, const vg_loaded_module *key, const char *image) {
@@ -65,9 +66,11 @@ static vg_cu_module module_for(vg_gpu *gpu, const vg_launch *launch) {
     const vg_family_text *text = &vg_family_texts[key.family];
     if (!specialised) return load(gpu, &key, key.dtype == VG_F64 ? text->f64_ptx : text->f32_ptx);
     char *image = specialise(gpu, launch);
-    vg_cu_module module = image ? load(gpu, &key, image) : vg_ok(gpu->ctx) ? module_for(gpu, launch) : NULL;
+    vg_cu_module module = image ? load(gpu, &key, image) : NULL;
     free(image);
-    return module;
+    if (module || gpu->settings.must_specialise || vg_error(gpu->ctx) == VG_ERROR_MEMORY) return module;
+    stop_specialising(gpu);
+    return module_for(gpu, launch);
 }
 
 void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, size_t bytes) {
@@ -77,6 +80,7 @@ void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, siz
                 launch.kernel, launch.blocks);
     if (!vg_ok(ctx) || launch.blocks == 0 || !vg_gpu_enter(gpu)) return;
     vg_cu_module module = module_for(gpu, &launch);
+    if (!module && vg_gpu_make_room(gpu)) module = module_for(gpu, &launch);
     vg_cu_function function;
     void *extra[] = {VG_CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)arguments, VG_CU_LAUNCH_PARAM_BUFFER_SIZE,
                      &bytes, VG_CU_LAUNCH_PARAM_END};

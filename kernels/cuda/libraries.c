@@ -1,6 +1,7 @@
 #include "kernels/cuda/libraries.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <string.h>
 
 #include "core/arithmetic.h"
@@ -37,6 +38,20 @@ static void *open_toolkit_library(vg_context *ctx, const char *stem, int driver_
     return NULL;
 }
 
+// NVRTC opens these by name alone, which fails if its folder is not on the loader's path.
+static void load_nvrtc_builtins(void *library, const vg_nvrtc *nvrtc) {
+    Dl_info place;
+    int major, minor;
+    if (!dladdr(dlsym(library, "nvrtcVersion"), &place) ||
+        nvrtc->nvrtcVersion(&major, &minor) != VG_NVRTC_SUCCESS)
+        return;
+    const char *slash = strrchr(place.dli_fname, '/');
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*slibnvrtc-builtins.so.%d.%d",
+             slash ? (int)(slash - place.dli_fname) + 1 : 0, place.dli_fname, major, minor);
+    dlopen(path, RTLD_NOW);
+}
+
 #define NAME_OF(result, name, parameters) #name,
 
 bool vg_load_driver(vg_context *ctx, vg_driver *driver) {
@@ -55,5 +70,7 @@ bool vg_load_cublas(vg_context *ctx, int driver_version, vg_cublas *cublas) {
 bool vg_load_nvrtc(vg_context *ctx, int driver_version, vg_nvrtc *nvrtc) {
     static const char *const names[] = {VG_NVRTC_FUNCTIONS(NAME_OF)};
     void *library = open_toolkit_library(ctx, "libnvrtc", driver_version);
-    return library && bind(ctx, library, "NVRTC", names, VG_COUNT_OF(names), nvrtc);
+    if (!library || !bind(ctx, library, "NVRTC", names, VG_COUNT_OF(names), nvrtc)) return false;
+    load_nvrtc_builtins(library, nvrtc);
+    return true;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/tensor.h"
 #include "kernels/cuda/gpu.h"
 
 enum { LARGEST_COPY = 64 << 20, MOST_STAGED = 256 << 20 };
@@ -92,6 +93,10 @@ static void *stage(vg_gpu *gpu, int64_t bytes) {
     if (gpu->staging.used_bytes + bytes > MOST_STAGED && finish_stream(gpu)) recycle_staging(gpu);
     bytes += sizeof(vg_staged);
     vg_staged *block = vg_pool_take(&gpu->staging, bytes);
+    if (!block && vg_ok(gpu->ctx) && finish_stream(gpu)) {
+        recycle_staging(gpu);
+        block = vg_pool_take(&gpu->staging, bytes);
+    }
     if (!block) {
         vg_fail(gpu->ctx, VG_ERROR_MEMORY,
                 "cuda: CUDA_ERROR_OUT_OF_MEMORY for %" PRId64 " bytes of pinned host memory", bytes);
@@ -146,6 +151,13 @@ static void trim(vg_context *ctx) {
     vg_gpu_leave(gpu);
 }
 
+bool vg_gpu_make_room(vg_gpu *gpu) {
+    if (vg_error(gpu->ctx) != VG_ERROR_MEMORY) return false;
+    vg_clear_error(gpu->ctx);
+    trim(gpu->ctx);
+    return vg_ok(gpu->ctx);
+}
+
 void vg_gpu_begin_memory(vg_gpu *gpu) {
     gpu->memory.source = (vg_pool_source){reserve_device, release_device, gpu};
     gpu->staging.source = (vg_pool_source){reserve_pinned, release_pinned, gpu};
@@ -154,6 +166,7 @@ void vg_gpu_begin_memory(vg_gpu *gpu) {
 }
 
 void vg_gpu_end_memory(vg_gpu *gpu) {
+    if (!gpu->settings.pooled) vg_destroy_all_tensors(gpu->ctx);
     vg_pool_destroy(&gpu->memory);
     vg_pool_destroy(&gpu->staging);
 }

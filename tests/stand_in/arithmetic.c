@@ -175,6 +175,16 @@ static uint64_t reversed_bits(uint64_t a, int bits) {
     return result;
 }
 
+// `a` holds `count` equal parts, and `b` as many bytes. Each has its own signedness.
+static uint64_t dot_product(form f, uint64_t a, uint64_t b, int count) {
+    ptx_type part = count == 2 ? (is_signed(f.type) ? S16 : U16) : is_signed(f.type) ? S8 : U8;
+    uint64_t sum = 0;
+    for (int i = 0; i < count; i++)
+        sum +=
+            extended(part, a >> (32 / count * i)) * extended(is_signed(f.source_type) ? S8 : U8, b >> (8 * i));
+    return sum;
+}
+
 INLINED uint64_t integer_result(form f, uint64_t a, uint64_t b, uint64_t c, uint64_t d) {
     int bits = bits_of(f.type);
     uint64_t funnel = f.flags & CLAMP && c > 31 ? 32 : c & 31;
@@ -213,6 +223,9 @@ INLINED uint64_t integer_result(form f, uint64_t a, uint64_t b, uint64_t c, uint
     case OP_POPC: return (uint64_t)__builtin_popcountll(a);
     case OP_CLZ: return (uint64_t)(a ? __builtin_clzll(a) - 64 + bits : bits);
     case OP_BFIND: return highest_bit(f, a);
+    case OP_DP2A_LO: return c + dot_product(f, a, b, 2);
+    case OP_DP2A_HI: return c + dot_product(f, a, b >> 16, 2);
+    case OP_DP4A: return c + dot_product(f, a, b, 4);
     default: return reversed_bits(a, bits);
     }
 }

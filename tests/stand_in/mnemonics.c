@@ -14,7 +14,8 @@ static const struct { const char *name; ptx_op op; int operands; } opcodes[] = {
     {"cos", OP_COS, 2}, {"tanh", OP_TANH, 2}, {"ldu", OP_LD, 2}, {"atom", OP_ATOM, 3}, {"red", OP_RED, 2},
     {"brx", OP_BRX, 2}, {"call", OP_CALL, 0}, {"ret", OP_RET, 0}, {"exit", OP_EXIT, 0}, {"trap", OP_TRAP, 0},
     {"membar", OP_FENCE, 0}, {"fence", OP_FENCE, 0}, {"bar", OP_BARRIER, 1}, {"barrier", OP_BARRIER, 1},
-    {"shfl", OP_SHFL, 5}, {"vote", OP_VOTE, 3}, {"bfind", OP_BFIND, 2},
+    {"shfl", OP_SHFL, 5}, {"vote", OP_VOTE, 3}, {"bfind", OP_BFIND, 2}, {"dp2a", OP_DP2A_LO, 4},
+    {"dp4a", OP_DP4A, 4},
 };
 
 typedef struct named { const char *name; int value; } named;
@@ -102,6 +103,8 @@ static bool apply_modifier(ptx_instruction *instruction, token part) {
         instruction->op = op == OP_MUL ? OP_MUL_HI : OP_MAD_HI;
     } else if ((op == OP_LD || op == OP_ST) && (is(part, ".v2") || is(part, ".v4"))) {
         instruction->elements = (uint8_t)(part.text[2] - '0');
+    } else if (op == OP_DP2A_LO && is(part, ".hi")) {
+        instruction->op = OP_DP2A_HI;
     } else if (op == OP_SHF_L && is(part, ".r")) {
         instruction->op = OP_SHF_R;
     } else if (op == OP_BARRIER && is(part, ".warp")) {
@@ -117,7 +120,7 @@ static bool apply_modifier(ptx_instruction *instruction, token part) {
 static bool type_suits(const ptx_instruction *instruction, int type_count) {
     ptx_op op = instruction->op;
     if (op >= OP_BRA && op <= OP_WARP_BARRIER) return type_count == 0;
-    if (type_count != (op == OP_CVT ? 2 : 1)) return false;
+    if (type_count != (op == OP_CVT || (op >= OP_DP2A_LO && op <= OP_DP4A) ? 2 : 1)) return false;
     if (is_float(instruction->type)) return op != OP_REM && (op < OP_MUL_HI || op > OP_BREV);
     if (instruction->flags & SATURATE && op != OP_CVT) return false;
     if (op == OP_MUL_WIDE || op == OP_MAD_WIDE) return bits_of(instruction->type) < 64;

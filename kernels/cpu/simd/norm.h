@@ -149,7 +149,8 @@ static void combine_moments(const channel_job *job, int64_t sample, int64_t c, d
             slab_value(job, sample, slab, PRODUCT_SUM)[c] +
             offset * (2 * slab_value(job, sample, slab, SUM)[c] + (double)rows_of_slab(job, slab) * offset);
     }
-    *variance = squares < 0 ? 0 : squares / (double)job->positions;
+    // An overflow would otherwise turn every output into a harmless-looking 0.
+    *variance = isinf(squares) ? NAN : squares < 0 ? 0 : squares / (double)job->positions;
 }
 
 static void norm(vg_context *ctx, const vg_call *call) {

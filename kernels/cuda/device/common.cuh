@@ -1,7 +1,8 @@
 // What the kernels share. Each family is compiled with `real` defined as float or as double.
 #include "arguments.h"
 
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+// Asking for two resident blocks, not more, keeps the assembler from spilling registers to gain occupancy.
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 2) void
 #define INLINE static __device__ __forceinline__
 
 // Any grid covers any count.

@@ -71,14 +71,20 @@ KERNEL(VG_BLOCK) wgrad3d(vg_conv_arguments p) {
 
         // While multiplying, a warp is 4 output channels and a lane 4 columns.
         if (warp * THREAD_TILE < outputs && lane * THREAD_TILE < columns) {
+            real recent[THREAD_TILE][THREAD_TILE] =
+                {}; // kept apart, so that rounding does not pile up over a long split
+
 #pragma unroll 8
             for (int step = 0; step < VG_WGRAD_STEP; step++)
 #pragma unroll
                 for (int i = 0; i < THREAD_TILE; i++)
 #pragma unroll
                     for (int j = 0; j < THREAD_TILE; j++)
-                        sums[i][j] = fma(gradients[step][warp * THREAD_TILE + i],
-                                         inputs[step][lane * THREAD_TILE + j], sums[i][j]);
+                        recent[i][j] = fma(gradients[step][warp * THREAD_TILE + i],
+                                           inputs[step][lane * THREAD_TILE + j], recent[i][j]);
+#pragma unroll
+            for (int i = 0; i < THREAD_TILE * THREAD_TILE; i++)
+                sums[i / THREAD_TILE][i % THREAD_TILE] += recent[i / THREAD_TILE][i % THREAD_TILE];
         }
         __syncthreads();
     }
