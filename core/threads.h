@@ -12,10 +12,10 @@ typedef void (*vg_task_function)(const void *job, int64_t task, int thread);
 
 // Starts `count - 1` workers. Returns NULL and sets errno on failure.
 vg_threads *vg_threads_create(int count);
-void vg_threads_destroy(vg_threads *threads);
+void vg_threads_destroy(vg_threads *pool);
 
-// Returns when all tasks are done. The caller works too, and alone if `threads` is NULL. Calls do not nest.
-void vg_threads_run(vg_threads *threads, int64_t tasks, vg_task_function function, const void *job);
+// Returns when all tasks are done. The caller works too, and alone if `pool` is NULL. Calls do not nest.
+void vg_threads_run(vg_threads *pool, int64_t tasks, vg_task_function function, const void *job);
 
 int vg_usable_cpus(void);
 

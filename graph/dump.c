@@ -23,7 +23,7 @@ static int oldest_first(const void *a, const void *b) {
 }
 
 static void print_inputs(const vg_node *node, const listing *all, FILE *stream) {
-    for (int i = 0; i < node->edge_count; i++) {
+    for (int i = 0; node->rule && i < node->edge_count; i++) {
         const vg_edge *edge = &node->edges[i];
         if (!vg_array_present(&edge->input)) continue;
         fprintf(stream, "%s%s ", i ? ", " : "", node->rule->inputs[i].name);

@@ -66,7 +66,7 @@ vg_tensor vg_forward(vg_module *module, vg_tensor input) {
     if (!module || !module->forward)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "forward: the module %s",
                 module ? "has no forward function" : "is NULL");
-    if (!module || !vg_use(ctx, input, "forward", "input")) return vg_failed_tensor(ctx);
+    if (!module || !module->forward || !vg_use(ctx, input, "forward", "input")) return vg_failed_tensor(ctx);
     vg_scope scope = vg_scope_begin(ctx);
     return vg_scope_return(scope, vg_ok(ctx) ? module->forward(module, input) : vg_failed_tensor(ctx));
 }

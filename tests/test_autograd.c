@@ -170,7 +170,7 @@ static void the_dump_shows_the_algorithms_that_ran(void **state) {
     vg_set_conv_algorithms(ctx, (vg_conv_algorithms){0});
     vg_tensor x = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(1, 2, 5, 5, 5))),
               w = vg_randn(ctx, VG_F32, VG_SHAPE(2, 2, 3, 3, 3));
-    vg_conv_options forced = {.algorithms = {VG_CONV_IM2COL3D, VG_CONV_COL2IM3D}};
+    vg_conv_options forced = {.algorithms = {VG_CONV_IM2COL3D, VG_CONV_COL2IM3D, VG_CONV_AUTO}};
     vg_tensor first = vg_conv3d(x, w, VG_NONE, &forced), second = vg_conv3d(first, leaf(w), VG_NONE, NULL);
     assert_null(strstr(tape_text(second), "backward"));
     vg_backward_from(second, vg_detach(second), NULL);

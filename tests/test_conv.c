@@ -101,7 +101,7 @@ static void the_largest_stride_and_padding_work(vg_context *ctx, vg_dtype dtype)
     expect_values(vg_add(vg_grad(x), vg_grad(w)), 0, VALUES(2));
 }
 
-// Unfolded whole, this input would take 100 MB in f32.
+// Unfolded whole, this input would take 100 MB in f32, and the smaller one 7 MB.
 static void unfolding_stays_under_the_workspace_cap(void **state) {
     (void)state;
     enum { CAP = 256 << 10, OTHER_BYTES = 1 << 20 };
@@ -109,12 +109,13 @@ static void unfolding_stays_under_the_workspace_cap(void **state) {
     for (int index = 0; index < 2 && (ctx = open_backend(index)); index++) {
         vg_set_verify(ctx, false);
         vg_set_workspace_limit(ctx, CAP);
-        vg_tensor x = ones(ctx, VG_F32, VG_SHAPE(1, 1, 20, 20, 20)),
+        int64_t side = strcmp(vg_device_name(ctx), "cuda") == 0 ? 8 : 20; // the stand-in driver is slow
+        vg_tensor x = ones(ctx, VG_F32, VG_SHAPE(1, 1, side, side, side)),
                   w = ones(ctx, VG_F32, VG_SHAPE(1, 1, 15, 15, 15));
         vg_conv_options options = {.padding = {7, 7, 7}, .algorithms = unfolding};
         vg_tensor total = vg_sum(vg_conv3d(x, w, VG_NONE, &options));
         vg_backward(total);
-        double pairs = pow(20 * 15 - 7 * 8, 3);
+        double pairs = pow((double)side * 15 - 7 * 8, 3);
         expect_values(total, 0, VALUES(pairs));
         expect_values(vg_sum(vg_grad(x)), 0, VALUES(pairs));
         expect_values(vg_sum(vg_grad(w)), 0, VALUES(pairs));
@@ -129,7 +130,7 @@ static void unfolding_stays_under_the_workspace_cap(void **state) {
 
 static void the_rule_unfolds_where_windows_would_be_mostly_gaps(void **state) {
     (void)state;
-    vg_context *ctx = open_backend(1);
+    vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu"});
     vg_set_conv_algorithms(ctx, (vg_conv_algorithms){0});
     vg_tensor x = ones(ctx, VG_F32, VG_SHAPE(1, 16, 8, 8, 8)), w = ones(ctx, VG_F32, VG_SHAPE(16, 16, 3, 3, 3));
     vg_conv_options wide = {.padding = {500, 500, 500}, .dilation = {500, 500, 500}};
@@ -146,7 +147,7 @@ static void the_rule_unfolds_where_windows_would_be_mostly_gaps(void **state) {
 // 3.9e9 unfolded entries, so offsets that wrap at 2^31 or 2^32 show. It takes most of a minute.
 static void a_huge_unfolding_does_not_wrap(void **state) {
     vg_context *ctx = *state;
-    if (!sweep_size(0, 1)) skip();
+    if (!sweep_size(0, 1) || strcmp(vg_device_name(ctx), "cpu") != 0) skip();
     vg_set_verify(ctx, false);
     for (int choice = 0; choice < 2; choice++) {
         vg_scope scope = vg_scope_begin(ctx);

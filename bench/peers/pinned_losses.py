@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+
 from torch_unet import CLASSES, make_optimizer, make_unet, train_step
 
 STEPS = 20

@@ -145,13 +145,13 @@ static void pack_weights_task(const void *argument, int64_t task, int thread) {
 // Returns the number of classes. Beyond MOST_CLASSES, the last one takes in the rest.
 static int classify(const direct_job *job, int axis, const axis_phase *phase, const vg_box *box,
                     axis_class *classes) {
-    int64_t size = job->source->shape.dims[2 + axis], last_tap_offset = (phase->taps - 1) * phase->read_step;
+    int64_t size = job->source->shape.dims[2 + axis], tap_step = vg_max(1, phase->read_step);
     int count = 0;
     for (int64_t j = box->first[axis]; j < vg_min(box->end[axis], phase->positions); j++) {
         int64_t read = j * job->boxes.step[axis] + phase->read_first, first_tap = 0, end_tap = phase->taps;
-        if (read < 0) first_tap = vg_min(vg_ceil_div(-read, phase->read_step), phase->taps);
-        if (read + last_tap_offset >= size)
-            end_tap = vg_clamp(vg_ceil_div(size - read, phase->read_step), first_tap, phase->taps);
+        if (read < 0) first_tap = vg_min(vg_ceil_div(-read, tap_step), phase->taps);
+        if (read + (phase->taps - 1) * tap_step >= size)
+            end_tap = vg_clamp(vg_ceil_div(size - read, tap_step), first_tap, phase->taps);
         axis_class *last = count ? &classes[count - 1] : NULL;
         if (last && (count == MOST_CLASSES || (last->first_tap == first_tap && last->end_tap == end_tap)))
             *last = (axis_class){last->first, j + 1, vg_min(last->first_tap, first_tap),

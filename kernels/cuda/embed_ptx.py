@@ -29,7 +29,12 @@ def compile_family(nvrtc: ctypes.CDLL, source: Path, real: str) -> str:
     program = ctypes.c_void_p()
     texts, names = [path.read_bytes() for path in HEADERS], [path.name.encode() for path in HEADERS]
     nvrtc.nvrtcCreateProgram(
-        ctypes.byref(program), source.read_bytes(), source.name.encode(), len(HEADERS), strings(texts), strings(names)
+        ctypes.byref(program),
+        source.read_bytes(),
+        source.name.encode(),
+        len(HEADERS),
+        strings(texts),
+        strings(names),
     )
     options = [b"--gpu-architecture=compute_75", f"-Dreal={real}".encode()]
     if nvrtc.nvrtcCompileProgram(program, len(options), strings(options)):
@@ -43,7 +48,9 @@ def main(library: str) -> None:
         digest = hashlib.sha256(b"".join(path.read_bytes() for path in [*HEADERS, source])).hexdigest()
         for name, real in TYPES.items():
             heading = f"// Written by embed_ptx.py from sources with SHA-256 {digest}\n"
-            (HERE / "ptx" / f"{source.stem}_{name}.ptx").write_text(heading + compile_family(nvrtc, source, real))
+            (HERE / "ptx" / f"{source.stem}_{name}.ptx").write_text(
+                heading + compile_family(nvrtc, source, real)
+            )
 
 
 if __name__ == "__main__":

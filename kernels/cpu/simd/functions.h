@@ -15,7 +15,7 @@ static const real ln2_low = BY_TYPE(-2.12194440e-4F, 1.90821492927058770002e-10)
 
 // For x <= 0 or NaN. Results too small to be normal numbers become 0.
 INLINE vec exp_of_negative(vec x) {
-    static const real inverse_factorials[] = {
+    static const double inverse_factorials[] = {
         1,         1,          1. / 2,      1. / 6,       1. / 24,       1. / 120,       1. / 720,
         1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
     enum { DEGREE = BY_TYPE(7, 13) };
@@ -24,10 +24,10 @@ INLINE vec exp_of_negative(vec x) {
     vec shifted = fused(x, broadcast((real)M_LOG2E), broadcast(round_to_whole)),
         exponent = shifted - round_to_whole;
     vec rest = fused(exponent, broadcast(-ln2_low), fused(exponent, broadcast(-ln2_high), x));
-    vec series = broadcast(inverse_factorials[DEGREE]);
+    vec series = broadcast((real)inverse_factorials[DEGREE]);
     UNROLLED
     for (int power = DEGREE - 1; power >= 0; power--)
-        series = fused(series, rest, broadcast(inverse_factorials[power]));
+        series = fused(series, rest, broadcast((real)inverse_factorials[power]));
     vec scale = (vec)(((bit_vec)shifted + (lane_bits)EXPONENT_BIAS) << (lane_bits)MANTISSA_BITS);
     return choose(underflows, (vec){0}, series * scale);
 }
