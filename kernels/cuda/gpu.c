@@ -10,6 +10,8 @@
 enum { OLDEST_DRIVER = 12000, OLDEST_SM = 75 };
 
 static const char *name_of(const vg_gpu *gpu, vg_cu_result result) {
+    if (result == VG_CU_ERROR_STUB_LIBRARY)
+        return "CUDA_ERROR_STUB_LIBRARY"; // the toolkit's stub names no errors
     const char *name = NULL;
     return gpu->driver.cuGetErrorName(result, &name) == VG_CU_SUCCESS && name ? name : "an unnamed error";
 }
