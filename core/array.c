@@ -9,16 +9,26 @@
 // A transposition moves 32 channels of 256 positions at a time, which stay in the first two cache levels.
 enum { ELEMENTS_PER_TASK = 1 << 16, BLOCK_CHANNELS = 32, BLOCK_POSITIONS = 256 };
 
+static void **copy_on(vg_buffer *buffer, bool on_device) {
+    return on_device ? &buffer->device_data : &buffer->data;
+}
+
+// Gives the buffer memory on a side where it has none. The contents are undefined.
+static bool take_copy(vg_context *ctx, const char *caller, vg_buffer *buffer, bool on_device) {
+    if (!vg_ok(ctx)) return false;
+    *copy_on(buffer, on_device) = (on_device ? ctx->device->take : vg_take_data)(ctx, buffer->bytes, caller);
+    return *copy_on(buffer, on_device);
+}
+
 static bool allocate(vg_context *ctx, const char *caller, vg_array *array, bool on_device) {
     if (!vg_check_dtype(ctx, caller, array->dtype) || !vg_check_shape(ctx, caller, &array->shape)) return false;
-    int64_t bytes = vg_array_numel(array) * vg_dtype_size(array->dtype);
     vg_buffer *buffer = vg_take_record(ctx, sizeof *buffer, caller);
-    void *data = buffer ? (on_device ? ctx->device->take : vg_take_data)(ctx, bytes, caller) : NULL;
-    if (!data) {
+    if (!buffer) return false;
+    *buffer = (vg_buffer){.bytes = vg_array_numel(array) * vg_dtype_size(array->dtype), .references = 1};
+    if (!take_copy(ctx, caller, buffer, on_device)) {
         vg_give_record(ctx, buffer, sizeof *buffer);
         return false;
     }
-    *buffer = (vg_buffer){on_device ? NULL : data, on_device ? data : NULL, .bytes = bytes, .references = 1};
     array->buffer = buffer;
     return true;
 }
@@ -32,7 +42,7 @@ bool vg_array_allocate_for_kernel(vg_context *ctx, const char *caller, vg_array 
 }
 
 static void drop_copy(vg_context *ctx, vg_buffer *buffer, bool on_device) {
-    void **copy = on_device ? &buffer->device_data : &buffer->data;
+    void **copy = copy_on(buffer, on_device);
     if (*copy) (on_device ? ctx->device->give : vg_give_data)(ctx, *copy, buffer->bytes);
     *copy = NULL;
 }
@@ -40,7 +50,7 @@ static void drop_copy(vg_context *ctx, vg_buffer *buffer, bool on_device) {
 bool vg_array_fetch(vg_context *ctx, const char *caller, const vg_array *array) {
     vg_buffer *buffer = array->buffer;
     if (!buffer || buffer->data) return true;
-    if (vg_ok(ctx) && (buffer->data = vg_take_data(ctx, buffer->bytes, caller)))
+    if (take_copy(ctx, caller, buffer, false))
         ctx->device->download(ctx, buffer->data, buffer->device_data, buffer->bytes);
     if (!vg_ok(ctx)) drop_copy(ctx, buffer, false);
     return vg_ok(ctx);
@@ -49,7 +59,7 @@ bool vg_array_fetch(vg_context *ctx, const char *caller, const vg_array *array) 
 bool vg_array_send(vg_context *ctx, const char *caller, const vg_array *array) {
     vg_buffer *buffer = array->buffer;
     if (!ctx->device || !buffer || buffer->device_data) return true;
-    if (vg_ok(ctx) && (buffer->device_data = ctx->device->take(ctx, buffer->bytes, caller)))
+    if (take_copy(ctx, caller, buffer, true))
         ctx->device->upload(ctx, buffer->device_data, buffer->data, buffer->bytes);
     if (!vg_ok(ctx)) drop_copy(ctx, buffer, true);
     return vg_ok(ctx);
@@ -162,6 +172,20 @@ bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array) {
     vg_array_drop(ctx, array);
     *array = copy;
     return true;
+}
+
+// Copies on the side where the source is. The other side's copy goes last, so a failure loses no values.
+bool vg_array_overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source) {
+    if (!vg_array_unshare(ctx, caller, target)) return false;
+    bool on_device = !source->buffer->data && source->buffer->device_data;
+    bool is_new = !*copy_on(target->buffer, on_device);
+    if (is_new && !take_copy(ctx, caller, target->buffer, on_device)) return false;
+    (on_device ? ctx->device->convert : vg_array_copy)(ctx, target, source);
+    if (vg_ok(ctx))
+        vg_array_changed(ctx, target, on_device);
+    else if (is_new)
+        drop_copy(ctx, target->buffer, on_device);
+    return vg_ok(ctx);
 }
 
 vg_axis_view vg_view_along(const vg_array *array, int axis) {

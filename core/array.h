@@ -94,6 +94,10 @@ vg_array vg_array_on_host(vg_context *ctx, const char *caller, const vg_array *a
 // Gives the array a buffer of its own if another tensor shares it, so that it can be changed.
 bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array);
 
+// Replaces the values by those of `source`, which has the same shape, and counts the change. No other tensor
+// sees it.
+bool vg_array_overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source);
+
 // The array as [outer, length, inner] in memory order, where `length` runs along `axis`.
 typedef struct vg_axis_view {
     int64_t outer, length, inner;

@@ -5,7 +5,6 @@
 #include <math.h>
 
 #include "core/convert.h"
-#include "core/device.h"
 
 // Views the caller's row-major memory as an array of `shape`.
 static vg_array borrow(vg_buffer *buffer, const void *values, vg_dtype dtype, const vg_shape *shape) {
@@ -92,26 +91,13 @@ bool vg_read(vg_tensor tensor, vg_dtype dtype, void *values, int64_t count) {
     return true;
 }
 
-// Copies on the side where the source is.
-static bool overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source) {
-    if (!vg_array_unshare(ctx, caller, target)) return false;
-    vg_buffer *buffer = target->buffer;
-    bool on_device = !source->buffer->data && source->buffer->device_data;
-    if (on_device ? !vg_array_send(ctx, caller, target)
-                  : !buffer->data && !(buffer->data = vg_take_data(ctx, buffer->bytes, caller)))
-        return false;
-    vg_array_changed(ctx, target, on_device);
-    (on_device ? ctx->device->convert : vg_array_copy)(ctx, target, source);
-    return vg_ok(ctx);
-}
-
 bool vg_write(vg_tensor tensor, vg_dtype dtype, const void *values, int64_t count) {
     vg_context *ctx = tensor.context;
     vg_slot *slot = vg_use(ctx, tensor, "write", "tensor");
     if (!slot || !check_values(ctx, "write", &slot->array.shape, dtype, values, count)) return false;
     vg_buffer buffer;
     vg_array source = borrow(&buffer, values, dtype, &slot->array.shape);
-    return overwrite(ctx, "write", &slot->array, &source);
+    return vg_array_overwrite(ctx, "write", &slot->array, &source);
 }
 
 bool vg_assign(vg_tensor tensor, vg_tensor source) {
@@ -121,5 +107,5 @@ bool vg_assign(vg_tensor tensor, vg_tensor source) {
     if (!vg_shape_equal(to->array.shape, from->array.shape))
         return vg_fail(ctx, VG_ERROR_SHAPE, "assign: tensor is %s, but source is %s",
                        vg_show_shape(&to->array.shape).text, vg_show_shape(&from->array.shape).text);
-    return to == from || overwrite(ctx, "assign", &to->array, &from->array);
+    return to == from || vg_array_overwrite(ctx, "assign", &to->array, &from->array);
 }

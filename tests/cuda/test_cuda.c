@@ -82,6 +82,15 @@ static void host_and_device_copies_stay_in_step(void **state) {
     vg_assign(doubled, vg_add(x, x));
     assert_int_equal(driver->counters().copies_to_host, copies);
     expect_values(doubled, 0, VALUES(18, 38));
+    vg_tensor fresh = vg_full(ctx, VG_F32, VG_SHAPE(2), 7), on_device = vg_add(x, x);
+    copies = driver->counters().copies_to_device;
+    driver->fail_call(1, VG_CU_ERROR_INVALID_VALUE);
+    assert_false(vg_assign(fresh, on_device));
+    vg_clear_error(ctx);
+    expect_values(fresh, 0, VALUES(7, 7));
+    assert_true(vg_assign(fresh, on_device));
+    assert_int_equal(driver->counters().copies_to_device, copies);
+    expect_values(fresh, 0, VALUES(18, 38));
     test_path path = scratch_path("device.nii");
     vg_nifti_write(vg_reshape(vg_add(x, x), VG_SHAPE(1, 1, 2)), path.text, NULL);
     expect_values(vg_nifti_read(ctx, path.text, NULL, NULL), 0, VALUES(18, 38));
