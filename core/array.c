@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/convert.h"
 #include "core/device.h"
+#include "core/q4k.h"
 
 // A transposition moves 32 channels of 256 positions at a time, which stay in the first two cache levels.
 enum { ELEMENTS_PER_TASK = 1 << 16, BLOCK_CHANNELS = 32, BLOCK_POSITIONS = 256 };
@@ -126,8 +127,22 @@ void vg_array_fill(vg_context *ctx, const vg_array *array, double value) {
     vg_parallel(ctx, vg_ceil_div(job.count, ELEMENTS_PER_TASK), copy_flat, &job);
 }
 
+static void dequantize(vg_context *ctx, const vg_array *target, const vg_array *source) {
+    if (target->layout == VG_PLANAR || !vg_layout_matters(target)) {
+        vg_q4k_dequantize(ctx, target, source);
+        return;
+    }
+    vg_array planar = vg_array_as(ctx, "copy", source, VG_F32, VG_PLANAR);
+    if (planar.buffer) vg_array_copy(ctx, target, &planar);
+    vg_array_drop(ctx, &planar);
+}
+
 void vg_array_copy(vg_context *ctx, const vg_array *target, const vg_array *source) {
     if (vg_array_numel(target) == 0 || !vg_array_fetch(ctx, "copy", source)) return;
+    if (source->dtype == VG_Q4_K) {
+        dequantize(ctx, target, source);
+        return;
+    }
     copy_job job = {elements_of(target), elements_of(source), .count = vg_array_numel(target)};
     if (target->layout == source->layout || !vg_layout_matters(target)) {
         vg_parallel(ctx, vg_ceil_div(job.count, ELEMENTS_PER_TASK), copy_flat, &job);
@@ -176,7 +191,7 @@ bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array) {
 
 // Copies on the side where the source is. The other side's copy goes last, so a failure loses no values.
 bool vg_array_overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source) {
-    if (!vg_array_unshare(ctx, caller, target)) return false;
+    if (!vg_check_dtype(ctx, caller, target->dtype) || !vg_array_unshare(ctx, caller, target)) return false;
     bool on_device = !source->buffer->data && source->buffer->device_data;
     bool is_new = !*copy_on(target->buffer, on_device);
     if (is_new && !take_copy(ctx, caller, target->buffer, on_device)) return false;

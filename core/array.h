@@ -9,7 +9,8 @@
 // Planar is row-major. Channels-last stores axis 1 innermost: [N, C, D, H, W] lies as N, D, H, W, C.
 typedef enum vg_layout { VG_PLANAR, VG_CHANNELS_LAST } vg_layout;
 
-// The values are on the host, on the device, or the same on both. Arrays on a device are planar.
+// The values are on the host, on the device, or the same on both. Arrays on a device are planar. Q4_K
+// values never change, so they always stay on the host too.
 typedef struct vg_buffer {
     void *data, *device_data;
     int64_t bytes;

@@ -10,8 +10,9 @@ static const int64_t most_elements = (int64_t)1 << 56;
 static const struct {
     const char *name;
     int size;
-} dtypes[] = {[VG_NO_DTYPE] = {"no type", 0}, [VG_F32] = {"f32", 4}, [VG_F64] = {"f64", 8}, [VG_U8] = {"u8", 1},
-              [VG_I32] = {"i32", 4},          [VG_I64] = {"i64", 8}};
+} dtypes[] = {
+    [VG_NO_DTYPE] = {"no type", 0}, [VG_F32] = {"f32", 4}, [VG_F64] = {"f64", 8},  [VG_U8] = {"u8", 1},
+    [VG_I32] = {"i32", 4},          [VG_I64] = {"i64", 8}, [VG_Q4_K] = {"q4_k", 0}};
 
 static int dtype_index(vg_dtype dtype) {
     return (unsigned)dtype < (unsigned)VG_COUNT_OF(dtypes) ? (int)dtype : VG_NO_DTYPE;
@@ -66,6 +67,11 @@ bool vg_check_shape(vg_context *ctx, const char *caller, const vg_shape *shape) 
 
 bool vg_check_dtype(vg_context *ctx, const char *caller, vg_dtype dtype) {
     if (vg_dtype_size(dtype)) return vg_ok(ctx);
+    if (dtype == VG_Q4_K)
+        return vg_fail(
+            ctx, VG_ERROR_ARGUMENT,
+            "%s: q4_k is only for frozen weights; vg_q4k_quantize makes it, and vg_cast gives its values",
+            caller);
     return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: dtype %d is not an element type", caller, (int)dtype);
 }
 

@@ -28,6 +28,8 @@ static inline bool vg_is_floating(vg_dtype dtype) {
 
 // Fails on a bad rank, a negative size, or sizes whose product could overflow an offset.
 bool vg_check_shape(vg_context *ctx, const char *caller, const vg_shape *shape);
+
+// Fails unless `dtype` is a type of single elements, which VG_Q4_K is not.
 bool vg_check_dtype(vg_context *ctx, const char *caller, vg_dtype dtype);
 
 // Turns a negative axis into a positive one; fails if it is out of range.

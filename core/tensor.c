@@ -64,6 +64,11 @@ int64_t vg_numel(vg_tensor tensor) {
     return slot ? vg_array_numel(&slot->array) : 0;
 }
 
+int64_t vg_storage_bytes(vg_tensor tensor) {
+    const vg_slot *slot = vg_slot_of(tensor.context, tensor, "storage_bytes", "tensor");
+    return slot ? slot->array.buffer->bytes : 0;
+}
+
 double vg_item(vg_tensor tensor) {
     const vg_slot *slot = vg_use(tensor.context, tensor, "item", "tensor");
     double value = NAN;

@@ -8,6 +8,10 @@ static bool check_type(const vg_op *op, int index) {
     const char *name = op->rule->name, *argument = op->rule->inputs[index].name;
     vg_input_kind kind = op->rule->inputs[index].kind;
     vg_dtype dtype = op->in[index].dtype, first = op->in[0].dtype;
+    if (dtype == VG_Q4_K)
+        return kind == VG_INPUT_WEIGHT ||
+               vg_fail(op->ctx, VG_ERROR_ARGUMENT, "%s: %s is q4_k, which only a weight may be; see vg_cast",
+                       name, argument);
     if (kind == VG_INPUT_LABELS)
         return !vg_is_floating(dtype) ||
                vg_fail(op->ctx, VG_ERROR_ARGUMENT, "%s: %s must be of an integer type, but are %s; see vg_cast",

@@ -36,6 +36,7 @@ void vg_step_pass(vg_step *step, int index, const vg_array *grad);
 typedef enum vg_input_kind {
     VG_INPUT_REAL,     // floating-point, and of the first input's type
     VG_INPUT_OPTIONAL, // the same, or VG_NONE
+    VG_INPUT_WEIGHT,   // as VG_INPUT_REAL, or Q4_K
     VG_INPUT_LABELS,   // of an integer type
     VG_INPUT_ANY,      // of the first input's type
 } vg_input_kind;

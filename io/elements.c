@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.h"
 #include "core/convert.h"
+#include "core/half.h"
 
 // Elements that need converting pass through a block of doubles, so a read needs no memory but its result.
 enum { BLOCK = 2048, LARGEST_ELEMENT = 8 };
@@ -36,14 +37,6 @@ void vg_swap_bytes(void *elements, int size, int64_t count) {
         }
 }
 
-static double from_f16(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
-                       : exponent == 0 ? fraction * 0x1p-24
-                                       : (1024 + fraction) * 0x1p-25 * (1 << exponent);
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
 static double from_bf16(uint16_t bits) {
     union {
         uint32_t bits;
@@ -69,7 +62,7 @@ void vg_decode_elements(double *values, vg_stored_type type, const void *element
     case VG_STORED_I32: DECODE_EACH(int32_t, (double)) break;
     case VG_STORED_U64: DECODE_EACH(uint64_t, (double)) break;
     case VG_STORED_I64: DECODE_EACH(int64_t, (double)) break;
-    case VG_STORED_F16: DECODE_EACH(uint16_t, from_f16) break;
+    case VG_STORED_F16: DECODE_EACH(uint16_t, vg_from_half) break;
     case VG_STORED_BF16: DECODE_EACH(uint16_t, from_bf16) break;
     case VG_STORED_F32: DECODE_EACH(float, (double)) break;
     case VG_STORED_F64: DECODE_EACH(double, (double)) break;

@@ -122,7 +122,9 @@ bool vg_nifti_write(vg_tensor volume, const char *path, const vg_nifti_geometry 
     vg_file file = {volume.context, "nifti_write", path};
     vg_nifti_geometry placement = geometry ? *geometry : (vg_nifti_geometry){0};
     const vg_slot *slot = vg_use(file.ctx, volume, file.caller, "volume");
-    if (!slot || !vg_check_path(&file) || !complete_geometry(file.ctx, file.caller, &placement)) return false;
+    if (!slot || !vg_check_dtype(file.ctx, file.caller, slot->array.dtype) || !vg_check_path(&file) ||
+        !complete_geometry(file.ctx, file.caller, &placement))
+        return false;
     vg_shape shape = slot->array.shape;
     if ((shape.rank != 3 && shape.rank != 4) || vg_shape_numel(&shape) == 0)
         return vg_file_fail(&file, VG_ERROR_SHAPE,

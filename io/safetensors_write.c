@@ -63,6 +63,8 @@ static bool add_tensor(const vg_file *file, json_t *header, const char *name, vg
     snprintf(argument, sizeof argument, "tensor \"%.200s\"", name);
     const vg_slot *slot = vg_use(file->ctx, tensor, file->caller, argument);
     if (!slot) return false;
+    if (slot->array.dtype == VG_Q4_K)
+        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "%s is q4_k, which needs a .gguf file", argument);
     json_t *fields = json_object();
     return set_key(file, header, name, fields) &&
            set_key(file, fields, "dtype", json_string(vg_safetensors_type_name(slot->array.dtype))) &&

@@ -7,8 +7,16 @@
 VG_BEGIN_C
 
 // Arithmetic takes VG_F32 and VG_F64; the integer types hold labels and masks. A conversion to an integer type
-// drops the fraction, clamps to the type's range and turns NaN into 0.
-typedef enum vg_dtype { VG_NO_DTYPE = 0, VG_F32 = 1, VG_F64 = 2, VG_U8 = 3, VG_I32 = 4, VG_I64 = 5 } vg_dtype;
+// drops the fraction, clamps to the type's range and turns NaN into 0. VG_Q4_K holds frozen weights; see q4k.h.
+typedef enum vg_dtype {
+    VG_NO_DTYPE = 0,
+    VG_F32 = 1,
+    VG_F64 = 2,
+    VG_U8 = 3,
+    VG_I32 = 4,
+    VG_I64 = 5,
+    VG_Q4_K = 6,
+} vg_dtype;
 
 #define VG_MAX_RANK 8
 
@@ -39,7 +47,7 @@ VG_API bool vg_shape_equal(vg_shape a, vg_shape b);
 // The type's name, such as "f32". The string is static.
 VG_API const char *vg_dtype_name(vg_dtype dtype);
 
-// Bytes per element, or 0 if `dtype` is no type.
+// Bytes per element, or 0 if `dtype` is no type or is stored in blocks.
 VG_API int vg_dtype_size(vg_dtype dtype);
 
 // ---- Making tensors: each belongs to the current scope, and fails on a bad shape or type ----
@@ -72,6 +80,9 @@ VG_API vg_dtype vg_dtype_of(vg_tensor tensor);
 
 // The number of elements. An invalid tensor is an error and gives 0.
 VG_API int64_t vg_numel(vg_tensor tensor);
+
+// The bytes that the elements take. An invalid tensor is an error and gives 0.
+VG_API int64_t vg_storage_bytes(vg_tensor tensor);
 
 // ---- Reading and changing values ----
 

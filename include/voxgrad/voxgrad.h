@@ -10,6 +10,7 @@
 #include "voxgrad/nn.h"
 #include "voxgrad/ops.h"
 #include "voxgrad/optim.h"
+#include "voxgrad/q4k.h"
 #include "voxgrad/random.h"
 #include "voxgrad/safetensors.h"
 #include "voxgrad/tensor.h"
