@@ -53,6 +53,7 @@ struct vg_context {
     vg_resource *resources;
     vg_rng rng;
     bool grad_enabled;
+    bool replaying; // a forward pass is being repeated, so ops must not update state such as running statistics
     uint64_t nodes_recorded;
 };
 
