@@ -75,6 +75,22 @@ double vg_decode_element(vg_stored_type type, const void *element) {
     return value;
 }
 
+void vg_widen_elements(const vg_array *array, int64_t first, vg_stored_type type, const void *elements,
+                       int64_t count) {
+    vg_strided target = vg_strided_at((vg_strided){vg_array_data(array), array->dtype, 1}, first, 1);
+    int size = vg_stored_size(type);
+    if (size == vg_dtype_size(array->dtype)) {
+        memcpy(target.data, elements, (size_t)(count * size));
+        return;
+    }
+    for (int64_t done = 0; done < count; done += BLOCK) {
+        double values[BLOCK];
+        int64_t length = vg_min(BLOCK, count - done);
+        vg_decode_elements(values, type, (const char *)elements + done * size, length);
+        vg_convert(vg_strided_at(target, done, 1), (vg_strided){values, VG_F64, 1}, length);
+    }
+}
+
 static bool read_little_endian(vg_input *input, const vg_encoding *encoding, void *elements, int64_t count) {
     int size = vg_stored_size(encoding->type);
     if (!vg_input_read(input, elements, count * size, "data")) return false;

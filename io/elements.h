@@ -39,6 +39,11 @@ void vg_swap_bytes(void *elements, int size, int64_t count);
 void vg_decode_elements(double *values, vg_stored_type type, const void *elements, int64_t count);
 double vg_decode_element(vg_stored_type type, const void *element);
 
+// Puts little-endian elements at any alignment into a planar array from its element `first` on. The array's
+// type must hold every value.
+void vg_widen_elements(const vg_array *array, int64_t first, vg_stored_type type, const void *elements,
+                       int64_t count);
+
 // Fills a planar array from the input's position. Fails if its type is an integer that cannot hold a value.
 bool vg_read_elements(vg_input *input, const vg_encoding *encoding, const vg_array *array);
 

@@ -12,14 +12,21 @@ bool vg_check_path(const vg_file *file) {
     return vg_fail(file->ctx, VG_ERROR_ARGUMENT, "%s: path is %s", file->caller, file->path ? "empty" : "NULL");
 }
 
+vg_file_label vg_label_of(const vg_file *file, const char *tensor) {
+    vg_file_label label;
+    size_t length = strlen(file->path), cut = length > LONGEST_SHOWN_PATH ? length - LONGEST_SHOWN_PATH : 0;
+    snprintf(label.text, sizeof label.text, "%s: %s%s%s%.200s%s", file->caller, cut ? "..." : "",
+             file->path + cut, tensor ? ": tensor \"" : "", tensor ? tensor : "", tensor ? "\"" : "");
+    return label;
+}
+
 bool vg_file_fail(const vg_file *file, vg_status status, const char *format, ...) {
     char cause[sizeof file->ctx->message];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    size_t length = strlen(file->path), cut = length > LONGEST_SHOWN_PATH ? length - LONGEST_SHOWN_PATH : 0;
-    return vg_fail(file->ctx, status, "%s: %s%s: %s", file->caller, cut ? "..." : "", file->path + cut, cause);
+    return vg_fail(file->ctx, status, "%s: %s", vg_label_of(file, NULL).text, cause);
 }
 
 bool vg_file_fail_errno(const vg_file *file, const char *action) {

@@ -15,6 +15,14 @@ typedef struct vg_file {
 // Fails unless the context is fine and there is a path.
 bool vg_check_path(const vg_file *file);
 
+// "caller: path", and the tensor if one is named: what opens each message. Passed as a function's `caller`, it
+// opens that function's messages too.
+typedef struct vg_file_label {
+    char text[768];
+} vg_file_label;
+
+vg_file_label vg_label_of(const vg_file *file, const char *tensor);
+
 // Records "caller: path: cause". Returns false.
 bool vg_file_fail(const vg_file *file, vg_status status, const char *format, ...) VG_PRINTF(3);
 

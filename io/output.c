@@ -77,15 +77,21 @@ void vg_output_open(vg_output *output, const vg_file *file, bool gzipped) {
     if (gzipped) start_deflater(output);
 }
 
-static void write_plain(vg_output *output, const unsigned char *data, int64_t bytes) {
+void vg_output_patch(vg_output *output, int64_t position, const void *data, int64_t bytes) {
     for (int64_t done = 0; done < bytes && vg_ok(output->file.ctx);) {
-        ssize_t written = write(output->descriptor, data + done, (size_t)(bytes - done));
+        ssize_t written =
+            pwrite(output->descriptor, (const char *)data + done, (size_t)(bytes - done), position + done);
         if (written == 0) errno = ENOSPC;
         if (written > 0)
             done += written;
         else if (errno != EINTR)
             vg_file_fail_errno(&output->file, "write");
     }
+}
+
+static void write_plain(vg_output *output, const unsigned char *data, int64_t bytes) {
+    vg_output_patch(output, output->position, data, bytes);
+    output->position += bytes;
 }
 
 static void write_compressed(vg_output *output, const unsigned char *data, int64_t bytes, int flush) {

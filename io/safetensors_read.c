@@ -7,17 +7,13 @@
 #include <string.h>
 
 #include "core/arithmetic.h"
-#include "core/tensor.h"
+#include "io/archive.h"
 #include "io/safetensors_format.h"
 
 struct vg_safetensors {
-    vg_resource resource;
-    vg_input input;
+    vg_archive common; // its names point into the header, in its order
     int64_t data_start;
     json_t *header;
-    const char **names; // into the header, in its order
-    int64_t count;
-    char path[];
 };
 
 // What the header says of one tensor.
@@ -51,7 +47,7 @@ static bool check_byte_length(const vg_file *file, const entry *tensor) {
 }
 
 static bool parse_entry(const vg_safetensors *archive, const char *name, entry *tensor) {
-    const vg_file *file = &archive->input.file;
+    const vg_file *file = &archive->common.input.file;
     const json_t *fields = json_object_get(archive->header, name);
     const json_t *shape = json_object_get(fields, "shape"), *offsets = json_object_get(fields, "data_offsets");
     *tensor = (entry){.name = name,
@@ -82,10 +78,10 @@ static int compare_offsets(const void *first, const void *second) {
 
 // The tensors must cover the data exactly: the format allows neither shared nor hidden bytes.
 static bool check_coverage(const vg_safetensors *archive, entry *tensors) {
-    const vg_file *file = &archive->input.file;
-    int64_t covered = 0, available = archive->input.size - archive->data_start;
-    qsort(tensors, (size_t)archive->count, sizeof *tensors, compare_offsets);
-    for (int64_t i = 0; i < archive->count; covered = tensors[i++].end) {
+    const vg_file *file = &archive->common.input.file;
+    int64_t covered = 0, available = archive->common.input.size - archive->data_start;
+    qsort(tensors, (size_t)archive->common.names.count, sizeof *tensors, compare_offsets);
+    for (int64_t i = 0; i < archive->common.names.count; covered = tensors[i++].end) {
         if (tensors[i].begin < covered)
             return vg_file_fail(file, VG_ERROR_FORMAT, "tensors \"%s\" and \"%s\" overlap", tensors[i - 1].name,
                                 tensors[i].name);
@@ -109,30 +105,28 @@ static json_t *metadata_of(const vg_safetensors *archive) {
 }
 
 static bool list_tensors(vg_safetensors *archive) {
-    const vg_file *file = &archive->input.file;
-    archive->count = (int64_t)json_object_size(archive->header) - (metadata_of(archive) != NULL);
-    archive->names = vg_take_record(file->ctx, archive->count * (int64_t)sizeof *archive->names, file->caller);
-    if (!archive->names) return false;
-    const char **name = archive->names;
+    int64_t count = (int64_t)json_object_size(archive->header) - (metadata_of(archive) != NULL);
+    if (!vg_names_allocate(&archive->common.input.file, &archive->common.names, count)) return false;
+    const char **name = archive->common.names.items;
     for (void *at = json_object_iter(archive->header); at; at = json_object_iter_next(archive->header, at))
         if (strcmp(json_object_iter_key(at), VG_SAFETENSORS_METADATA) != 0) *name++ = json_object_iter_key(at);
-    return true;
+    return vg_archive_index(&archive->common);
 }
 
 static bool check_tensors(const vg_safetensors *archive) {
-    const vg_file *file = &archive->input.file;
-    int64_t bytes = archive->count * (int64_t)sizeof(entry);
+    const vg_file *file = &archive->common.input.file;
+    int64_t bytes = archive->common.names.count * (int64_t)sizeof(entry);
     entry *tensors = vg_take_data(file->ctx, bytes, file->caller);
     bool ok = tensors != NULL;
-    for (int64_t i = 0; ok && i < archive->count; i++)
-        ok = parse_entry(archive, archive->names[i], &tensors[i]);
+    for (int64_t i = 0; ok && i < archive->common.names.count; i++)
+        ok = parse_entry(archive, archive->common.names.items[i], &tensors[i]);
     ok = ok && check_coverage(archive, tensors);
     vg_give_data(file->ctx, tensors, bytes);
     return ok;
 }
 
 static bool check_metadata(const vg_safetensors *archive) {
-    const vg_file *file = &archive->input.file;
+    const vg_file *file = &archive->common.input.file;
     json_t *metadata = metadata_of(archive);
     if (metadata && !json_is_null(metadata) && !json_is_object(metadata))
         return vg_file_fail(file, VG_ERROR_FORMAT, "the metadata is not a JSON object");
@@ -158,7 +152,7 @@ static json_t *parse_header(const vg_file *file, const char *text, size_t length
 }
 
 static bool read_header(vg_safetensors *archive) {
-    vg_input *input = &archive->input;
+    vg_input *input = &archive->common.input;
     const vg_file *file = &input->file;
     uint64_t length;
     if (!vg_input_read(input, &length, sizeof length, "header's length")) return false;
@@ -179,64 +173,45 @@ static bool read_header(vg_safetensors *archive) {
     return archive->header != NULL;
 }
 
-static int64_t record_bytes(const char *path) {
-    return (int64_t)(sizeof(vg_safetensors) + strlen(path) + 1);
-}
-
-static void destroy(vg_resource *resource) {
-    vg_safetensors *archive = (vg_safetensors *)resource;
-    vg_context *ctx = archive->input.file.ctx;
-    vg_resource_remove(ctx, resource);
-    vg_input_close(&archive->input);
-    json_decref(archive->header);
-    vg_give_record(ctx, archive->names, archive->count * (int64_t)sizeof *archive->names);
-    vg_give_record(ctx, archive, record_bytes(archive->path));
+static void free_contents(vg_archive *common) {
+    json_decref(((vg_safetensors *)common)->header);
 }
 
 vg_safetensors *vg_safetensors_open(vg_context *ctx, const char *path) {
-    vg_file file = {ctx, "safetensors_open", path};
     vg_safetensors *archive =
-        vg_check_path(&file) ? vg_take_record(ctx, record_bytes(path), file.caller) : NULL;
-    if (!archive) return NULL;
-    file.path = memcpy(archive->path, path, strlen(path) + 1);
-    vg_resource_add(ctx, &archive->resource, destroy);
-    if (!vg_input_open(&archive->input, &file) || !read_header(archive) || !check_metadata(archive) ||
-        !list_tensors(archive) || !check_tensors(archive)) {
-        destroy(&archive->resource);
-        return NULL;
-    }
-    archive->input.file.caller = "safetensors_read"; // the only call that can fail from here on
-    return archive;
+        vg_archive_open(&(vg_file){ctx, "safetensors_open", path}, sizeof *archive, free_contents);
+    if (archive && read_header(archive) && check_metadata(archive) && list_tensors(archive) &&
+        check_tensors(archive))
+        return archive;
+    vg_safetensors_close(archive);
+    return NULL;
 }
 
 void vg_safetensors_close(vg_safetensors *file) {
-    if (file) destroy(&file->resource);
+    vg_archive_close((vg_archive *)file);
 }
 
 int64_t vg_safetensors_count(const vg_safetensors *file) {
-    return file ? file->count : 0;
+    return vg_archive_count((const vg_archive *)file);
 }
 
 const char *vg_safetensors_name(const vg_safetensors *file, int64_t index) {
-    return file && index >= 0 && index < file->count ? file->names[index] : NULL;
+    return vg_archive_name((const vg_archive *)file, index);
 }
 
 bool vg_safetensors_has(const vg_safetensors *file, const char *name) {
-    return file && name && strcmp(name, VG_SAFETENSORS_METADATA) != 0 && json_object_get(file->header, name);
+    return vg_archive_has((const vg_archive *)file, name);
 }
 
-static bool read_array(vg_safetensors *archive, const char *name, vg_array *array) {
-    vg_input *input = &archive->input;
+static bool read_array(vg_archive *common, int64_t index, vg_array *array) {
+    const vg_safetensors *archive = (const vg_safetensors *)common;
+    vg_input *input = &common->input;
     const vg_file *file = &input->file;
-    if (!name) return vg_file_fail(file, VG_ERROR_ARGUMENT, "name is NULL");
-    if (!vg_safetensors_has(archive, name))
-        return vg_file_fail(file, VG_ERROR_ARGUMENT, "none of its %" PRId64 " tensors is named \"%s\"",
-                            archive->count, name);
     entry tensor;
-    if (!parse_entry(archive, name, &tensor)) return false;
+    if (!parse_entry(archive, common->names.items[index], &tensor)) return false;
     if (!tensor.type)
-        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "tensor \"%s\" has type %s, which cannot be read", name,
-                            tensor.type_name);
+        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "tensor \"%s\" has type %s, which cannot be read",
+                            tensor.name, tensor.type_name);
     *array = vg_array_spec(tensor.type->dtype, tensor.shape);
     return vg_array_allocate(file->ctx, file->caller, array) &&
            vg_input_seek(input, archive->data_start + tensor.begin, "data") &&
@@ -244,10 +219,7 @@ static bool read_array(vg_safetensors *archive, const char *name, vg_array *arra
 }
 
 vg_tensor vg_safetensors_read(vg_safetensors *file, const char *name) {
-    vg_context *ctx = file ? file->input.file.ctx : NULL;
-    vg_array array = {0};
-    if (file && vg_ok(ctx)) read_array(file, name, &array);
-    return vg_tensor_adopt(ctx, array, NULL);
+    return vg_archive_read((vg_archive *)file, "safetensors_read", name, read_array);
 }
 
 const char *vg_safetensors_metadata(const vg_safetensors *file, const char *key) {

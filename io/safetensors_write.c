@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "core/tensor.h"
 #include "io/output.h"
 #include "io/safetensors_format.h"
+#include "io/saving.h"
 
 enum { WIDEST = 8 };
 
@@ -19,28 +19,12 @@ static bool set_key(const vg_file *file, json_t *object, const char *key, json_t
            vg_file_fail(file, VG_ERROR_MEMORY, "out of memory for the header");
 }
 
-static bool check_text(const vg_file *file, const char *list, int64_t index, const char *text) {
-    if (!text) return vg_file_fail(file, VG_ERROR_ARGUMENT, "%s[%" PRId64 "] is NULL", list, index);
-    json_error_t error;
-    json_t *string = json_pack_ex(&error, 0, "s", text);
-    bool malformed = !string && json_error_code(&error) == json_error_invalid_utf8;
-    json_decref(string);
-    return !malformed || vg_file_fail(file, VG_ERROR_ARGUMENT, "%s[%" PRId64 "] is not UTF-8", list, index);
-}
-
 static bool add_metadata(const vg_file *file, json_t *header, const char *const *pairs) {
     if (!pairs || !pairs[0]) return true;
     json_t *metadata = json_object();
     if (!set_key(file, header, VG_SAFETENSORS_METADATA, metadata)) return false;
-    for (int64_t i = 0; pairs[i]; i += 2) {
-        if (!pairs[i + 1])
-            return vg_file_fail(file, VG_ERROR_ARGUMENT, "metadata \"%s\" has no value", pairs[i]);
-        if (!check_text(file, "metadata", i, pairs[i]) || !check_text(file, "metadata", i + 1, pairs[i + 1]))
-            return false;
-        if (json_object_get(metadata, pairs[i]))
-            return vg_file_fail(file, VG_ERROR_ARGUMENT, "metadata \"%s\" is given twice", pairs[i]);
-        if (!set_key(file, metadata, pairs[i], json_string(pairs[i + 1]))) return false;
-    }
+    for (; *pairs; pairs += 2)
+        if (!set_key(file, metadata, pairs[0], json_string(pairs[1]))) return false;
     return true;
 }
 
@@ -57,30 +41,19 @@ static json_t *describe_shape(const vg_shape *shape) {
 static bool add_tensor(const vg_file *file, json_t *header, const char *name, vg_tensor tensor) {
     if (strcmp(name, VG_SAFETENSORS_METADATA) == 0)
         return vg_file_fail(file, VG_ERROR_ARGUMENT, "the name \"%s\" is reserved by the format", name);
-    if (json_object_get(header, name))
-        return vg_file_fail(file, VG_ERROR_ARGUMENT, "the name \"%s\" is given twice", name);
-    char argument[256];
-    snprintf(argument, sizeof argument, "tensor \"%.200s\"", name);
-    const vg_slot *slot = vg_use(file->ctx, tensor, file->caller, argument);
-    if (!slot) return false;
-    if (slot->array.dtype == VG_Q4_K)
-        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "%s is q4_k, which needs a .gguf file", argument);
+    const vg_array *array = vg_saved_array(tensor);
+    if (!vg_check_not_q4k(file, name, array)) return false;
     json_t *fields = json_object();
     return set_key(file, header, name, fields) &&
-           set_key(file, fields, "dtype", json_string(vg_safetensors_type_name(slot->array.dtype))) &&
-           set_key(file, fields, "shape", describe_shape(&slot->array.shape));
-}
-
-// For a tensor that add_tensor accepted.
-static const vg_array *array_of(const vg_file *file, vg_tensor tensor) {
-    return &vg_slot_of(file->ctx, tensor, file->caller, "tensor")->array;
+           set_key(file, fields, "dtype", json_string(vg_safetensors_type_name(array->dtype))) &&
+           set_key(file, fields, "shape", describe_shape(&array->shape));
 }
 
 static bool add_offsets(const vg_file *file, json_t *header, const char *const *names, vg_tensors tensors) {
     json_int_t end = 0;
     for (int size = WIDEST; size > 0; size /= 2)
         for (int64_t i = 0; i < tensors.count; i++) {
-            const vg_array *array = array_of(file, tensors.items[i]);
+            const vg_array *array = vg_saved_array(tensors.items[i]);
             if (vg_dtype_size(array->dtype) != size) continue;
             json_int_t begin = end;
             end += vg_array_numel(array) * size;
@@ -94,7 +67,7 @@ static bool add_offsets(const vg_file *file, json_t *header, const char *const *
 static void write_tensors(vg_output *output, vg_tensors tensors) {
     for (int size = WIDEST; size > 0; size /= 2)
         for (int64_t i = 0; i < tensors.count; i++) {
-            const vg_array *array = array_of(&output->file, tensors.items[i]);
+            const vg_array *array = vg_saved_array(tensors.items[i]);
             if (vg_dtype_size(array->dtype) == size) vg_output_write_array(output, array);
         }
 }
@@ -123,21 +96,19 @@ static bool fill_header(const vg_file *file, json_t *header, const char *const *
     if (!header) return vg_file_fail(file, VG_ERROR_MEMORY, "out of memory for the header");
     if (!add_metadata(file, header, metadata)) return false;
     for (int64_t i = 0; i < tensors.count; i++)
-        if (!check_text(file, "names", i, names[i]) || !add_tensor(file, header, names[i], tensors.items[i]))
-            return false;
+        if (!add_tensor(file, header, names[i], tensors.items[i])) return false;
     return add_offsets(file, header, names, tensors);
 }
 
 bool vg_safetensors_save(vg_context *ctx, const char *path, const char *const *names, vg_tensors tensors,
                          const vg_safetensors_options *options) {
     vg_file file = {ctx, "safetensors_save", path};
-    if (!vg_check_path(&file) || (options && !VG_CHECK_RESERVED(ctx, file.caller, options)) ||
-        !vg_check_int(ctx, file.caller, "tensors.count", tensors.count, 0, INT64_MAX))
+    const char *const *metadata = options ? options->metadata : NULL;
+    if (!vg_check_named_tensors(&file, names, tensors) ||
+        (options && !VG_CHECK_RESERVED(ctx, file.caller, options)) || !vg_check_metadata(&file, metadata))
         return false;
-    if (tensors.count > 0 && (!names || !tensors.items))
-        return vg_file_fail(&file, VG_ERROR_ARGUMENT, "%s is NULL", names ? "tensors.items" : "names");
     json_t *header = json_object();
-    if (fill_header(&file, header, names, tensors, options ? options->metadata : NULL)) {
+    if (fill_header(&file, header, names, tensors, metadata)) {
         vg_output output;
         vg_output_open(&output, &file, false);
         if (write_header(&output, header)) write_tensors(&output, tensors);
