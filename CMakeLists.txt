@@ -54,6 +54,7 @@ if(VOXGRAD_EMULATE_AVX512)
   set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "-Wno-psabi")
 else()
   set_source_files_properties(${avx512_sources} PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
+  set_property(SOURCE kernels/cpu/variants/avx512_q4k.c APPEND PROPERTY COMPILE_OPTIONS -mavx512bw -mavx512vnni)
 endif()
 
 file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/ptx/*)

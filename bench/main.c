@@ -25,6 +25,8 @@ static const command COMMANDS[] = {
     {"step", " WIDTH LEVELS BATCH DxHxW", 4, step_command,
      "    Times one training step of a U-Net: soft Dice plus cross-entropy, then AdamW.\n"
      "    Prints: step_ms peak_rss_mib rss_before_model_mib\n"},
+    {"gemv", " ROWS COLS BATCH MATRICES", 4, gemv_command,
+     "    Times BATCH inputs through a Q4_K matrix, cycling over MATRICES of them. Prints: ms_per_matrix\n"},
     {"losses", " WIDTH LEVELS FOLDER f32|f64 adamw|one-cycle|sgd", 5, losses_command,
      "    Trains that U-Net from FOLDER/weights.safetensors, one step for each pair of tensors images.N\n"
      "    and labels.N in FOLDER/batches.safetensors. Prints each step's loss.\n"},

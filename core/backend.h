@@ -12,6 +12,8 @@ typedef enum vg_kernel {
     VG_KERNEL_CONV_INPUT_GRAD,    // dy*, weight, [bias] -> dx*; the bias serves transposed convolution
     VG_KERNEL_CONV_WEIGHT_GRAD,   // x*, dy* -> dweight
     VG_KERNEL_MATMUL,             // a*, b*, [bias] -> c*, all matrices
+    VG_KERNEL_Q4K_MATMUL,         // the same where b is Q4_K; a is not transposed, and a bias needs b to be
+    VG_KERNEL_DEQUANTIZE,         // Q4_K -> values; other kernels get their Q4_K operands this way
     VG_KERNEL_MAP,                // a*, [b*] -> y*
     VG_KERNEL_SUM,                // x* -> scalar, times `factor`
     VG_KERNEL_SPREAD,             // scalar -> y*, times `factor`
@@ -56,6 +58,7 @@ typedef union vg_kernel_params {
     vg_conv conv;
     struct {
         bool transpose_a, transpose_b;
+        bool rounds_a; // to 8 bits, in blocks of 256 along each row; needs f32 and a transposed b
     } matmul;
     struct {
         vg_map_function function;

@@ -111,6 +111,7 @@ vg_context *vg_context_create(const vg_context_options *options) {
     const char *algorithms = variable("VOXGRAD_CONV");
     if (algorithms) vg_parse_conv_algorithms(ctx, "VOXGRAD_CONV", algorithms);
     ctx->verify = switched_on(ctx, "VOXGRAD_VERIFY", false);
+    ctx->q4k_exact = switched_on(ctx, "VOXGRAD_Q4K_EXACT", ctx->backend == &vg_reference_backend);
     if (switched_on(ctx, "VOXGRAD_PROFILE", false)) vg_profile_until_exit(ctx);
     return ctx;
 }

@@ -10,6 +10,8 @@ static const vg_kernel_signature signatures[VG_KERNEL_COUNT] = {
     [VG_KERNEL_CONV_INPUT_GRAD] = {"conv_input_grad", 0x1, 0x1, false},
     [VG_KERNEL_CONV_WEIGHT_GRAD] = {"conv_weight_grad", 0x3, 0, false},
     [VG_KERNEL_MATMUL] = {"matmul", 0x3, 0x1, false},
+    [VG_KERNEL_Q4K_MATMUL] = {"q4k_matmul", 0x1, 0x1, false},
+    [VG_KERNEL_DEQUANTIZE] = {"dequantize", 0x1, 0x1, false},
     [VG_KERNEL_MAP] = {"map", 0x3, 0x1, false},
     [VG_KERNEL_SUM] = {"sum", 0x1, 0, false},
     [VG_KERNEL_SPREAD] = {"spread", 0, 0x1, false},
@@ -80,6 +82,16 @@ static bool is_vacuous(const vg_call *call) {
     return !has_input || !has_output;
 }
 
+// A Q4_K weight reaches a kernel that cannot read one as a copy that lasts for this call.
+static vg_array owned_input(vg_context *ctx, const char *op, const vg_call *call, int index, vg_layout layout) {
+    const vg_array *given = &call->in[index];
+    if (given->dtype != VG_Q4_K || call->kernel == VG_KERNEL_Q4K_MATMUL || call->kernel == VG_KERNEL_DEQUANTIZE)
+        return vg_array_as(ctx, op, given, given->dtype, layout);
+    vg_call expand = {VG_KERNEL_DEQUANTIZE, .in = {*given},
+                      .out = {vg_array_spec(call->out[0].dtype, given->shape)}};
+    return vg_run(ctx, op, &expand) ? expand.out[0] : (vg_array){0};
+}
+
 // Replaces the borrowed inputs by owned ones in the right layout, and gives the outputs their buffers.
 static void prepare(vg_context *ctx, const char *op, vg_call *call, const vg_kernel_row *row) {
     vg_layout layout = row ? choose_layout(row, call) : VG_PLANAR;
@@ -88,8 +100,8 @@ static void prepare(vg_context *ctx, const char *op, vg_call *call, const vg_ker
     bool unshared = given->references == 1;
     for (int i = 0; i < VG_MAX_INPUTS; i++)
         if (vg_array_present(&call->in[i]))
-            call->in[i] = vg_array_as(ctx, op, &call->in[i], call->in[i].dtype,
-                                      is_activation(signature->activations_in, i) ? layout : VG_PLANAR);
+            call->in[i] =
+                owned_input(ctx, op, call, i, is_activation(signature->activations_in, i) ? layout : VG_PLANAR);
     for (int i = 0; i < VG_MAX_INPUTS && row; i++) vg_array_send(ctx, op, &call->in[i]);
     for (int i = 0; i < VG_MAX_OUTPUTS && row; i++) vg_array_send(ctx, op, &call->out[i]);
     bool overwrite =

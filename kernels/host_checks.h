@@ -4,6 +4,12 @@
 
 #include "core/backend.h"
 
+// The `fit` of a row that multiplies 8-bit inputs.
+static inline vg_fit vg_fit_if_rounded(const vg_context *ctx, const vg_call *call) {
+    (void)ctx;
+    return call->params.matmul.rounds_a ? VG_FIT_GOOD : VG_FIT_NONE;
+}
+
 // For a loss: fails unless every label is one of the logits' classes.
 bool vg_check_labels(vg_context *ctx, const char *op, const vg_call *call);
 

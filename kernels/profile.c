@@ -60,6 +60,7 @@ static double flops_of(const vg_call *call) {
     case VG_KERNEL_CONV_WEIGHT_GRAD:
         return 2 * (double)(conv->batch * conv->groups * conv->group_out * vg_volume(conv->out)) *
                (double)(conv->group_in * vg_volume(conv->kernel));
+    case VG_KERNEL_Q4K_MATMUL:
     case VG_KERNEL_MATMUL: return 2 * (double)vg_array_numel(&call->in[0]) * (double)call->out[0].shape.dims[1];
     default: return (double)vg_max(vg_array_numel(&call->in[0]), vg_array_numel(&call->out[0]));
     }

@@ -23,7 +23,7 @@ static double tolerance_of(vg_dtype dtype) {
 
 // A planar copy, in f64 if it is floating-point, with each value moved at random by up to `shake` of itself.
 static vg_array copy_of(vg_context *ctx, const vg_array *array, double shake, vg_rng *rng) {
-    bool floating = vg_is_floating(array->dtype);
+    bool floating = vg_is_floating(array->dtype) || array->dtype == VG_Q4_K;
     vg_array copy = vg_array_spec(floating ? VG_F64 : array->dtype, array->shape);
     if (!array->buffer || !vg_array_allocate(ctx, caller, &copy)) return copy;
     vg_array_copy(ctx, &copy, array);

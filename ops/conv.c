@@ -102,12 +102,12 @@ static void transposed_backward(vg_step *step) {
 static const vg_op_rule conv_rule = {
     "conv3d",
     conv_backward,
-    {{"input", VG_INPUT_REAL}, {"weight", VG_INPUT_REAL}, {"bias", VG_INPUT_OPTIONAL}}};
+    {{"input", VG_INPUT_REAL}, {"weight", VG_INPUT_WEIGHT}, {"bias", VG_INPUT_OPTIONAL}}};
 
 static const vg_op_rule transposed_rule = {
     "conv_transpose3d",
     transposed_backward,
-    {{"input", VG_INPUT_REAL}, {"weight", VG_INPUT_REAL}, {"bias", VG_INPUT_OPTIONAL}}};
+    {{"input", VG_INPUT_REAL}, {"weight", VG_INPUT_WEIGHT}, {"bias", VG_INPUT_OPTIONAL}}};
 
 static vg_tensor convolve(const vg_op_rule *rule, const vg_tensor inputs[3], const vg_conv_options *given) {
     bool transposed = rule == &transposed_rule;

@@ -27,11 +27,16 @@ static vg_array as_matrix(vg_context *ctx, const vg_array *array) {
     return matrix;
 }
 
+static vg_kernel kernel_for(const vg_array *weight) {
+    return weight->dtype == VG_Q4_K ? VG_KERNEL_Q4K_MATMUL : VG_KERNEL_MATMUL;
+}
+
 static void backward(vg_step *step) {
     vg_array grad = as_matrix(step->ctx, &step->grad);
     vg_array input_grad = vg_array_spec(step->grad.dtype, folded(&step->input_grads[INPUT].shape));
-    vg_step_run(step, INPUT,
-                (vg_call){VG_KERNEL_MATMUL, .in = {grad, step->saved[WEIGHT]}, .out = {input_grad}});
+    vg_step_run(
+        step, INPUT,
+        (vg_call){kernel_for(&step->saved[WEIGHT]), .in = {grad, step->saved[WEIGHT]}, .out = {input_grad}});
     vg_step_run(
         step, WEIGHT,
         (vg_call){VG_KERNEL_MATMUL, .in = {grad, step->saved[INPUT]}, .params.matmul.transpose_a = true});
@@ -40,7 +45,7 @@ static void backward(vg_step *step) {
 }
 
 static const vg_op_rule rule = {
-    "linear", backward, {{"input", VG_INPUT_REAL}, {"weight", VG_INPUT_REAL}, {"bias", VG_INPUT_OPTIONAL}}};
+    "linear", backward, {{"input", VG_INPUT_REAL}, {"weight", VG_INPUT_WEIGHT}, {"bias", VG_INPUT_OPTIONAL}}};
 
 vg_tensor vg_linear(vg_tensor input, vg_tensor weight, vg_tensor bias) {
     vg_op op;
@@ -52,7 +57,9 @@ vg_tensor vg_linear(vg_tensor input, vg_tensor weight, vg_tensor bias) {
 
     vg_array rows = as_matrix(op.ctx, &op.in[INPUT]);
     op.attributes.params.matmul.transpose_b = true;
-    vg_call call = {VG_KERNEL_MATMUL, .in = {rows, op.in[WEIGHT], op.in[BIAS]},
+    op.attributes.params.matmul.rounds_a =
+        op.in[WEIGHT].dtype == VG_Q4_K && rows.dtype == VG_F32 && !op.ctx->q4k_exact;
+    vg_call call = {kernel_for(&op.in[WEIGHT]), .in = {rows, op.in[WEIGHT], op.in[BIAS]},
                     .out = {vg_array_spec(op.in[INPUT].dtype, folded(&shape))}};
     vg_op_run(&op, &call);
     call.out[0].shape = shape;

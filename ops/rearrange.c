@@ -52,8 +52,20 @@ vg_tensor vg_reshape(vg_tensor input, vg_shape shape) {
     return finish_recast(&op, vg_array_spec(op.in[0].dtype, shape));
 }
 
+static vg_tensor dequantize(vg_tensor input, vg_dtype dtype) {
+    static const vg_op_rule rule = {"cast", NULL, {{"input", VG_INPUT_WEIGHT}}};
+    vg_op op;
+    if (!vg_op_begin(&op, &rule, &input, 1)) return vg_op_failed(&op);
+    if (!vg_is_floating(dtype))
+        vg_fail(op.ctx, VG_ERROR_ARGUMENT, "cast: q4_k converts to f32 or f64, not to %s",
+                vg_dtype_name(dtype));
+    return vg_op_finish_with(
+        &op, (vg_call){VG_KERNEL_DEQUANTIZE, .in = {op.in[0]}, .out = {vg_array_spec(dtype, op.in[0].shape)}});
+}
+
 vg_tensor vg_cast(vg_tensor input, vg_dtype dtype) {
     static const vg_op_rule rule = {"cast", recast_backward, {{"input", VG_INPUT_ANY}}};
+    if (vg_is_valid(input) && vg_dtype_of(input) == VG_Q4_K) return dequantize(input, dtype);
     vg_op op;
     if (!vg_op_begin(&op, &rule, &input, 1) || !vg_check_dtype(op.ctx, rule.name, dtype))
         return vg_op_failed(&op);

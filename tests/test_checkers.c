@@ -24,6 +24,9 @@ static void train_one_step(vg_context *ctx) {
               scores = vg_softmax(vg_forward(linear, logits), 2);
     vg_backward(vg_add(vg_add(vg_soft_dice(logits, labels, NULL), vg_cross_entropy(logits, labels, NULL)),
                        vg_mean(vg_mul(scores, scores))));
+    vg_tensor frozen = vg_q4k_quantize(vg_cast(vg_parameter(linear, "weight"), VG_F64));
+    vg_linear(logits, frozen, VG_NONE);
+    vg_cast(frozen, VG_F32);
     for (int i = 0; i < COUNT_OF(optimizers); i++) vg_optimizer_step(optimizers[i]);
 }
 

@@ -1,5 +1,6 @@
 // Differentiable operations, with PyTorch's shapes and meaning. Each returns a new tensor in the current scope.
-// Floating-point inputs share one type, f32 or f64. A wrong type, shape or option is an error that names it.
+// Floating-point inputs share one type, f32 or f64; only the weight of a convolution or of vg_linear may be
+// Q4_K instead. A wrong type, shape or option is an error that names it.
 #ifndef VOXGRAD_OPS_H
 #define VOXGRAD_OPS_H
 
@@ -94,7 +95,7 @@ VG_API vg_tensor vg_reshape(vg_tensor input, vg_shape shape);
 // Joins `count` tensors along `axis`; their other sizes must be equal. A negative axis counts from the end.
 VG_API vg_tensor vg_cat(vg_context *ctx, const vg_tensor *inputs, int64_t count, int axis);
 
-// Converts to another type. Gradients pass between f32 and f64 only.
+// Converts to another type, or from Q4_K to f32 or f64. Gradients pass between f32 and f64 only.
 VG_API vg_tensor vg_cast(vg_tensor input, vg_dtype dtype);
 
 // ---- Losses: logits [N, C, ...] and integer labels [N, ...] give a scalar ----

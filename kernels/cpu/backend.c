@@ -1,5 +1,6 @@
 #include "core/arithmetic.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/q4k.h"
+#include "kernels/host_checks.h"
 
 static void run_simd(vg_context *ctx, const vg_call *call) {
     vg_simd_for(ctx, call)->kernels[call->kernel](ctx, call);
@@ -13,6 +14,9 @@ static const vg_kernel_row rows[] = {
     {VG_KERNEL_CONV_WEIGHT_GRAD, "wgrad3d", VG_WANTS_CHANNELS_LAST, vg_cpu_wgrad, vg_cpu_wgrad_fit},
     {VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_im2col_weight_grad, NULL},
     {VG_KERNEL_MATMUL, "gemm", VG_WANTS_PLANAR, vg_cpu_matmul, NULL},
+    {VG_KERNEL_Q4K_MATMUL, "q4k_int8", VG_WANTS_PLANAR, vg_cpu_q4k_integer, vg_fit_if_rounded},
+    {VG_KERNEL_Q4K_MATMUL, "q4k_exact", VG_WANTS_PLANAR, vg_cpu_q4k_exact, NULL},
+    {VG_KERNEL_DEQUANTIZE, "simd", VG_WANTS_PLANAR, vg_cpu_dequantize, NULL},
     {VG_KERNEL_MAP, "simd", VG_WANTS_EITHER, run_simd, NULL},
     {VG_KERNEL_SUM, "simd", VG_WANTS_EITHER, run_simd, NULL},
     {VG_KERNEL_SPREAD, "simd", VG_WANTS_EITHER, run_simd, NULL},

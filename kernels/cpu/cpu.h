@@ -46,6 +46,8 @@ typedef struct vg_simd {
     void (*pack)(vg_grid target, vg_grid source, int64_t rows, int64_t columns, int64_t width);
     // target += source. The columns of both are adjacent.
     void (*add)(vg_grid target, vg_grid source, int64_t rows, int64_t columns);
+    // Writes the 256 values of a block whose words are `step` apart.
+    void (*decode_q4k)(void *target, const uint32_t *words, int64_t step);
 
     vg_kernel_function kernels[VG_KERNEL_COUNT]; // those that need no driver
 } vg_simd;
@@ -54,6 +56,7 @@ typedef struct vg_cpu_isa {
     const char *name;
     bool (*is_available)(void);
     const vg_simd *f32, *f64;
+    const struct vg_q4k_integer *(*q4k)(void);
 } vg_cpu_isa;
 
 // The `index`th instruction set that this CPU runs, widest first; NULL after the last.

@@ -1,15 +1,21 @@
 // Which instruction sets this CPU and its operating system support.
 #include "core/arithmetic.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/q4k.h"
 
 extern const vg_simd vg_simd_portable_f32, vg_simd_portable_f64;
+extern const vg_q4k_integer vg_q4k_portable;
 
 static bool always(void) {
     return true;
 }
 
+static const vg_q4k_integer *portable_q4k(void) {
+    return &vg_q4k_portable;
+}
+
 #if defined(__x86_64__)
 extern const vg_simd vg_simd_avx2_f32, vg_simd_avx2_f64, vg_simd_avx512_f32, vg_simd_avx512_f64;
+extern const vg_q4k_integer vg_q4k_avx2, vg_q4k_avx512;
 
 static bool has_avx2(void) {
     __builtin_cpu_init();
@@ -23,14 +29,26 @@ static bool has_avx512(void) {
     return has_avx2() && __builtin_cpu_supports("avx512f");
 #endif
 }
+
+static const vg_q4k_integer *avx2_q4k(void) {
+    return &vg_q4k_avx2;
+}
+
+// The first CPUs with AVX-512 have no VNNI.
+static const vg_q4k_integer *avx512_q4k(void) {
+#ifndef VG_EMULATE_AVX512
+    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vnni")) return &vg_q4k_avx2;
+#endif
+    return &vg_q4k_avx512;
+}
 #endif
 
 static const vg_cpu_isa instruction_sets[] = {
 #if defined(__x86_64__)
-    {"avx512", has_avx512, &vg_simd_avx512_f32, &vg_simd_avx512_f64},
-    {"avx2", has_avx2, &vg_simd_avx2_f32, &vg_simd_avx2_f64},
+    {"avx512", has_avx512, &vg_simd_avx512_f32, &vg_simd_avx512_f64, avx512_q4k},
+    {"avx2", has_avx2, &vg_simd_avx2_f32, &vg_simd_avx2_f64, avx2_q4k},
 #endif
-    {"portable", always, &vg_simd_portable_f32, &vg_simd_portable_f64},
+    {"portable", always, &vg_simd_portable_f32, &vg_simd_portable_f64, portable_q4k},
 };
 
 const vg_cpu_isa *vg_cpu_isa_at(int index) {

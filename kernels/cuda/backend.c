@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/cuda/gpu.h"
+#include "kernels/host_checks.h"
 
 _Static_assert((int)VG_DEVICE_ADD == VG_MAP_ADD && (int)VG_DEVICE_MUL == VG_MAP_MUL &&
                    (int)VG_DEVICE_SCALE == VG_MAP_SCALE && (int)VG_DEVICE_LEAK == VG_MAP_LEAK,
@@ -112,6 +113,9 @@ static const vg_kernel_row rows[] = {
     {VG_KERNEL_CONV_WEIGHT_GRAD, "wgrad3d", VG_WANTS_PLANAR, vg_gpu_wgrad, vg_gpu_wgrad_fit},
     {VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d", VG_WANTS_PLANAR, vg_gpu_unfolded, NULL},
     {VG_KERNEL_MATMUL, "cublas", VG_WANTS_PLANAR, matmul, NULL},
+    {VG_KERNEL_Q4K_MATMUL, "q4k_int8", VG_WANTS_PLANAR, vg_gpu_q4k_integer, vg_fit_if_rounded},
+    {VG_KERNEL_Q4K_MATMUL, "q4k_exact", VG_WANTS_PLANAR, vg_gpu_q4k_exact, NULL},
+    {VG_KERNEL_DEQUANTIZE, "cuda", VG_WANTS_PLANAR, vg_gpu_dequantize, NULL},
     {VG_KERNEL_MAP, "cuda", VG_WANTS_PLANAR, map, NULL},
     {VG_KERNEL_SUM, "cuda", VG_WANTS_PLANAR, vg_gpu_sum, NULL},
     {VG_KERNEL_SPREAD, "cuda", VG_WANTS_PLANAR, spread, NULL},

@@ -29,6 +29,8 @@ EMBED(vg_ptx_direct_f32, "ptx/direct_f32.ptx");
 EMBED(vg_ptx_direct_f64, "ptx/direct_f64.ptx");
 EMBED(vg_ptx_wgrad_f32, "ptx/wgrad_f32.ptx");
 EMBED(vg_ptx_wgrad_f64, "ptx/wgrad_f64.ptx");
+EMBED(vg_ptx_q4k_f32, "ptx/q4k_f32.ptx");
+EMBED(vg_ptx_q4k_f64, "ptx/q4k_f64.ptx");
 
 const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_POINTWISE] = {"pointwise", NULL, vg_ptx_pointwise_f32, vg_ptx_pointwise_f64},
@@ -37,6 +39,7 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_UNFOLD] = {"unfold", vg_text_unfold, vg_ptx_unfold_f32, vg_ptx_unfold_f64},
     [VG_DIRECT] = {"direct", vg_text_direct, vg_ptx_direct_f32, vg_ptx_direct_f64},
     [VG_WGRAD] = {"wgrad", vg_text_wgrad, vg_ptx_wgrad_f32, vg_ptx_wgrad_f64},
+    [VG_Q4K] = {"q4k", NULL, vg_ptx_q4k_f32, vg_ptx_q4k_f64},
 };
 
 const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {"arguments.h", "common.cuh"};

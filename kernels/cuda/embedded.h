@@ -9,6 +9,7 @@ typedef enum vg_family {
     VG_UNFOLD,
     VG_DIRECT,
     VG_WGRAD,
+    VG_Q4K,
     VG_FAMILY_COUNT
 } vg_family;
 

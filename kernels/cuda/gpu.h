@@ -100,6 +100,11 @@ void vg_gpu_per_position(vg_context *ctx, const vg_call *call);
 void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call);
 void vg_gpu_dice(vg_context *ctx, const vg_call *call);
 
+// q4k.c
+void vg_gpu_dequantize(vg_context *ctx, const vg_call *call);
+void vg_gpu_q4k_integer(vg_context *ctx, const vg_call *call);
+void vg_gpu_q4k_exact(vg_context *ctx, const vg_call *call);
+
 // conv.c
 void vg_gpu_direct(vg_context *ctx, const vg_call *call);
 vg_fit vg_gpu_direct_fit(const vg_context *ctx, const vg_call *call);

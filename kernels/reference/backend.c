@@ -7,6 +7,8 @@ static const vg_kernel_function in_f64[VG_KERNEL_COUNT] = {
     [VG_KERNEL_CONV_INPUT_GRAD] = vg_reference_conv_input_grad,
     [VG_KERNEL_CONV_WEIGHT_GRAD] = vg_reference_conv_weight_grad,
     [VG_KERNEL_MATMUL] = vg_reference_matmul,
+    [VG_KERNEL_Q4K_MATMUL] = vg_reference_q4k_matmul,
+    [VG_KERNEL_DEQUANTIZE] = vg_reference_dequantize,
     [VG_KERNEL_MAP] = vg_reference_map,
     [VG_KERNEL_SUM] = vg_reference_sum,
     [VG_KERNEL_SPREAD] = vg_reference_spread,
@@ -26,7 +28,8 @@ static const vg_kernel_function in_f64[VG_KERNEL_COUNT] = {
 };
 
 static vg_array widen(vg_context *ctx, const vg_array *array) {
-    return vg_array_as(ctx, "reference", array, array->dtype == VG_F32 ? VG_F64 : array->dtype, VG_PLANAR);
+    bool narrow = array->dtype == VG_F32 || array->dtype == VG_Q4_K;
+    return vg_array_as(ctx, "reference", array, narrow ? VG_F64 : array->dtype, VG_PLANAR);
 }
 
 void vg_reference_run(vg_context *ctx, const vg_call *call) {
@@ -49,6 +52,8 @@ static const vg_kernel_row rows[] = {
     ROW(VG_KERNEL_CONV_INPUT_GRAD, "col2im3d"),
     ROW(VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d"),
     ROW(VG_KERNEL_MATMUL, "openblas"),
+    ROW(VG_KERNEL_Q4K_MATMUL, "openblas"),
+    ROW(VG_KERNEL_DEQUANTIZE, "loops"),
     ROW(VG_KERNEL_MAP, "loops"),
     ROW(VG_KERNEL_SUM, "loops"),
     ROW(VG_KERNEL_SPREAD, "loops"),

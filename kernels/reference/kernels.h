@@ -8,6 +8,8 @@ void vg_reference_conv_forward(vg_context *ctx, const vg_call *call);
 void vg_reference_conv_input_grad(vg_context *ctx, const vg_call *call);
 void vg_reference_conv_weight_grad(vg_context *ctx, const vg_call *call);
 void vg_reference_matmul(vg_context *ctx, const vg_call *call);
+void vg_reference_q4k_matmul(vg_context *ctx, const vg_call *call);
+void vg_reference_dequantize(vg_context *ctx, const vg_call *call);
 void vg_reference_map(vg_context *ctx, const vg_call *call);
 void vg_reference_sum(vg_context *ctx, const vg_call *call);
 void vg_reference_spread(vg_context *ctx, const vg_call *call);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/cases/ops.h"
 
@@ -82,11 +83,12 @@ static void check_both_passes(op_case *self, op_function op, vg_dtype dtype) {
     }
 }
 
-// An output stored in f32 is too coarse to judge a run in f64.
-static void check_precisions(vg_context *ctx, vg_safetensors *file, op_function op) {
+// An output stored in f32 is too coarse to judge a run in f64, and Q4_K cases are defined in f32.
+static void check_precisions(vg_context *ctx, vg_safetensors *file, const char *name) {
+    op_function op = find_op(name);
     op_case loaded;
     if (load_case(&loaded, ctx, file, VG_F32)) check_both_passes(&loaded, op, VG_F32);
-    if (!vg_ok(ctx) || vg_dtype_of(loaded.expected_output) == VG_F32) return;
+    if (!vg_ok(ctx) || vg_dtype_of(loaded.expected_output) == VG_F32 || strncmp(name, "q4k_", 4) == 0) return;
     if (load_case(&loaded, ctx, file, VG_F64)) check_both_passes(&loaded, op, VG_F64);
 }
 
@@ -100,7 +102,7 @@ void check_case(vg_context *ctx, const char *path) {
     else if (!find_op(name))
         vg_fail(ctx, VG_ERROR_UNSUPPORTED, "there is no op %s", name);
     else
-        check_precisions(ctx, file, find_op(name));
+        check_precisions(ctx, file, name);
     vg_scope_end(scope);
     vg_safetensors_close(file);
 }

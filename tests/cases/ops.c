@@ -1,6 +1,7 @@
 // To add an op, write its function and give it a row in OPS. Fallbacks are PyTorch's defaults.
 #include "tests/cases/ops.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static vg_conv_options conv_options(op_case *self) {
@@ -78,6 +79,28 @@ static vg_tensor soft_dice(op_case *self) {
     return vg_soft_dice(input(self, 0), input(self, 1), &options);
 }
 
+// Input `index` is u8 [rows, 144 * blocks].
+static vg_tensor q4k_input(op_case *self, int index) {
+    vg_shape stored = vg_shape_of(input(self, index));
+    int64_t bytes = vg_numel(input(self, index)), blocks = stored.dims[1] / VG_Q4K_BLOCK_BYTES;
+    uint8_t *data = malloc((size_t)bytes + 1);
+    if (!data) vg_fail(self->ctx, VG_ERROR_MEMORY, "there is no memory for the blocks");
+    vg_read(input(self, index), VG_U8, data, bytes);
+    vg_tensor weight =
+        vg_q4k_from_blocks(self->ctx, VG_SHAPE(stored.dims[0], blocks * VG_Q4K_BLOCK_VALUES), data, bytes);
+    free(data);
+    return weight;
+}
+
+static vg_tensor q4k_dequantize(op_case *self) {
+    return vg_cast(q4k_input(self, 0), VG_F32);
+}
+
+static vg_tensor q4k_linear(op_case *self) {
+    vg_set_q4k_exact(self->ctx, true);
+    return vg_linear(input(self, 0), q4k_input(self, 1), VG_NONE);
+}
+
 static const struct {
     const char *name;
     op_function function;
@@ -92,6 +115,8 @@ static const struct {
     {"linear", linear},
     {"mean", mean},
     {"mul", mul},
+    {"q4k_dequantize", q4k_dequantize},
+    {"q4k_linear", q4k_linear},
     {"soft_dice", soft_dice},
     {"softmax", softmax},
     {"sum", sum},

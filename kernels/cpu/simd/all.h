@@ -8,12 +8,13 @@
 #include "kernels/cpu/simd/optimizers.h"
 #include "kernels/cpu/simd/pack.h"
 #include "kernels/cpu/simd/pointwise.h"
+#include "kernels/cpu/simd/q4k_decode.h"
 #include "kernels/cpu/simd/softmax.h"
 
 // clang-format off
 #define SIMD_TABLE {                                                                  \
     sizeof(real), LANES, {DOT_ROWS, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
-    multiply, pack, add_rows, {                                                       \
+    multiply, pack, add_rows, decode_q4k, {                                           \
         [VG_KERNEL_MAP] = map,                                                        \
         [VG_KERNEL_SUM] = sum_all,                                                    \
         [VG_KERNEL_SPREAD] = spread,                                                  \

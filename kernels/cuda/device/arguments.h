@@ -65,6 +65,24 @@ typedef struct vg_class_arguments {
     double smooth;
 } vg_class_arguments;
 
+// 256 inputs as 8-bit multiples of `step`, with the sum of each 32. The size keeps 16-byte loads aligned.
+typedef struct vg_rounded_block {
+    unsigned values[64];
+    int sums[8];
+    float step, unused[3];
+} vg_rounded_block;
+
+typedef struct vg_q4k_arguments {
+    const unsigned *words;
+    vg_index rows, columns, blocks;
+    vg_index first, count; // the rows to dequantize, or 0 and the number of inputs
+    const void *x, *bias;
+    void *y;
+    vg_rounded_block *rounded; // [input][block]
+} vg_q4k_arguments;
+
+enum { VG_Q4K_GEMM_INPUTS = 4 };
+
 // The constants of a layer. A specialised kernel gets them as the macro LAYER, in this order.
 typedef struct vg_layer {
     vg_index groups, group_in, group_out;

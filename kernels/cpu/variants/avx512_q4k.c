@@ -1,0 +1,5 @@
+#define VECTOR_BYTES 64
+#define REAL_BITS 32
+#include "kernels/cpu/simd/q4k_integer.h"
+
+const vg_q4k_integer vg_q4k_avx512 = {round_block, multiply};

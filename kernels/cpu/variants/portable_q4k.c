@@ -1,0 +1,5 @@
+#define VECTOR_BYTES 16
+#define REAL_BITS 32
+#include "kernels/cpu/simd/q4k_integer.h"
+
+const vg_q4k_integer vg_q4k_portable = {round_block, multiply};
