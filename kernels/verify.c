@@ -46,7 +46,10 @@ bool vg_verify_begin(vg_context *ctx, const vg_call *call, vg_call *original) {
 // The reference's outputs, in a call whose inputs are already dropped.
 static vg_call run_reference(vg_context *ctx, const vg_call *original, double shake, vg_rng *rng) {
     vg_call call = *original;
-    for (int i = 0; i < VG_MAX_INPUTS; i++) call.in[i] = copy_of(ctx, &original->in[i], shake, rng);
+    // A shaken input would round to other 8-bit values, and so excuse far more than the tolerance.
+    bool rounds = call.kernel == VG_KERNEL_Q4K_MATMUL && call.params.matmul.rounds_a;
+    for (int i = 0; i < VG_MAX_INPUTS; i++)
+        call.in[i] = copy_of(ctx, &original->in[i], i == 0 && rounds ? 0 : shake, rng);
     for (int i = 0; i < VG_MAX_OUTPUTS; i++) {
         call.out[i] = copy_of(ctx, &original->out[i], shake, rng);
         if (vg_array_present(&call.out[i]) && !call.out[i].buffer) vg_array_allocate(ctx, caller, &call.out[i]);
