@@ -51,7 +51,9 @@ typedef struct vg_update {
     double learning_rate, weight_decay;
     double momentum; // Adam's beta1
     double beta2, eps;
-    int64_t step; // of this parameter, from 1
+    int64_t step;       // of this parameter, from 1
+    bool nesterov;      // SGD with a velocity: step along gradient + momentum * velocity
+    bool coupled_decay; // Adam, not AdamW: the decay is added to the gradient
 } vg_update;
 
 typedef union vg_kernel_params {

@@ -85,7 +85,9 @@ static void update(vg_context *ctx, const vg_call *call) {
                              u->beta2,
                              u->eps,
                              1 - pow(u->momentum, (double)u->step),
-                             1 - pow(u->beta2, (double)u->step)};
+                             1 - pow(u->beta2, (double)u->step),
+                             u->nesterov,
+                             u->coupled_decay};
     vg_gpu_launch(ctx, pointwise(call->kernel == VG_KERNEL_SGD ? "sgd" : "adamw", call->in[0].dtype, p.count),
                   &p, sizeof p);
 }

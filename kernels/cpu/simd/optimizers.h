@@ -12,14 +12,16 @@ static void sgd_task(const void *job, int64_t task, int thread) {
     real *parameters = output(call, 0), *velocities = output(call, 1);
     real rate = (real)update->learning_rate, decay = (real)update->weight_decay,
          momentum = (real)update->momentum;
+    bool nesterov = update->nesterov;
     flat_range range = flat_range_of(&call->out[0], task);
     for (int64_t i = range.first; i < range.end; i += LANES) {
         int64_t left = range.end - i;
         vec parameter = load_up_to(parameters + i, left);
         vec direction = load_up_to(gradients + i, left) + decay * parameter;
         if (velocities) {
-            direction += momentum * load_up_to(velocities + i, left);
-            store_up_to(velocities + i, direction, left);
+            vec velocity = direction + momentum * load_up_to(velocities + i, left);
+            store_up_to(velocities + i, velocity, left);
+            direction = nesterov ? direction + momentum * velocity : velocity;
         }
         store_up_to(parameters + i, parameter - rate * direction, left);
     }
@@ -35,7 +37,9 @@ static void adamw_task(const void *job, int64_t task, int thread) {
     const vg_update *update = &call->params.update;
     const real *gradients = input(call, 0);
     real *parameters = output(call, 0), *means = output(call, 1), *squares = output(call, 2);
-    real kept = (real)(1 - update->learning_rate * update->weight_decay), eps = (real)update->eps;
+    bool coupled = update->coupled_decay;
+    real kept = coupled ? 1 : (real)(1 - update->learning_rate * update->weight_decay);
+    real decay = (real)update->weight_decay, eps = (real)update->eps;
     real mean_gain = (real)(1 - update->momentum), beta2 = (real)update->beta2,
          square_gain = (real)(1 - update->beta2);
     real step_size = (real)(update->learning_rate / (1 - pow(update->momentum, (double)update->step)));
@@ -44,12 +48,14 @@ static void adamw_task(const void *job, int64_t task, int thread) {
     for (int64_t i = range.first; i < range.end; i += LANES) {
         int64_t left = range.end - i;
         vec gradient = load_up_to(gradients + i, left), mean = load_up_to(means + i, left);
+        vec parameter = load_up_to(parameters + i, left);
+        if (coupled) gradient += decay * parameter;
         mean += mean_gain * (gradient - mean);
         vec square = beta2 * load_up_to(squares + i, left) + square_gain * gradient * gradient;
         vec change = step_size * mean / (square_root(square) * unbias + eps);
         store_up_to(means + i, mean, left);
         store_up_to(squares + i, square, left);
-        store_up_to(parameters + i, kept * load_up_to(parameters + i, left) - change, left);
+        store_up_to(parameters + i, kept * parameter - change, left);
     }
 }
 

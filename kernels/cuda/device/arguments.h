@@ -39,6 +39,7 @@ typedef struct vg_update_arguments {
     void *parameter, *mean, *square; // SGD's velocity is `mean`, and may be absent
     vg_index count;
     double learning_rate, weight_decay, momentum, beta2, eps, mean_bias, square_bias;
+    int nesterov, coupled_decay;
 } vg_update_arguments;
 
 // A tensor as samples x channels rows of `length` elements. A block takes one of a row's `parts`, and leaves

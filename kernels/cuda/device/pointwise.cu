@@ -55,16 +55,21 @@ KERNEL(VG_BLOCK) sgd(vg_update_arguments p) {
     real *parameter = (real *)p.parameter, *velocity = (real *)p.mean;
     FOR_EACH (i, p.count) {
         real direction = ((const real *)p.gradient)[i] + (real)p.weight_decay * parameter[i];
-        if (velocity) direction = velocity[i] = (real)p.momentum * velocity[i] + direction;
+        if (velocity) {
+            real moved = velocity[i] = (real)p.momentum * velocity[i] + direction;
+            direction = p.nesterov ? direction + (real)p.momentum * moved : moved;
+        }
         parameter[i] -= (real)p.learning_rate * direction;
     }
 }
 
 KERNEL(VG_BLOCK) adamw(vg_update_arguments p) {
     real *parameter = (real *)p.parameter, *means = (real *)p.mean, *squares = (real *)p.square;
-    real kept = (real)(1 - p.learning_rate * p.weight_decay), step_size = (real)(p.learning_rate / p.mean_bias);
+    real kept = p.coupled_decay ? 1 : (real)(1 - p.learning_rate * p.weight_decay);
+    real step_size = (real)(p.learning_rate / p.mean_bias);
     FOR_EACH (i, p.count) {
         real gradient = ((const real *)p.gradient)[i];
+        if (p.coupled_decay) gradient += (real)p.weight_decay * parameter[i];
         real mean = means[i] += (real)(1 - p.momentum) * (gradient - means[i]);
         real square = squares[i] = (real)p.beta2 * squares[i] + (real)(1 - p.beta2) * gradient * gradient;
         parameter[i] =
