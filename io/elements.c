@@ -28,6 +28,22 @@ vg_stored_type vg_stored_type_of(vg_dtype dtype) {
     return types[dtype];
 }
 
+vg_dtype vg_widened_type(vg_stored_type type) {
+    static const vg_dtype dtypes[] = {
+        [VG_STORED_U8] = VG_U8,    [VG_STORED_I8] = VG_I32,  [VG_STORED_U16] = VG_I32,
+        [VG_STORED_I16] = VG_I32,  [VG_STORED_U32] = VG_I64, [VG_STORED_I32] = VG_I32,
+        [VG_STORED_U64] = VG_I64,  [VG_STORED_I64] = VG_I64, [VG_STORED_F16] = VG_F32,
+        [VG_STORED_BF16] = VG_F32, [VG_STORED_F32] = VG_F32, [VG_STORED_F64] = VG_F64};
+    return dtypes[type];
+}
+
+int64_t vg_strided_offset(const vg_shape *shape, const int64_t *strides, int64_t index) {
+    int64_t offset = 0;
+    for (int axis = shape->rank - 1; axis >= 0; index /= shape->dims[axis--])
+        offset += index % shape->dims[axis] * strides[axis];
+    return offset;
+}
+
 void vg_swap_bytes(void *elements, int size, int64_t count) {
     for (unsigned char *element = elements; count > 0; count--, element += size)
         for (int low = 0, high = size - 1; low < high; low++, high--) {
@@ -109,39 +125,77 @@ static bool integer_type_holds(vg_dtype dtype, double value) {
     return value >= lowest && value < limit && value == (double)(int64_t)value;
 }
 
-static bool read_converted(vg_input *input, const vg_encoding *encoding, const vg_array *array) {
-    vg_strided target = {vg_array_data(array), array->dtype, 1};
+// Consecutive elements of a file, and the memory that they go to.
+typedef struct run {
+    vg_strided target;
+    int64_t first, count; // `first` is for messages
+} run;
+
+static bool read_converted(vg_input *input, const vg_encoding *encoding, const run *to) {
+    vg_dtype dtype = to->target.dtype;
     unsigned char elements[BLOCK * LARGEST_ELEMENT];
     double values[BLOCK] = {0};
-    for (int64_t first = 0, total = vg_array_numel(array); first < total; first += BLOCK) {
-        int64_t count = vg_min(BLOCK, total - first);
+    for (int64_t done = 0; done < to->count; done += BLOCK) {
+        int64_t count = vg_min(BLOCK, to->count - done);
         if (!read_little_endian(input, encoding, elements, count)) return false;
         vg_decode_elements(values, encoding->type, elements, count);
         if (encoding->scaled)
             for (int64_t i = 0; i < count; i++) values[i] = values[i] * encoding->slope + encoding->intercept;
-        if (!vg_is_floating(array->dtype))
+        if (!vg_is_floating(dtype))
             for (int64_t i = 0; i < count; i++)
-                if (!integer_type_holds(array->dtype, values[i]))
-                    return fail_inexact(input, first + i, values[i], array->dtype);
-        vg_convert(vg_strided_at(target, first, 1), (vg_strided){values, VG_F64, 1}, count);
+                if (!integer_type_holds(dtype, values[i]))
+                    return fail_inexact(input, to->first + done + i, values[i], dtype);
+        vg_convert(vg_strided_at(to->target, done, 1), (vg_strided){values, VG_F64, 1}, count);
     }
     return true;
 }
 
 // A double would round the values above 2^53.
-static bool read_u64_as_i64(vg_input *input, const vg_encoding *encoding, const vg_array *array) {
-    uint64_t *values = vg_array_data(array);
-    int64_t count = vg_array_numel(array);
-    if (!read_little_endian(input, encoding, values, count)) return false;
-    for (int64_t i = 0; i < count; i++)
-        if (values[i] > INT64_MAX) return fail_inexact(input, i, (double)values[i], VG_I64);
+static bool read_u64_as_i64(vg_input *input, const vg_encoding *encoding, const run *to) {
+    uint64_t *values = to->target.data;
+    if (!read_little_endian(input, encoding, values, to->count)) return false;
+    for (int64_t i = 0; i < to->count; i++)
+        if (values[i] > INT64_MAX) return fail_inexact(input, to->first + i, (double)values[i], VG_I64);
+    return true;
+}
+
+static bool read_run(vg_input *input, const vg_encoding *encoding, const run *to) {
+    if (!encoding->scaled && encoding->type == vg_stored_type_of(to->target.dtype))
+        return read_little_endian(input, encoding, to->target.data, to->count);
+    if (!encoding->scaled && encoding->type == VG_STORED_U64 && to->target.dtype == VG_I64)
+        return read_u64_as_i64(input, encoding, to);
+    return read_converted(input, encoding, to);
+}
+
+// The file is row-major in the reversed shape. Each block of it is spread along the array's first axis.
+static bool read_column_major(vg_input *input, const vg_encoding *encoding, const vg_array *array,
+                              void *block) {
+    const vg_shape *shape = &array->shape;
+    vg_shape reversed = {.rank = shape->rank};
+    int64_t strides[VG_MAX_RANK], line = shape->dims[0], step = vg_shape_span(shape, 1, shape->rank);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        reversed.dims[shape->rank - 1 - axis] = shape->dims[axis];
+        strides[shape->rank - 1 - axis] = vg_shape_span(shape, axis + 1, shape->rank);
+    }
+    vg_strided target = {vg_array_data(array), array->dtype, 1};
+    for (int64_t first = 0, total = vg_array_numel(array); first < total; first += BLOCK) {
+        run part = {{block, array->dtype, 1}, first, vg_min(BLOCK, total - first)};
+        if (!read_run(input, encoding, &part)) return false;
+        for (int64_t done = 0, count; done < part.count; done += count) {
+            count = vg_min(part.count - done, line - (first + done) % line);
+            vg_convert(vg_strided_at(target, vg_strided_offset(&reversed, strides, first + done), step),
+                       vg_strided_at(part.target, done, 1), count);
+        }
+    }
     return true;
 }
 
 bool vg_read_elements(vg_input *input, const vg_encoding *encoding, const vg_array *array) {
-    if (!encoding->scaled && encoding->type == vg_stored_type_of(array->dtype))
-        return read_little_endian(input, encoding, vg_array_data(array), vg_array_numel(array));
-    if (!encoding->scaled && encoding->type == VG_STORED_U64 && array->dtype == VG_I64)
-        return read_u64_as_i64(input, encoding, array);
-    return read_converted(input, encoding, array);
+    if (!encoding->column_major || array->shape.rank < 2)
+        return read_run(input, encoding,
+                        &(run){{vg_array_data(array), array->dtype, 1}, 0, vg_array_numel(array)});
+    void *block = vg_take_data(input->file.ctx, BLOCK * LARGEST_ELEMENT, input->file.caller);
+    bool ok = block && read_column_major(input, encoding, array, block);
+    vg_give_data(input->file.ctx, block, BLOCK * LARGEST_ELEMENT);
+    return ok;
 }

@@ -23,7 +23,8 @@ typedef enum vg_stored_type {
 typedef struct vg_encoding {
     vg_stored_type type;
     bool big_endian;
-    bool scaled; // if so, a value is the stored number * slope + intercept
+    bool column_major; // the first axis is the fastest
+    bool scaled;       // if so, a value is the stored number * slope + intercept
     double slope, intercept;
 } vg_encoding;
 
@@ -31,6 +32,12 @@ int vg_stored_size(vg_stored_type type);
 
 // The stored type with the same bits as `dtype`.
 vg_stored_type vg_stored_type_of(vg_dtype dtype);
+
+// The narrowest type of its kind that holds every value; for U64, every value below 2^63.
+vg_dtype vg_widened_type(vg_stored_type type);
+
+// Where the `index`th element in row-major order lies, if a step along an axis moves by its stride.
+int64_t vg_strided_offset(const vg_shape *shape, const int64_t *strides, int64_t index);
 
 // Reverses the bytes of each of `count` elements.
 void vg_swap_bytes(void *elements, int size, int64_t count);
@@ -40,7 +47,7 @@ void vg_decode_elements(double *values, vg_stored_type type, const void *element
 double vg_decode_element(vg_stored_type type, const void *element);
 
 // Puts little-endian elements at any alignment into a planar array from its element `first` on. The array's
-// type must hold every value.
+// type is the widened one.
 void vg_widen_elements(const vg_array *array, int64_t first, vg_stored_type type, const void *elements,
                        int64_t count);
 

@@ -12,6 +12,14 @@ typedef struct vg_file {
     const char *caller, *path;
 } vg_file;
 
+// A stretch of a file that is a file of its own, as in a zip archive.
+typedef struct vg_member {
+    int64_t start, stored_bytes;
+    int64_t bytes;     // of its content
+    uint32_t checksum; // the CRC-32 of its content
+    bool deflated;
+} vg_member;
+
 // Fails unless the context is fine and there is a path.
 bool vg_check_path(const vg_file *file);
 

@@ -163,15 +163,22 @@ static void put_entries(writer *w) {
     }
 }
 
-static void put_header(writer *w) {
+static void put_counts(writer *w) {
     vg_output_write(&w->output, VG_GGUF_MAGIC, 4);
     put_u32(w, VG_GGUF_VERSION);
     put_u64(w, w->tensors.count);
-    int64_t key_count_position = w->output.position;
-    put_u64(w, 0);
+    put_u64(w, w->key_count);
+}
+
+// The start is written again once the keys are counted.
+static void put_header(writer *w) {
+    put_counts(w);
     put_general_pairs(w);
     for (int64_t i = 0; i < w->tensors.count; i++) put_tensor_pairs(w, i);
-    vg_output_patch(&w->output, key_count_position, &w->key_count, 8);
+    int64_t end = w->output.position;
+    w->output.position = 0;
+    put_counts(w);
+    w->output.position = end;
     put_entries(w);
     if (w->output.position > VG_GGUF_LONGEST_HEADER ||
         vg_max(w->key_count, w->tensors.count) > VG_GGUF_MOST_ENTRIES)

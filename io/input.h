@@ -1,4 +1,5 @@
-// Reads a regular file, plain or gzipped. It is not mapped: a file that shrinks is then an error, not a signal.
+// Reads a regular file, plain or gzipped, or a member of one. It is not mapped: a file that shrinks is then an
+// error, not a signal.
 #ifndef VG_IO_INPUT_H
 #define VG_IO_INPUT_H
 
@@ -9,26 +10,33 @@ typedef struct vg_input {
     int descriptor;               // negative if the file is not open
     int64_t size;                 // on disk
     int64_t position;             // in the content, after any decompression
-    struct vg_inflater *inflater; // NULL unless the file is gzipped
+    struct vg_inflater *inflater; // NULL unless the content is compressed
+    bool in_member;
+    vg_member member;
+    uint32_t checksum; // of what has been read of a member
 } vg_input;
 
-// Must be followed by vg_input_close, even if it fails.
+// Both must be followed by vg_input_close, even if they fail. Reopening gives a second input on an open file.
 bool vg_input_open(vg_input *input, const vg_file *file);
+bool vg_input_reopen(vg_input *input, const vg_input *original, const vg_file *file);
 void vg_input_close(vg_input *input);
 
 // Called before the first read: if the file starts as gzip does, what is read is its decompressed content.
 bool vg_input_detect_gzip(vg_input *input);
 
-// The most content that the file can have: its size or, if it is gzipped, what that could expand to.
+// From here on, the content is the member's.
+bool vg_input_enter_member(vg_input *input, const vg_member *member);
+
+// The most content that the file can have: its size or, if it is compressed, what that could expand to.
 int64_t vg_input_capacity(const vg_input *input);
 
 // Fails if the content ends early. `part`, such as "header", says in the message what was being read.
 bool vg_input_read(vg_input *input, void *data, int64_t bytes, const char *part);
 
-// In a gzipped file, only forwards.
+// In a gzipped file, only forwards; not in a member.
 bool vg_input_seek(vg_input *input, int64_t position, const char *part);
 
-// Called after the last read: goes on to the gzip checksum that covers what was read, if there is one.
+// Called after the last read: goes on to the checksum that covers what was read, if there is one.
 bool vg_input_verify(vg_input *input);
 
 #endif

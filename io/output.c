@@ -56,11 +56,11 @@ static bool create_temporary(vg_output *output, mode_t permissions) {
     return vg_file_fail_errno(&output->file, "create");
 }
 
-static void start_deflater(vg_output *output) {
+static void start_deflater(vg_output *output, int window_bits) {
     vg_deflater *deflater = vg_take_record(output->file.ctx, sizeof *deflater, output->file.caller);
     output->deflater = deflater;
-    if (deflater && deflateInit2(&deflater->stream, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + GZIP_WRAPPER,
-                                 ZLIB_MEMORY_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK)
+    if (deflater && deflateInit2(&deflater->stream, Z_BEST_SPEED, Z_DEFLATED, window_bits, ZLIB_MEMORY_LEVEL,
+                                 Z_DEFAULT_STRATEGY) != Z_OK)
         vg_file_fail(&output->file, VG_ERROR_MEMORY, "out of memory for compressing");
 }
 
@@ -74,23 +74,19 @@ void vg_output_open(vg_output *output, const vg_file *file, bool gzipped) {
     if (!create_temporary(output, permissions)) return;
     // Gives back what the umask took. A file system without permissions may refuse, which does no harm.
     if (exists) fchmod(output->descriptor, permissions);
-    if (gzipped) start_deflater(output);
+    if (gzipped) start_deflater(output, MAX_WBITS + GZIP_WRAPPER);
 }
 
-void vg_output_patch(vg_output *output, int64_t position, const void *data, int64_t bytes) {
+static void write_plain(vg_output *output, const unsigned char *data, int64_t bytes) {
     for (int64_t done = 0; done < bytes && vg_ok(output->file.ctx);) {
         ssize_t written =
-            pwrite(output->descriptor, (const char *)data + done, (size_t)(bytes - done), position + done);
+            pwrite(output->descriptor, data + done, (size_t)(bytes - done), output->position + done);
         if (written == 0) errno = ENOSPC;
         if (written > 0)
             done += written;
         else if (errno != EINTR)
             vg_file_fail_errno(&output->file, "write");
     }
-}
-
-static void write_plain(vg_output *output, const unsigned char *data, int64_t bytes) {
-    vg_output_patch(output, output->position, data, bytes);
     output->position += bytes;
 }
 
@@ -110,11 +106,36 @@ static void write_compressed(vg_output *output, const unsigned char *data, int64
 void vg_output_write(vg_output *output, const void *data, int64_t bytes) {
     for (int64_t done = 0; done < bytes && vg_ok(output->file.ctx); done += LARGEST_WRITE) {
         const unsigned char *part = (const unsigned char *)data + done;
+        int64_t length = vg_min(bytes - done, LARGEST_WRITE);
+        if (output->member) {
+            output->member->bytes += length;
+            output->member->checksum = (uint32_t)crc32(output->member->checksum, part, (uInt)length);
+        }
         if (output->deflater)
-            write_compressed(output, part, vg_min(bytes - done, LARGEST_WRITE), Z_NO_FLUSH);
+            write_compressed(output, part, length, Z_NO_FLUSH);
         else
-            write_plain(output, part, vg_min(bytes - done, LARGEST_WRITE));
+            write_plain(output, part, length);
     }
+}
+
+static void finish_deflater(vg_output *output) {
+    if (!output->deflater) return;
+    if (vg_ok(output->file.ctx)) write_compressed(output, NULL, 0, Z_FINISH);
+    deflateEnd(&output->deflater->stream);
+    vg_give_record(output->file.ctx, output->deflater, sizeof *output->deflater);
+    output->deflater = NULL;
+}
+
+void vg_output_begin_member(vg_output *output, vg_member *member) {
+    *member = (vg_member){.start = output->position, .deflated = member->deflated};
+    output->member = member;
+    if (member->deflated) start_deflater(output, -MAX_WBITS); // negative for a stream with no wrapper
+}
+
+void vg_output_end_member(vg_output *output) {
+    finish_deflater(output);
+    output->member->stored_bytes = output->position - output->member->start;
+    output->member = NULL;
 }
 
 void vg_output_write_array(vg_output *output, const vg_array *array) {
@@ -138,11 +159,7 @@ static void sync_folder(const char *path) {
 bool vg_output_close(vg_output *output) {
     const vg_file *file = &output->file;
     if (output->descriptor < 0) return false;
-    if (output->deflater) {
-        if (vg_ok(file->ctx)) write_compressed(output, NULL, 0, Z_FINISH);
-        deflateEnd(&output->deflater->stream);
-        vg_give_record(file->ctx, output->deflater, sizeof *output->deflater);
-    }
+    finish_deflater(output);
     // A network file system may report a full disk only now. EINVAL means that it has no fsync.
     if (vg_ok(file->ctx) && fsync(output->descriptor) != 0 && errno != EINVAL)
         vg_file_fail_errno(file, "write");

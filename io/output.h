@@ -11,8 +11,9 @@
 typedef struct vg_output {
     vg_file file;
     int descriptor;               // of the temporary file; negative if there is none
-    int64_t position;             // how many bytes the file has so far
-    struct vg_deflater *deflater; // NULL unless the file is gzipped
+    int64_t position;             // where the next bytes go; may be moved back to write a field again
+    struct vg_deflater *deflater; // NULL unless what is written is compressed
+    vg_member *member;            // that is being written, or NULL
     char target[PATH_MAX], temporary[PATH_MAX];
 } vg_output;
 
@@ -21,8 +22,10 @@ void vg_output_open(vg_output *output, const vg_file *file, bool gzipped);
 
 void vg_output_write(vg_output *output, const void *data, int64_t bytes);
 
-// Replaces bytes that were written before, in a field whose value was not known then.
-void vg_output_patch(vg_output *output, int64_t position, const void *data, int64_t bytes);
+// What is written between these two is a member of a file that is not gzipped. The caller sets
+// `member->deflated`, and these the rest.
+void vg_output_begin_member(vg_output *output, vg_member *member);
+void vg_output_end_member(vg_output *output);
 
 // Writes the elements in row-major order, whatever their layout.
 void vg_output_write_array(vg_output *output, const vg_array *array);

@@ -57,6 +57,7 @@ const vg_array *vg_saved_array(vg_tensor tensor) {
 }
 
 bool vg_check_not_q4k(const vg_file *file, const char *name, const vg_array *array) {
-    return array->dtype != VG_Q4_K || vg_file_fail(file, VG_ERROR_UNSUPPORTED,
-                                                   "tensor \"%.200s\" is q4_k, which needs a .gguf file", name);
+    return array->dtype != VG_Q4_K ||
+           vg_fail(file->ctx, VG_ERROR_UNSUPPORTED, "%s%s is q4_k, which needs a .gguf file",
+                   vg_label_of(file, name).text, name ? "" : ": the tensor");
 }

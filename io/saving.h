@@ -14,7 +14,7 @@ bool vg_check_metadata(const vg_file *file, const char *const *pairs);
 // For a tensor that passed the check.
 const vg_array *vg_saved_array(vg_tensor tensor);
 
-// For the formats that cannot hold it.
+// For the formats that cannot hold it. `name` may be NULL.
 bool vg_check_not_q4k(const vg_file *file, const char *name, const vg_array *array);
 
 #endif

@@ -9,6 +9,7 @@
 #include "voxgrad/gradcheck.h"
 #include "voxgrad/nifti.h"
 #include "voxgrad/nn.h"
+#include "voxgrad/npy.h"
 #include "voxgrad/ops.h"
 #include "voxgrad/optim.h"
 #include "voxgrad/q4k.h"
