@@ -1,29 +1,44 @@
-// The basic layers: each is an op, its parameters and its options.
+// Linear, convolution and transposed convolution layers.
+#include "nn/layers.h"
+
 #include <inttypes.h>
 #include <math.h>
 
 #include "core/options.h"
-#include "nn/module.h"
+#include "nn/patterns.h"
 #include "ops/conv_options.h"
+#include "voxgrad/autograd.h"
 
-typedef struct layer {
-    vg_tensor weight, bias;
-    union {
-        vg_conv_options conv;
-        vg_norm_options norm;
-        double negative_slope;
-    };
-} layer;
+static vg_tensor apply(vg_dense_kind kind, vg_tensor input, vg_tensor weight, vg_tensor bias,
+                       const vg_conv_options *options) {
+    if (kind == VG_DENSE_LINEAR) return vg_linear(input, weight, bias);
+    return (kind == VG_DENSE_CONV ? vg_conv3d : vg_conv_transpose3d)(input, weight, bias, options);
+}
 
-static vg_module *create(vg_context *ctx, vg_forward_function forward, layer settings) {
-    return vg_module_create(ctx, forward, &settings, sizeof settings);
+vg_tensor vg_scaled_b(const vg_adapter *adapter) {
+    return vg_mul_scalar(adapter->b, vg_item(adapter->alpha) / (double)vg_shape_of(adapter->b).dims[1]);
+}
+
+// The input passes through A and B in turn, so the tape never holds a weight of full size.
+static vg_tensor adapter_output(const vg_dense_layer *self, vg_tensor input) {
+    vg_conv_options pointwise = {.groups = self->conv.groups};
+    vg_tensor a = self->adapter.a, b = vg_scaled_b(&self->adapter);
+    if (self->kind == VG_DENSE_TRANSPOSED)
+        return apply(self->kind, apply(self->kind, input, b, VG_NONE, &pointwise), a, VG_NONE, &self->conv);
+    return apply(self->kind, apply(self->kind, input, a, VG_NONE, &self->conv), b, VG_NONE, &pointwise);
+}
+
+static vg_tensor forward(vg_module *module, vg_tensor input) {
+    const vg_dense_layer *self = vg_module_state(module);
+    vg_tensor output = apply(self->kind, input, self->weight, self->bias, &self->conv);
+    return vg_is_none(self->adapter.a) ? output : vg_add(output, adapter_output(self, input));
 }
 
 // PyTorch's default: weight and bias are uniform within 1 / sqrt(the size of one slice of the weight).
-static vg_module *with_uniform_parameters(vg_module *module, vg_shape weight, int64_t biases) {
+static vg_module *create(vg_context *ctx, vg_dense_layer settings, vg_shape weight, int64_t biases) {
+    vg_module *module = vg_module_create(ctx, forward, &settings, sizeof settings);
     if (!module) return NULL;
-    vg_context *ctx = module->ctx;
-    layer *self = vg_module_state(module);
+    vg_dense_layer *self = vg_module_state(module);
     if (!vg_check_shape(ctx, "layer", &weight)) return vg_module_finish(module);
     double bound = 1 / sqrt((double)vg_shape_span(&weight, 1, weight.rank));
     vg_scope scope = vg_scope_begin(ctx);
@@ -39,21 +54,11 @@ static bool check_count(vg_context *ctx, const char *caller, const char *name, i
     return vg_check_int(ctx, caller, name, count, 1, INT64_MAX);
 }
 
-static vg_tensor conv_forward(vg_module *module, vg_tensor input) {
-    const layer *self = vg_module_state(module);
-    return vg_conv3d(input, self->weight, self->bias, &self->conv);
-}
-
-static vg_tensor transposed_forward(vg_module *module, vg_tensor input) {
-    const layer *self = vg_module_state(module);
-    return vg_conv_transpose3d(input, self->weight, self->bias, &self->conv);
-}
-
 static vg_module *conv_layer(vg_context *ctx, int64_t in, int64_t out, const vg_conv_layer_options *options,
                              bool transposed) {
     const char *caller = transposed ? "conv_transpose3d_layer" : "conv3d_layer";
     vg_conv_layer_options given = options ? *options : (vg_conv_layer_options){0};
-    layer settings = {0};
+    vg_dense_layer settings = {.kind = transposed ? VG_DENSE_TRANSPOSED : VG_DENSE_CONV};
     if (!VG_CHECK_RESERVED(ctx, caller, &given) || !check_count(ctx, caller, "in_channels", in) ||
         !check_count(ctx, caller, "out_channels", out) ||
         !vg_resolve_conv_options(ctx, caller, &given.conv, transposed, &settings.conv))
@@ -67,8 +72,7 @@ static vg_module *conv_layer(vg_context *ctx, int64_t in, int64_t out, const vg_
                 groups, in, out);
     vg_shape weight =
         VG_SHAPE(transposed ? in : out, (transposed ? out : in) / groups, kernel[0], kernel[1], kernel[2]);
-    return with_uniform_parameters(create(ctx, transposed ? transposed_forward : conv_forward, settings),
-                                   weight, given.no_bias ? 0 : out);
+    return create(ctx, settings, weight, given.no_bias ? 0 : out);
 }
 
 vg_module *vg_conv3d_layer(vg_context *ctx, int64_t in_channels, int64_t out_channels,
@@ -81,11 +85,6 @@ vg_module *vg_conv_transpose3d_layer(vg_context *ctx, int64_t in_channels, int64
     return conv_layer(ctx, in_channels, out_channels, options, true);
 }
 
-static vg_tensor linear_forward(vg_module *module, vg_tensor input) {
-    const layer *self = vg_module_state(module);
-    return vg_linear(input, self->weight, self->bias);
-}
-
 vg_module *vg_linear_layer(vg_context *ctx, int64_t in_features, int64_t out_features,
                            const vg_linear_layer_options *options) {
     const char *caller = "linear_layer";
@@ -93,68 +92,28 @@ vg_module *vg_linear_layer(vg_context *ctx, int64_t in_features, int64_t out_fea
         !check_count(ctx, caller, "in_features", in_features) ||
         !check_count(ctx, caller, "out_features", out_features))
         return NULL;
-    return with_uniform_parameters(create(ctx, linear_forward, (layer){0}), VG_SHAPE(out_features, in_features),
-                                   options && options->no_bias ? 0 : out_features);
+    return create(ctx, (vg_dense_layer){VG_DENSE_LINEAR, .conv.groups = 1}, VG_SHAPE(out_features, in_features),
+                  options && options->no_bias ? 0 : out_features);
 }
 
-static vg_tensor norm_forward(vg_module *module, vg_tensor input) {
-    const layer *self = vg_module_state(module);
-    return vg_instance_norm(input, self->weight, self->bias, &self->norm);
+vg_dense_layer *vg_layer_of_weight(const vg_module *module, int64_t index) {
+    vg_module *owner = module->flat.owners[index];
+    vg_dense_layer *layer = owner->forward == forward ? vg_module_state(owner) : NULL;
+    return layer && layer->weight.slot == module->flat.tensors[index].slot ? layer : NULL;
 }
 
-vg_module *vg_instance_norm_layer(vg_context *ctx, int64_t channels,
-                                  const vg_instance_norm_layer_options *options) {
-    const char *caller = "instance_norm_layer";
-    vg_instance_norm_layer_options given = options ? *options : (vg_instance_norm_layer_options){0};
-    if (!VG_CHECK_RESERVED(ctx, caller, &given) || !check_count(ctx, caller, "channels", channels) ||
-        !vg_check_real(ctx, caller, "eps", vg_real_option(given.norm.eps, 0), VG_NOT_NEGATIVE))
-        return NULL;
-    vg_module *module = create(ctx, norm_forward, (layer){.norm = given.norm});
-    if (!module || !given.affine) return module;
-    layer *self = vg_module_state(module);
-    vg_scope scope = vg_scope_begin(ctx);
-    self->weight = vg_module_add_parameter(module, "weight", vg_full(ctx, VG_F32, VG_SHAPE(channels), 1));
-    self->bias = vg_module_add_parameter(module, "bias", vg_zeros(ctx, VG_F32, VG_SHAPE(channels)));
-    vg_scope_end(scope);
-    return vg_module_finish(module);
+vg_dense_layer *vg_selected_layer(const vg_module *module, int64_t index, const char *pattern) {
+    return vg_pattern_selects(pattern, module->flat.paths[index]) ? vg_layer_of_weight(module, index) : NULL;
 }
 
-static vg_tensor leaky_relu_forward(vg_module *module, vg_tensor input) {
-    const layer *self = vg_module_state(module);
-    return vg_leaky_relu(input, self->negative_slope);
+bool vg_check_layer_pattern(vg_module *module, const char *caller, const char *pattern) {
+    if (!vg_module_flatten(module)) return false;
+    for (int64_t i = 0; i < module->flat.count; i++)
+        if (vg_selected_layer(module, i, pattern)) return true;
+    return vg_fail_pattern(module, caller, pattern, "linear or convolution layer");
 }
 
-vg_module *vg_leaky_relu_layer(vg_context *ctx, double negative_slope) {
-    vg_check_real(ctx, "leaky_relu_layer", "negative_slope", negative_slope, VG_FINITE);
-    return create(ctx, leaky_relu_forward, (layer){.negative_slope = negative_slope});
-}
-
-// Lets go of each result once the next exists, so that only what the tape saved stays in memory.
-static vg_tensor sequential_forward(vg_module *module, vg_tensor input) {
-    vg_tensor current = input;
-    bool made_here = false;
-    for (int64_t i = 0; i < module->part_count; i++) {
-        if (!module->parts[i].child) continue;
-        vg_tensor next = vg_forward(module->parts[i].child, current);
-        if (next.slot == current.slot) continue;
-        if (made_here) vg_release(current);
-        current = next;
-        made_here =
-            vg_is_valid(next) && module->ctx->tensors.slots[next.slot].owner == module->ctx->tensors.depth;
-    }
-    return current;
-}
-
-vg_module *vg_sequential(vg_context *ctx, vg_module *const *modules, int64_t count) {
-    vg_check_int(ctx, "sequential", "count", count, 0, INT64_MAX);
-    for (int64_t i = 0; i < count && vg_ok(ctx); i++) {
-        bool repeated = false;
-        for (int64_t j = 0; modules && j < i; j++) repeated |= modules[j] == modules[i];
-        if (!modules || !modules[i] || modules[i]->ctx != ctx || modules[i]->parent || repeated)
-            vg_fail(ctx, VG_ERROR_ARGUMENT,
-                    "sequential: module %" PRId64 " is NULL, of another context or already in use", i);
-    }
-    vg_module *sequence = vg_module_create(ctx, sequential_forward, NULL, 0);
-    for (int64_t i = 0; sequence && modules && i < count; i++) vg_module_add_numbered(sequence, i, modules[i]);
-    return vg_module_finish(sequence);
+void vg_freeze_layer(const vg_dense_layer *layer) {
+    vg_set_requires_grad(layer->weight, false);
+    if (!vg_is_none(layer->bias)) vg_set_requires_grad(layer->bias, false);
 }

@@ -13,10 +13,11 @@ static void free_tree(vg_module *module) {
         if (part->child)
             free_tree(part->child);
         else
-            vg_tensor_destroy(part->parameter);
+            vg_tensor_destroy(part->tensor);
         free(part->name);
     }
     vg_parameter_list_free(&module->flat);
+    free(module->quantize_report);
     free(module->parts);
     free(module);
 }
@@ -81,6 +82,10 @@ const vg_module_part *vg_module_find(const vg_module *module, const char *path) 
     return NULL;
 }
 
+static void outdate_lists(vg_module *module) {
+    for (; module; module = module->parent) vg_parameter_list_free(&module->flat);
+}
+
 static bool add_part(vg_module *module, const char *caller, const char *name, vg_module_part part) {
     vg_context *ctx = module->ctx;
     if (!name || !*name || strchr(name, '.'))
@@ -94,7 +99,7 @@ static bool add_part(vg_module *module, const char *caller, const char *name, vg
     if (!parts || !(part.name = strdup(name)))
         return vg_fail(ctx, VG_ERROR_MEMORY, "%s: out of memory for \"%s\"", caller, name);
     parts[module->part_count++] = part;
-    for (vg_module *above = module; above; above = above->parent) vg_parameter_list_free(&above->flat);
+    outdate_lists(module);
     return true;
 }
 
@@ -125,19 +130,48 @@ vg_module *vg_module_add_numbered(vg_module *parent, int64_t index, vg_module *c
     return vg_module_add(parent, name, child);
 }
 
-vg_tensor vg_module_add_parameter(vg_module *module, const char *name, vg_tensor initial) {
-    const char *caller = "module_add_parameter";
+static vg_tensor add_tensor(vg_module *module, const char *name, vg_tensor initial, bool is_buffer) {
+    const char *caller = is_buffer ? "module_add_buffer" : "module_add_parameter";
     vg_context *ctx = module ? module->ctx : initial.context;
     if (!module) vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the module is NULL", caller);
     if (!module || !vg_use(ctx, initial, caller, "initial")) return vg_failed_tensor(ctx);
-    vg_tensor parameter = vg_detach(initial);
-    vg_set_requires_grad(parameter, true);
-    if (!add_part(module, caller, name, (vg_module_part){.parameter = parameter})) {
-        vg_release(parameter);
+    vg_tensor tensor = vg_detach(initial);
+    vg_set_requires_grad(tensor, !is_buffer && vg_dtype_of(tensor) != VG_Q4_K);
+    if (!add_part(module, caller, name, (vg_module_part){.tensor = tensor, .is_buffer = is_buffer})) {
+        vg_release(tensor);
         return vg_failed_tensor(ctx);
     }
-    vg_tensor_set_owner(parameter, VG_OWNER_MODULE);
-    return parameter;
+    vg_tensor_set_owner(tensor, VG_OWNER_MODULE);
+    return tensor;
+}
+
+vg_tensor vg_module_add_parameter(vg_module *module, const char *name, vg_tensor initial) {
+    return add_tensor(module, name, initial, false);
+}
+
+vg_tensor vg_module_add_buffer(vg_module *module, const char *name, vg_tensor initial) {
+    return add_tensor(module, name, initial, true);
+}
+
+void vg_module_remove_tensor(vg_module *module, vg_tensor tensor) {
+    for (vg_module_part *part = module->parts; part < module->parts + module->part_count; part++) {
+        if (part->child || part->tensor.slot != tensor.slot) continue;
+        vg_tensor_destroy(part->tensor);
+        free(part->name);
+        memmove(part, part + 1, (size_t)(module->parts + --module->part_count - part) * sizeof *part);
+        outdate_lists(module);
+        return;
+    }
+}
+
+void vg_module_set_training(vg_module *module, bool training) {
+    if (!module) return;
+    module->evaluating = !training;
+    for (int64_t i = 0; i < module->part_count; i++) vg_module_set_training(module->parts[i].child, training);
+}
+
+bool vg_module_is_training(const vg_module *module) {
+    return module && !module->evaluating;
 }
 
 static const vg_module_part *require_part(vg_module *module, const char *path, bool is_child) {
@@ -156,5 +190,5 @@ vg_module *vg_module_child(vg_module *module, const char *path) {
 
 vg_tensor vg_parameter(vg_module *module, const char *path) {
     const vg_module_part *part = require_part(module, path, false);
-    return part ? part->parameter : vg_failed_tensor(module ? module->ctx : NULL);
+    return part ? part->tensor : vg_failed_tensor(module ? module->ctx : NULL);
 }

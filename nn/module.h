@@ -5,18 +5,20 @@
 #include "core/tensor.h"
 #include "voxgrad/nn.h"
 
-// A child if `child` is set, else a parameter.
+// A child if `child` is set, else a parameter or a buffer.
 typedef struct vg_module_part {
     char *name;
     vg_module *child;
-    vg_tensor parameter;
+    vg_tensor tensor;
+    bool is_buffer;
 } vg_module_part;
 
-// The parameters of a whole subtree, built when asked for.
+// The tensors of a whole subtree, built when asked for: `count` parameters, then buffers up to `total`.
 typedef struct vg_parameter_list {
     vg_tensor *tensors;
     char **paths;
-    int64_t count;
+    vg_module **owners;
+    int64_t count, total;
 } vg_parameter_list;
 
 struct vg_module {
@@ -27,12 +29,27 @@ struct vg_module {
     vg_module_part *parts;
     int64_t part_count;
     vg_parameter_list flat;
+    bool evaluating;
+    struct vg_quantize_report *quantize_report;
     max_align_t state[];
 };
 
 // Fills `module->flat` unless it is current. Fails while an error is recorded.
 bool vg_module_flatten(vg_module *module);
 void vg_parameter_list_free(vg_parameter_list *list);
+
+// Gives a new tensor for item `index` of `module->flat`, or VG_NONE to leave it.
+typedef vg_tensor (*vg_replacement)(vg_module *module, int64_t index, void *argument);
+
+// Makes every new value, with nothing recorded, before it replaces any, so that a failure changes nothing. A
+// value of another type also decides whether the parameter trains.
+bool vg_module_replace(vg_module *module, const char *caller, vg_replacement make, void *argument);
+
+// The type that the module computes in, or failing that the model around it.
+vg_dtype vg_model_dtype(const vg_module *module);
+
+// Frees one of the module's own parameters or buffers; any other tensor is ignored.
+void vg_module_remove_tensor(vg_module *module, vg_tensor tensor);
 
 // The part at a dotted path, or NULL. Records no error.
 const vg_module_part *vg_module_find(const vg_module *module, const char *path);

@@ -156,6 +156,9 @@ static void prepare_update(vg_optimizer *optimizer, int64_t index) {
     vg_context *ctx = optimizer->ctx;
     vg_slot *slot = slot_of(optimizer, index);
     vg_array *gradient = gradient_of(slot);
+    for (int i = 0; slot && slot->array.dtype == VG_Q4_K && i < MOST_STATES;
+         i++) // quantized since the last step
+        vg_array_drop(ctx, &optimizer->members[index].states[i]);
     if (!gradient || !vg_array_unshare(ctx, optimizer->name, &slot->array)) return;
     prepare_state(optimizer, &optimizer->members[index], &slot->array);
     vg_array matching = vg_array_as(ctx, optimizer->name, gradient, slot->array.dtype, slot->array.layout);

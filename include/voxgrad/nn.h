@@ -15,6 +15,13 @@ VG_API vg_tensor vg_forward(vg_module *module, vg_tensor input);
 // Frees the module with its children and parameters. A module that has a parent is an error; NULL is ignored.
 VG_API void vg_module_destroy(vg_module *module);
 
+// Switches the module and all beneath it between training, which is how they start, and evaluation. Batch norm
+// and dropout heed this; recording is a separate matter, for vg_no_grad_begin.
+VG_API void vg_module_set_training(vg_module *module, bool training);
+
+// False in evaluation, and for NULL.
+VG_API bool vg_module_is_training(const vg_module *module);
+
 // ---- Layers: parameters are f32 and drawn from the context's generator ----
 
 typedef struct vg_conv_layer_options {
@@ -88,28 +95,37 @@ VG_API vg_module *vg_module_add(vg_module *parent, const char *name, vg_module *
 // Adds a parameter that starts with the values of `initial`, and returns it. Names are as for vg_module_add.
 VG_API vg_tensor vg_module_add_parameter(vg_module *module, const char *name, vg_tensor initial);
 
+// The same for a buffer: a tensor of any type that is saved with the parameters, but does not train.
+VG_API vg_tensor vg_module_add_buffer(vg_module *module, const char *name, vg_tensor initial);
+
 // The module at a dotted path such as "down.0". Fails if there is none.
 VG_API vg_module *vg_module_child(vg_module *module, const char *path);
 
 // ---- Parameters ----
 
-// The parameter at a dotted path such as "head.weight", which the module owns. Fails if there is none.
+// The parameter or buffer at a dotted path such as "head.weight", which the module owns. Fails if it is
+// missing.
 VG_API vg_tensor vg_parameter(vg_module *module, const char *path);
 
-// All parameters: a module's own, then its children's. The list lasts until the module gains a part or ends.
+// All parameters: a module's own, then its children's. The list lasts until the module gains or loses a part.
 VG_API vg_tensors vg_parameters(vg_module *module);
 
-// The dotted path of item `index` of vg_parameters, which lasts as long as that list; NULL on failure.
+// That list followed by all buffers: what PyTorch calls the state dict.
+VG_API vg_tensors vg_module_tensors(vg_module *module);
+
+// The dotted path of item `index` of either list, which lasts as long as they do; NULL on failure.
 VG_API const char *vg_parameter_name(vg_module *module, int64_t index);
 
-// Converts all parameters to f32 or f64 and drops their gradients. Do this before making an optimizer.
+// Converts all floating-point parameters and buffers to f32 or f64, and drops their gradients. Do this before
+// making an optimizer.
 VG_API bool vg_module_cast(vg_module *module, vg_dtype dtype);
 
-// Writes the parameters to a safetensors file under their paths. A failure leaves an existing file as it was.
+// Writes parameters and buffers under their paths: as GGUF if `path` ends in ".gguf", which Q4_K weights need,
+// else as safetensors. A failure leaves an existing file as it was.
 VG_API bool vg_module_save(vg_module *module, const char *path);
 
-// Reads the parameters from a safetensors file, converted to their type. A missing or extra name or a wrong
-// shape is an error, and leaves every parameter as it was.
+// Reads them from such a file, converted to their type; but a layer whose stored weight is Q4_K takes it as it
+// is, and is frozen. A missing or extra name or a wrong shape is an error, and changes nothing.
 VG_API bool vg_module_load(vg_module *module, const char *path);
 
 VG_END_C

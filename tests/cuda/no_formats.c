@@ -1,22 +1,13 @@
-// Takes the place of io/ in gpu-check, whose machine may lack zlib's and Jansson's headers.
+// Takes the place of the file formats in gpu-check, whose machine may lack zlib's and Jansson's headers.
+#include "voxgrad/nn.h"
 #include "voxgrad/safetensors.h"
 
-static bool refuse(vg_context *ctx, const char *path) {
-    return vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s: this build has no file formats", path);
-}
-
-bool vg_safetensors_save(vg_context *ctx, const char *path, const char *const *names, vg_tensors tensors,
-                         const vg_safetensors_options *options) {
-    (void)names, (void)tensors, (void)options;
-    return refuse(ctx, path);
-}
-
 vg_safetensors *vg_safetensors_open(vg_context *ctx, const char *path) {
-    refuse(ctx, path);
+    vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s: this build has no file formats", path);
     return NULL;
 }
 
-// No file is ever open, so the rest only ever see NULL.
+// vg-bench opens a file first, so the rest run only after that error.
 void vg_safetensors_close(vg_safetensors *file) {
     (void)file;
 }
@@ -26,17 +17,12 @@ int64_t vg_safetensors_count(const vg_safetensors *file) {
     return 0;
 }
 
-const char *vg_safetensors_name(const vg_safetensors *file, int64_t index) {
-    (void)file, (void)index;
-    return NULL;
-}
-
-bool vg_safetensors_has(const vg_safetensors *file, const char *name) {
-    (void)file, (void)name;
-    return false;
-}
-
 vg_tensor vg_safetensors_read(vg_safetensors *file, const char *name) {
     (void)file, (void)name;
     return vg_zeros(NULL, VG_F32, VG_SCALAR);
+}
+
+bool vg_module_load(vg_module *module, const char *path) {
+    (void)module, (void)path;
+    return false;
 }

@@ -1,0 +1,78 @@
+// Finetuning: freezing parameters, quantizing layers to Q4_K, and low-rank adapters (LoRA).
+//
+// A pattern selects parameters by their path. `*` stands for any text and `|` separates alternatives; a pattern
+// that matches a module's path selects all beneath it: "down|merge.*.0", "*.bias". A pattern that selects
+// nothing is an error. The layers meant below are the linear, convolution and transposed convolution layers
+// whose weight is selected. A call that fails changes nothing.
+#ifndef VOXGRAD_FINETUNE_H
+#define VOXGRAD_FINETUNE_H
+
+#include "voxgrad/nn.h"
+
+VG_BEGIN_C
+
+// Freezes the selected parameters, or lets them train. Q4_K weights stay frozen.
+VG_API bool vg_module_set_trainable(vg_module *module, const char *pattern, bool trainable);
+
+// ---- Quantizing ----
+
+typedef struct vg_quantized_layer {
+    const char *name; // the path of its weight
+    vg_shape shape;
+    int64_t bytes_before, bytes;
+    double rms_error, largest_error;
+    double relative_error; // rms_error over the weights' own root mean square
+    uint64_t reserved[8];
+} vg_quantized_layer;
+
+typedef struct vg_quantize_report {
+    const vg_quantized_layer *layers;
+    int64_t count;
+    int64_t bytes_before, bytes; // over those layers
+    uint64_t reserved[8];
+} vg_quantize_report;
+
+typedef struct vg_quantize_options {
+    uint64_t reserved[16];
+} vg_quantize_options;
+
+// Turns the layers' weights into Q4_K, unless they are so already, and freezes their biases. A weight that
+// vg_q4k_quantize refuses is an error that names it. The report lasts until the module is quantized again or
+// ends; NULL on failure.
+VG_API const vg_quantize_report *vg_module_quantize(vg_module *module, const char *pattern,
+                                                    const vg_quantize_options *options);
+
+// Prints a table of the layers' sizes and errors; NULL is ignored.
+VG_API void vg_quantize_report_print(const vg_quantize_report *report, FILE *stream);
+
+// Turns every Q4_K weight back into floating point. They stay frozen.
+VG_API bool vg_module_dequantize(vg_module *module);
+
+// ---- LoRA: a layer computes as if its weight were weight + alpha / rank * B A ----
+
+typedef struct vg_lora_options {
+    int64_t rank; // 8; per group of a grouped convolution
+    double alpha; // the rank
+    uint64_t reserved[8];
+} vg_lora_options;
+
+// Freezes the layers, and gives each the parameters "lora_A" and "lora_B" and the buffer "lora_alpha". B starts
+// at zero, so the output does not change yet. Fails if a layer has an adapter. Make the optimizer afterwards.
+VG_API bool vg_lora_add(vg_module *module, const char *pattern, const vg_lora_options *options);
+
+// Saves what finetuning changes, without the frozen base: the adapters, all other parameters that train, and
+// the buffers. The format is that of vg_module_save.
+VG_API bool vg_lora_save(vg_module *module, const char *path);
+
+// Loads such a file into a base model, adding the adapters that it lacks. A name that the model does not have
+// or a wrong shape is an error.
+VG_API bool vg_lora_load(vg_module *module, const char *path);
+
+// Adds each adapter to its layer's weight and removes it; an optimizer that held it cannot step any more. A
+// Q4_K weight becomes floating-point, since rounding to 4 bits could undo a small change. Fails if there is no
+// adapter.
+VG_API bool vg_lora_merge(vg_module *module);
+
+VG_END_C
+
+#endif
