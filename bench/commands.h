@@ -1,5 +1,6 @@
-// The subcommands of vg-bench. Each gets as many arguments as its row in main.c says, and returns the exit
-// status. An error left on the context is printed for it, and makes the status EXIT_FAILURE.
+// The subcommands of vg-bench. Each gets as many arguments as its row in main.c says, then its flag or NULL,
+// and returns the exit status. An error left on the context is printed for it, and makes the status
+// EXIT_FAILURE.
 #ifndef VG_BENCH_COMMANDS_H
 #define VG_BENCH_COMMANDS_H
 

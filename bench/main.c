@@ -14,6 +14,7 @@ typedef struct command {
     int argument_count;
     int (*run)(vg_context *ctx, char **arguments);
     const char *help;
+    const char *flag; // that may follow the arguments
 } command;
 
 static const command COMMANDS[] = {
@@ -21,19 +22,25 @@ static const command COMMANDS[] = {
      "    Times the three passes of each Conv3d in FILE, whose lines have the columns\n"
      "      name  batch cin cout input    kernel stride pad   dilation groups\n"
      "      first 2     1   16   40x56x40 3x3x3  1x1x1  1x1x1 1x1x1    1\n"
-     "    Prints for each: name forward_ms input_grad_ms weight_grad_ms\n"},
-    {"step", " WIDTH LEVELS BATCH DxHxW", 4, step_command,
+     "    Prints for each: name forward_ms input_grad_ms weight_grad_ms\n",
+     NULL},
+    {"step", " WIDTH LEVELS BATCH DxHxW [--checkpoint]", 4, step_command,
      "    Times one training step of a U-Net: soft Dice plus cross-entropy, then AdamW.\n"
-     "    Prints: step_ms peak_rss_mib rss_before_model_mib\n"},
+     "    With --checkpoint, backward computes most activations again, to save memory.\n"
+     "    Prints: step_ms peak_rss_mib rss_before_model_mib\n",
+     "--checkpoint"},
     {"gemv", " ROWS COLS BATCH MATRICES", 4, gemv_command,
-     "    Times BATCH inputs through a Q4_K matrix, cycling over MATRICES of them. Prints: ms_per_matrix\n"},
+     "    Times BATCH inputs through a Q4_K matrix, cycling over MATRICES of them. Prints: ms_per_matrix\n",
+     NULL},
     {"losses", " WIDTH LEVELS FOLDER f32|f64 adamw|one-cycle|sgd", 5, losses_command,
      "    Trains that U-Net from FOLDER/weights.safetensors, one step for each pair of tensors images.N\n"
-     "    and labels.N in FOLDER/batches.safetensors. Prints each step's loss.\n"},
+     "    and labels.N in FOLDER/batches.safetensors. Prints each step's loss.\n",
+     NULL},
     {"ptx", " ALGORITHM f32|f64 SM CIN COUT KERNEL STRIDE PAD DILATION GROUPS", 10, ptx_command,
      "    Prints the PTX of im2col3d, direct3d, col2im3d or wgrad3d for one layer and SM version, as in\n"
-     "      vg-bench ptx direct3d f32 90 16 32 3x3x3 1x1x1 1x1x1 1x1x1 1\n"},
-    {"info", "", 0, info_command, "    Prints: version device instruction_set threads\n"},
+     "      vg-bench ptx direct3d f32 90 16 32 3x3x3 1x1x1 1x1x1 1x1x1 1\n",
+     NULL},
+    {"info", "", 0, info_command, "    Prints: version device instruction_set threads\n", NULL},
 };
 enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };
 
@@ -65,7 +72,8 @@ int main(int argc, char **argv) {
     }
     for (const command *row = COMMANDS; argc > 1 && row < COMMANDS + COMMAND_COUNT; row++) {
         if (strcmp(argv[1], row->name) != 0) continue;
-        int status = argc - 2 == row->argument_count ? run_command(row, argv + 2) : EXIT_USAGE;
+        bool flagged = row->flag && strcmp(argv[argc - 1], row->flag) == 0;
+        int status = argc - 2 - flagged == row->argument_count ? run_command(row, argv + 2) : EXIT_USAGE;
         if (status == EXIT_USAGE) fprintf(stderr, "Usage: vg-bench %s%s\n", row->name, row->arguments);
         return status;
     }

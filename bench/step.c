@@ -16,6 +16,7 @@ int step_command(vg_context *ctx, char **arguments) {
     if (!parse_unet(arguments, &unet) || !parse_argument("BATCH", arguments[2], 1, &batch) ||
         !parse_argument("the size", arguments[3], 3, size))
         return EXIT_USAGE;
+    unet.checkpoint = arguments[4] != NULL;
 
     double start_up_mib = peak_rss_mib();
     training state = {.model = vg_unet(ctx, UNET_CHANNELS, UNET_CLASSES, &unet)};

@@ -30,6 +30,17 @@ typedef struct vg_slot_table {
     uint64_t scopes_opened;
 } vg_slot_table;
 
+// What graph/ keeps in the context.
+typedef struct vg_tape_state {
+    void (*on_use)(vg_tensor tensor, const struct vg_slot *slot); // hears of each vg_use, if set
+    struct vg_checkpoint_pass *pass;                              // of the innermost checkpoint that is running
+    struct vg_list *trace;                                        // see graph/trace.h
+    int callback_depth;                                           // of custom ops, whose own tapes stay apart
+    uint64_t first_free_node; // a running backward pass may be using those before this sequence number
+    bool detects_nan;
+    char infinity_source[64]; // the last op to make an infinity from finite inputs
+} vg_tape_state;
+
 struct vg_context {
     vg_status status;
     char message[1024];
@@ -55,6 +66,7 @@ struct vg_context {
     bool grad_enabled;
     bool replaying; // a forward pass is being repeated, so ops must not update state such as running statistics
     uint64_t nodes_recorded;
+    vg_tape_state tape;
 };
 
 // A context with no back end and no workers yet; NULL if memory ran out.

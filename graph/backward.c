@@ -1,7 +1,9 @@
 // The backward pass. Ops run newest first, each once all of its consumers have added to its gradient. Leaves
 // change only at the very end, so a failure leaves their gradients as they were.
 #include "core/options.h"
-#include "graph/node.h"
+#include "graph/checkpoint.h"
+#include "graph/custom.h"
+#include "graph/nan.h"
 #include "voxgrad/autograd.h"
 
 static const char *const caller = "backward";
@@ -12,12 +14,14 @@ static bool check_saved(vg_context *ctx, const vg_node *node) {
                        "backward: an earlier backward freed what %s saved for its output %s; pass keep_tape to "
                        "go through an op twice",
                        node->rule->name, vg_show_shape(&node->output.shape).text);
-    for (int i = 0; i < VG_MAX_SAVED; i++)
-        if (node->saved[i].buffer && node->saved[i].buffer->version != node->saved_versions[i])
+    for (int64_t i = 0; i < node->saved.count; i++) {
+        const vg_saved *saved = VG_LIST_ITEM(node->saved, vg_saved, i);
+        if (vg_saved_changed(saved))
             return vg_fail(
                 ctx, VG_ERROR_TAPE,
                 "backward: tensor %s was changed, by a write or an optimizer step, after %s saved it",
-                vg_show_shape(&node->saved[i].shape).text, node->rule->name);
+                vg_show_shape(&saved->array.shape).text, node->rule->name);
+    }
     return true;
 }
 
@@ -35,22 +39,53 @@ static void accumulate(vg_context *ctx, vg_array *total, const vg_array *term) {
     *total = add.out[0];
 }
 
-static void run_node(vg_context *ctx, vg_node *node, bool keep_tape, uint64_t oldest, vg_node **ready) {
-    vg_step step = {ctx,         node->rule->name, &node->attributes,
-                    node->saved, node->pending,    .count = node->edge_count};
+static void run_rule(vg_context *ctx, vg_node *node, const vg_array *grad, bool keep_tape, uint64_t oldest) {
+    vg_array saved[VG_MAX_SAVED] = {0};
+    for (int64_t i = 0; i < node->saved.count; i++) saved[i] = VG_LIST_ITEM(node->saved, vg_saved, i)->array;
+    vg_step step = {ctx,
+                    node->rule->name,
+                    &node->attributes,
+                    saved,
+                    *grad,
+                    .count = node->edge_count,
+                    .spent = keep_tape ? NULL : node};
     for (int i = 0; i < step.count; i++) {
         step.needs[i] = vg_edge_is_live(&node->edges[i], oldest);
         step.input_grads[i] = node->edges[i].input;
     }
     node->rule->backward(&step);
-    vg_array_drop(ctx, &node->pending);
-    if (!keep_tape) vg_node_free_saved(ctx, node);
     for (int i = 0; i < step.count; i++) {
         if (!step.needs[i]) continue;
+        node->edges[i].grad = step.input_grads[i];
         node->edges[i].algorithm = step.algorithms[i];
-        accumulate(ctx, &node->edges[i].source->pending, &step.input_grads[i]);
-        vg_array_drop(ctx, &step.input_grads[i]);
-        vg_walk_arrive(ready, node->edges[i].source);
+    }
+}
+
+void vg_node_differentiate(vg_context *ctx, vg_node *node, const vg_array *grad, bool keep_tape,
+                           uint64_t oldest) {
+    if (!vg_checkpoint_restore(ctx, node) || !check_saved(ctx, node)) return;
+    if (node->custom)
+        vg_custom_differentiate(node, grad, oldest);
+    else
+        run_rule(ctx, node, grad, keep_tape, oldest);
+    if (keep_tape || !vg_ok(ctx)) return;
+    node->saved_freed = node->saved.count > 0;
+    vg_saved_release_all(ctx, &node->saved);
+}
+
+static void run_node(vg_context *ctx, vg_node *node, bool keep_tape, uint64_t oldest, vg_node **ready) {
+    vg_node_differentiate(ctx, node, &node->pending, keep_tape, oldest);
+    vg_array_drop(ctx, &node->pending);
+    for (int i = 0; i < node->edge_count; i++) {
+        vg_edge *edge = &node->edges[i];
+        if (vg_edge_is_live(edge, oldest)) {
+            bool sums = edge->source->pending.buffer;
+            vg_detect_in_gradient(ctx, node, i, &edge->grad, false);
+            accumulate(ctx, &edge->source->pending, &edge->grad);
+            if (sums) vg_detect_in_gradient(ctx, node, i, &edge->source->pending, true);
+            vg_walk_arrive(ready, edge->source);
+        }
+        vg_array_drop(ctx, &edge->grad);
     }
 }
 
@@ -58,7 +93,7 @@ static void commit_leaves(vg_context *ctx, vg_node *root) {
     for (vg_node *node = root; node && vg_ok(ctx); node = node->next_reached)
         if (!node->rule) accumulate(ctx, &node->pending, &node->grad);
     for (vg_node *node = root; node && vg_ok(ctx); node = node->next_reached) {
-        if (node->rule) continue;
+        if (node->rule || node->frozen) continue;
         vg_array_drop(ctx, &node->grad);
         node->grad = vg_array_share(&node->pending);
     }
@@ -94,8 +129,13 @@ bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uin
                        "computed in no-grad mode",
                        vg_show_shape(&slot->array.shape).text);
     if (root->sequence < oldest) return true;
+    if (!vg_walk_begin(ctx, caller, root, oldest)) return false;
+    // Callbacks run during the walk, and may release tensors or start a backward pass of their own.
+    root->history.references++;
+    uint64_t first_free_node = ctx->tape.first_free_node;
+    ctx->tape.first_free_node = ctx->nodes_recorded;
     root->pending = first_gradient(ctx, &slot->array, gradient);
-    vg_walk_begin(root, oldest);
+    vg_detect_in_first_gradient(ctx, &root->pending);
     if (oldest == 0 && !reaches_a_leaf(root))
         vg_fail(ctx, VG_ERROR_TAPE,
                 "backward: every leaf behind output %s was frozen or cast after the forward pass",
@@ -108,6 +148,8 @@ bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uin
     }
     commit_leaves(ctx, root);
     vg_walk_end(ctx, root);
+    ctx->tape.first_free_node = first_free_node;
+    vg_history_release(ctx, &root->history);
     return vg_ok(ctx);
 }
 

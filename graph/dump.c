@@ -1,79 +1,145 @@
-// Prints the tape, one line per node:
-//   %2 = conv3d(input %0, weight %1) -> f32 [1,4,8,8,8]  forward: direct3d  backward: input direct3d, weight
-//   wgrad3d
+// Prints the tape, as one line per node or as a Graphviz graph.
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "graph/node.h"
 #include "voxgrad/autograd.h"
 
-typedef struct listed_node {
-    uint64_t sequence;
-    const vg_node *node;
-} listed_node;
+// ---- Text ----
 
-typedef struct listing {
-    listed_node *items;
-    int64_t count;
-} listing;
+static void print_backward_algorithms(const vg_node *node, const char *separator, FILE *stream) {
+    for (int i = 0; i < node->edge_count; i++) {
+        if (!node->edges[i].algorithm) continue;
+        fprintf(stream, "%s%s %s", separator, vg_name_of_input(node->rule, i).text, node->edges[i].algorithm);
+        separator = ", ";
+    }
+}
 
-static int oldest_first(const void *a, const void *b) {
-    uint64_t first = ((const listed_node *)a)->sequence, second = ((const listed_node *)b)->sequence;
+static void print_inputs(const vg_node *node, const vg_list *nodes, FILE *stream) {
+    const char *separator = "";
+    for (int i = 0; i < node->edge_count; i++) {
+        const vg_edge *edge = &node->edges[i];
+        if (!vg_array_present(&edge->input)) continue;
+        fprintf(stream, "%s%s ", separator, vg_name_of_input(node->rule, i).text);
+        separator = ", ";
+        if (vg_edge_is_live(edge, 0))
+            fprintf(stream, "%%%" PRId64, vg_find_node(nodes, edge->source));
+        else
+            fputs(vg_show_shape(&edge->input.shape).text, stream);
+    }
+}
+
+static void print_lines(vg_context *ctx, const vg_list *nodes, FILE *stream) {
+    (void)ctx;
+    for (int64_t index = 0; index < nodes->count; index++) {
+        const vg_node *node = vg_node_at(nodes, index);
+        fprintf(stream, "%%%" PRId64 " = %s(", index, node->rule ? node->rule->name : "leaf");
+        print_inputs(node, nodes, stream);
+        fprintf(stream, ") -> %s %s", vg_dtype_name(node->output.dtype),
+                vg_show_shape(&node->output.shape).text);
+        if (node->rule) fprintf(stream, "  forward: %s", node->algorithm);
+        print_backward_algorithms(node, "  backward: ", stream);
+        fputs(node->checkpoint ? "  (checkpointed)\n" : "\n", stream);
+    }
+}
+
+// ---- Graphviz ----
+
+// Inside a quoted label, where Graphviz reads backslash escapes and HTML entities.
+static void print_escaped(const char *text, FILE *stream) {
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\') fputc('\\', stream);
+        fputc((unsigned char)*text < ' ' ? ' ' : *text, stream);
+        if (*text == '&') fputs("amp;", stream);
+    }
+}
+
+static int by_address(const void *a, const void *b) {
+    uintptr_t first = (uintptr_t)(*(vg_buffer *const *)a), second = (uintptr_t)(*(vg_buffer *const *)b);
     return (first > second) - (first < second);
 }
 
-static void print_inputs(const vg_node *node, const listing *all, FILE *stream) {
-    for (int i = 0; node->rule && i < node->edge_count; i++) {
+// What nodes `first` to `end - 1` hold, counting once the values that several share.
+static int64_t saved_bytes(vg_context *ctx, const vg_list *nodes, int64_t first, int64_t end) {
+    vg_list list = {0};
+    for (int64_t index = first; index < end; index++) {
+        const vg_list *saved = &vg_node_at(nodes, index)->saved;
+        for (int64_t i = 0; i < saved->count; i++) {
+            vg_buffer *buffer = VG_LIST_ITEM(*saved, vg_saved, i)->array.buffer;
+            vg_buffer **item = buffer ? VG_LIST_ADD(ctx, &list, vg_buffer *) : NULL;
+            if (item) *item = buffer;
+        }
+    }
+    vg_buffer **buffers = list.items;
+    if (buffers) qsort(buffers, (size_t)list.count, sizeof(vg_buffer *), by_address);
+    int64_t bytes = 0;
+    for (int64_t i = 0; buffers && i < list.count; i++)
+        if (i == 0 || buffers[i] != buffers[i - 1]) bytes += buffers[i]->bytes;
+    vg_list_free(ctx, &list);
+    return bytes;
+}
+
+static void draw_node(const vg_node *node, int64_t index, int64_t bytes, FILE *stream) {
+    fprintf(stream, "  n%" PRId64 " [label=\"%%%" PRId64 " ", index, index);
+    print_escaped(node->rule ? node->rule->name : "leaf", stream);
+    fprintf(stream, "\\n%s %s", vg_dtype_name(node->output.dtype), vg_show_shape(&node->output.shape).text);
+    if (node->rule) fprintf(stream, "\\nforward: %s", node->algorithm);
+    print_backward_algorithms(node, "\\nbackward: ", stream);
+    if (bytes) fprintf(stream, "\\nsaved: %" PRId64 " bytes", bytes);
+    fputs(!node->rule        ? "\", shape=ellipse];\n"
+          : node->checkpoint ? "\\ncheckpointed\", style=dashed];\n"
+                             : "\"];\n",
+          stream);
+}
+
+// An input that takes no gradient has no node, and is drawn as plain text.
+static void draw_inputs(const vg_list *nodes, int64_t index, FILE *stream) {
+    const vg_node *node = vg_node_at(nodes, index);
+    for (int i = 0; i < node->edge_count; i++) {
         const vg_edge *edge = &node->edges[i];
         if (!vg_array_present(&edge->input)) continue;
-        fprintf(stream, "%s%s ", i ? ", " : "", node->rule->inputs[i].name);
-        if (vg_edge_is_live(edge, 0)) {
-            listed_node key = {.sequence = edge->source->sequence};
-            const listed_node *found = bsearch(&key, all->items, (size_t)all->count, sizeof key, oldest_first);
-            fprintf(stream, "%%%td", found - all->items);
-        } else {
-            fputs(vg_show_shape(&edge->input.shape).text, stream);
-        }
+        if (vg_edge_is_live(edge, 0))
+            fprintf(stream, "  n%" PRId64, vg_find_node(nodes, edge->source));
+        else
+            fprintf(stream, "  c%" PRId64 "_%d [label=\"%s %s\", shape=plaintext];\n  c%" PRId64 "_%d", index,
+                    i, vg_dtype_name(edge->input.dtype), vg_show_shape(&edge->input.shape).text, index, i);
+        fprintf(stream, " -> n%" PRId64 " [label=\"%s\"];\n", index, vg_name_of_input(node->rule, i).text);
     }
 }
 
-static void print_node(const listing *all, int64_t index, FILE *stream) {
-    const vg_node *node = all->items[index].node;
-    fprintf(stream, "%%%" PRId64 " = %s(", index, node->rule ? node->rule->name : "leaf");
-    print_inputs(node, all, stream);
-    fprintf(stream, ") -> %s %s", vg_dtype_name(node->output.dtype), vg_show_shape(&node->output.shape).text);
-    if (node->rule) fprintf(stream, "  forward: %s", node->algorithm);
-    const char *separator = "  backward: ";
-    for (int i = 0; node->rule && i < node->edge_count; i++) {
-        if (!node->edges[i].algorithm) continue;
-        fprintf(stream, "%s%s %s", separator, node->rule->inputs[i].name, node->edges[i].algorithm);
-        separator = ", ";
+static void print_graph(vg_context *ctx, const vg_list *nodes, FILE *stream) {
+    fprintf(stream, "digraph tape {\n  label=\"saved by all ops: %" PRId64 " bytes\";\n  node [shape=box];\n",
+            saved_bytes(ctx, nodes, 0, nodes->count));
+    for (int64_t index = 0; index < nodes->count; index++) {
+        draw_node(vg_node_at(nodes, index), index, saved_bytes(ctx, nodes, index, index + 1), stream);
+        draw_inputs(nodes, index, stream);
     }
-    fputc('\n', stream);
+    fputs("}\n", stream);
+}
+
+// ---- Both ----
+
+static bool print_tape(const char *caller, vg_tensor tensor, FILE *stream,
+                       void (*print)(vg_context *ctx, const vg_list *nodes, FILE *stream)) {
+    vg_context *ctx = tensor.context;
+    const vg_slot *slot = vg_use(ctx, tensor, caller, "tensor");
+    if (!slot) return false;
+    if (!stream) return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: stream is NULL", caller);
+    if (!slot->history)
+        return vg_fail(ctx, VG_ERROR_TAPE, "%s: tensor %s has no history", caller,
+                       vg_show_shape(&slot->array.shape).text);
+    vg_list nodes = vg_list_nodes(ctx, caller, (vg_node *)slot->history, 0);
+    if (vg_ok(ctx)) print(ctx, &nodes, stream);
+    vg_list_free(ctx, &nodes);
+    if (fflush(stream) != 0 || ferror(stream))
+        vg_fail(ctx, VG_ERROR_IO, "%s: cannot write to the stream", caller);
+    return vg_ok(ctx);
 }
 
 bool vg_tape_dump(vg_tensor tensor, FILE *stream) {
-    vg_context *ctx = tensor.context;
-    const vg_slot *slot = vg_use(ctx, tensor, "tape_dump", "tensor");
-    if (!slot) return false;
-    if (!stream) return vg_fail(ctx, VG_ERROR_ARGUMENT, "tape_dump: stream is NULL");
-    vg_node *root = (vg_node *)slot->history;
-    if (!root)
-        return vg_fail(ctx, VG_ERROR_TAPE, "tape_dump: tensor %s has no history",
-                       vg_show_shape(&slot->array.shape).text);
+    return print_tape("tape_dump", tensor, stream, print_lines);
+}
 
-    vg_walk_begin(root, 0);
-    int64_t bytes = 0;
-    for (const vg_node *node = root; node; node = node->next_reached) bytes += sizeof(listed_node);
-    listing all = {vg_take_record(ctx, bytes, "tape_dump"), 0};
-    if (all.items) {
-        for (const vg_node *node = root; node; node = node->next_reached)
-            all.items[all.count++] = (listed_node){node->sequence, node};
-        qsort(all.items, (size_t)all.count, sizeof(listed_node), oldest_first);
-        for (int64_t index = 0; index < all.count; index++) print_node(&all, index, stream);
-    }
-    vg_give_record(ctx, all.items, bytes);
-    vg_walk_end(ctx, root);
-    if (ferror(stream)) vg_fail(ctx, VG_ERROR_IO, "tape_dump: cannot write to the stream");
-    return vg_ok(ctx);
+bool vg_tape_dot(vg_tensor tensor, FILE *stream) {
+    return print_tape("tape_dot", tensor, stream, print_graph);
 }

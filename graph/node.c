@@ -1,16 +1,14 @@
 #include "graph/node.h"
 
+#include <inttypes.h>
+#include <string.h>
+
+#include "graph/checkpoint.h"
+#include "graph/custom.h"
+#include "graph/trace.h"
+
 static int64_t node_bytes(int edge_count) {
     return (int64_t)(sizeof(vg_node) + (size_t)edge_count * sizeof(vg_edge));
-}
-
-void vg_node_free_saved(vg_context *ctx, vg_node *node) {
-    for (int i = 0; i < VG_MAX_SAVED; i++) {
-        if (!node->saved[i].buffer) continue;
-        node->saved[i].buffer->tape_references--;
-        vg_array_drop(ctx, &node->saved[i]);
-        node->saved_freed = true;
-    }
 }
 
 // A work list instead of recursion, because a chain of ops can be longer than the stack is deep.
@@ -26,7 +24,10 @@ static void destroy(vg_context *ctx, vg_history *history) {
             source->next_ready = doomed;
             doomed = source;
         }
-        vg_node_free_saved(ctx, node);
+        vg_checkpoint_leave(ctx, node);
+        vg_custom_call_free(node->custom);
+        vg_saved_release_all(ctx, &node->saved);
+        vg_list_free(ctx, &node->saved);
         vg_array_drop(ctx, &node->grad);
         vg_give_record(ctx, node, node_bytes(node->edge_count));
     }
@@ -43,28 +44,29 @@ vg_node *vg_node_create(vg_context *ctx, const vg_op_rule *rule, const vg_array 
     return node;
 }
 
-void vg_walk_begin(vg_node *root, uint64_t oldest) {
-    vg_node *last = root;
-    for (vg_node *node = root; node; node = node->next_reached)
-        for (int i = 0; i < node->edge_count; i++)
-            if (vg_edge_is_live(&node->edges[i], oldest) && node->edges[i].source->waiting_consumers++ == 0)
-                last = last->next_reached = node->edges[i].source;
+void vg_node_connect(vg_node *node, int index, const vg_array *input, vg_history *source) {
+    node->edges[index] = (vg_edge){.source = (vg_node *)source, .input = vg_array_like(input)};
+    if (source) source->references++;
 }
 
-void vg_walk_end(vg_context *ctx, vg_node *root) {
-    for (vg_node *node = root, *next; node; node = next) {
-        next = node->next_reached;
-        vg_array_drop(ctx, &node->pending);
-        node->waiting_consumers = 0;
-        node->next_reached = node->next_ready = NULL;
-    }
+void vg_node_recorded(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *output) {
+    vg_checkpoint_notice(ctx, node);
+    vg_trace_notice(ctx, node, inputs, output);
 }
 
-void vg_walk_arrive(vg_node **ready, vg_node *node) {
-    if (--node->waiting_consumers > 0 || !node->rule) return;
-    while (*ready && (*ready)->sequence > node->sequence) ready = &(*ready)->next_ready;
-    node->next_ready = *ready;
-    *ready = node;
+vg_input_name vg_name_of_input(const vg_op_rule *rule, int index) {
+    vg_input_name name;
+    if (index < VG_MAX_INPUTS && rule->inputs[index].name)
+        snprintf(name.text, sizeof name.text, "%s", rule->inputs[index].name);
+    else
+        snprintf(name.text, sizeof name.text, "%d", index);
+    return name;
+}
+
+const vg_slot *vg_use_input(vg_context *ctx, const char *caller, const vg_tensor *inputs, int64_t index) {
+    char name[32];
+    snprintf(name, sizeof name, "input %" PRId64, index);
+    return vg_is_none(inputs[index]) ? NULL : vg_use(ctx, inputs[index], caller, name);
 }
 
 vg_node *vg_leaf_of(const vg_slot *slot) {
@@ -82,4 +84,33 @@ vg_array vg_share_gradient(vg_context *ctx, const char *caller, const vg_array *
             vg_show_shape(&array->shape).text, vg_dtype_name(given->array.dtype),
             vg_show_shape(&given->array.shape).text);
     return (vg_array){0};
+}
+
+vg_contents vg_contents_of(vg_context *ctx, const vg_array *array, bool takes_gradient) {
+    return (vg_contents){vg_array_share(array),
+                         takes_gradient ? (vg_history *)vg_node_create(ctx, NULL, array, 0) : NULL};
+}
+
+void vg_contents_drop(vg_context *ctx, vg_contents *contents) {
+    vg_array_drop(ctx, &contents->array);
+    vg_history_release(ctx, contents->history);
+    contents->history = NULL;
+}
+
+void vg_contents_swap(vg_tensor tensor, vg_contents *contents) {
+    if (!vg_is_valid(tensor) || !contents->array.buffer) return;
+    vg_slot *slot = &tensor.context->tensors.slots[tensor.slot];
+    vg_contents former = {slot->array, slot->history};
+    slot->array = contents->array;
+    slot->history = contents->history;
+    *contents = former;
+}
+
+void vg_explain_error(vg_context *ctx, const char *name, const char *activity) {
+    if (vg_ok(ctx)) return;
+    char cause[sizeof ctx->message];
+    vg_status status = ctx->status;
+    memcpy(cause, ctx->message, sizeof cause);
+    vg_clear_error(ctx);
+    vg_fail(ctx, status, "%s: %s: %s", name, activity, cause);
 }

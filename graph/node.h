@@ -3,16 +3,19 @@
 #define VG_GRAPH_NODE_H
 
 #include "graph/op.h"
+#include "graph/saved.h"
 
 typedef struct vg_edge {
     struct vg_node *source; // NULL if the input takes no gradient
     vg_array input;         // described only: no buffer
+    vg_array grad;          // from vg_node_differentiate, for its caller to drop
     const char *algorithm;  // that computed this input's gradient
 } vg_edge;
 
 typedef struct vg_node {
     vg_history history;
-    const vg_op_rule *rule; // NULL for a leaf
+    const vg_op_rule *rule;        // NULL for a leaf
+    struct vg_custom_call *custom; // set for a custom op, and then holds the rule
     uint64_t sequence;
     vg_array output; // described only
 
@@ -21,9 +24,10 @@ typedef struct vg_node {
 
     const char *algorithm;
     vg_op_attributes attributes;
-    vg_array saved[VG_MAX_SAVED];
-    uint64_t saved_versions[VG_MAX_SAVED];
+    vg_list saved; // of vg_saved
     bool saved_freed;
+    struct vg_checkpoint_record *checkpoint; // set while the saved values are left for it to compute again
+    int64_t place;                           // among that checkpoint's nodes
 
     // Used during one walk, and clear between walks.
     vg_array pending;
@@ -37,7 +41,22 @@ typedef struct vg_node {
 // A node with one reference; NULL on failure.
 vg_node *vg_node_create(vg_context *ctx, const vg_op_rule *rule, const vg_array *output, int edge_count);
 
-void vg_node_free_saved(vg_context *ctx, vg_node *node);
+void vg_node_connect(vg_node *node, int index, const vg_array *input, vg_history *source);
+
+// Ends the recording of an op: `inputs` has one array per edge.
+void vg_node_recorded(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *output);
+
+// The name of an input, or its number for a custom op.
+typedef struct vg_input_name {
+    char text[32];
+} vg_input_name;
+
+vg_input_name vg_name_of_input(const vg_op_rule *rule, int index);
+
+// Runs the op's rule on the gradient of its output, which the rule may overwrite unless it is shared. Each live
+// edge gets its `grad`; after a failure, only some may have one.
+void vg_node_differentiate(vg_context *ctx, vg_node *node, const vg_array *grad, bool keep_tape,
+                           uint64_t oldest);
 
 // True if a gradient flows along this edge, in a walk that ignores nodes before sequence number `oldest`.
 static inline bool vg_edge_is_live(const vg_edge *edge, uint64_t oldest) {
@@ -45,11 +64,22 @@ static inline bool vg_edge_is_live(const vg_edge *edge, uint64_t oldest) {
 }
 
 // Links the nodes behind `root` through `next_reached` and counts their consumers. vg_walk_end undoes that.
-void vg_walk_begin(vg_node *root, uint64_t oldest);
+// Fails, and is then over, if a callback starts it on nodes that a running backward pass may be using.
+bool vg_walk_begin(vg_context *ctx, const char *caller, vg_node *root, uint64_t oldest);
 void vg_walk_end(vg_context *ctx, vg_node *root);
 
 // Tells `node` that one consumer is done. After the last, it joins `ready`, which is sorted newest first.
 void vg_walk_arrive(vg_node **ready, vg_node *node);
+
+// The nodes behind `root`, oldest first, as a list of borrowed pointers.
+vg_list vg_list_nodes(vg_context *ctx, const char *caller, vg_node *root, uint64_t oldest);
+
+static inline vg_node *vg_node_at(const vg_list *nodes, int64_t index) {
+    return *VG_LIST_ITEM(*nodes, vg_node *, index);
+}
+
+// The position of `node` in such a list, or -1.
+int64_t vg_find_node(const vg_list *nodes, const vg_node *node);
 
 // vg_backward_from, leaving alone all nodes before sequence number `oldest`.
 bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uint64_t oldest);
@@ -57,7 +87,26 @@ bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uin
 // The array of a gradient that the user gave for `array`, shared. Fails unless shape and type are the same.
 vg_array vg_share_gradient(vg_context *ctx, const char *caller, const vg_array *array, vg_tensor gradient);
 
+// vg_use for item `index` of a list of inputs, but NULL without an error for VG_NONE.
+const vg_slot *vg_use_input(vg_context *ctx, const char *caller, const vg_tensor *inputs, int64_t index);
+
 // The leaf node of a valid tensor, or NULL if it is no leaf.
 vg_node *vg_leaf_of(const vg_slot *slot);
+
+// What a handle stands for.
+typedef struct vg_contents {
+    vg_array array;
+    vg_history *history;
+} vg_contents;
+
+// A share of `array`, with a new leaf as its history if it is to take a gradient.
+vg_contents vg_contents_of(vg_context *ctx, const vg_array *array, bool takes_gradient);
+void vg_contents_drop(vg_context *ctx, vg_contents *contents);
+
+// Swaps `contents` with those of the tensor, unless that is dead. Doing it twice restores the tensor exactly.
+void vg_contents_swap(vg_tensor tensor, vg_contents *contents);
+
+// Puts "`name`: `activity`: " before the recorded error, if there is one.
+void vg_explain_error(vg_context *ctx, const char *name, const char *activity);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "graph/node.h"
+#include "graph/nan.h"
 
 static bool check_type(const vg_op *op, int index) {
     const char *name = op->rule->name, *argument = op->rule->inputs[index].name;
@@ -55,20 +55,16 @@ static vg_node *record(const vg_op *op, const vg_array *output) {
     if (!node) return NULL;
     node->algorithm = op->algorithm;
     node->attributes = op->attributes;
-    for (int i = 0; i < op->count; i++) {
-        node->edges[i] = (vg_edge){.source = (vg_node *)op->sources[i], .input = vg_array_like(&op->in[i])};
-        if (op->sources[i]) op->sources[i]->references++;
-    }
-    for (int i = 0; i < VG_MAX_SAVED; i++) {
-        if (!op->saved[i].buffer) continue;
-        node->saved[i] = vg_array_share(&op->saved[i]);
-        node->saved[i].buffer->tape_references++;
-        node->saved_versions[i] = node->saved[i].buffer->version;
-    }
+    for (int i = 0; i < op->count; i++) vg_node_connect(node, i, &op->in[i], op->sources[i]);
+    int saved_count = VG_MAX_SAVED;
+    while (saved_count > 0 && !op->saved[saved_count - 1].buffer) saved_count--;
+    for (int i = 0; i < saved_count; i++) vg_saved_add(op->ctx, &node->saved, &op->saved[i]);
+    vg_node_recorded(op->ctx, node, op->in, output);
     return node;
 }
 
 vg_tensor vg_op_finish(vg_op *op, vg_array output) {
+    vg_detect_in_output(op->ctx, op->rule, op->in, op->count, &output);
     bool takes_gradient = false;
     for (int i = 0; i < op->count; i++) takes_gradient |= op->sources[i] != NULL;
     vg_node *node =
@@ -93,4 +89,11 @@ void vg_step_pass(vg_step *step, int index, const vg_array *grad) {
     if (!step->needs[index]) return;
     step->input_grads[index] = vg_array_share(grad);
     step->algorithms[index] = "view";
+}
+
+void vg_step_done_with(vg_step *step, int index) {
+    vg_node *node = step->spent;
+    if (!node || index >= node->saved.count) return;
+    node->saved_freed = true;
+    vg_saved_release(step->ctx, VG_LIST_ITEM(node->saved, vg_saved, index));
 }

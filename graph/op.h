@@ -24,6 +24,7 @@ typedef struct vg_step {
     bool needs[VG_MAX_INPUTS];
     vg_array input_grads[VG_MAX_INPUTS]; // described like the inputs until the rule gives them buffers
     const char *algorithms[VG_MAX_INPUTS];
+    struct vg_node *spent; // the op's node, unless its saved arrays must last for another pass
 } vg_step;
 
 // Runs `call` for the gradient of input `index`, if that is needed. Its first output is described like the
@@ -32,6 +33,9 @@ void vg_step_run(vg_step *step, int index, vg_call call);
 
 // Passes `grad` on as the gradient of input `index`, if that is needed.
 void vg_step_pass(vg_step *step, int index, const vg_array *grad);
+
+// Says that the rule will not touch `saved[index]` again, so that its next result can take that memory.
+void vg_step_done_with(vg_step *step, int index);
 
 typedef enum vg_input_kind {
     VG_INPUT_REAL,     // floating-point, and of the first input's type

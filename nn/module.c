@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/checkpoint.h"
 #include "voxgrad/autograd.h"
 
 static void free_tree(vg_module *module) {
@@ -16,6 +17,7 @@ static void free_tree(vg_module *module) {
             vg_tensor_destroy(part->tensor);
         free(part->name);
     }
+    if (vg_is_valid(module->sign_of_life)) vg_tensor_destroy(module->sign_of_life);
     vg_parameter_list_free(&module->flat);
     free(module->quantize_report);
     free(module->parts);
@@ -62,14 +64,19 @@ void *vg_module_state(vg_module *module) {
     return module ? module->state : NULL;
 }
 
+vg_tensor vg_module_run(vg_module *module, vg_tensor input) {
+    vg_context *ctx = module->ctx;
+    vg_scope scope = vg_scope_begin(ctx);
+    return vg_scope_return(scope, vg_ok(ctx) ? module->forward(module, input) : vg_failed_tensor(ctx));
+}
+
 vg_tensor vg_forward(vg_module *module, vg_tensor input) {
     vg_context *ctx = module ? module->ctx : input.context;
     if (!module || !module->forward)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "forward: the module %s",
                 module ? "has no forward function" : "is NULL");
     if (!module || !module->forward || !vg_use(ctx, input, "forward", "input")) return vg_failed_tensor(ctx);
-    vg_scope scope = vg_scope_begin(ctx);
-    return vg_scope_return(scope, vg_ok(ctx) ? module->forward(module, input) : vg_failed_tensor(ctx));
+    return (module->is_checkpoint ? vg_module_run_as_checkpoint : vg_module_run)(module, input);
 }
 
 const vg_module_part *vg_module_find(const vg_module *module, const char *path) {
@@ -171,7 +178,7 @@ void vg_module_set_training(vg_module *module, bool training) {
 }
 
 bool vg_module_is_training(const vg_module *module) {
-    return module && !module->evaluating;
+    return module && !vg_checkpoint_recall(module->ctx, &module->evaluating);
 }
 
 static const vg_module_part *require_part(vg_module *module, const char *path, bool is_child) {

@@ -29,10 +29,16 @@ struct vg_module {
     vg_module_part *parts;
     int64_t part_count;
     vg_parameter_list flat;
-    bool evaluating;
+    bool evaluating; // read it through vg_module_is_training, which a checkpoint's repeat answers as before
     struct vg_quantize_report *quantize_report;
+    bool is_checkpoint;
+    vg_tensor sign_of_life; // an empty tensor, whose death tells a checkpoint that the module is gone
     max_align_t state[];
 };
+
+// vg_forward after its checks: plainly, or as a checkpoint.
+vg_tensor vg_module_run(vg_module *module, vg_tensor input);
+vg_tensor vg_module_run_as_checkpoint(vg_module *module, vg_tensor input);
 
 // Fills `module->flat` unless it is current. Fails while an error is recorded.
 bool vg_module_flatten(vg_module *module);

@@ -3,11 +3,13 @@
 
 #include "core/options.h"
 #include "nn/module.h"
+#include "voxgrad/autograd.h"
 
 enum { MOST_LEVELS = 12 };
 
 typedef struct unet {
     int levels;
+    bool checkpoint;
     vg_module *down[MOST_LEVELS], *up[MOST_LEVELS], *merge[MOST_LEVELS], *head;
 } unet;
 
@@ -45,10 +47,56 @@ static vg_tensor through_level(vg_context *ctx, const unet *self, int level, vg_
     return vg_scope_return(scope, vg_forward(self->merge[level], joined));
 }
 
+// ---- With checkpoints ----
+// The first level holds most of the memory, so it is cut where the least is alive at once: its way down, all
+// deeper levels, and its way up to the first norm. A cut lies before an activation, whose output the next layer
+// saves anyway.
+
+enum { FIRST_ACTIVATION = 2, LAST_ACTIVATION = 5, STAGE_LAYERS = 6 };
+
+// Takes over `input`.
+static vg_tensor through_layers(vg_module *stage, int first, int end, vg_tensor input) {
+    for (int i = first; i < end; i++) {
+        vg_tensor next = vg_forward(stage->parts[i].child, input);
+        vg_release(input);
+        input = next;
+    }
+    return input;
+}
+
+static vg_tensor way_down(const vg_tensor *inputs, void *state) {
+    vg_module *stage = ((const unet *)state)->down[0];
+    return through_layers(stage, 1, LAST_ACTIVATION, vg_forward(stage->parts[0].child, inputs[0]));
+}
+
+static vg_tensor deeper_levels(const vg_tensor *inputs, void *state) {
+    return through_level(vg_context_of(inputs[0]), state, 1, inputs[0]);
+}
+
+static vg_tensor way_up(const vg_tensor *inputs, void *state) {
+    const unet *self = state;
+    vg_tensor raised = vg_forward(self->up[0], inputs[0]);
+    vg_tensor joined = vg_cat(vg_context_of(raised), (vg_tensor[]){raised, inputs[1]}, 2, 1);
+    vg_release(raised);
+    return through_layers(self->merge[0], 0, FIRST_ACTIVATION, joined);
+}
+
+static vg_tensor through_checkpoints(vg_context *ctx, const unet *self, vg_tensor input) {
+    vg_tensor normed = vg_checkpoint(ctx, way_down, (vg_tensors){&input, 1}, self, sizeof *self);
+    vg_tensor skip = through_layers(self->down[0], LAST_ACTIVATION, STAGE_LAYERS, normed);
+    if (self->levels == 1) return skip;
+    vg_tensor below = vg_checkpoint(ctx, deeper_levels, (vg_tensors){&skip, 1}, self, sizeof *self);
+    normed = vg_checkpoint(ctx, way_up, (vg_tensors){(vg_tensor[]){below, skip}, 2}, self, sizeof *self);
+    return through_layers(self->merge[0], FIRST_ACTIVATION, STAGE_LAYERS, normed);
+}
+
+// ---- The module ----
+
 static vg_tensor forward(vg_module *module, vg_tensor input) {
     const unet *self = vg_module_state(module);
     check_input(module->ctx, self, vg_shape_of(input));
-    return vg_forward(self->head, through_level(module->ctx, self, 0, input));
+    return vg_forward(self->head, self->checkpoint ? through_checkpoints(module->ctx, self, input)
+                                                   : through_level(module->ctx, self, 0, input));
 }
 
 static vg_module *add_list(vg_module *module, const char *name) {
@@ -58,7 +106,7 @@ static vg_module *add_list(vg_module *module, const char *name) {
 vg_module *vg_unet(vg_context *ctx, int64_t in_channels, int64_t classes, const vg_unet_options *options) {
     vg_unet_options given = options ? *options : (vg_unet_options){0};
     int64_t width = vg_int_option(given.width, 16);
-    unet settings = {.levels = (int)vg_int_option(given.levels, 3)};
+    unet settings = {.levels = (int)vg_int_option(given.levels, 3), .checkpoint = given.checkpoint};
     VG_CHECK_RESERVED(ctx, "unet", &given);
     vg_check_int(ctx, "unet", "in_channels", in_channels, 1, INT32_MAX);
     vg_check_int(ctx, "unet", "classes", classes, 1, INT32_MAX);

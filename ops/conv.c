@@ -87,6 +87,7 @@ static void backward(vg_step *step, bool transposed) {
                           .in = {transposed ? *grad : *input, transposed ? *input : *grad},
                           .params = step->attributes->params,
                           .forced_algorithm = vg_forced_conv_name(step->attributes->algorithms.weight_grad)});
+    vg_step_done_with(step, INPUT);
     vg_step_run(step, BIAS, (vg_call){VG_KERNEL_CHANNEL_SUM, .in = {*grad}});
     vg_step_run(step, INPUT, carry(step->attributes, !transposed, *grad, step->saved[WEIGHT]));
 }

@@ -50,9 +50,36 @@ VG_API bool vg_set_grad(vg_tensor leaf, vg_tensor gradient);
 // Drops the leaf's gradient, if it has one.
 VG_API void vg_clear_grad(vg_tensor leaf);
 
+// ---- Checkpoints ----
+
+// A function of tensors, which returns one. It runs in a scope of its own.
+typedef vg_tensor (*vg_tensor_function)(const vg_tensor *inputs, void *state);
+
+// Returns function(inputs, state), but keeps only the inputs for backward, which runs the function again to get
+// the values in between. The gradients are the same, bit for bit. Inputs may be VG_NONE.
+//
+// Each run gets its own copy of the `state_bytes` bytes at `state`, and must do the same ops. The function may
+// use other tensors, such as parameters; backward fails if one of them has died or was changed since. The
+// second run draws the same numbers from the context's generator, finds modules in the same mode, and changes
+// no tensor.
+VG_API vg_tensor vg_checkpoint(vg_context *ctx, vg_tensor_function function, vg_tensors inputs,
+                               const void *state, size_t state_bytes);
+
+// True while a checkpoint or the gradient checker repeats a forward pass, which should then update no state.
+VG_API bool vg_is_replaying(const vg_context *ctx);
+
+// ---- Looking at the tape ----
+
+// Makes the first op that produces NaN, or an infinite gradient, fail with a VG_ERROR_NAN that names it.
+// VOXGRAD_DETECT_NAN=1 turns this on from the start. Returns the setting that it replaces.
+VG_API bool vg_set_detect_nan(vg_context *ctx, bool enabled);
+
 // Prints the recorded ops behind `tensor`, oldest first: inputs, shape, and the algorithms that ran forward
 // and, after backward, for each gradient. Fails if the tensor has no history.
 VG_API bool vg_tape_dump(vg_tensor tensor, FILE *stream);
+
+// Like vg_tape_dump, as a graph in Graphviz's DOT language that also shows the bytes that each op holds.
+VG_API bool vg_tape_dot(vg_tensor tensor, FILE *stream);
 
 VG_END_C
 

@@ -12,6 +12,10 @@ typedef struct vg_module vg_module;
 // Runs the module in a scope of its own, so that only the result and what the tape needs outlive the call.
 VG_API vg_tensor vg_forward(vg_module *module, vg_tensor input);
 
+// Makes vg_forward run the module through vg_checkpoint, which trades a second forward pass for the memory of
+// its intermediate results. Fails if the module has no forward function.
+VG_API bool vg_module_set_checkpoint(vg_module *module, bool enabled);
+
 // Frees the module with its children and parameters. A module that has a parent is an error; NULL is ignored.
 VG_API void vg_module_destroy(vg_module *module);
 
@@ -65,8 +69,9 @@ VG_API vg_module *vg_leaky_relu_layer(vg_context *ctx, double negative_slope);
 VG_API vg_module *vg_sequential(vg_context *ctx, vg_module *const *modules, int64_t count);
 
 typedef struct vg_unet_options {
-    int64_t width; // channels of the first level, doubled at each further one; 16
-    int levels;    // 3; input sizes must be multiples of 2^(levels - 1)
+    int64_t width;   // channels of the first level, doubled at each further one; 16
+    int levels;      // 3; input sizes must be multiples of 2^(levels - 1)
+    bool checkpoint; // compute most values again in backward: less memory, more time, the same gradients
     uint64_t reserved[16];
 } vg_unet_options;
 

@@ -5,6 +5,7 @@
 #include "voxgrad/autograd.h"
 #include "voxgrad/context.h"
 #include "voxgrad/cuda.h"
+#include "voxgrad/custom.h"
 #include "voxgrad/finetune.h"
 #include "voxgrad/gguf.h"
 #include "voxgrad/gradcheck.h"
