@@ -47,7 +47,7 @@ int gemv_command(vg_context *ctx, char **arguments) {
     }
     make_weights(&run, VG_SHAPE(rows, columns));
     run.input = vg_randn(ctx, VG_F32, VG_SHAPE(batch, columns));
-    double ms = fastest_ms((effort){.runs = 3, .seconds = 0.5}, run_products, &run);
+    double ms = fastest_ms(GEMV_EFFORT, run_products, &run);
     if (vg_ok(ctx)) printf("%.4f\n", ms / (double)run.count);
     free(run.weights);
     return EXIT_SUCCESS;

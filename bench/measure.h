@@ -11,6 +11,7 @@ typedef struct effort {
 } effort;
 
 #define KERNEL_EFFORT ((effort){.runs = 3, .seconds = 0.25})
+#define GEMV_EFFORT ((effort){.runs = 3, .seconds = 0.5})
 #define STEP_EFFORT ((effort){.runs = 6})
 
 // The shortest time of `run(work)` after one call as a warm-up; NaN as soon as a call returns false.

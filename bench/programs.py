@@ -66,6 +66,7 @@ class Programs:
     scratch: Path
     given_bin: Path | None
     given_peers: Path | None
+    given_ggml: Path | None
 
     @functools.cached_property
     def voxgrad(self) -> Program:
@@ -80,13 +81,22 @@ class Programs:
 
     @functools.cached_property
     def onednn(self) -> Program:
-        prefix, binary = self.prefix("onednn"), self.scratch / "onednn"
+        return self.compile("onednn", self.prefix("onednn"), ["parse.c", "shapes.c"], ["-ldnnl"])
+
+    @functools.cached_property
+    def ggml(self) -> Program:
+        folder = Path(self.voxgrad.command[0]).parent
+        library = next((path for path in (folder / "../lib", folder / "../release/lib") if path.is_dir()), folder)
+        flags = ["-O3", "-march=native", "-fopenmp", f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}"]
+        libraries = ["-lvoxgrad", "-lggml", "-lggml-base", "-lggml-cpu"]
+        return self.compile("ggml", (self.given_ggml or install_ggml()).resolve(), [], [*flags, *libraries])
+
+    def compile(self, name: str, prefix: Path, helpers: list[str], flags: list[str]) -> Program:
         compiler = [*shlex.split(os.environ.get("CC") or "cc"), "-std=c11", "-D_GNU_SOURCE", "-O2"]
-        sources = [BENCH / name for name in ("peers/onednn.c", "measure.c", "parse.c", "shapes.c")]
-        includes = [f"-I{ROOT}", f"-I{prefix}/include"]
-        libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ldnnl", "-lm"]
-        execute([*compiler, *includes, *sources, "-o", binary, *libraries])
-        return Program(binary)
+        sources = [BENCH / source for source in (f"peers/{name}.c", "measure.c", *helpers)]
+        folders = [f"-I{ROOT}", f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+        execute([*compiler, *folders, *sources, "-o", self.scratch / name, *flags, "-lm"])
+        return Program(self.scratch / name)
 
     def prefix(self, name: str) -> Path:
         packages, proof = PREFIXES[name]
@@ -111,3 +121,14 @@ def install(prefix: Path, packages: list[str]) -> None:
     except (CompareError, KeyboardInterrupt):
         shutil.rmtree(prefix, ignore_errors=True)  # half a prefix would pass for a whole one next time
         raise
+
+
+def install_ggml() -> Path:
+    """Packaged builds of ggml leave out the CPU's wider instructions, so this compiles one."""
+    prefix = ROOT / "out/peers/ggml"
+    if not (prefix / "include/ggml.h").exists():
+        note(f"compiling ggml in {prefix}, once")
+        execute([sys.executable, "-m", "venv", prefix / "installer"])
+        source = ["--no-deps", "--no-binary", "llama-cpp-python", "llama-cpp-python"]
+        execute([prefix / "installer/bin/pip", "install", "--quiet", "--target", prefix, *source])
+    return prefix

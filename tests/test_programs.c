@@ -54,6 +54,26 @@ static void conv_update_learns_its_filter(void **state) {
     assert_non_null(strstr(result.out, "step 19  loss 0.00"));
 }
 
+static void finetune_q4k_recovers_from_a_shift(void **state) {
+    make_folder(*state, "shifted");
+    outcome result = RUN("finetune_q4k", folder.text, "--out", in_folder("run").text, "--pretrain-steps", "10",
+                         "--steps", "10", "--compare");
+    expect_outcome(result, 0, "original scans, f32", "2 scans to pretrain on, 2 to finetune on, 2 held out");
+    char *rest = strstr(result.out, "\ndice ");
+    assert_true(rest && strstr(result.out, "finetuned over f32") && strstr(result.out, "all layers"));
+    double before = strtod(rest + 6, &rest), after = strtod(rest, &rest);
+    assert_true(after > before + 0.05 && strcmp(rest, "\n") == 0);
+    expect_outcome(RUN("finetune_q4k", "--rank", "0"), 2, "", "finetune_q4k: --rank");
+    expect_outcome(RUN("finetune_q4k", folder.text, "--out", folder.text, "--base", "absent"), 1, "", "absent");
+}
+
+static void vg_bench_times_a_quantized_product(void **state) {
+    (void)state;
+    outcome result = RUN("vg-bench", "gemv", "40", "300", "2", "3");
+    assert_true(result.status == 0 && strtod(result.out, NULL) > 0);
+    expect_outcome(RUN("vg-bench", "gemv", "40", "0", "2", "3"), 2, "", "COLS");
+}
+
 static void train_unet_learns_a_folder_and_saves_its_results(void **state) {
     vg_context *ctx = *state;
     make_folder(ctx, "plain");
@@ -279,6 +299,8 @@ static void the_profile_variable_prints_a_table_at_the_end(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(conv_update_learns_its_filter),
+        CONTEXT_TEST(finetune_q4k_recovers_from_a_shift),
+        cmocka_unit_test(vg_bench_times_a_quantized_product),
         CONTEXT_TEST(train_unet_learns_a_folder_and_saves_its_results),
         CONTEXT_TEST(train_unet_follows_folds_and_dataset_json),
         CONTEXT_TEST(train_unet_names_what_is_wrong_with_a_folder),

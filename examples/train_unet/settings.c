@@ -1,10 +1,9 @@
 #include "settings.h"
 
 #include <getopt.h>
-#include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
+
+#include "program.h"
 
 static const char usage[] =
     "usage: train_unet [FOLDER] [options]\n"
@@ -20,19 +19,6 @@ static const char usage[] =
     "  --rate X         peak learning rate of the one cycle (0.01)\n"
     "  --seed N         for the weights and the batches (0)\n";
 
-static _Noreturn void refuse(const char *option, const char *wanted, const char *text) {
-    fprintf(stderr, "train_unet: %s needs %s, but got \"%s\"; see --help\n", option, wanted, text);
-    exit(2);
-}
-
-static int64_t whole_number(const char *option, int64_t least, int64_t most) {
-    char *end, wanted[80];
-    int64_t value = strtoll(optarg, &end, 10);
-    snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, least, most);
-    if (end == optarg || *end || value < least || value > most) refuse(option, wanted, optarg);
-    return value;
-}
-
 static void read_patch(int64_t patch[3]) {
     char *rest = optarg;
     for (int axis = 0; axis < 3; axis++) {
@@ -40,13 +26,6 @@ static void read_patch(int64_t patch[3]) {
         if (patch[axis] < 1 || patch[axis] > 4096 || *rest++ != (axis < 2 ? 'x' : '\0'))
             refuse("--patch", "three sizes from 1 to 4096, as in 40x56x40", optarg);
     }
-}
-
-static double positive_number(const char *option) {
-    char *end;
-    double value = strtod(optarg, &end);
-    if (*end || !isfinite(value) || value <= 0) refuse(option, "a positive number", optarg);
-    return value;
 }
 
 settings read_settings(int argc, char **argv) {
@@ -61,25 +40,25 @@ settings read_settings(int argc, char **argv) {
                                             {"seed", 1, NULL, 's'},
                                             {"help", 0, NULL, 'h'},
                                             {0}};
-    settings given = {.out = "unet-output", .batch = 2, .width = 16, .levels = 3, .learning_rate = 1e-2};
+    settings given = {
+        .out = "unet-output", .width = 16, .levels = 3, .plan = {.batch = 2, .learning_rate = 1e-2}};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'o': given.out = optarg; break;
         case 'f': given.fold = whole_number("--fold", 0, 1000000); break;
-        case 'n': given.steps = whole_number("--steps", 1, INT32_MAX); break;
-        case 'b': given.batch = whole_number("--batch", 1, 4096); break;
-        case 'p': read_patch(given.patch); break;
+        case 'n': given.plan.steps = whole_number("--steps", 1, INT32_MAX); break;
+        case 'b': given.plan.batch = whole_number("--batch", 1, 4096); break;
+        case 'p': read_patch(given.plan.patch); break;
         case 'w': given.width = whole_number("--width", 1, 4096); break;
         case 'l': given.levels = whole_number("--levels", 1, 8); break;
-        case 'r': given.learning_rate = positive_number("--rate"); break;
-        case 's': given.seed = whole_number("--seed", 0, UINT32_MAX); break;
+        case 'r': given.plan.learning_rate = positive_number("--rate"); break;
+        case 's': given.plan.seed = whole_number("--seed", 0, UINT32_MAX); break;
         case 'h': fputs(usage, stdout); exit(0);
         default: fputs(usage, stderr); exit(2);
         }
     }
-    if (argc - optind > 1) refuse("the command", "at most one folder", argv[optind + 1]);
     if (!*given.out) refuse("--out", "a folder", given.out);
-    given.folder = optind < argc ? argv[optind] : NULL;
-    if (!given.steps) given.steps = given.folder ? 500 : 150;
+    given.folder = last_argument(argc, argv, "at most one folder");
+    if (!given.plan.steps) given.plan.steps = given.folder ? 500 : 150;
     return given;
 }

@@ -2,14 +2,13 @@
 #ifndef TRAIN_UNET_SETTINGS_H
 #define TRAIN_UNET_SETTINGS_H
 
-#include <stdint.h>
+#include "training.h"
 
 typedef struct settings {
     const char *folder; // NULL for phantoms
     const char *out;
-    int64_t fold, steps, batch, width, levels, seed;
-    int64_t patch[3]; // zeros: chosen from the data
-    double learning_rate;
+    int64_t fold, width, levels;
+    recipe plan; // a patch of zeros is chosen from the data
 } settings;
 
 // Exits after --help or a bad argument.

@@ -1,6 +1,6 @@
 // Cutting patches out of scans: at random for training, and in a grid to label a whole scan.
-#ifndef TRAIN_UNET_PATCHES_H
-#define TRAIN_UNET_PATCHES_H
+#ifndef EXAMPLES_PATCHES_H
+#define EXAMPLES_PATCHES_H
 
 #include "dataset.h"
 

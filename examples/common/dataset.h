@@ -1,6 +1,6 @@
 // Labelled scans in memory. Failures are recorded on the context.
-#ifndef TRAIN_UNET_DATASET_H
-#define TRAIN_UNET_DATASET_H
+#ifndef EXAMPLES_DATASET_H
+#define EXAMPLES_DATASET_H
 
 #include <voxgrad/voxgrad.h>
 
@@ -29,6 +29,9 @@ void make_phantoms(vg_context *ctx, dataset *data);
 // Adds an image [C, D, H, W] with its labels [1, D, H, W], after checking that they fit the others.
 void add_scan(vg_context *ctx, dataset *data, const char *name, vg_tensor image, vg_tensor labels,
               const vg_nifti_geometry *geometry, bool held_out);
+
+// Gives the values mean 0 and variance 1. Returns false if one is not finite.
+bool standardise(float *values, int64_t count);
 
 void free_dataset(dataset *data);
 

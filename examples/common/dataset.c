@@ -11,8 +11,7 @@ void *allocate(vg_context *ctx, int64_t count, size_t size) {
     return memory;
 }
 
-// Returns false if a value is not finite.
-static bool standardise(float *values, int64_t count) {
+bool standardise(float *values, int64_t count) {
     double mean = 0, variance = 0;
     for (int64_t i = 0; i < count; i++) mean += values[i];
     mean /= (double)count;

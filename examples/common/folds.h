@@ -1,6 +1,6 @@
 // Which validation fold each case belongs to.
-#ifndef TRAIN_UNET_FOLDS_H
-#define TRAIN_UNET_FOLDS_H
+#ifndef EXAMPLES_FOLDS_H
+#define EXAMPLES_FOLDS_H
 
 #include <jansson.h>
 #include <voxgrad/voxgrad.h>

@@ -1,0 +1,86 @@
+#include "program.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+_Noreturn void refuse(const char *option, const char *wanted, const char *text) {
+    fprintf(stderr, "%s: %s needs %s, but got \"%s\"; see --help\n", program_invocation_short_name, option,
+            wanted, text);
+    exit(2);
+}
+
+int64_t whole_number(const char *option, int64_t least, int64_t most) {
+    char *end, wanted[80];
+    int64_t value = strtoll(optarg, &end, 10);
+    snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, least, most);
+    if (end == optarg || *end || value < least || value > most) refuse(option, wanted, optarg);
+    return value;
+}
+
+double positive_number(const char *option) {
+    char *end;
+    double value = strtod(optarg, &end);
+    if (*end || !isfinite(value) || value <= 0) refuse(option, "a positive number", optarg);
+    return value;
+}
+
+const char *last_argument(int argc, char **argv, const char *wanted) {
+    if (argc - optind > 1) refuse("the command", wanted, argv[optind + 1]);
+    return optind < argc ? argv[optind] : NULL;
+}
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void show_progress(int64_t done, int64_t steps, double loss, double seconds) {
+    bool terminal = isatty(STDERR_FILENO);
+    if (!terminal && done * 20 / steps == (done - 1) * 20 / steps) return;
+    fprintf(stderr, "%sstep %" PRId64 "/%" PRId64 "  loss %.4f  %.0f ms/step  %.0f s left%s",
+            terminal ? "\r\033[K" : "", done, steps, loss, 1e3 * seconds / (double)done,
+            seconds * (double)(steps - done) / (double)done, terminal && done < steps ? "" : "\n");
+}
+
+void show_device(vg_context *ctx) {
+    if (strcmp(vg_device_name(ctx), "cuda") == 0)
+        fprintf(stderr, "cuda (%s)\n", vg_device_note(ctx));
+    else
+        fprintf(stderr, "%s (%s), %d threads\n", vg_device_name(ctx), vg_isa_name(ctx), vg_thread_count(ctx));
+}
+
+void make_folder(vg_context *ctx, const char *folder) {
+    char inside[PATH_MAX];
+    snprintf(inside, sizeof inside, "%s/.", folder);
+    bool made = true;
+    for (char *slash = inside; made && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        made = mkdir(inside, 0777) == 0 || errno == EEXIST;
+        *slash = '/';
+    }
+    if (!made || access(inside, W_OK) != 0)
+        vg_fail(ctx, VG_ERROR_IO, "cannot write to folder %s: %s", folder, strerror(errno));
+}
+
+file_path path_in(const char *folder, const char *name) {
+    file_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", folder, name);
+    return path;
+}
+
+int finish(vg_context *ctx) {
+    if (fflush(stdout) != 0 || ferror(stdout))
+        vg_fail(ctx, VG_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
+    bool ok = vg_ok(ctx);
+    if (!ok) fprintf(stderr, "%s: %s\n", program_invocation_short_name, vg_error_message(ctx));
+    vg_context_destroy(ctx);
+    return ok ? 0 : 1;
+}

@@ -1,0 +1,38 @@
+// What the example programs share: arguments, progress and their output folder.
+#ifndef EXAMPLES_PROGRAM_H
+#define EXAMPLES_PROGRAM_H
+
+#include <limits.h>
+#include <voxgrad/voxgrad.h>
+
+// Says on stderr what `option` needs, and exits with status 2.
+_Noreturn void refuse(const char *option, const char *wanted, const char *text);
+
+// Both read getopt's current argument, or refuse it.
+int64_t whole_number(const char *option, int64_t least, int64_t most);
+double positive_number(const char *option);
+
+// The one argument that getopt left over, or NULL.
+const char *last_argument(int argc, char **argv, const char *wanted);
+
+double seconds_now(void);
+
+// One line that keeps changing on a terminal, twenty lines elsewhere.
+void show_progress(int64_t done, int64_t steps, double loss, double seconds);
+
+// Ends a line on stderr with the device in use.
+void show_device(vg_context *ctx);
+
+// Makes its missing parents too.
+void make_folder(vg_context *ctx, const char *folder);
+
+typedef struct file_path {
+    char text[PATH_MAX];
+} file_path;
+
+file_path path_in(const char *folder, const char *name);
+
+// Reports the context's error or a failure to write the results, destroys it and gives the exit status.
+int finish(vg_context *ctx);
+
+#endif

@@ -1,0 +1,105 @@
+// Pretrains a U-Net, freezes it as Q4_K, and adapts it to scans that it fails on with LoRA, norms and head.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "patches.h"
+#include "program.h"
+#include "settings.h"
+#include "tasks.h"
+
+// Every convolution but the head. Norms are no such layers, so they go on training.
+static const char *const body = "down|up|merge";
+
+static int64_t file_bytes(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_size : 0;
+}
+
+static void report_dice(vg_context *ctx, const char *title, double dice) {
+    if (vg_ok(ctx)) printf("%-44s %.4f\n", title, dice);
+    fflush(stdout);
+}
+
+static vg_module *new_unet(vg_context *ctx, const dataset *data, const char *weights) {
+    vg_module *model = vg_unet(ctx, data->channels, data->classes, NULL);
+    if (weights) vg_module_load(model, weights);
+    return model;
+}
+
+static double finetune(vg_context *ctx, vg_module *model, const dataset *shifted, const settings *run) {
+    vg_seed(ctx, (uint64_t)run->finetuning.seed + 1);
+    vg_lora_add(model, body, &(vg_lora_options){.rank = run->rank});
+    train(ctx, model, shifted, &run->finetuning);
+    return score(ctx, model, shifted, run->finetuning.patch).mean;
+}
+
+// Compares the blocks in memory with those that were saved before finetuning.
+static void check_base_is_unchanged(vg_context *ctx, vg_module *model, const vg_quantize_report *report,
+                                    const char *path) {
+    vg_gguf *file = vg_gguf_open(ctx, path);
+    for (int64_t i = 0; report && i < report->count; i++) {
+        const vg_quantized_layer *layer = &report->layers[i];
+        char *blocks = allocate(ctx, 2 * layer->bytes, 1);
+        if (blocks && vg_q4k_read_blocks(vg_parameter(model, layer->name), blocks, layer->bytes) &&
+            vg_q4k_read_blocks(vg_gguf_read(file, layer->name), blocks + layer->bytes, layer->bytes) &&
+            memcmp(blocks, blocks + layer->bytes, (size_t)layer->bytes) != 0)
+            vg_fail(ctx, VG_ERROR_VERIFY, "finetuning changed %s", layer->name);
+        free(blocks);
+    }
+    vg_gguf_close(file);
+}
+
+static void run_example(vg_context *ctx, const dataset *original, const dataset *shifted, const settings *run) {
+    file_path f32_base = path_in(run->out, "base.safetensors"), q4k_base = path_in(run->out, "base.gguf"),
+              adapter = path_in(run->out, "adapter.safetensors");
+    const int64_t *patch = run->pretraining.patch;
+    vg_seed(ctx, (uint64_t)run->pretraining.seed);
+    vg_module *model = new_unet(ctx, original, run->base);
+    if (!run->base) train(ctx, model, original, &run->pretraining);
+    vg_module_save(model, f32_base.text);
+    report_dice(ctx, "original scans, f32", score(ctx, model, original, patch).mean);
+
+    const vg_quantize_report *report = vg_module_quantize(model, body, NULL);
+    vg_quantize_report_print(report, stdout);
+    vg_module_save(model, q4k_base.text);
+    report_dice(ctx, "original scans, Q4_K", score(ctx, model, original, patch).mean);
+
+    double before = score(ctx, model, shifted, patch).mean;
+    report_dice(ctx, "shifted scans, Q4_K", before);
+    double after = finetune(ctx, model, shifted, run);
+    report_dice(ctx, "shifted scans, finetuned over Q4_K", after);
+    vg_lora_save(model, adapter.text);
+    check_base_is_unchanged(ctx, model, report, q4k_base.text);
+    if (run->compare)
+        report_dice(ctx, "shifted scans, finetuned over f32",
+                    finetune(ctx, new_unet(ctx, original, f32_base.text), shifted, run));
+    if (!vg_ok(ctx)) return;
+    printf("bytes on disk: %" PRId64 " in f32, %" PRId64 " in Q4_K, %" PRId64 " for the adapter\n",
+           file_bytes(f32_base.text), file_bytes(q4k_base.text), file_bytes(adapter.text));
+    printf("dice %.4f %.4f\n", before, after);
+}
+
+int main(int argc, char **argv) {
+    settings run = read_settings(argc, argv);
+    vg_context *ctx = vg_context_create(NULL);
+    dataset original = {0}, shifted = {0};
+    if (run.folder)
+        load_decathlon(ctx, &original, run.folder, run.fold);
+    else
+        make_phantoms(ctx, &original);
+    choose_patch(&original, 4, run.pretraining.patch);
+    memcpy(run.finetuning.patch, run.pretraining.patch, sizeof run.finetuning.patch);
+    split_off_shifted_task(ctx, &original, &shifted);
+    if (vg_ok(ctx)) make_folder(ctx, run.out);
+    if (vg_ok(ctx)) {
+        fprintf(stderr, "%" PRId64 " scans to pretrain on, %" PRId64 " to finetune on, %" PRId64 " held out; ",
+                original.count - original.held_out, shifted.count - shifted.held_out, original.held_out);
+        show_device(ctx);
+        run_example(ctx, &original, &shifted, &run);
+    }
+    free_dataset(&original);
+    free_dataset(&shifted);
+    return finish(ctx);
+}
