@@ -11,6 +11,7 @@
 enum { EXIT_USAGE = 2 };
 
 int conv_command(vg_context *ctx, char **arguments);
+int frozen_command(vg_context *ctx, char **arguments);
 int step_command(vg_context *ctx, char **arguments);
 int gemv_command(vg_context *ctx, char **arguments);
 int losses_command(vg_context *ctx, char **arguments);

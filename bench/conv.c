@@ -1,4 +1,5 @@
-// vg-bench conv: each pass of a convolution alone, reached through the tape as in training.
+// vg-bench conv and frozen: each pass of a convolution alone, reached through the tape as in training.
+#include <math.h>
 #include <string.h>
 
 #include "bench/commands.h"
@@ -54,34 +55,55 @@ static bool run_backward(void *work) {
 }
 
 // With only `leaf` requiring a gradient, backward runs only the pass that computes it.
-static double gradient_ms(const layer *conv, vg_tensor leaf) {
+static double gradient_ms(const layer *conv, vg_tensor leaf, effort least) {
     vg_set_requires_grad(leaf, true);
     backward_pass pass = {leaf, convolve(conv), conv->output_grad};
-    double ms = fastest_ms(KERNEL_EFFORT, run_backward, &pass);
+    double ms = fastest_ms(least, run_backward, &pass);
     vg_release(pass.output);
     vg_set_requires_grad(leaf, false);
     return ms;
 }
 
-static void time_shape(vg_context *ctx, const conv_shape *shape) {
-    vg_scope scope = vg_scope_begin(ctx);
-    layer conv = make_layer(ctx, shape);
-    double forward_ms = fastest_ms(KERNEL_EFFORT, run_forward, &conv);
-    double input_grad_ms = gradient_ms(&conv, conv.input);
-    double weight_grad_ms = gradient_ms(&conv, conv.weight);
-    vg_scope_end(scope);
-    if (vg_ok(ctx))
-        print_conv_times(shape, forward_ms, input_grad_ms, weight_grad_ms);
-    else
-        fprintf(stderr, "vg-bench: %s could not be timed\n", shape->name);
-    vg_trim_memory(ctx);
+static void time_passes(layer *conv, const conv_shape *shape) {
+    double forward_ms = fastest_ms(KERNEL_EFFORT, run_forward, conv);
+    double input_grad_ms = gradient_ms(conv, conv->input, KERNEL_EFFORT);
+    double weight_grad_ms = gradient_ms(conv, conv->weight, KERNEL_EFFORT);
+    if (vg_ok(conv->ctx)) print_conv_times(shape, forward_ms, input_grad_ms, weight_grad_ms);
+}
+
+// The two kinds of weight take turns, so that a drift in the machine's speed favours neither.
+static void time_frozen(layer *conv, const conv_shape *shape) {
+    const vg_tensor weights[] = {conv->weight, vg_q4k_quantize(conv->weight)};
+    double forward_ms[] = {INFINITY, INFINITY}, backward_ms[] = {INFINITY, INFINITY};
+    for (int turn = 0; turn < 12; turn++) {
+        conv->weight = weights[turn % 2];
+        forward_ms[turn % 2] = fmin(forward_ms[turn % 2], fastest_ms(TURN_EFFORT, run_forward, conv));
+        backward_ms[turn % 2] = fmin(backward_ms[turn % 2], gradient_ms(conv, conv->input, TURN_EFFORT));
+    }
+    double plain = forward_ms[0] + backward_ms[0], packed = forward_ms[1] + backward_ms[1];
+    if (vg_ok(conv->ctx)) printf("%s %.3f %.3f %.2f\n", shape->name, plain, packed, packed / plain);
+}
+
+static int time_shapes(vg_context *ctx, const char *path, void (*time)(layer *conv, const conv_shape *shape)) {
+    int count;
+    conv_shape *shapes = read_shapes(path, &count);
+    if (!shapes) return EXIT_FAILURE;
+    for (int i = 0; i < count && vg_ok(ctx); i++) {
+        vg_scope scope = vg_scope_begin(ctx);
+        layer conv = make_layer(ctx, &shapes[i]);
+        time(&conv, &shapes[i]);
+        vg_scope_end(scope);
+        vg_trim_memory(ctx);
+        if (!vg_ok(ctx)) fprintf(stderr, "vg-bench: %s could not be timed\n", shapes[i].name);
+    }
+    free(shapes);
+    return EXIT_SUCCESS;
 }
 
 int conv_command(vg_context *ctx, char **arguments) {
-    int count;
-    conv_shape *shapes = read_shapes(arguments[0], &count);
-    if (!shapes) return EXIT_FAILURE;
-    for (int i = 0; i < count && vg_ok(ctx); i++) time_shape(ctx, &shapes[i]);
-    free(shapes);
-    return EXIT_SUCCESS;
+    return time_shapes(ctx, arguments[0], time_passes);
+}
+
+int frozen_command(vg_context *ctx, char **arguments) {
+    return time_shapes(ctx, arguments[0], time_frozen);
 }

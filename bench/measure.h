@@ -11,6 +11,7 @@ typedef struct effort {
 } effort;
 
 #define KERNEL_EFFORT ((effort){.runs = 3, .seconds = 0.25})
+#define TURN_EFFORT ((effort){.runs = 1, .seconds = 0.03})
 #define GEMV_EFFORT ((effort){.runs = 3, .seconds = 0.5})
 #define STEP_EFFORT ((effort){.runs = 6})
 

@@ -234,6 +234,12 @@ static void the_input_gradient_of_a_sum_is_the_column_sums(vg_context *ctx, vg_d
     expect_values(vg_grad(bias), 1e-5, sums, 257);
 }
 
+// A GPU holds on to uploads until it has run.
+static int64_t settled_bytes(vg_context *ctx) {
+    vg_synchronize(ctx);
+    return vg_memory(ctx).used_bytes;
+}
+
 static void convolutions_match_their_values_and_keep_no_copy(vg_context *ctx, vg_dtype dtype) {
     vg_conv_options options = {.stride = {2, 1, 1}, .padding = {1, 1, 1}, .groups = 2};
     vg_tensor weight = random_weight(ctx, VG_SHAPE(18, 10, 3, 3, 3));
@@ -241,10 +247,10 @@ static void convolutions_match_their_values_and_keep_no_copy(vg_context *ctx, vg
         vg_tensor x = vg_randn(ctx, dtype, VG_SHAPE(1, transposed ? 18 : 20, 3, 2, 2)), y[2], inputs[2];
         for (int packed = 0; packed <= 1; packed++) {
             inputs[packed] = leaf(vg_detach(x));
-            int64_t before = vg_memory(ctx).used_bytes;
+            int64_t before = settled_bytes(ctx);
             y[packed] = (transposed ? vg_conv_transpose3d : vg_conv3d)(
                 inputs[packed], packed ? weight : vg_cast(weight, dtype), VG_NONE, &options);
-            assert_true(packed == (vg_memory(ctx).used_bytes - before < vg_numel(weight) * 4));
+            assert_true(packed == (settled_bytes(ctx) - before < vg_numel(weight) * 4));
             vg_backward_from(y[packed], vg_detach(y[0]), NULL);
         }
         assert_true(relative_error(y[1], y[0]) == 0 &&
