@@ -25,7 +25,8 @@ static const command COMMANDS[] = {
      "    Prints for each: name forward_ms input_grad_ms weight_grad_ms\n",
      NULL},
     {"frozen", " FILE", 1, frozen_command,
-     "    Times forward plus input gradient of the same layers. Prints for each: name f32_ms q4k_ms ratio\n"},
+     "    Times forward plus input gradient of the same layers. Prints for each: name f32_ms q4k_ms ratio\n",
+     NULL},
     {"step", " WIDTH LEVELS BATCH DxHxW [--checkpoint]", 4, step_command,
      "    Times one training step of a U-Net: soft Dice plus cross-entropy, then AdamW.\n"
      "    With --checkpoint, backward computes most activations again, to save memory.\n"
