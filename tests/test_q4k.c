@@ -250,7 +250,9 @@ static void convolutions_match_their_values_and_keep_no_copy(vg_context *ctx, vg
             int64_t before = settled_bytes(ctx);
             y[packed] = (transposed ? vg_conv_transpose3d : vg_conv3d)(
                 inputs[packed], packed ? weight : vg_cast(weight, dtype), VG_NONE, &options);
-            assert_true(packed == (settled_bytes(ctx) - before < vg_numel(weight) * 4));
+            // The cast is such a copy, but a GPU without its pool does not count it.
+            bool holds_copy = settled_bytes(ctx) - before >= vg_numel(weight) * 4;
+            assert_true(packed ? !holds_copy : holds_copy || strcmp(vg_device_name(ctx), "cuda") == 0);
             vg_backward_from(y[packed], vg_detach(y[0]), NULL);
         }
         assert_true(relative_error(y[1], y[0]) == 0 &&

@@ -16,7 +16,7 @@ static const char usage[] =
     "  --pretrain-steps N   (400, or 100 on phantoms)\n"
     "  --base FILE          skip pretraining, and start from the base.safetensors of an earlier run\n"
     "  --steps N            finetuning steps (300, or 80 on phantoms)\n"
-    "  --rank N             of the adapters (8)\n"
+    "  --rank N             of the adapters (2)\n"
     "  --rate X             peak learning rate of the finetuning (0.01)\n"
     "  --seed N             for the weights and the batches (0)\n"
     "  --compare            also finetune over the f32 base\n";
@@ -34,7 +34,7 @@ settings read_settings(int argc, char **argv) {
                                             {"help", 0, NULL, 'h'},
                                             {0}};
     const recipe usual = {.batch = 2, .learning_rate = 1e-2};
-    settings given = {.out = "finetune-output", .rank = 8, .pretraining = usual, .finetuning = usual};
+    settings given = {.out = "finetune-output", .rank = 2, .pretraining = usual, .finetuning = usual};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'o': given.out = optarg; break;
