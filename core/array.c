@@ -5,7 +5,9 @@
 #include "core/arithmetic.h"
 #include "core/convert.h"
 #include "core/device.h"
+#include "core/loans.h"
 #include "core/q4k.h"
+#include "core/wrap.h"
 
 // A transposition moves 32 channels of 256 positions at a time, which stay in the first two cache levels.
 enum { ELEMENTS_PER_TASK = 1 << 16, BLOCK_CHANNELS = 32, BLOCK_POSITIONS = 256 };
@@ -23,6 +25,7 @@ static bool take_copy(vg_context *ctx, const char *caller, vg_buffer *buffer, bo
 
 static bool allocate(vg_context *ctx, const char *caller, vg_array *array, bool on_device) {
     if (!vg_check_dtype(ctx, caller, array->dtype) || !vg_check_shape(ctx, caller, &array->shape)) return false;
+    vg_collect_loans(ctx);
     vg_buffer *buffer = vg_take_record(ctx, sizeof *buffer, caller);
     if (!buffer) return false;
     *buffer = (vg_buffer){.bytes = vg_array_numel(array) * vg_dtype_size(array->dtype), .references = 1};
@@ -44,6 +47,7 @@ bool vg_array_allocate_for_kernel(vg_context *ctx, const char *caller, vg_array 
 
 static void drop_copy(vg_context *ctx, vg_buffer *buffer, bool on_device) {
     void **copy = copy_on(buffer, on_device);
+    if (!on_device && buffer->wrapping) vg_unwrap(buffer);
     if (*copy) (on_device ? ctx->device->give : vg_give_data)(ctx, *copy, buffer->bytes);
     *copy = NULL;
 }
@@ -180,17 +184,33 @@ vg_array vg_array_on_host(vg_context *ctx, const char *caller, const vg_array *a
                                               : (vg_array){0};
 }
 
+static bool has_one_tensor(const vg_buffer *buffer) {
+    return buffer->references - buffer->tape_references == 1;
+}
+
+// When a write moves the last tensor off wrapped memory, the tape must notice, as it does any other write.
+static void abandon(vg_context *ctx, vg_array *array) {
+    if (array->buffer && has_one_tensor(array->buffer)) array->buffer->version++;
+    vg_array_drop(ctx, array);
+}
+
 bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array) {
-    if (array->buffer->references - array->buffer->tape_references == 1) return true;
+    vg_collect_loans(ctx);
+    if (has_one_tensor(array->buffer) && !array->buffer->wrapping) return true;
     vg_array copy = copy_as(ctx, caller, array, array->dtype, array->layout);
     if (!copy.buffer) return false;
-    vg_array_drop(ctx, array);
+    abandon(ctx, array);
     *array = copy;
     return true;
 }
 
+vg_array vg_array_snapshot(vg_context *ctx, const char *caller, const vg_array *array) {
+    return array->buffer->wrapping ? copy_as(ctx, caller, array, array->dtype, array->layout)
+                                   : vg_array_share(array);
+}
+
 // Copies on the side where the source is. The other side's copy goes last, so a failure loses no values.
-bool vg_array_overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source) {
+static bool overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source) {
     if (!vg_check_dtype(ctx, caller, target->dtype) || !vg_array_unshare(ctx, caller, target)) return false;
     bool on_device = !source->buffer->data && source->buffer->device_data;
     bool is_new = !*copy_on(target->buffer, on_device);
@@ -201,6 +221,14 @@ bool vg_array_overwrite(vg_context *ctx, const char *caller, vg_array *target, c
     else if (is_new)
         drop_copy(ctx, target->buffer, on_device);
     return vg_ok(ctx);
+}
+
+// Wrapped memory is held until the end, because the source may lie in it.
+bool vg_array_overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source) {
+    vg_array held = target->buffer->wrapping ? vg_array_share(target) : (vg_array){0};
+    bool ok = overwrite(ctx, caller, target, source);
+    abandon(ctx, &held);
+    return ok;
 }
 
 vg_axis_view vg_view_along(const vg_array *array, int axis) {

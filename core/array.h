@@ -15,8 +15,9 @@ typedef struct vg_buffer {
     void *data, *device_data;
     int64_t bytes;
     int64_t references;
-    int64_t tape_references; // those among the references that the tape holds
-    uint64_t version;        // counts changes, so that the tape notices them
+    int64_t tape_references;      // those among the references that the tape holds
+    uint64_t version;             // counts changes, so that the tape notices them
+    struct vg_wrapping *wrapping; // set if `data` is the caller's memory; see core/wrap.h
 } vg_buffer;
 
 // All zeros is an absent array. With a type but no buffer, it describes one that is yet to be allocated.
@@ -63,6 +64,11 @@ static inline vg_array vg_array_share(const vg_array *array) {
     return *array;
 }
 
+// True if a kernel may reuse the buffer, because nothing else would see that.
+static inline bool vg_buffer_is_disposable(const vg_buffer *buffer) {
+    return buffer->references == 1 && !buffer->wrapping;
+}
+
 // Gives a described array a buffer of undefined contents, after checking its shape and type.
 bool vg_array_allocate(vg_context *ctx, const char *caller, vg_array *array);
 
@@ -92,8 +98,11 @@ vg_array vg_array_as(vg_context *ctx, const char *caller, const vg_array *array,
 // The array in this type, planar and on the host. Absent on failure.
 vg_array vg_array_on_host(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype);
 
-// Gives the array a buffer of its own if another tensor shares it, so that it can be changed.
+// Gives the array a buffer of its own if it is shared, lent or wrapped, so that it can be changed.
 bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array);
+
+// Shares the array, unless it wraps memory that its owner may change: then a copy. Absent on failure.
+vg_array vg_array_snapshot(vg_context *ctx, const char *caller, const vg_array *array);
 
 // Replaces the values by those of `source`, which has the same shape, and counts the change. No other tensor
 // sees it.

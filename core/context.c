@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/device.h"
+#include "core/loans.h"
 
 #define TEXT_OF(number) #number
 #define VERSION_TEXT(major, minor, patch) TEXT_OF(major) "." TEXT_OF(minor) "." TEXT_OF(patch)
@@ -31,6 +32,7 @@ void vg_context_destroy(vg_context *ctx) {
     if (!ctx) return;
     while (ctx->resources) ctx->resources->destroy(ctx->resources);
     vg_threads_destroy(ctx->threads);
+    vg_bequeath_to_loans(ctx);
     vg_pool_destroy(&ctx->data);
     vg_pool_destroy(&ctx->bookkeeping);
     free(ctx);
@@ -108,6 +110,7 @@ vg_memory_stats vg_memory(const vg_context *ctx) {
 
 void vg_trim_memory(vg_context *ctx) {
     if (!ctx) return;
+    vg_collect_loans(ctx);
     vg_pool_trim(&ctx->data);
     vg_pool_trim(&ctx->bookkeeping);
     if (ctx->device) ctx->device->trim(ctx);

@@ -62,6 +62,7 @@ struct vg_context {
 
     vg_slot_table tensors;
     vg_resource *resources;
+    struct vg_ledger *ledger; // NULL until an array is lent; see core/loans.h
     vg_rng rng;
     bool grad_enabled;
     bool replaying; // a forward pass is being repeated, so ops must not update state such as running statistics

@@ -78,7 +78,7 @@ vg_array vg_share_gradient(vg_context *ctx, const char *caller, const vg_array *
     const vg_slot *given = vg_use(ctx, gradient, caller, "gradient");
     if (!given) return (vg_array){0};
     bool same_shape = vg_shape_equal(given->array.shape, array->shape);
-    if (same_shape && given->array.dtype == array->dtype) return vg_array_share(&given->array);
+    if (same_shape && given->array.dtype == array->dtype) return vg_array_snapshot(ctx, caller, &given->array);
     vg_fail(ctx, same_shape ? VG_ERROR_ARGUMENT : VG_ERROR_SHAPE,
             "%s: the tensor is %s %s, but gradient is %s %s", caller, vg_dtype_name(array->dtype),
             vg_show_shape(&array->shape).text, vg_dtype_name(given->array.dtype),

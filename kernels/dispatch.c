@@ -97,7 +97,7 @@ static void prepare(vg_context *ctx, const char *op, vg_call *call, const vg_ker
     vg_layout layout = row ? choose_layout(row, call) : VG_PLANAR;
     const vg_kernel_signature *signature = &signatures[call->kernel];
     const vg_buffer *given = call->in[0].buffer;
-    bool unshared = given->references == 1;
+    bool unshared = vg_buffer_is_disposable(given);
     for (int i = 0; i < VG_MAX_INPUTS; i++)
         if (vg_array_present(&call->in[i]))
             call->in[i] =

@@ -61,6 +61,32 @@ VG_API vg_tensor vg_full(vg_context *ctx, vg_dtype dtype, vg_shape shape, double
 // A copy of `values`, which are of type `dtype` and in row-major order.
 VG_API vg_tensor vg_from_data(vg_context *ctx, vg_dtype dtype, vg_shape shape, const void *values);
 
+// ---- Wrapping the caller's memory ----
+
+typedef struct vg_wrap_options {
+    // Called exactly once, when no tensor and no tape uses the memory any more: at once if wrapping fails, and
+    // at the latest when the context ends. It runs inside a call on the context, so must not use that itself.
+    void (*release)(void *owner);
+    void *owner;
+    uint64_t reserved[8];
+} vg_wrap_options;
+
+// A tensor in the current scope that reads `values` where they are: row-major, in host memory, and aligned to
+// the size of an element. They must last until `release` is called or would be. The result of an op that needs
+// no copy, such as vg_reshape or vg_detach, wraps them too.
+//
+// The library never writes to them. A write or an optimizer step first moves the tensor to a copy of its own.
+VG_API vg_tensor vg_wrap(vg_context *ctx, vg_dtype dtype, vg_shape shape, const void *values,
+                         const vg_wrap_options *options);
+
+// True while the tensor reads the caller's memory. An invalid tensor is an error.
+VG_API bool vg_is_wrapped(vg_tensor tensor);
+
+// Call this after changing wrapped memory, between calls on the context. Every tensor that wraps it through the
+// same vg_wrap then has the new values, also on a GPU, and a backward pass that needs the old ones is an error.
+// Works while an error is recorded. Fails if the tensor is not wrapped.
+VG_API bool vg_mark_changed(vg_tensor tensor);
+
 // ---- Describing tensors ----
 
 // True if the tensor can be used: not absent, failed or dead. Records no error.

@@ -6,6 +6,7 @@
 #include "voxgrad/context.h"
 #include "voxgrad/cuda.h"
 #include "voxgrad/custom.h"
+#include "voxgrad/dlpack.h"
 #include "voxgrad/finetune.h"
 #include "voxgrad/gguf.h"
 #include "voxgrad/gradcheck.h"
