@@ -14,7 +14,7 @@ static inline int64_t vg_max(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-static inline int64_t vg_clamp(int64_t value, int64_t low, int64_t high) {
+static inline int64_t vg_clamp_int(int64_t value, int64_t low, int64_t high) {
     return vg_max(low, vg_min(value, high));
 }
 

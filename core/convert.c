@@ -43,10 +43,10 @@ static void store(vg_strided target, const block *values, int64_t count) {
         for (int64_t i = 0; i < count; i++) ((double *)to)[i * step] = values->reals[i];
     else if (target.dtype == VG_U8)
         for (int64_t i = 0; i < count; i++)
-            ((uint8_t *)to)[i * step] = (uint8_t)vg_clamp(values->integers[i], 0, UINT8_MAX);
+            ((uint8_t *)to)[i * step] = (uint8_t)vg_clamp_int(values->integers[i], 0, UINT8_MAX);
     else if (target.dtype == VG_I32)
         for (int64_t i = 0; i < count; i++)
-            ((int32_t *)to)[i * step] = (int32_t)vg_clamp(values->integers[i], INT32_MIN, INT32_MAX);
+            ((int32_t *)to)[i * step] = (int32_t)vg_clamp_int(values->integers[i], INT32_MIN, INT32_MAX);
     else
         for (int64_t i = 0; i < count; i++) ((int64_t *)to)[i * step] = values->integers[i];
 }

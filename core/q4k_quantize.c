@@ -112,9 +112,10 @@ static void choose_factors(const sub_block *subs, const ladder *wanted, encoding
     for (int s = 0; s < VG_Q4K_SUBS; s++) {
         double least = INFINITY;
         for (int trial = 0; trial < 9; trial++) {
-            int scale = (int)vg_clamp(nearest_factor(wanted[s].step, unit.step) + trial / 3 - 1, 0, TOP_FACTOR);
+            int scale =
+                (int)vg_clamp_int(nearest_factor(wanted[s].step, unit.step) + trial / 3 - 1, 0, TOP_FACTOR);
             float drop = wanted[s].drop + TOP_NIBBLE / 2.0F * (unit.step * (float)scale - wanted[s].step);
-            int minimum = (int)vg_clamp(nearest_factor(drop, unit.drop) + trial % 3 - 1, 0, TOP_FACTOR);
+            int minimum = (int)vg_clamp_int(nearest_factor(drop, unit.drop) + trial % 3 - 1, 0, TOP_FACTOR);
             double error = measure(&subs[s], (ladder){unit.step * (float)scale, unit.drop * (float)minimum}).rr;
             if (error < least) least = error, code->scales[s] = scale, code->minimums[s] = minimum;
         }

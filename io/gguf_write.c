@@ -194,7 +194,7 @@ static void put_blocks(writer *w, const vg_array *array) {
     const vg_file *file = &w->output.file;
     vg_q4k_matrix matrix = vg_q4k_matrix_of(array);
     int64_t row_bytes = matrix.blocks * VG_Q4K_BLOCK_BYTES;
-    int64_t step = vg_clamp(EXPORTED_AT_ONCE / row_bytes, 1, matrix.rows);
+    int64_t step = vg_clamp_int(EXPORTED_AT_ONCE / row_bytes, 1, matrix.rows);
     void *rows = vg_take_data(file->ctx, step * row_bytes, file->caller);
     for (int64_t first = 0; first < matrix.rows && vg_ok(file->ctx); first += step) {
         int64_t count = vg_min(step, matrix.rows - first);

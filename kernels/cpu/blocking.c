@@ -96,8 +96,8 @@ vg_voxels vg_pack_box(const vg_simd *simd, char *target, const vg_array *array, 
     vg_voxels source = vg_sample_voxels(array, sample, first_channel);
     int64_t voxel_bytes = width * simd->element_bytes, length = vg_box_size(box, 2);
     vg_voxels packed = dense_voxels(target, vg_box_size(box, 1), length, voxel_bytes);
-    int64_t before = vg_clamp(-box->first[2], 0, length);
-    int64_t inside = vg_clamp(size[2] - box->first[2], before, length) - before,
+    int64_t before = vg_clamp_int(-box->first[2], 0, length);
+    int64_t inside = vg_clamp_int(size[2] - box->first[2], before, length) - before,
             after = length - before - inside;
     for (int64_t d = box->first[0]; d < box->end[0]; d++) {
         for (int64_t h = box->first[1]; h < box->end[1]; h++, target += packed.step[1]) {

@@ -90,7 +90,7 @@ static direct_job plan(const vg_context *ctx, const vg_call *call) {
     int64_t phases = vg_volume(job.phases), phase_taps = vg_ceil_div(job.taps, phases);
     job.channels = vg_plan_channels(job.simd, c->groups, job.backwards ? c->group_out : c->group_in,
                                     job.backwards ? c->group_in : c->group_out,
-                                    vg_clamp(CHUNK_STEPS / phase_taps, job.simd->lanes, MOST_CHUNK));
+                                    vg_clamp_int(CHUNK_STEPS / phase_taps, job.simd->lanes, MOST_CHUNK));
     // So few outputs would leave most lanes idle, and the sums are long enough to be split over lanes instead.
     int64_t lanes = job.simd->lanes, element = job.simd->element_bytes, columns = job.channels.panels.columns;
     if (2 * columns <= lanes && job.channels.depth % lanes == 0 && job.channels.chunk % lanes == 0 &&
@@ -151,7 +151,7 @@ static int classify(const direct_job *job, int axis, const axis_phase *phase, co
         int64_t read = j * job->boxes.step[axis] + phase->read_first, first_tap = 0, end_tap = phase->taps;
         if (read < 0) first_tap = vg_min(vg_ceil_div(-read, tap_step), phase->taps);
         if (read + (phase->taps - 1) * tap_step >= size)
-            end_tap = vg_clamp(vg_ceil_div(size - read, tap_step), first_tap, phase->taps);
+            end_tap = vg_clamp_int(vg_ceil_div(size - read, tap_step), first_tap, phase->taps);
         axis_class *last = count ? &classes[count - 1] : NULL;
         if (last && (count == MOST_CLASSES || (last->first_tap == first_tap && last->end_tap == end_tap)))
             *last = (axis_class){last->first, j + 1, vg_min(last->first_tap, first_tap),

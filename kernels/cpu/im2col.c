@@ -77,8 +77,8 @@ static void unfold_row(const unfolding *u, int64_t position, char *row) {
         origin[axis] = sample % c->out[axis] * c->stride[axis] - c->padding[axis];
         sample /= c->out[axis];
     }
-    int64_t first = vg_clamp(vg_ceil_div(-origin[2], c->dilation[2]), 0, c->kernel[2]);
-    int64_t end = vg_clamp(vg_ceil_div(c->in[2] - origin[2], c->dilation[2]), first, c->kernel[2]);
+    int64_t first = vg_clamp_int(vg_ceil_div(-origin[2], c->dilation[2]), 0, c->kernel[2]);
+    int64_t end = vg_clamp_int(vg_ceil_div(c->in[2] - origin[2], c->dilation[2]), first, c->kernel[2]);
     for (int64_t kd = 0; kd < c->kernel[0]; kd++) {
         for (int64_t kh = 0; kh < c->kernel[1]; kh++, row += c->kernel[2] * tap_bytes) {
             int64_t d = origin[0] + kd * c->dilation[0], h = origin[1] + kh * c->dilation[1];
@@ -117,7 +117,8 @@ static int64_t touched_line(const unfolding *u, bool last) {
     int64_t plane = (last ? u->first + u->count - 1 : u->first) / (c->out[1] * c->out[2]);
     int64_t d =
         plane % c->out[0] * c->stride[0] - c->padding[0] + (last ? (c->kernel[0] - 1) * c->dilation[0] : 0);
-    return (plane / c->out[0] * c->in[0] + vg_clamp(d, 0, c->in[0] - 1)) * c->in[1] + (last ? c->in[1] - 1 : 0);
+    return (plane / c->out[0] * c->in[0] + vg_clamp_int(d, 0, c->in[0] - 1)) * c->in[1] +
+           (last ? c->in[1] - 1 : 0);
 }
 
 // The output index whose tap `k` reads `index`, or -1.

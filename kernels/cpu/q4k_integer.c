@@ -75,8 +75,8 @@ void vg_cpu_q4k_integer(vg_context *ctx, const vg_call *call) {
     vg_parallel(ctx, vg_ceil_div(blocks, ROUNDED_PER_TASK), round_task, &job);
 
     int64_t inputs = vg_min(job.batch, VG_Q4K_MOST_INPUTS), groups = vg_ceil_div(job.weight.rows, VG_Q4K_GROUP);
-    int64_t task_bytes = vg_clamp(call->in[1].buffer->bytes / ctx->thread_count / TASKS_PER_THREAD,
-                                  SMALLEST_TASK_BYTES / inputs, TASK_BYTES / inputs);
+    int64_t task_bytes = vg_clamp_int(call->in[1].buffer->bytes / ctx->thread_count / TASKS_PER_THREAD,
+                                      SMALLEST_TASK_BYTES / inputs, TASK_BYTES / inputs);
     job.task_groups =
         vg_even_part(groups, task_bytes / (job.weight.blocks * VG_Q4K_GROUP * VG_Q4K_BLOCK_BYTES));
     vg_parallel(ctx, vg_ceil_div(groups, job.task_groups) * vg_ceil_div(job.batch, inputs), multiply_task,

@@ -31,7 +31,7 @@ static wgrad_job plan(const vg_context *ctx, const vg_call *call) {
     wgrad_job job = {vg_simd_for(ctx, call),      c, &call->in[0], &call->in[1], vg_array_data(&call->out[0]),
                      .taps = vg_volume(c->kernel)};
     job.channels = vg_plan_channels(job.simd, c->groups, c->group_in, c->group_out,
-                                    vg_clamp(CHUNK_ROWS / job.taps, job.simd->lanes, MOST_CHUNK));
+                                    vg_clamp_int(CHUNK_ROWS / job.taps, job.simd->lanes, MOST_CHUNK));
     for (int axis = 0; axis < 3; axis++) {
         job.boxes.positions[axis] = c->out[axis];
         job.boxes.step[axis] = c->stride[axis];
@@ -46,7 +46,7 @@ static wgrad_job plan(const vg_context *ctx, const vg_call *call) {
     int64_t blocks = channels->groups * channels->chunks;
     job.slice_bytes =
         vg_saturating_mul(channels->groups * panels * channels->depth * job.taps, channels->panels.row_bytes);
-    int64_t most_slices = vg_clamp(MOST_SLICE_BYTES / job.slice_bytes, 1, boxes);
+    int64_t most_slices = vg_clamp_int(MOST_SLICE_BYTES / job.slice_bytes, 1, boxes);
     job.task_panels =
         channels->lanewise
             ? 1
@@ -79,8 +79,9 @@ static char *sums_of(const wgrad_job *job, const block *b, int64_t panel) {
 static void clip_to_input(const vg_conv *c, const vg_box *box, int axis, int64_t k, vg_box *reached) {
     int64_t read = box->first[axis] * c->stride[axis] - c->padding[axis] + k * c->dilation[axis];
     int64_t size = vg_box_size(box, axis);
-    reached->first[axis] = vg_clamp(vg_ceil_div(-read, c->stride[axis]), 0, size);
-    reached->end[axis] = vg_clamp(vg_ceil_div(c->in[axis] - read, c->stride[axis]), reached->first[axis], size);
+    reached->first[axis] = vg_clamp_int(vg_ceil_div(-read, c->stride[axis]), 0, size);
+    reached->end[axis] =
+        vg_clamp_int(vg_ceil_div(c->in[axis] - read, c->stride[axis]), reached->first[axis], size);
 }
 
 static vg_row_list list_taps(const wgrad_job *job, const block *b, char *memory) {

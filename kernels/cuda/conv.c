@@ -111,9 +111,9 @@ static void unfold(vg_context *ctx, vg_dtype dtype, vg_conv_arguments p, const v
 static void fold(vg_context *ctx, vg_dtype dtype, vg_conv_arguments p, const void *columns, void *dx) {
     const vg_layer *layer = &p.layer;
     int64_t plane = p.out[1] * p.out[2], reach = (layer->kernel[0] - 1) * layer->dilation[0] + 1;
-    p.first_d = vg_clamp(p.first / plane * layer->stride[0] - layer->padding[0], 0, p.in[0]);
-    p.end_d = vg_clamp((p.first + p.count - 1) / plane * layer->stride[0] - layer->padding[0] + reach,
-                       p.first_d, p.in[0]);
+    p.first_d = vg_clamp_int(p.first / plane * layer->stride[0] - layer->padding[0], 0, p.in[0]);
+    p.end_d = vg_clamp_int((p.first + p.count - 1) / plane * layer->stride[0] - layer->padding[0] + reach,
+                           p.first_d, p.in[0]);
     p.x = columns;
     p.result = dx;
     int64_t blocks = vg_blocks_for(layer->groups * layer->group_in * (p.end_d - p.first_d) * p.in[1] * p.in[2]);
