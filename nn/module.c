@@ -19,6 +19,7 @@ static void free_tree(vg_module *module) {
     }
     if (vg_is_valid(module->sign_of_life)) vg_tensor_destroy(module->sign_of_life);
     vg_parameter_list_free(&module->flat);
+    free(module->selection);
     free(module->quantize_report);
     free(module->parts);
     free(module);

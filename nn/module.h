@@ -31,6 +31,7 @@ struct vg_module {
     vg_parameter_list flat;
     bool evaluating; // read it through vg_module_is_training, which a checkpoint's repeat answers as before
     struct vg_quantize_report *quantize_report;
+    vg_tensor *selection;
     bool is_checkpoint;
     vg_tensor sign_of_life; // an empty tensor, whose death tells a checkpoint that the module is gone
     max_align_t state[];

@@ -13,6 +13,7 @@ typedef struct member {
     vg_tensor parameter;
     vg_array states[MOST_STATES];
     int64_t steps;
+    double rate_factor, weight_decay;
 } member;
 
 struct vg_optimizer {
@@ -102,7 +103,7 @@ static void check_members(const vg_optimizer *optimizer) {
 
 static vg_optimizer *create(vg_context *ctx, vg_kernel kernel, vg_tensors parameters, vg_update settings,
                             int state_count) {
-    const char *name = vg_signature_of(kernel)->name;
+    const char *name = settings.coupled_decay ? "adam" : vg_signature_of(kernel)->name;
     if (!vg_check_int(ctx, name, "the number of parameters", parameters.items ? parameters.count : 0, 1,
                       INT32_MAX) ||
         !vg_check_real(ctx, name, "learning_rate", settings.learning_rate, VG_NOT_NEGATIVE) ||
@@ -117,7 +118,9 @@ static vg_optimizer *create(vg_context *ctx, vg_kernel kernel, vg_tensors parame
                                 .state_count = state_count,
                                 .count = parameters.count};
     vg_resource_add(ctx, &optimizer->resource, destroy);
-    for (int64_t i = 0; i < parameters.count; i++) optimizer->members[i].parameter = parameters.items[i];
+    for (int64_t i = 0; i < parameters.count; i++)
+        optimizer->members[i] =
+            (member){parameters.items[i], .rate_factor = 1, .weight_decay = settings.weight_decay};
     check_members(optimizer);
     if (prepare_trainable(optimizer)) return optimizer;
     vg_optimizer_destroy(optimizer);
@@ -128,22 +131,70 @@ vg_optimizer *vg_sgd(vg_context *ctx, vg_tensors parameters, double learning_rat
                      const vg_sgd_options *options) {
     vg_sgd_options given = options ? *options : (vg_sgd_options){0};
     vg_update settings = {learning_rate, vg_real_option(given.weight_decay, 0),
-                          .momentum = vg_real_option(given.momentum, 0)};
+                          .momentum = vg_real_option(given.momentum, 0), .nesterov = given.nesterov};
     VG_CHECK_RESERVED(ctx, "sgd", &given);
     vg_check_real(ctx, "sgd", "momentum", settings.momentum, VG_NOT_NEGATIVE);
+    if (settings.nesterov && settings.momentum == 0)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "sgd: nesterov needs a momentum above 0");
     return create(ctx, VG_KERNEL_SGD, parameters, settings, settings.momentum != 0);
+}
+
+static vg_optimizer *create_adam(vg_context *ctx, vg_tensors parameters, vg_update settings,
+                                 const vg_adam_options *options) {
+    const char *name = settings.coupled_decay ? "adam" : "adamw";
+    vg_adam_options given = options ? *options : (vg_adam_options){0};
+    settings.momentum = vg_real_option(given.beta1, 0.9);
+    settings.beta2 = vg_real_option(given.beta2, 0.999);
+    settings.eps = vg_real_option(given.eps, 1e-8);
+    VG_CHECK_RESERVED(ctx, name, &given);
+    vg_check_real(ctx, name, "beta1", settings.momentum, VG_FRACTION);
+    vg_check_real(ctx, name, "beta2", settings.beta2, VG_FRACTION);
+    vg_check_real(ctx, name, "eps", settings.eps, VG_NOT_NEGATIVE);
+    return create(ctx, VG_KERNEL_ADAMW, parameters, settings, 2);
 }
 
 vg_optimizer *vg_adamw(vg_context *ctx, vg_tensors parameters, double learning_rate, double weight_decay,
                        const vg_adam_options *options) {
-    vg_adam_options given = options ? *options : (vg_adam_options){0};
-    vg_update settings = {learning_rate, weight_decay, .momentum = vg_real_option(given.beta1, 0.9),
-                          .beta2 = vg_real_option(given.beta2, 0.999), .eps = vg_real_option(given.eps, 1e-8)};
-    VG_CHECK_RESERVED(ctx, "adamw", &given);
-    vg_check_real(ctx, "adamw", "beta1", settings.momentum, VG_FRACTION);
-    vg_check_real(ctx, "adamw", "beta2", settings.beta2, VG_FRACTION);
-    vg_check_real(ctx, "adamw", "eps", settings.eps, VG_NOT_NEGATIVE);
-    return create(ctx, VG_KERNEL_ADAMW, parameters, settings, 2);
+    return create_adam(ctx, parameters, (vg_update){learning_rate, weight_decay, .coupled_decay = false},
+                       options);
+}
+
+vg_optimizer *vg_adam(vg_context *ctx, vg_tensors parameters, double learning_rate, double weight_decay,
+                      const vg_adam_options *options) {
+    return create_adam(ctx, parameters, (vg_update){learning_rate, weight_decay, .coupled_decay = true},
+                       options);
+}
+
+static member *member_for(vg_optimizer *optimizer, vg_tensor parameter) {
+    for (member *m = optimizer->members; m < optimizer->members + optimizer->count; m++)
+        if (m->parameter.context == parameter.context && m->parameter.slot == parameter.slot &&
+            m->parameter.generation == parameter.generation)
+            return m;
+    return NULL;
+}
+
+bool vg_optimizer_set_group(vg_optimizer *optimizer, vg_tensors parameters, const vg_group_options *options) {
+    if (!optimizer) return false;
+    const char *caller = "optimizer_set_group";
+    vg_context *ctx = optimizer->ctx;
+    vg_group_options given = options ? *options : (vg_group_options){0};
+    double rate_factor = vg_real_option(given.rate_factor, 1);
+    double weight_decay = vg_real_option(given.weight_decay, optimizer->settings.weight_decay);
+    VG_CHECK_RESERVED(ctx, caller, &given);
+    vg_check_real(ctx, caller, "rate_factor", rate_factor, VG_NOT_NEGATIVE);
+    vg_check_real(ctx, caller, "weight_decay", weight_decay, VG_NOT_NEGATIVE);
+    vg_check_int(ctx, caller, "the number of parameters", parameters.items ? parameters.count : 0, 1,
+                 INT32_MAX);
+    for (int64_t i = 0; parameters.items && i < parameters.count && vg_ok(ctx); i++)
+        if (!member_for(optimizer, parameters.items[i]))
+            vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: parameter %" PRId64 " is not one of the optimizer's", caller,
+                    i);
+    for (int64_t i = 0; parameters.items && i < parameters.count && vg_ok(ctx); i++) {
+        member *m = member_for(optimizer, parameters.items[i]);
+        m->rate_factor = rate_factor;
+        m->weight_decay = weight_decay;
+    }
+    return vg_ok(ctx);
 }
 
 static vg_array *gradient_of(const vg_slot *slot) {
@@ -174,6 +225,8 @@ static void update(vg_optimizer *optimizer, int64_t index, vg_update settings) {
     vg_array *gradient = gradient_of(slot);
     if (!gradient) return;
     settings.step = m->steps + 1;
+    settings.learning_rate *= m->rate_factor;
+    settings.weight_decay = m->weight_decay;
     vg_call call = {optimizer->kernel, .in = {*gradient}, .out = {slot->array, m->states[0], m->states[1]},
                     .params.update = settings};
     // If a device refuses the work, the gradient stays, so that repeating the step finishes it.
@@ -212,12 +265,35 @@ bool vg_optimizer_set_learning_rate(vg_optimizer *optimizer, double learning_rat
     return true;
 }
 
-bool vg_schedule_one_cycle(vg_optimizer *optimizer, int64_t steps, const vg_one_cycle_options *options) {
-    vg_schedule schedule;
-    if (!optimizer || !vg_make_one_cycle(optimizer->ctx, steps, options, &schedule)) return false;
-    if (vg_schedule_sets_momentum(&schedule) && optimizer->state_count == 0) optimizer->state_count = 1;
+static bool start_schedule(vg_optimizer *optimizer, const vg_schedule *schedule) {
+    if (vg_schedule_sets_momentum(schedule) && optimizer->state_count == 0) optimizer->state_count = 1;
     if (!prepare_trainable(optimizer)) return false;
-    optimizer->schedule = schedule;
+    optimizer->schedule = *schedule;
     optimizer->schedule_step = 0;
     return true;
+}
+
+bool vg_schedule_one_cycle(vg_optimizer *optimizer, int64_t steps, const vg_one_cycle_options *options) {
+    vg_schedule schedule;
+    return optimizer && vg_make_one_cycle(optimizer->ctx, steps, options, &schedule) &&
+           start_schedule(optimizer, &schedule);
+}
+
+bool vg_schedule_cosine(vg_optimizer *optimizer, int64_t steps, const vg_decay_options *options) {
+    vg_schedule schedule = {VG_COSINE, .steps = steps};
+    return optimizer && vg_make_decay(optimizer->ctx, "schedule_cosine", options, &schedule) &&
+           start_schedule(optimizer, &schedule);
+}
+
+bool vg_schedule_polynomial(vg_optimizer *optimizer, int64_t steps, double power,
+                            const vg_decay_options *options) {
+    const char *caller = "schedule_polynomial";
+    vg_schedule schedule = {VG_POLYNOMIAL, steps, .power = power};
+    return optimizer && vg_check_real(optimizer->ctx, caller, "power", power, VG_POSITIVE) &&
+           vg_make_decay(optimizer->ctx, caller, options, &schedule) && start_schedule(optimizer, &schedule);
+}
+
+bool vg_schedule_warmup(vg_optimizer *optimizer, int64_t steps) {
+    return optimizer && vg_check_int(optimizer->ctx, "schedule_warmup", "steps", steps, 0, INT64_MAX) &&
+           start_schedule(optimizer, &(vg_schedule){.decay.warmup_steps = steps});
 }

@@ -1,5 +1,6 @@
 #include "nn/patterns.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "voxgrad/autograd.h"
@@ -36,6 +37,21 @@ bool vg_fail_pattern(const vg_module *module, const char *caller, const char *pa
     if (!pattern) return vg_fail(module->ctx, VG_ERROR_ARGUMENT, "%s: pattern is NULL", caller);
     return vg_fail(module->ctx, VG_ERROR_ARGUMENT, "%s: pattern \"%s\" selects no %s; the first path is \"%s\"",
                    caller, pattern, what, module->flat.count ? module->flat.paths[0] : "");
+}
+
+vg_tensors vg_select_parameters(vg_module *module, const char *pattern) {
+    const char *caller = "select_parameters";
+    if (!vg_module_flatten(module)) return (vg_tensors){0};
+    vg_tensor *selection = realloc(module->selection, ((size_t)module->flat.count + 1) * sizeof *selection);
+    if (!selection) {
+        vg_fail(module->ctx, VG_ERROR_MEMORY, "%s: out of memory for the list", caller);
+        return (vg_tensors){0};
+    }
+    int64_t count = 0;
+    for (int64_t i = 0; i < module->flat.count; i++)
+        if (vg_pattern_selects(pattern, module->flat.paths[i])) selection[count++] = module->flat.tensors[i];
+    if (count == 0) vg_fail_pattern(module, caller, pattern, "parameter");
+    return (vg_tensors){module->selection = selection, count};
 }
 
 bool vg_module_set_trainable(vg_module *module, const char *pattern, bool trainable) {

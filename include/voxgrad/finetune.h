@@ -11,6 +11,9 @@
 
 VG_BEGIN_C
 
+// The selected parameters. The list lasts until the next such call on this module, or the module's end.
+VG_API vg_tensors vg_select_parameters(vg_module *module, const char *pattern);
+
 // Freezes the selected parameters, or lets them train. Q4_K weights stay frozen.
 VG_API bool vg_module_set_trainable(vg_module *module, const char *pattern, bool trainable);
 

@@ -121,6 +121,25 @@ static void compare_training(vg_context *gpu, vg_context *yardstick, vg_dtype dt
     expect_within(gpu, "parameters", parameter_error, dtype == VG_F32 ? 1e-3 : 1e-10);
 }
 
+// Whole and partial groups and blocks, through each Q4_K kernel.
+static void compare_q4k(vg_context *gpu, vg_context *yardstick, int64_t rows, int64_t columns, int64_t batch) {
+    for (int exact = 0; exact <= 1; exact++) {
+        vg_tensor y[2], dx[2];
+        for (int side = 0; side < 2; side++) {
+            vg_context *ctx = side ? yardstick : gpu;
+            vg_seed(ctx, 3);
+            vg_set_q4k_exact(ctx, exact);
+            vg_tensor weight = vg_q4k_quantize(vg_randn(ctx, VG_F32, VG_SHAPE(rows, columns)));
+            vg_tensor x = vg_set_requires_grad(vg_randn(ctx, VG_F32, VG_SHAPE(batch, columns)), true);
+            y[side] = vg_linear(x, weight, vg_randn(ctx, VG_F32, VG_SHAPE(rows)));
+            vg_backward(vg_sum(y[side]));
+            dx[side] = vg_grad(x);
+        }
+        expect_within(gpu, "a Q4_K product", fmax(relative_error(y[0], y[1]), relative_error(dx[0], dx[1])),
+                      5e-5);
+    }
+}
+
 int main(int argc, char **argv) {
     int64_t numbers[4] = {0};
     for (int i = 0; i < 4 && argc == 5; i++) numbers[i] = strtoll(argv[1 + i], NULL, 10);
@@ -134,6 +153,8 @@ int main(int argc, char **argv) {
     if (expect_within(gpu, "opening the GPU", !*vg_device_note(gpu), 0)) {
         printf("%s (%s) against %s\n", vg_device_name(gpu), vg_device_note(gpu), vg_device_name(yardstick));
         compare_convolutions(gpu, yardstick, (int)numbers[0], numbers[1]);
+        compare_q4k(gpu, yardstick, 35, 4400, 1);
+        compare_q4k(gpu, yardstick, 20, 300, 7);
         compare_training(gpu, yardstick, VG_F32, numbers[2], numbers[3]);
         compare_training(gpu, yardstick, VG_F64, numbers[2], numbers[3]);
     }
