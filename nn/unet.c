@@ -64,9 +64,17 @@ static vg_tensor through_layers(vg_module *stage, int first, int end, vg_tensor 
     return input;
 }
 
-static vg_tensor way_down(const vg_tensor *inputs, void *state) {
+static vg_tensor first_norm(const vg_tensor *inputs, void *state) {
     vg_module *stage = ((const unet *)state)->down[0];
-    return through_layers(stage, 1, LAST_ACTIVATION, vg_forward(stage->parts[0].child, inputs[0]));
+    return through_layers(stage, 1, FIRST_ACTIVATION, vg_forward(stage->parts[0].child, inputs[0]));
+}
+
+// The first convolution has few input channels, so a third run of it costs little.
+static vg_tensor way_down(const vg_tensor *inputs, void *state) {
+    const unet *self = state;
+    vg_tensor normed =
+        vg_checkpoint(vg_context_of(inputs[0]), first_norm, (vg_tensors){inputs, 1}, self, sizeof *self);
+    return through_layers(self->down[0], FIRST_ACTIVATION, LAST_ACTIVATION, normed);
 }
 
 static vg_tensor deeper_levels(const vg_tensor *inputs, void *state) {
