@@ -86,6 +86,7 @@ static void gather(const vg_array *array, const source *from) {
     int64_t size = vg_stored_size(from->type), total = vg_shape_numel(shape);
     int64_t line = from->is_compact ? total : shape->dims[shape->rank - 1];
     int64_t step = from->is_compact ? 1 : from->strides[shape->rank - 1];
+    if (!from->first || line == 0) return; // only if there are no elements
     for (int64_t done = 0, count; done < total; done += count) {
         count = vg_min(GATHERED_AT_ONCE, line - done % line);
         const char *start = from->first + vg_strided_offset(shape, from->strides, done) * size;

@@ -93,7 +93,7 @@ double vg_decode_element(vg_stored_type type, const void *element) {
 
 void vg_widen_elements(const vg_array *array, int64_t first, vg_stored_type type, const void *elements,
                        int64_t count) {
-    vg_strided target = vg_strided_at((vg_strided){vg_array_data(array), array->dtype, 1}, first, 1);
+    vg_strided target = vg_strided_at((vg_strided){array->buffer->data, array->dtype, 1}, first, 1);
     int size = vg_stored_size(type);
     if (size == vg_dtype_size(array->dtype)) {
         memcpy(target.data, elements, (size_t)(count * size));
@@ -177,7 +177,7 @@ static bool read_column_major(vg_input *input, const vg_encoding *encoding, cons
         reversed.dims[shape->rank - 1 - axis] = shape->dims[axis];
         strides[shape->rank - 1 - axis] = vg_shape_span(shape, axis + 1, shape->rank);
     }
-    vg_strided target = {vg_array_data(array), array->dtype, 1};
+    vg_strided target = {array->buffer->data, array->dtype, 1};
     for (int64_t first = 0, total = vg_array_numel(array); first < total; first += BLOCK) {
         run part = {{block, array->dtype, 1}, first, vg_min(BLOCK, total - first)};
         if (!read_run(input, encoding, &part)) return false;
@@ -193,7 +193,7 @@ static bool read_column_major(vg_input *input, const vg_encoding *encoding, cons
 bool vg_read_elements(vg_input *input, const vg_encoding *encoding, const vg_array *array) {
     if (!encoding->column_major || array->shape.rank < 2)
         return read_run(input, encoding,
-                        &(run){{vg_array_data(array), array->dtype, 1}, 0, vg_array_numel(array)});
+                        &(run){{array->buffer->data, array->dtype, 1}, 0, vg_array_numel(array)});
     void *block = vg_take_data(input->file.ctx, BLOCK * LARGEST_ELEMENT, input->file.caller);
     bool ok = block && read_column_major(input, encoding, array, block);
     vg_give_data(input->file.ctx, block, BLOCK * LARGEST_ELEMENT);
