@@ -5,7 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/tensor.h"
 #include "io/dlpack_abi.h"
+#include "kernels/dispatch.h"
 #include "tests/files.h"
 
 static void count_release(void *count) {
@@ -66,6 +68,16 @@ static void training_on_wrapped_memory_gives_the_same_bits_and_never_writes_it(v
     expect_identical(wrapped[0], copied[0]);
     expect_identical(wrapped[1], copied[1]);
     assert_false(vg_is_wrapped(wrapped[0]));
+}
+
+static void a_kernel_that_may_reuse_its_input_spares_wrapped_memory(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = guarded(tensor_of(ctx, dtype, VG_SHAPE(2), VALUES(1, 2)));
+    const vg_array *array = &vg_slot_of(ctx, x, "test", "x")->array;
+    vg_call add = {VG_KERNEL_MAP, .in = {*array, *array}, .out = {vg_array_like(array)},
+                   .params.map.function = VG_MAP_ADD, .may_overwrite_input = true};
+    assert_non_null(vg_run(ctx, "test", &add));
+    expect_values(vg_tensor_adopt(ctx, add.out[0], NULL), 0, VALUES(2, 4));
+    expect_values(x, 0, VALUES(1, 2));
 }
 
 static void a_change_reaches_views_and_the_device_and_outdates_the_tape(vg_context *ctx, vg_dtype dtype) {
@@ -370,6 +382,7 @@ static void an_export_keeps_only_its_own_pages_beyond_the_context(void **state) 
 int main(void) {
     const struct CMUnitTest tests[] = {
         EVERYWHERE(training_on_wrapped_memory_gives_the_same_bits_and_never_writes_it),
+        EVERYWHERE(a_kernel_that_may_reuse_its_input_spares_wrapped_memory),
         EVERYWHERE(a_change_reaches_views_and_the_device_and_outdates_the_tape),
         CONTEXT_TEST(a_gradient_does_not_follow_later_changes),
         CONTEXT_TEST(wrapping_takes_no_memory_for_the_values),
