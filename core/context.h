@@ -53,6 +53,7 @@ struct vg_context {
 
     const struct vg_backend *backend;
     struct vg_device *device; // NULL if the back end works in host memory
+    vg_context *delegate;     // if set, runs this context's kernels; see kernels/delegate.h
     char device_note[320];
     const struct vg_cpu_isa *isa;
     vg_conv_algorithms conv_algorithms;

@@ -11,3 +11,12 @@ foreach(example train_unet finetune_q4k)
   add_executable(${example} ${example_sources})
   target_link_libraries(${example} PRIVATE examples_common)
 endforeach()
+
+add_executable(gradcheck_suite gradcheck_suite.c)
+target_link_libraries(gradcheck_suite PRIVATE voxgrad m)
+if(VOXGRAD_TESTS)
+  add_test(NAME gradcheck_suite COMMAND gradcheck_suite)
+  add_test(NAME gradcheck_suite_names_a_mistake COMMAND gradcheck_suite --wrong)
+  set_tests_properties(gradcheck_suite_names_a_mistake PROPERTIES PASS_REGULAR_EXPRESSION
+    "not ok 1 .*not ok 2 .*snake \\(op 2 of 3\\).*\nok 3")
+endif()

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kernels/delegate.h"
 #include "kernels/profile.h"
 #include "kernels/verify.h"
 
@@ -130,6 +131,7 @@ static void execute(vg_context *ctx, const char *op, const vg_kernel_row *row, c
 
 const char *vg_run(vg_context *ctx, const char *op, vg_call *call) {
     if (!vg_ok(ctx)) return NULL;
+    if (ctx->delegate) return vg_run_on_delegate(ctx, op, call);
     for (int i = 0; i < VG_MAX_OUTPUTS; i++)
         if (!vg_check_shape(ctx, op, &call->out[i].shape)) return NULL;
     bool vacuous = is_vacuous(call);

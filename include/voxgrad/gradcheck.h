@@ -1,42 +1,95 @@
-// Compares the tape's gradients with central differences in f64.
+// Compares the tape's gradients with central differences in f64, and names the op whose rule is wrong.
 #ifndef VOXGRAD_GRADCHECK_H
 #define VOXGRAD_GRADCHECK_H
 
-#include "voxgrad/tensor.h"
+#include "voxgrad/nn.h"
 
 VG_BEGIN_C
 
-// The function under test. It gets f64 copies of the floating-point inputs, returns a tensor of any shape, and
-// runs twice per checked element, each time in a scope of its own.
+// The function under test. It gets f64 copies of the floating-point inputs and returns an f64 tensor of any
+// shape. It runs many times, each in a scope of its own and with the context's generator in the same state.
 typedef vg_tensor (*vg_gradcheck_function)(const vg_tensor *inputs, void *user);
 
-// An element passes if |analytic - numeric| <= absolute_tolerance + relative_tolerance * |numeric|.
+typedef enum vg_gradcheck_mode {
+    VG_GRADCHECK_AUTO = 0,       // elements while that is cheap, judging by the shapes; else directions
+    VG_GRADCHECK_ELEMENTS = 1,   // two runs per element
+    VG_GRADCHECK_DIRECTIONS = 2, // two runs per random direction, which moves all elements of one tensor
+} vg_gradcheck_mode;
+
+// A derivative passes if |analytic - numeric| <= absolute_tolerance + relative_tolerance * |numeric|.
 typedef struct vg_gradcheck_options {
-    double step;               // 1e-6, times |x| where that is above 1
-    double absolute_tolerance; // 1e-6
-    double relative_tolerance; // 1e-5
-    uint64_t seed;             // of the random weights that sum the output to one number
+    double step;                     // 1e-6, times |x| where that is above 1; other steps follow if it fails
+    double absolute_tolerance;       // 1e-6, and down to 1e-9 for a tensor whose gradient is small
+    double relative_tolerance;       // 1e-5
+    uint64_t seed;                   // of the directions, and of the weights that sum the output to one number
+    vg_gradcheck_mode mode;          // VG_GRADCHECK_AUTO
+    int directions;                  // 3 per tensor
+    double nondeterminism_tolerance; // 0: by how much an element may differ between two runs
+    vg_context *compare_with;        // if set, every kernel also runs on this context's back end
     uint64_t reserved[16];
 } vg_gradcheck_options;
 
+typedef enum vg_gradcheck_verdict {
+    VG_GRADCHECK_ERROR = 0, // the check could not run; the context has the error
+    VG_GRADCHECK_PASSED = 1,
+    VG_GRADCHECK_WRONG_GRADIENT = 2,
+    VG_GRADCHECK_TOO_ROUGH = 3,         // no step gave a clear slope, as when a part computes in f32
+    VG_GRADCHECK_NOT_DETERMINISTIC = 4, // `analytic` and `numeric` are the values from two runs
+    VG_GRADCHECK_BACK_ENDS_DIFFER = 5,  // `analytic` is this back end's value, and `numeric` the other's
+} vg_gradcheck_verdict;
+
 typedef struct vg_gradcheck_result {
     bool passed;
-    int64_t checked;  // elements compared
-    int64_t failures; // elements outside the tolerance
-    int64_t kinks;    // elements where the function has a corner, and the gradient lies between its two slopes
-    int64_t input;    // the element that used most of its tolerance: which input,
-    int64_t index;    // its row-major position,
-    double analytic;  // the tape's gradient there,
-    double numeric;   // and the central difference
-    char message[256];
+    vg_gradcheck_verdict verdict;
+    vg_gradcheck_mode mode; // that was used
+    int64_t checked;        // elements or directions compared
+    int64_t failures;       // those outside the tolerance
+    int64_t kinks;          // those at a corner or a tie, whose gradient is right at a point nearby
+
+    // The derivative that used most of its tolerance.
+    int64_t input;   // counts the inputs and then the module's parameters; -1 for the function's result
+    char name[128];  // "input 0", or the parameter's path
+    int64_t index;   // the row-major position; -1 for a direction that no single element accounts for
+    double analytic; // the tape's gradient there,
+    double numeric;  // and the central difference
+
+    char op[64];       // after a failure, the first op on the tape that is at fault; "" if none is found
+    int64_t op_number; // its place among the ops behind the result, from 1
+    char message[768]; // all of this as one line
     uint64_t reserved[32];
 } vg_gradcheck_result;
 
-// Checks every element of each input that requires a gradient. The inputs and their gradients stay as they are.
-// A wrong gradient is a result, not an error; an error, such as an input that the function ignores, also gives
-// `passed == false`.
+// Checks the gradient of each input that requires one. Inputs may be VG_NONE. They, their gradients and the
+// context's generator stay as they are. A wrong gradient is a result, not an error; an error, such as an input
+// that the function ignores, also gives `passed == false`.
 VG_API vg_gradcheck_result vg_gradcheck(vg_context *ctx, vg_gradcheck_function function, void *user,
                                         vg_tensors inputs, const vg_gradcheck_options *options);
+
+// Like vg_gradcheck, and also for each of the module's parameters that requires a gradient. While the function
+// runs, parameters and buffers are f64 copies; afterwards they and their gradients are as before, bit for bit.
+// A NULL function stands for vg_forward on the one input.
+VG_API vg_gradcheck_result vg_gradcheck_module(vg_module *module, vg_gradcheck_function function, void *user,
+                                               vg_tensors inputs, const vg_gradcheck_options *options);
+
+// ---- A suite of checks that prints TAP, the Test Anything Protocol ----
+
+// Its fields are private.
+typedef struct vg_gradcheck_suite {
+    vg_context *context;
+    FILE *stream;
+    int64_t planned, reported, failed;
+    uint64_t reserved[8];
+} vg_gradcheck_suite;
+
+// Starts a suite of `planned` checks and prints its plan. With 0, the plan comes at the end.
+VG_API vg_gradcheck_suite vg_gradcheck_suite_begin(vg_context *ctx, FILE *stream, int64_t planned);
+
+// Prints "ok" or "not ok" for the result, with the details of a failure, and returns whether it passed. An
+// error on the context fails the check, and is then cleared so that the next can run.
+VG_API bool vg_gradcheck_suite_report(vg_gradcheck_suite *suite, const char *name, vg_gradcheck_result result);
+
+// Returns an exit status: 0 if the planned checks, and at least one, ran and passed and were written; else 1.
+VG_API int vg_gradcheck_suite_end(vg_gradcheck_suite *suite);
 
 VG_END_C
 
