@@ -4,7 +4,7 @@ target_link_libraries(conv_update PRIVATE voxgrad)
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.c)
 add_library(examples_common STATIC ${common_sources})
 target_include_directories(examples_common PUBLIC common)
-target_link_libraries(examples_common PUBLIC voxgrad PkgConfig::JANSSON m)
+target_link_libraries(examples_common PUBLIC voxgrad voxgrad_jansson m)
 
 foreach(example train_unet finetune_q4k)
   file(GLOB example_sources CONFIGURE_DEPENDS ${example}/*.c)

@@ -57,6 +57,8 @@ static void choose_backend(vg_context *ctx, const char *option) {
     ctx->backend = &vg_cpu_backend;
     if (!name || cuda_ordinal(name) >= 0)
         open_cuda(ctx, name ? cuda_ordinal(name) : 0, name);
+    else if (strcasecmp(name, "reference") == 0 && !vg_reference_backend.rows)
+        vg_reference_run(ctx, NULL);
     else if (strcasecmp(name, "reference") == 0)
         ctx->backend = &vg_reference_backend;
     else if (strcasecmp(name, "cpu") != 0)

@@ -1,0 +1,83 @@
+# The targets voxgrad::voxgrad, which is shared, and voxgrad::static.
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+  core/*.c kernels/*.c graph/*.c ops/*.c io/*.c nn/*.c)
+
+# A back end that is left out has a few lines in kernels/absent/ in its place.
+foreach(back_end cuda reference)
+  string(TOUPPER VOXGRAD_${back_end} option)
+  if(${option})
+    list(REMOVE_ITEM sources kernels/absent/${back_end}.c)
+  else()
+    list(FILTER sources EXCLUDE REGEX "^kernels/${back_end}/")
+  endif()
+endforeach()
+
+find_package(Threads REQUIRED)
+set(system_libraries Threads::Threads m)
+set(system_library_names pthread m) # for users of the installed static library
+if(VOXGRAD_CUDA OR VOXGRAD_REFERENCE)
+  list(APPEND system_libraries ${CMAKE_DL_LIBS})
+  list(APPEND system_library_names ${CMAKE_DL_LIBS})
+endif()
+if(VOXGRAD_FORMATS)
+  find_package(ZLIB REQUIRED)
+  find_path(VOXGRAD_JANSSON_HEADERS jansson.h)
+  find_library(VOXGRAD_JANSSON_LIBRARY jansson)
+  if(NOT VOXGRAD_JANSSON_HEADERS OR NOT VOXGRAD_JANSSON_LIBRARY)
+    message(FATAL_ERROR "voxgrad's file formats need Jansson (libjansson-dev); or set VOXGRAD_FORMATS=OFF")
+  endif()
+  add_library(voxgrad_jansson INTERFACE)
+  target_include_directories(voxgrad_jansson SYSTEM INTERFACE ${VOXGRAD_JANSSON_HEADERS})
+  target_link_libraries(voxgrad_jansson INTERFACE ${VOXGRAD_JANSSON_LIBRARY})
+  list(PREPEND system_libraries ZLIB::ZLIB voxgrad_jansson)
+  list(PREPEND system_library_names z jansson)
+else()
+  list(FILTER sources EXCLUDE REGEX "^io/|^nn/weight_files")
+endif()
+
+# Gives the kernel variants whose names start with `prefix` further flags.
+function(add_variant_flags prefix)
+  file(GLOB variants kernels/cpu/variants/${prefix}*.c)
+  set_property(SOURCE ${variants} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
+endfunction()
+
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(FILTER sources EXCLUDE REGEX "/variants/avx")
+endif()
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(FILTER sources EXCLUDE REGEX "/variants/neon")
+endif()
+add_variant_flags(neon_q4k -march=armv8.2-a+dotprod)
+add_variant_flags(avx2 -mavx2 -mfma)
+if(VOXGRAD_EMULATE_AVX512)
+  add_compile_definitions(VG_EMULATE_AVX512)
+  add_variant_flags(avx512 -Wno-psabi)
+else()
+  add_variant_flags(avx512 -mavx512f -mfma)
+  add_variant_flags(avx512_q4k -mavx512bw -mavx512vnni)
+endif()
+
+file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/ptx/*)
+set_source_files_properties(kernels/cuda/embedded.c PROPERTIES OBJECT_DEPENDS "${embedded}"
+  COMPILE_DEFINITIONS VG_SOURCE_DIR="${PROJECT_SOURCE_DIR}/"
+  COMPILE_OPTIONS -fno-lto) # the link-time optimiser does not see what the assembler defines
+
+add_library(voxgrad_objects OBJECT ${sources})
+target_include_directories(voxgrad_objects BEFORE PRIVATE include .)
+target_link_libraries(voxgrad_objects PRIVATE ${system_libraries})
+
+add_library(voxgrad SHARED $<TARGET_OBJECTS:voxgrad_objects>)
+set_target_properties(voxgrad PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_link_libraries(voxgrad PRIVATE ${system_libraries})
+
+add_library(voxgrad_static STATIC $<TARGET_OBJECTS:voxgrad_objects>)
+set_target_properties(voxgrad_static PROPERTIES OUTPUT_NAME voxgrad EXPORT_NAME static)
+target_link_libraries(voxgrad_static INTERFACE
+  "$<BUILD_INTERFACE:${system_libraries}>" "$<INSTALL_INTERFACE:${system_library_names}>")
+
+foreach(library voxgrad voxgrad_static)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+endforeach()
+add_library(voxgrad::voxgrad ALIAS voxgrad)
+add_library(voxgrad::static ALIAS voxgrad_static)
