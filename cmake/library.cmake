@@ -58,7 +58,7 @@ else()
   add_variant_flags(avx512_q4k -mavx512bw -mavx512vnni)
 endif()
 
-file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/ptx/*)
+file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/ptx/* core/map_functions.h kernels/plans.h)
 set_source_files_properties(kernels/cuda/embedded.c PROPERTIES OBJECT_DEPENDS "${embedded}"
   COMPILE_DEFINITIONS VG_SOURCE_DIR="${PROJECT_SOURCE_DIR}/"
   COMPILE_OPTIONS -fno-lto) # the link-time optimiser does not see what the assembler defines

@@ -4,6 +4,7 @@
 #define VG_CORE_BACKEND_H
 
 #include "core/array.h"
+#include "core/map_functions.h"
 
 // Operands in order; those in brackets may be absent. Starred ones are activations, which arrive in the row's
 // layout; all others are planar. Floating-point operands share one type, and labels are i64.
@@ -11,23 +12,30 @@ typedef enum vg_kernel {
     VG_KERNEL_CONV_FORWARD,       // x*, weight, [bias] -> y*
     VG_KERNEL_CONV_INPUT_GRAD,    // dy*, weight, [bias] -> dx*; the bias serves transposed convolution
     VG_KERNEL_CONV_WEIGHT_GRAD,   // x*, dy* -> dweight
-    VG_KERNEL_MATMUL,             // a*, b*, [bias] -> c*, all matrices
+    VG_KERNEL_MATMUL,             // a*, b*, [bias] -> c*, all matrices, or without a bias equal stacks of them
     VG_KERNEL_Q4K_MATMUL,         // the same where b is Q4_K; a is not transposed, and a bias needs b to be
     VG_KERNEL_DEQUANTIZE,         // Q4_K -> values; other kernels get their Q4_K operands this way
-    VG_KERNEL_MAP,                // a*, [b*] -> y*
-    VG_KERNEL_SUM,                // x* -> scalar, times `factor`
-    VG_KERNEL_SPREAD,             // scalar -> y*, times `factor`
-    VG_KERNEL_CHANNEL_SUM,        // x* [N, C, ...] -> [C]
+    VG_KERNEL_MAP,                // a*, [b*], [c*] -> y*, all of one rank; an input's sizes of 1 broadcast
+    VG_KERNEL_REDUCE,             // x* -> y* of the same rank, over the axes where y has size 1
+    VG_KERNEL_ARGMAX,             // x* -> indices*, of size 1 along the axis
+    VG_KERNEL_DROPOUT,            // x* -> y*
     VG_KERNEL_CONCAT,             // x*, [x*], ... -> y*, of any type
-    VG_KERNEL_SLICE,              // x* -> y*, of any type
-    VG_KERNEL_NORM,               // x*, [weight], [bias] -> y*, statistics [N, 2, C]: mean, 1 / deviation
+    VG_KERNEL_REARRANGE,          // x* -> y*, of any type
+    VG_KERNEL_RESAMPLE,           // x* -> y*, a weighted sum over each window
+    VG_KERNEL_RESAMPLE_GRAD,      // dy* -> dx*
+    VG_KERNEL_MAX_POOL,           // x* -> y*, [winners*]: i32, each a row-major place in the kernel
+    VG_KERNEL_MAX_POOL_GRAD,      // dy*, winners* -> dx*
+    VG_KERNEL_NORM,               // x*, [weight], [bias], [mean, variance] -> y*, statistics, [moments]
     VG_KERNEL_NORM_GRAD,          // dy*, x*, statistics, [weight] -> [dx*], [dweight], [dbias]
+    VG_KERNEL_TRACK_MOMENTS,      // moments* -> running mean, running variance, both updated in place
+    VG_KERNEL_ROW_NORM,           // x* [M, L], [weight], [bias] -> y*, statistics [M, 2]: mean, 1 / deviation
+    VG_KERNEL_ROW_NORM_GRAD,      // dy*, x*, statistics, [weight] -> [dx*], [dy* times the normalised x]
     VG_KERNEL_SOFTMAX,            // x* -> y*
     VG_KERNEL_SOFTMAX_GRAD,       // dy*, y* -> dx*
-    VG_KERNEL_CROSS_ENTROPY,      // logits*, labels -> loss
-    VG_KERNEL_CROSS_ENTROPY_GRAD, // logits*, labels, dloss -> dlogits*
+    VG_KERNEL_CROSS_ENTROPY,      // logits*, labels, [weight] -> loss, total weight
+    VG_KERNEL_CROSS_ENTROPY_GRAD, // logits*, labels, [weight], dloss, total weight -> dlogits*
     VG_KERNEL_DICE,               // logits*, labels -> loss, terms [N, 2, C]: numerator, denominator
-    VG_KERNEL_DICE_GRAD,          // logits*, labels, dloss, terms -> dlogits*
+    VG_KERNEL_DICE_GRAD,          // logits*, labels, absent, dloss, terms -> dlogits*
     VG_KERNEL_SGD,                // gradient* -> parameter*, [velocity*], both updated in place
     VG_KERNEL_ADAMW,              // gradient* -> parameter*, mean*, square*, all updated in place
     VG_KERNEL_COUNT
@@ -40,12 +48,64 @@ typedef struct vg_conv {
     int64_t in[3], out[3], kernel[3], stride[3], padding[3], dilation[3];
 } vg_conv;
 
-typedef enum vg_map_function {
-    VG_MAP_ADD,   // a + b
-    VG_MAP_MUL,   // a * b
-    VG_MAP_SCALE, // a * constant
-    VG_MAP_LEAK,  // a where b > 0, else a * constant
-} vg_map_function;
+typedef struct vg_map {
+    vg_map_function function;
+    double constant, high;
+} vg_map;
+
+// Element i in row-major order, or its channel i of [N, C], is kept if its hash reaches `threshold`. With
+// mix(h) = h ^= h >> 16, h *= 0x85EBCA6B, h ^= h >> 13, h *= 0xC2B2AE35, h ^= h >> 16 (MurmurHash3's last
+// step), the hash is mix(mix(i + key[0]) ^ key[1]) in 32 bits. Philox would cost more than the memory traffic.
+typedef struct vg_mask {
+    uint32_t key[2], threshold;
+    bool whole_channels;
+    double scale; // of what is kept
+} vg_mask;
+
+// Index i on axis k of the view stands for index start[k] + i step[k] on axis order[k] of the base. The input
+// is the base and the output the view, or the reverse. Output elements that stand for no input get `fill`.
+typedef struct vg_view {
+    int64_t start[VG_MAX_RANK], step[VG_MAX_RANK];
+    uint8_t order[VG_MAX_RANK];
+    bool writes_base;
+    double fill;
+} vg_view;
+
+typedef enum vg_window_kind {
+    VG_WINDOW_SLIDING, // pooling
+    VG_WINDOW_ADAPTIVE,
+    VG_WINDOW_NEAREST,
+    VG_WINDOW_LINEAR,
+    VG_WINDOW_REFLECT, // the last three are padding
+    VG_WINDOW_REPLICATE,
+    VG_WINDOW_CIRCULAR,
+} vg_window_kind;
+
+// Which inputs each output of a volume reads, on each of D, H and W.
+typedef struct vg_windows {
+    vg_window_kind kind;
+    int64_t kernel[3], stride[3], padding[3], dilation[3];
+    double scale[3]; // of interpolation: input voxels per output voxel
+    bool align_corners, counts_padding;
+    int64_t divisor; // of a sliding window's sum, or 0 for its size
+} vg_windows;
+
+// Statistics are [N, 2, C], or [1, 2, C] over the batch: each channel's mean and 1 / deviation. Moments are
+// [2, C]: the batch's mean and unbiased variance.
+typedef struct vg_norm {
+    double eps;
+    double momentum; // the moments' share in the running values
+    int64_t group;   // neighbouring channels that share their statistics
+    bool over_batch;
+    bool fixed; // the inputs give the mean and the variance
+} vg_norm;
+
+typedef struct vg_class_loss {
+    int64_t ignored;         // a label that cross-entropy skips; 0 for Dice, which scores it like any class
+    double smoothing, gamma; // of cross-entropy; at most one is not zero
+    double smooth;           // of Dice
+    int64_t first_class;     // likewise
+} vg_class_loss;
 
 typedef struct vg_update {
     double learning_rate, weight_decay;
@@ -62,20 +122,22 @@ typedef union vg_kernel_params {
         bool transpose_a, transpose_b;
         bool rounds_a; // to 8 bits, in blocks of 256 along each row; needs f32 and a transposed b
     } matmul;
+    vg_map map;
     struct {
-        vg_map_function function;
-        double constant;
-    } map;
+        bool takes_max; // else the sum, over `divisor`
+        double divisor;
+        unsigned axes; // a bit for each, which only the backward rules need
+    } reduce;
     struct {
         int axis;
-        int64_t start; // of a slice
+        bool logarithm; // of a softmax
     } along;
-    struct {
-        double smooth;
-        int64_t first_class;
-    } dice;
+    vg_mask mask;
+    vg_view view;
+    vg_windows windows;
+    vg_norm norm;
+    vg_class_loss loss;
     vg_update update;
-    double factor, eps;
 } vg_kernel_params;
 
 enum { VG_MAX_INPUTS = 8, VG_MAX_OUTPUTS = 3 };
@@ -89,6 +151,7 @@ typedef struct vg_call {
     bool may_overwrite_input; // out[0] may reuse the buffer of in[0], if nothing else refers to that
     double value_if_empty;    // fills the outputs when the activations have no elements
     double term_size;         // for verification: the size of the terms in a result that may cancel to nothing
+    const char *op;           // set by vg_run, for a kernel's messages
 } vg_call;
 
 typedef enum vg_row_layout { VG_WANTS_PLANAR, VG_WANTS_CHANNELS_LAST, VG_WANTS_EITHER } vg_row_layout;

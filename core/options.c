@@ -19,8 +19,8 @@ bool vg_check_real(vg_context *ctx, const char *caller, const char *name, double
         return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: %s is VG_ZERO, which is for option fields only; pass 0",
                        caller, name);
     static const char *const wanted[] = {"finite", "finite and not negative", "finite and positive",
-                                         "at least 0 and below 1"};
-    const bool within[] = {true, value >= 0, value > 0, value >= 0 && value < 1};
+                                         "at least 0 and below 1", "from 0 to 1"};
+    const bool within[] = {true, value >= 0, value > 0, value >= 0 && value < 1, value >= 0 && value <= 1};
     if (isfinite(value) && within[range]) return vg_ok(ctx);
     return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: %s must be %s, but is %g", caller, name, wanted[range], value);
 }

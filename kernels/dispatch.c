@@ -13,14 +13,21 @@ static const vg_kernel_signature signatures[VG_KERNEL_COUNT] = {
     [VG_KERNEL_MATMUL] = {"matmul", 0x3, 0x1, false},
     [VG_KERNEL_Q4K_MATMUL] = {"q4k_matmul", 0x1, 0x1, false},
     [VG_KERNEL_DEQUANTIZE] = {"dequantize", 0x1, 0x1, false},
-    [VG_KERNEL_MAP] = {"map", 0x3, 0x1, false},
-    [VG_KERNEL_SUM] = {"sum", 0x1, 0, false},
-    [VG_KERNEL_SPREAD] = {"spread", 0, 0x1, false},
-    [VG_KERNEL_CHANNEL_SUM] = {"channel_sum", 0x1, 0, false},
+    [VG_KERNEL_MAP] = {"map", 0x7, 0x1, false},
+    [VG_KERNEL_REDUCE] = {"reduce", 0x1, 0x1, false},
+    [VG_KERNEL_ARGMAX] = {"argmax", 0x1, 0x1, false},
+    [VG_KERNEL_DROPOUT] = {"dropout", 0x1, 0x1, false},
     [VG_KERNEL_CONCAT] = {"concat", 0xFF, 0x1, false},
-    [VG_KERNEL_SLICE] = {"slice", 0x1, 0x1, false},
+    [VG_KERNEL_REARRANGE] = {"rearrange", 0x1, 0x1, false},
+    [VG_KERNEL_RESAMPLE] = {"resample", 0x1, 0x1, false},
+    [VG_KERNEL_RESAMPLE_GRAD] = {"resample_grad", 0x1, 0x1, false},
+    [VG_KERNEL_MAX_POOL] = {"max_pool", 0x1, 0x3, false},
+    [VG_KERNEL_MAX_POOL_GRAD] = {"max_pool_grad", 0x3, 0x1, false},
     [VG_KERNEL_NORM] = {"norm", 0x1, 0x1, false},
     [VG_KERNEL_NORM_GRAD] = {"norm_grad", 0x3, 0x1, false},
+    [VG_KERNEL_TRACK_MOMENTS] = {"track_moments", 0x1, 0, true},
+    [VG_KERNEL_ROW_NORM] = {"row_norm", 0x1, 0x1, false},
+    [VG_KERNEL_ROW_NORM_GRAD] = {"row_norm_grad", 0x3, 0x3, false},
     [VG_KERNEL_SOFTMAX] = {"softmax", 0x1, 0x1, false},
     [VG_KERNEL_SOFTMAX_GRAD] = {"softmax_grad", 0x3, 0x1, false},
     [VG_KERNEL_CROSS_ENTROPY] = {"cross_entropy", 0x1, 0, false},
@@ -33,6 +40,12 @@ static const vg_kernel_signature signatures[VG_KERNEL_COUNT] = {
 
 const vg_kernel_signature *vg_signature_of(vg_kernel kernel) {
     return &signatures[kernel];
+}
+
+bool vg_has_channels_last(const vg_backend *backend) {
+    const vg_kernel_row *row = backend->rows;
+    while (row->algorithm && row->layout == VG_WANTS_PLANAR) row++;
+    return row->algorithm;
 }
 
 void vg_call_drop_inputs(vg_context *ctx, vg_call *call) {
@@ -64,7 +77,7 @@ static const vg_kernel_row *choose_row(vg_context *ctx, const char *op, const vg
 static vg_layout choose_layout(const vg_kernel_row *row, const vg_call *call) {
     const vg_kernel_signature *signature = &signatures[call->kernel];
     if (row->layout != VG_WANTS_EITHER) return row->layout == VG_WANTS_PLANAR ? VG_PLANAR : VG_CHANNELS_LAST;
-    if (signature->in_place || !signature->activations_in) return call->out[0].layout;
+    if (signature->in_place) return call->out[0].layout;
     for (int i = 0; i < VG_MAX_INPUTS; i++)
         if (is_activation(signature->activations_in, i) && call->in[i].layout == VG_CHANNELS_LAST &&
             call->in[i].shape.rank > 2)
@@ -75,7 +88,7 @@ static vg_layout choose_layout(const vg_kernel_row *row, const vg_call *call) {
 // True if no output has an element, or the activations have none to compute one from.
 static bool is_vacuous(const vg_call *call) {
     unsigned activations = signatures[call->kernel].activations_in;
-    bool has_input = !activations, has_output = false;
+    bool has_input = false, has_output = false;
     for (int i = 0; i < VG_MAX_INPUTS && !has_input; i++)
         has_input = is_activation(activations, i) && call->in[i].buffer && vg_array_numel(&call->in[i]) > 0;
     for (int i = 0; i < VG_MAX_OUTPUTS && !has_output; i++)
@@ -139,6 +152,7 @@ const char *vg_run(vg_context *ctx, const char *op, vg_call *call) {
     if (!vg_ok(ctx)) return NULL;
 
     vg_call prepared = *call;
+    prepared.op = op;
     prepare(ctx, op, &prepared, row);
     if (vg_ok(ctx) && row) execute(ctx, op, row, &prepared);
     for (int i = 0; i < VG_MAX_OUTPUTS && vacuous; i++)

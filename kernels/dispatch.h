@@ -17,6 +17,9 @@ const vg_kernel_signature *vg_signature_of(vg_kernel kernel);
 // Operands that are updated in place must share one layout and have buffers of their own.
 const char *vg_run(vg_context *ctx, const char *op, vg_call *call);
 
+// False if every array of this back end is planar.
+bool vg_has_channels_last(const vg_backend *backend);
+
 void vg_call_drop_inputs(vg_context *ctx, vg_call *call);
 void vg_call_drop_outputs(vg_context *ctx, vg_call *call);
 

@@ -6,12 +6,14 @@
 
 enum { CACHED_BYTES = 2 << 20, EFFICIENT_POSITIONS = 192 };
 
-bool vg_check_labels(vg_context *ctx, const char *op, const vg_call *call) {
+bool vg_check_labels(vg_context *ctx, const vg_call *call) {
+    const char *op = call->op;
     const vg_array *labels = &call->in[1];
     if (!vg_array_fetch(ctx, op, labels)) return false;
     const int64_t *values = vg_array_data(labels);
     int64_t classes = call->in[0].shape.dims[1], count = vg_array_numel(labels), index = 0;
-    while (index < count && (uint64_t)values[index] < (uint64_t)classes) index++;
+    int64_t ignored = call->params.loss.ignored;
+    while (index < count && ((uint64_t)values[index] < (uint64_t)classes || values[index] == ignored)) index++;
     if (index == count) return true;
     vg_shape position = labels->shape;
     int64_t rest = index;

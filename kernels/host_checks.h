@@ -10,8 +10,8 @@ static inline vg_fit vg_fit_if_rounded(const vg_context *ctx, const vg_call *cal
     return call->params.matmul.rounds_a ? VG_FIT_GOOD : VG_FIT_NONE;
 }
 
-// For a loss: fails unless every label is one of the logits' classes.
-bool vg_check_labels(vg_context *ctx, const char *op, const vg_call *call);
+// For a loss: fails unless every label is one of the logits' classes, or is ignored.
+bool vg_check_labels(vg_context *ctx, const vg_call *call);
 
 // How many output positions fit in the workspace when each unfolds to `position_bytes`, up to a size that stays
 // in a CPU's cache. Fails and returns 0 if not even one does.

@@ -54,6 +54,7 @@ void vg_profile_until_exit(vg_context *ctx) {
 // The usual count for products, padding included; one per element for everything else.
 static double flops_of(const vg_call *call) {
     const vg_conv *conv = &call->params.conv;
+    const vg_shape *result = &call->out[0].shape;
     switch (call->kernel) {
     case VG_KERNEL_CONV_FORWARD:
     case VG_KERNEL_CONV_INPUT_GRAD:
@@ -61,7 +62,8 @@ static double flops_of(const vg_call *call) {
         return 2 * (double)(conv->batch * conv->groups * conv->group_out * vg_volume(conv->out)) *
                (double)(conv->group_in * vg_volume(conv->kernel));
     case VG_KERNEL_Q4K_MATMUL:
-    case VG_KERNEL_MATMUL: return 2 * (double)vg_array_numel(&call->in[0]) * (double)call->out[0].shape.dims[1];
+    case VG_KERNEL_MATMUL:
+        return 2 * (double)vg_array_numel(&call->in[0]) * (double)result->dims[result->rank - 1];
     default: return (double)vg_max(vg_array_numel(&call->in[0]), vg_array_numel(&call->out[0]));
     }
 }

@@ -6,16 +6,14 @@
 #include "graph/op.h"
 #include "kernels/conv_algorithms.h"
 #include "ops/conv_options.h"
+#include "ops/shapes.h"
 
 enum { INPUT, WEIGHT, BIAS };
 
 static bool check_operands(const vg_op *op, int64_t groups, bool transposed) {
     const char *name = op->rule->name;
     const vg_shape *x = &op->in[INPUT].shape, *w = &op->in[WEIGHT].shape;
-    if (x->rank != 5 || vg_array_positions(&op->in[INPUT]) == 0)
-        return vg_fail(op->ctx, VG_ERROR_SHAPE,
-                       "%s: input must be [N,C,D,H,W] with D, H and W at least 1, but is %s", name,
-                       vg_show_shape(x).text);
+    if (!vg_check_volume(op)) return false;
     if (w->rank != 5 || vg_shape_numel(w) == 0)
         return vg_fail(op->ctx, VG_ERROR_SHAPE,
                        "%s: weight must be [%s/groups,kD,kH,kW] and not empty, but is %s", name,
@@ -37,6 +35,7 @@ static bool check_operands(const vg_op *op, int64_t groups, bool transposed) {
 static int64_t result_size(const vg_op *op, const vg_conv_options *options, int axis, bool transposed) {
     const int64_t most = (int64_t)1 << 60;
     int64_t size = op->in[INPUT].shape.dims[2 + axis], taps = op->in[WEIGHT].shape.dims[2 + axis];
+    if (options->same_padding) return size;
     int64_t stride = options->stride[axis], padding = options->padding[axis];
     int64_t reach = vg_min(vg_saturating_mul(options->dilation[axis], taps - 1), most) + 1;
     int64_t result = transposed ? vg_min(vg_saturating_mul(size - 1, stride), most) - 2 * padding + reach +
@@ -88,7 +87,7 @@ static void backward(vg_step *step, bool transposed) {
                           .params = step->attributes->params,
                           .forced_algorithm = vg_forced_conv_name(step->attributes->algorithms.weight_grad)});
     vg_step_done_with(step, INPUT);
-    vg_step_run(step, BIAS, (vg_call){VG_KERNEL_CHANNEL_SUM, .in = {*grad}});
+    vg_step_sum_channels(step, BIAS, grad);
     vg_step_run(step, INPUT, carry(step->attributes, !transposed, *grad, step->saved[WEIGHT]));
 }
 
@@ -116,7 +115,8 @@ static vg_tensor convolve(const vg_op_rule *rule, const vg_tensor inputs[3], con
     vg_conv_options options;
     if (!vg_op_begin(&op, rule, inputs, 3) ||
         !vg_resolve_conv_options(op.ctx, rule->name, given, transposed, &options) ||
-        !check_operands(&op, options.groups, transposed))
+        !check_operands(&op, options.groups, transposed) ||
+        !vg_resolve_same_padding(op.ctx, rule->name, &op.in[WEIGHT].shape, &options))
         return vg_op_failed(&op);
     vg_shape shape = describe(&op, &options, transposed);
     if (op.sources[WEIGHT]) op.saved[INPUT] = op.in[INPUT];

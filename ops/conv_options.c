@@ -8,9 +8,8 @@
 // Far beyond any use, and small enough that no product with a size wraps.
 enum { LARGEST_OPTION = 1 << 24 };
 
-// The default of a triple is also its least value, and applies only if all three are left out.
-static bool resolve_triple(vg_context *ctx, const char *caller, const char *name, int64_t values[3],
-                           int64_t least) {
+bool vg_resolve_triple(vg_context *ctx, const char *caller, const char *name, int64_t values[3],
+                       int64_t least) {
     bool left_out = !values[0] && !values[1] && !values[2], in_range = true;
     for (int axis = 0; axis < 3; axis++) {
         values[axis] = left_out ? least : vg_int_option(values[axis], 0);
@@ -39,16 +38,39 @@ static bool check_output_padding(vg_context *ctx, const char *caller, const vg_c
     return true;
 }
 
+static bool check_same_padding(vg_context *ctx, const char *caller, const vg_conv_options *options,
+                               bool transposed) {
+    if (!options->same_padding) return true;
+    if (transposed)
+        return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: a transposed convolution has no same_padding", caller);
+    for (int axis = 0; axis < 3; axis++)
+        if (options->stride[axis] != 1 || options->padding[axis] != 0)
+            return vg_fail(ctx, VG_ERROR_ARGUMENT,
+                           "%s: same_padding needs stride 1 and no other padding, but %c has stride %" PRId64
+                           " and padding %" PRId64,
+                           caller, "DHW"[axis], options -> stride[axis], options -> padding[axis]);
+    return true;
+}
+
+bool vg_resolve_same_padding(vg_context *ctx, const char *caller, const vg_shape *weight,
+                             vg_conv_options *options) {
+    if (!options->same_padding) return true;
+    for (int axis = 0; axis < 3; axis++)
+        options->padding[axis] = vg_saturating_mul(options->dilation[axis], weight->dims[2 + axis] - 1) / 2;
+    return vg_resolve_triple(ctx, caller, "the padding for same_padding", options->padding, 0);
+}
+
 bool vg_resolve_conv_options(vg_context *ctx, const char *caller, const vg_conv_options *options,
                              bool transposed, vg_conv_options *resolved) {
     *resolved = options ? *options : (vg_conv_options){0};
     resolved->groups = vg_int_option(resolved->groups, 1);
     return VG_CHECK_RESERVED(ctx, caller, resolved) &&
-           resolve_triple(ctx, caller, "stride", resolved->stride, 1) &&
-           resolve_triple(ctx, caller, "padding", resolved->padding, 0) &&
-           resolve_triple(ctx, caller, "dilation", resolved->dilation, 1) &&
-           resolve_triple(ctx, caller, "output_padding", resolved->output_padding, 0) &&
+           vg_resolve_triple(ctx, caller, "stride", resolved->stride, 1) &&
+           vg_resolve_triple(ctx, caller, "padding", resolved->padding, 0) &&
+           vg_resolve_triple(ctx, caller, "dilation", resolved->dilation, 1) &&
+           vg_resolve_triple(ctx, caller, "output_padding", resolved->output_padding, 0) &&
            vg_check_int(ctx, caller, "groups", resolved->groups, 1, LARGEST_OPTION) &&
            check_output_padding(ctx, caller, resolved, transposed) &&
+           check_same_padding(ctx, caller, resolved, transposed) &&
            vg_check_conv_algorithms(ctx, caller, &resolved->algorithms);
 }

@@ -24,6 +24,7 @@ bool vg_print_conv_ptx(vg_context *ctx, vg_shape weight, const vg_conv_ptx_optio
         return vg_fail(ctx, VG_ERROR_SHAPE,
                        "%s: weight must be [Cout,Cin/groups,kD,kH,kW] for groups=%d, but is %s", caller,
                        (int)layer.groups, vg_show_shape(&weight).text);
+    if (!vg_resolve_same_padding(ctx, caller, &weight, &layer)) return false;
     vg_conv conv = {
         .groups = layer.groups, .group_in = weight.dims[1], .group_out = weight.dims[0] / layer.groups};
     memcpy(conv.kernel, weight.dims + 2, sizeof conv.kernel);

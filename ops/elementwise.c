@@ -1,78 +1,161 @@
-// Ops that treat each element alone.
+// Arithmetic and activations, which treat each element alone. Their gradients are in map.c.
 #include <math.h>
 
 #include "core/options.h"
-#include "graph/op.h"
+#include "ops/map.h"
+#include "ops/shapes.h"
 
-static vg_call map_call(vg_map_function function, double constant, vg_array a, vg_array b,
-                        bool may_overwrite_a) {
-    return (vg_call){VG_KERNEL_MAP, .in = {a, b}, .out = {vg_array_like(&a)},
-                     .params.map = {function, constant}, .may_overwrite_input = may_overwrite_a};
+static vg_tensor with_finite(const vg_op_rule *rule, vg_map_function function, vg_tensor input,
+                             const char *name, double value) {
+    vg_op op;
+    if (!vg_op_begin(&op, rule, &input, 1) || !vg_check_real(op.ctx, rule->name, name, value, VG_FINITE))
+        return vg_op_failed(&op);
+    return vg_map_finish(&op, (vg_map){function, .constant = value});
 }
 
-static vg_array run_map(vg_op *op, vg_map_function function, double constant, vg_array b) {
-    vg_call call = map_call(function, constant, op->in[0], b, false);
-    op->attributes.params = call.params;
-    vg_op_run(op, &call);
-    return call.out[0];
-}
-
-static bool begin_binary(vg_op *op, const vg_op_rule *rule, vg_tensor a, vg_tensor b) {
-    if (!vg_op_begin(op, rule, (vg_tensor[]){a, b}, 2)) return false;
-    return vg_shape_equal(op->in[0].shape, op->in[1].shape) ||
-           vg_fail(op->ctx, VG_ERROR_SHAPE, "%s: shapes must be equal, but a is %s and b is %s", rule->name,
-                   vg_show_shape(&op->in[0].shape).text, vg_show_shape(&op->in[1].shape).text);
-}
-
-static void add_backward(vg_step *step) {
-    vg_step_pass(step, 0, &step->grad);
-    vg_step_pass(step, 1, &step->grad);
+// Any value will do, but for a stray VG_ZERO.
+static vg_tensor with_scalar(const vg_op_rule *rule, vg_map_function function, vg_tensor input,
+                             const char *name, double value) {
+    if (isfinite(value)) return with_finite(rule, function, input, name, value);
+    vg_op op;
+    return vg_op_begin(&op, rule, &input, 1) ? vg_map_finish(&op, (vg_map){function, .constant = value})
+                                             : vg_op_failed(&op);
 }
 
 vg_tensor vg_add(vg_tensor a, vg_tensor b) {
-    static const vg_op_rule rule = {"add", add_backward, {{"a", VG_INPUT_REAL}, {"b", VG_INPUT_REAL}}};
-    vg_op op;
-    if (!begin_binary(&op, &rule, a, b)) return vg_op_failed(&op);
-    return vg_op_finish(&op, run_map(&op, VG_MAP_ADD, 0, op.in[1]));
+    static const vg_op_rule rule = VG_BINARY_RULE("add", "a", "b");
+    return vg_map_op(&rule, VG_MAP_ADD, a, b);
 }
 
-static void mul_backward(vg_step *step) {
-    vg_step_run(step, 0, map_call(VG_MAP_MUL, 0, step->grad, step->saved[1], !step->needs[1]));
-    vg_step_run(step, 1, map_call(VG_MAP_MUL, 0, step->grad, step->saved[0], true));
+vg_tensor vg_sub(vg_tensor a, vg_tensor b) {
+    static const vg_op_rule rule = VG_BINARY_RULE("sub", "a", "b");
+    return vg_map_op(&rule, VG_MAP_SUB, a, b);
 }
 
 vg_tensor vg_mul(vg_tensor a, vg_tensor b) {
-    static const vg_op_rule rule = {"mul", mul_backward, {{"a", VG_INPUT_REAL}, {"b", VG_INPUT_REAL}}};
-    vg_op op;
-    if (!begin_binary(&op, &rule, a, b)) return vg_op_failed(&op);
-    if (op.sources[1]) op.saved[0] = op.in[0];
-    if (op.sources[0]) op.saved[1] = op.in[1];
-    return vg_op_finish(&op, run_map(&op, VG_MAP_MUL, 0, op.in[1]));
+    static const vg_op_rule rule = VG_BINARY_RULE("mul", "a", "b");
+    return vg_map_op(&rule, VG_MAP_MUL, a, b);
 }
 
-// For maps that are linear in their first operand: the gradient goes through the same map.
-static void same_map_backward(vg_step *step) {
-    const vg_kernel_params *params = &step->attributes->params;
-    vg_step_run(step, 0,
-                map_call(params->map.function, params->map.constant, step->grad, step->saved[0], true));
+vg_tensor vg_div(vg_tensor a, vg_tensor b) {
+    static const vg_op_rule rule = VG_BINARY_RULE("div", "a", "b");
+    return vg_map_op(&rule, VG_MAP_DIV, a, b);
+}
+
+vg_tensor vg_add_scalar(vg_tensor input, double value) {
+    static const vg_op_rule rule = VG_UNARY_RULE("add_scalar");
+    return with_scalar(&rule, VG_MAP_SHIFT, input, "value", value);
+}
+
+vg_tensor vg_sub_scalar(vg_tensor input, double value) {
+    static const vg_op_rule rule = VG_UNARY_RULE("sub_scalar");
+    return with_scalar(&rule, VG_MAP_SHIFT, input, "value", value == VG_ZERO ? value : -value);
 }
 
 vg_tensor vg_mul_scalar(vg_tensor input, double factor) {
-    static const vg_op_rule rule = {"mul_scalar", same_map_backward, {{"input", VG_INPUT_REAL}}};
+    static const vg_op_rule rule = VG_UNARY_RULE("mul_scalar");
+    return with_scalar(&rule, VG_MAP_SCALE, input, "factor", factor);
+}
+
+vg_tensor vg_div_scalar(vg_tensor input, double divisor) {
+    static const vg_op_rule rule = VG_UNARY_RULE("div_scalar");
+    return with_scalar(&rule, VG_MAP_SHRINK, input, "divisor", divisor);
+}
+
+vg_tensor vg_neg(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("neg");
+    return vg_map_op(&rule, VG_MAP_NEG, input, VG_NONE);
+}
+
+vg_tensor vg_exp(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("exp");
+    return vg_map_op(&rule, VG_MAP_EXP, input, VG_NONE);
+}
+
+vg_tensor vg_log(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("log");
+    return vg_map_op(&rule, VG_MAP_LOG, input, VG_NONE);
+}
+
+vg_tensor vg_sqrt(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("sqrt");
+    return vg_map_op(&rule, VG_MAP_SQRT, input, VG_NONE);
+}
+
+vg_tensor vg_abs(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("abs");
+    return vg_map_op(&rule, VG_MAP_ABS, input, VG_NONE);
+}
+
+vg_tensor vg_pow(vg_tensor input, double exponent) {
+    static const vg_op_rule rule = VG_UNARY_RULE("pow");
+    return with_finite(&rule, VG_MAP_POW, input, "exponent", exponent);
+}
+
+static bool check_bound(const vg_op *op, const char *name, double bound) {
+    if (isnan(bound))
+        return vg_fail(op->ctx, VG_ERROR_ARGUMENT, "clamp: %s is NaN; pass an infinity for no bound", name);
+    return isinf(bound) || vg_check_real(op->ctx, "clamp", name, bound, VG_FINITE);
+}
+
+vg_tensor vg_clamp(vg_tensor input, double low, double high) {
+    static const vg_op_rule rule = VG_UNARY_RULE("clamp");
     vg_op op;
-    if (!vg_op_begin(&op, &rule, &input, 1)) return vg_op_failed(&op);
-    if (isfinite(factor)) vg_check_real(op.ctx, rule.name, "factor", factor, VG_FINITE); // for a stray VG_ZERO
-    return vg_op_finish(&op, run_map(&op, VG_MAP_SCALE, factor, (vg_array){0}));
+    if (!vg_op_begin(&op, &rule, &input, 1) || !check_bound(&op, "low", low) || !check_bound(&op, "high", high))
+        return vg_op_failed(&op);
+    // The reference compares in f64, and must see the bounds that the elements can equal.
+    if (op.in[0].dtype == VG_F32) low = (float)low, high = (float)high;
+    return vg_map_finish(&op, (vg_map){VG_MAP_CLAMP, low, high});
+}
+
+vg_tensor vg_relu(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("relu");
+    return vg_map_op(&rule, VG_MAP_GATE, input, VG_NONE);
 }
 
 vg_tensor vg_leaky_relu(vg_tensor input, double negative_slope) {
-    static const vg_op_rule rule = {"leaky_relu", same_map_backward, {{"input", VG_INPUT_REAL}}};
+    static const vg_op_rule rule = VG_UNARY_RULE("leaky_relu");
+    return with_finite(&rule, VG_MAP_LEAK, input, "negative_slope", negative_slope);
+}
+
+vg_tensor vg_elu(vg_tensor input, double alpha) {
+    static const vg_op_rule rule = VG_UNARY_RULE("elu");
+    return with_finite(&rule, VG_MAP_ELU, input, "alpha", alpha);
+}
+
+vg_tensor vg_silu(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("silu");
+    return vg_map_op(&rule, VG_MAP_SILU, input, VG_NONE);
+}
+
+vg_tensor vg_sigmoid(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("sigmoid");
+    return vg_map_op(&rule, VG_MAP_SIGMOID, input, VG_NONE);
+}
+
+vg_tensor vg_tanh(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("tanh");
+    return vg_map_op(&rule, VG_MAP_TANH, input, VG_NONE);
+}
+
+vg_tensor vg_gelu(vg_tensor input, const vg_gelu_options *options) {
+    static const vg_op_rule rule = VG_UNARY_RULE("gelu");
+    if (options) VG_CHECK_RESERVED(input.context, rule.name, options);
+    return vg_map_op(&rule, options && options->approximate_tanh ? VG_MAP_GELU_TANH : VG_MAP_GELU, input,
+                     VG_NONE);
+}
+
+vg_tensor vg_prelu(vg_tensor input, vg_tensor weight) {
+    static const vg_op_rule rule = VG_BINARY_RULE("prelu", "input", "weight");
     vg_op op;
-    if (!vg_op_begin(&op, &rule, &input, 1) ||
-        !vg_check_real(op.ctx, rule.name, "negative_slope", negative_slope, VG_FINITE))
-        return vg_op_failed(&op);
-    vg_array output = run_map(&op, VG_MAP_LEAK, negative_slope, op.in[0]);
-    // The next layer saves the output anyway, and it has the input's sign unless the slope flips that.
-    op.saved[0] = negative_slope >= 0 ? output : op.in[0];
-    return vg_op_finish(&op, output);
+    if (!vg_op_begin(&op, &rule, (vg_tensor[]){input, weight}, 2)) return vg_op_failed(&op);
+    const vg_shape *x = &op.in[0].shape;
+    vg_shape slopes = vg_lifted(&(vg_shape){0}, x->rank);
+    if (op.in[1].shape.rank > 1 || vg_array_numel(&op.in[1]) != 1) {
+        slopes.dims[1] = x->rank < 2 ? 1 : x->dims[1];
+        if (!vg_op_check_vector(&op, 1, slopes.dims[1], "one per input channel, or a single value"))
+            return vg_op_failed(&op);
+    }
+    vg_scope scope = vg_scope_begin(op.ctx);
+    return vg_scope_return(scope, vg_map_op(&rule, VG_MAP_PRELU, input, vg_reshape(weight, slopes)));
 }

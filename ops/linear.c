@@ -1,7 +1,7 @@
 // The fully connected layer. Leading axes fold into the rows of one matrix product.
 #include <inttypes.h>
 
-#include "graph/op.h"
+#include "ops/shapes.h"
 
 enum { INPUT, WEIGHT, BIAS };
 
@@ -22,9 +22,7 @@ static vg_shape folded(const vg_shape *shape) {
 }
 
 static vg_array as_matrix(vg_context *ctx, const vg_array *array) {
-    vg_array matrix = vg_array_as(ctx, "linear", array, array->dtype, VG_PLANAR);
-    matrix.shape = folded(&array->shape);
-    return matrix;
+    return vg_reshaped(ctx, "linear", array, folded(&array->shape));
 }
 
 static vg_kernel kernel_for(const vg_array *weight) {
@@ -40,7 +38,7 @@ static void backward(vg_step *step) {
     vg_step_run(
         step, WEIGHT,
         (vg_call){VG_KERNEL_MATMUL, .in = {grad, step->saved[INPUT]}, .params.matmul.transpose_a = true});
-    vg_step_run(step, BIAS, (vg_call){VG_KERNEL_CHANNEL_SUM, .in = {grad}});
+    vg_step_sum_channels(step, BIAS, &grad);
     vg_array_drop(step->ctx, &grad);
 }
 

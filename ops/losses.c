@@ -1,10 +1,11 @@
-// Losses on logits and labels. Backward computes the softmax again, which costs less than keeping it.
+// Losses. For those on logits and labels, backward computes the softmax again, which costs less than keeping
+// it.
 #include <math.h>
 
 #include "core/options.h"
-#include "graph/op.h"
+#include "ops/map.h"
 
-enum { LOGITS, LABELS, TERMS };
+enum { LOGITS, LABELS, WEIGHT, TERMS };
 
 static bool check_shapes(const vg_op *op, int64_t least_classes) {
     const vg_shape *logits = &op->in[LOGITS].shape;
@@ -22,20 +23,21 @@ static bool check_shapes(const vg_op *op, int64_t least_classes) {
 static void backward(vg_step *step, vg_kernel kernel) {
     const vg_array *saved = step->saved;
     vg_step_run(step, LOGITS,
-                (vg_call){kernel, .in = {saved[LOGITS], saved[LABELS], step->grad, saved[TERMS]},
+                (vg_call){kernel, .in = {saved[LOGITS], saved[LABELS], saved[WEIGHT], step->grad, saved[TERMS]},
                           .params = step->attributes->params,
                           .term_size = 1 / (double)vg_max(1, vg_array_numel(&saved[LOGITS]))});
 }
 
-// `terms` describes a second output that the gradient needs, or is absent.
+// `terms` describes a second output that the gradient needs.
 static vg_tensor finish(vg_op *op, vg_kernel kernel, vg_array terms) {
     vg_array labels = vg_array_as(op->ctx, op->rule->name, &op->in[LABELS], VG_I64, VG_PLANAR);
-    vg_call call = {kernel, .in = {op->in[LOGITS], labels},
+    vg_call call = {kernel, .in = {op->in[LOGITS], labels, op->in[WEIGHT]},
                     .out = {vg_array_spec(op->in[LOGITS].dtype, VG_SCALAR), terms}, .value_if_empty = NAN,
                     .term_size = 1};
     vg_op_run(op, &call);
     op->saved[LOGITS] = op->in[LOGITS];
     op->saved[LABELS] = labels;
+    op->saved[WEIGHT] = op->in[WEIGHT];
     op->saved[TERMS] = call.out[1];
     vg_tensor result = vg_op_finish(op, call.out[0]);
     vg_array_drop(op->ctx, &call.out[1]);
@@ -47,14 +49,47 @@ static void cross_entropy_backward(vg_step *step) {
     backward(step, VG_KERNEL_CROSS_ENTROPY_GRAD);
 }
 
+#define WEIGHTED_INPUTS                                           \
+    {                                                             \
+        {"logits", VG_INPUT_REAL}, {"labels", VG_INPUT_LABELS}, { \
+            "weight", VG_INPUT_OPTIONAL                           \
+        }                                                         \
+    }
+
+static vg_tensor finish_cross_entropy(vg_op *op, int64_t ignore_index, vg_class_loss loss) {
+    if (op->sources[WEIGHT])
+        vg_fail(op->ctx, VG_ERROR_ARGUMENT,
+                "%s: weight requires a gradient, but cannot take one; see vg_detach", op->rule->name);
+    if (!vg_ok(op->ctx) || !check_shapes(op, 1) ||
+        !vg_op_check_vector(op, WEIGHT, op->in[LOGITS].shape.dims[1], "one per class"))
+        return vg_op_failed(op);
+    loss.ignored = vg_int_option(ignore_index, -100);
+    op->attributes.params.loss = loss;
+    return finish(op, VG_KERNEL_CROSS_ENTROPY, vg_array_spec(op->in[LOGITS].dtype, VG_SCALAR));
+}
+
 vg_tensor vg_cross_entropy(vg_tensor logits, vg_tensor labels, const vg_cross_entropy_options *options) {
-    static const vg_op_rule rule = {
-        "cross_entropy", cross_entropy_backward, {{"logits", VG_INPUT_REAL}, {"labels", VG_INPUT_LABELS}}};
+    static const vg_op_rule rule = {"cross_entropy", cross_entropy_backward, WEIGHTED_INPUTS};
+    vg_cross_entropy_options given = options ? *options : (vg_cross_entropy_options){0};
+    double smoothing = vg_real_option(given.label_smoothing, 0);
     vg_op op;
-    if (!vg_op_begin(&op, &rule, (vg_tensor[]){logits, labels}, 2) ||
-        (options && !VG_CHECK_RESERVED(op.ctx, rule.name, options)) || !check_shapes(&op, 1))
+    if (!vg_op_begin(&op, &rule, (vg_tensor[]){logits, labels, given.weight}, 3) ||
+        !VG_CHECK_RESERVED(op.ctx, rule.name, &given) ||
+        !vg_check_real(op.ctx, rule.name, "label_smoothing", smoothing, VG_SHARE))
         return vg_op_failed(&op);
-    return finish(&op, VG_KERNEL_CROSS_ENTROPY, (vg_array){0});
+    return finish_cross_entropy(&op, given.ignore_index, (vg_class_loss){.smoothing = smoothing});
+}
+
+vg_tensor vg_focal_loss(vg_tensor logits, vg_tensor labels, const vg_focal_loss_options *options) {
+    static const vg_op_rule rule = {"focal_loss", cross_entropy_backward, WEIGHTED_INPUTS};
+    vg_focal_loss_options given = options ? *options : (vg_focal_loss_options){0};
+    double gamma = vg_real_option(given.gamma, 2);
+    vg_op op;
+    if (!vg_op_begin(&op, &rule, (vg_tensor[]){logits, labels, given.weight}, 3) ||
+        !VG_CHECK_RESERVED(op.ctx, rule.name, &given) ||
+        !vg_check_real(op.ctx, rule.name, "gamma", gamma, VG_NOT_NEGATIVE))
+        return vg_op_failed(&op);
+    return finish_cross_entropy(&op, given.ignore_index, (vg_class_loss){.gamma = gamma});
 }
 
 static void dice_backward(vg_step *step) {
@@ -73,8 +108,44 @@ vg_tensor vg_soft_dice(vg_tensor logits, vg_tensor labels, const vg_soft_dice_op
         !vg_check_real(op.ctx, rule.name, "smooth", smooth, VG_NOT_NEGATIVE) ||
         !check_shapes(&op, first_class + 1))
         return vg_op_failed(&op);
-    op.attributes.params.dice.smooth = smooth;
-    op.attributes.params.dice.first_class = first_class;
+    op.attributes.params.loss = (vg_class_loss){.smooth = smooth, .first_class = first_class};
     const int64_t *size = op.in[LOGITS].shape.dims;
     return finish(&op, VG_KERNEL_DICE, vg_array_spec(op.in[LOGITS].dtype, VG_SHAPE(size[0], 2, size[1])));
+}
+
+// Shapes must be equal: a target that broadcasts is nearly always a mistake.
+static vg_tensor compare(const vg_op_rule *rule, vg_map_function function, vg_tensor input, vg_tensor target,
+                         const vg_loss_options *options) {
+    vg_loss_options given = options ? *options : (vg_loss_options){0};
+    vg_op op;
+    if (!vg_op_begin(&op, rule, (vg_tensor[]){input, target}, 2) ||
+        !VG_CHECK_RESERVED(op.ctx, rule->name, &given) ||
+        !vg_check_int(op.ctx, rule->name, "reduction", given.reduction, VG_REDUCTION_MEAN, VG_REDUCTION_NONE))
+        return vg_op_failed(&op);
+    if (!vg_shape_equal(op.in[0].shape, op.in[1].shape)) {
+        vg_fail(op.ctx, VG_ERROR_SHAPE, "%s: shapes must be equal, but input is %s and target is %s",
+                rule->name, vg_show_shape(&op.in[0].shape).text, vg_show_shape(&op.in[1].shape).text);
+        return vg_op_failed(&op);
+    }
+    vg_scope scope = vg_scope_begin(op.ctx);
+    vg_tensor loss = vg_map_finish(&op, (vg_map){.function = function});
+    if (given.reduction != VG_REDUCTION_NONE)
+        loss = given.reduction == VG_REDUCTION_SUM ? vg_sum(loss) : vg_mean(loss);
+    return vg_scope_return(scope, loss);
+}
+
+vg_tensor vg_mse_loss(vg_tensor input, vg_tensor target, const vg_loss_options *options) {
+    static const vg_op_rule rule = VG_BINARY_RULE("mse_loss", "input", "target");
+    return compare(&rule, VG_MAP_SQUARED_ERROR, input, target, options);
+}
+
+vg_tensor vg_l1_loss(vg_tensor input, vg_tensor target, const vg_loss_options *options) {
+    static const vg_op_rule rule = VG_BINARY_RULE("l1_loss", "input", "target");
+    return compare(&rule, VG_MAP_ABS_ERROR, input, target, options);
+}
+
+vg_tensor vg_binary_cross_entropy_with_logits(vg_tensor input, vg_tensor target,
+                                              const vg_loss_options *options) {
+    static const vg_op_rule rule = VG_BINARY_RULE("binary_cross_entropy_with_logits", "input", "target");
+    return compare(&rule, VG_MAP_LOGISTIC_LOSS, input, target, options);
 }

@@ -1,8 +1,8 @@
-// Ops that move or convert elements without arithmetic.
+// Reshaping, casting and joining.
 #include <inttypes.h>
 
 #include "core/options.h"
-#include "graph/op.h"
+#include "ops/shapes.h"
 
 // The same elements in row-major order with the shape and type of `wanted`; shared where that needs no change.
 static vg_array recast(vg_context *ctx, const char *caller, const vg_array *array, const vg_array *wanted) {
@@ -97,10 +97,11 @@ static bool check_pieces(vg_context *ctx, const vg_tensor *inputs, int64_t count
 }
 
 static void cat_backward(vg_step *step) {
-    vg_call call = {VG_KERNEL_SLICE, .in = {step->grad}, .params = step->attributes->params};
+    int axis = step->attributes->params.along.axis;
+    vg_call call = {VG_KERNEL_REARRANGE, .in = {step->grad}, .params.view = vg_whole_view()};
     for (int i = 0; i < step->count; i++) {
         vg_step_run(step, i, call);
-        call.params.along.start += step->input_grads[i].shape.dims[call.params.along.axis];
+        call.params.view.start[axis] += step->input_grads[i].shape.dims[axis];
     }
 }
 

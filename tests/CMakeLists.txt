@@ -4,7 +4,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 # The static library, because some tests reach below the public interface.
 add_library(test_support STATIC support.c files.c programs.c conv_problems.c difference.c)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
-target_compile_definitions(test_support PRIVATE SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared"
+target_compile_definitions(test_support PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 target_link_libraries(test_support PUBLIC voxgrad_static PkgConfig::CMOCKA ${system_libraries})
 

@@ -152,9 +152,15 @@ test_path scratch_path(const char *name) {
     return path;
 }
 
+test_path source_path(const char *name) {
+    test_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", SOURCE_DIR, name);
+    return path;
+}
+
 test_path shared_path(const char *name) {
     test_path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", SHARED_DIR, name);
+    snprintf(path.text, sizeof path.text, "%s/../shared/%s", SOURCE_DIR, name);
     if (access(path.text, R_OK) != 0) skip();
     return path;
 }

@@ -78,6 +78,9 @@ typedef struct test_path {
 // A path in a folder that is removed when the program ends.
 test_path scratch_path(const char *name);
 
+// A path in the checkout.
+test_path source_path(const char *name);
+
 // A path under ../shared. Skips the test if it does not exist.
 test_path shared_path(const char *name);
 

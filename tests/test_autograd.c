@@ -45,7 +45,7 @@ static void detach_and_no_grad_cut_the_tape(void **state) {
 static void a_gradient_that_nobody_needs_costs_no_kernel(void **state) {
     vg_context *ctx = *state;
     for (int trained = 0; trained < 3; trained++) {
-        static const char *const kernels[] = {"conv_input_grad", "conv_weight_grad", "channel_sum"};
+        static const char *const kernels[] = {"conv_input_grad", "conv_weight_grad", "-> [1,3,1,1,1]"};
         vg_tensor inputs[] = {vg_randn(ctx, VG_F32, VG_SHAPE(1, 2, 4, 4, 4)),
                               vg_randn(ctx, VG_F32, VG_SHAPE(3, 2, 3, 3, 3)),
                               vg_randn(ctx, VG_F32, VG_SHAPE(3))};

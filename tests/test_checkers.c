@@ -7,10 +7,25 @@ static float planted_factor;
 
 static void run_faulty(vg_context *ctx, const vg_call *call) {
     sound_row->run(ctx, call);
+    if (call->out[0].dtype == VG_I64) {
+        ++*(int64_t *)vg_array_data(&call->out[0]);
+        return;
+    }
     float *values = vg_array_data(&call->out[0]), *largest = values;
     for (int64_t i = 0; i < vg_array_numel(&call->out[0]); i++)
         if (fabsf(values[i]) > fabsf(*largest)) largest = &values[i];
     *largest *= planted_factor;
+}
+
+static void pool_and_normalise(vg_context *ctx) {
+    vg_tensor x = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(2, 3, 4, 4, 6)));
+    vg_tensor y = vg_batch_norm(vg_dropout(x, 0.2, true), vg_full(ctx, VG_F32, VG_SHAPE(3), 2),
+                                vg_full(ctx, VG_F32, VG_SHAPE(3), 1), VG_NONE, VG_NONE, NULL);
+    y = vg_max_pool3d(vg_layer_norm(y, VG_SHAPE(6), VG_NONE, VG_NONE, NULL),
+                      &(vg_pool_options){.kernel_size = {2, 2, 2}});
+    y = vg_interpolate(y, &(vg_interpolate_options){.size = {3, 3, 4}, .mode = VG_TRILINEAR});
+    vg_argmax(y, VG_AXES(1), false);
+    vg_backward(vg_sum(vg_matmul(vg_exp(y), vg_randn(ctx, VG_F32, VG_SHAPE(3, 4, 2)))));
 }
 
 // Calls every kernel.
@@ -27,6 +42,7 @@ static void train_one_step(vg_context *ctx) {
     vg_tensor frozen = vg_q4k_quantize(vg_cast(vg_parameter(linear, "weight"), VG_F64));
     vg_linear(logits, frozen, VG_NONE);
     vg_cast(frozen, VG_F32);
+    pool_and_normalise(ctx);
     for (int i = 0; i < COUNT_OF(optimizers); i++) vg_optimizer_step(optimizers[i]);
 }
 

@@ -145,8 +145,6 @@ static void what_the_interface_cannot_express_is_unsupported(void **state) {
     file.op = "no_such_op";
     expect_outcome(run_alone(&file), 1, "unsupported case\n", "op no_such_op");
     expect_outcome(run_product_with(*state, IN_2, pair(*state, VG_F32, 1, 1)), 1, "unsupported case\n", "in.2");
-    expect_outcome(run_product_with(*state, IN_1, vg_full(*state, VG_F32, VG_SHAPE(1), 5)), 1,
-                   "unsupported case\n", "broadcast");
 }
 
 static void an_attribute_of_zero_is_not_taken_for_the_default(void **state) {

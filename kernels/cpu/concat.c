@@ -1,4 +1,4 @@
-// Concatenation and its inverse. In memory order, the whole is a matrix whose rows are the parts' rows end to
+// Concatenation. In memory order, the whole is a matrix whose rows are the parts' rows end to
 // end. A task copies about 64 KiB of the whole: several short rows, or a piece of a long one.
 #include <string.h>
 
@@ -12,7 +12,6 @@ typedef struct copy_job {
     int64_t rows, row_bytes, task_rows, pieces_per_row;
     const vg_simd *simd; // NULL for integers
     int64_t element_bytes;
-    bool into_whole;
     int part_count;
     struct {
         char *data;
@@ -41,20 +40,20 @@ static void copy_task(const void *argument, int64_t task, int thread) {
         vg_grid whole = {job->whole + first_row * job->row_bytes + begin, job->row_bytes, job->element_bytes};
         vg_grid part = {job->parts[i].data + first_row * part_bytes + begin - start, part_bytes,
                         job->element_bytes};
-        copy_rows(job, job->into_whole ? whole : part, job->into_whole ? part : whole,
-                  vg_min(job->task_rows, job->rows - first_row), bytes);
+        copy_rows(job, whole, part, vg_min(job->task_rows, job->rows - first_row), bytes);
     }
 }
 
-static void copy_parts(vg_context *ctx, const vg_call *call, const vg_array *whole, const vg_array *parts,
-                       int count) {
+void vg_cpu_concat(vg_context *ctx, const vg_call *call) {
+    const vg_array *whole = call->out, *parts = call->in;
+    int count = 0;
+    while (count < VG_MAX_INPUTS && vg_array_present(&parts[count])) count++;
     int axis = call->params.along.axis;
     vg_axis_view view = vg_view_along(whole, axis);
-    int64_t step = view.inner * vg_dtype_size(whole->dtype), start = call->params.along.start * step;
+    int64_t step = view.inner * vg_dtype_size(whole->dtype), start = 0;
     copy_job job = {vg_array_data(whole),
                     view.outer,
                     view.length * step,
-                    .into_whole = whole == call->out,
                     .part_count = count,
                     .element_bytes = vg_dtype_size(whole->dtype),
                     .simd = vg_is_floating(whole->dtype) ? vg_simd_for(ctx, call) : NULL};
@@ -66,14 +65,4 @@ static void copy_parts(vg_context *ctx, const vg_call *call, const vg_array *who
         start += job.parts[i].row_bytes = parts[i].shape.dims[axis] * step;
     }
     vg_parallel(ctx, vg_ceil_div(job.rows, job.task_rows) * job.pieces_per_row, copy_task, &job);
-}
-
-void vg_cpu_concat(vg_context *ctx, const vg_call *call) {
-    int count = 0;
-    while (count < VG_MAX_INPUTS && vg_array_present(&call->in[count])) count++;
-    copy_parts(ctx, call, call->out, call->in, count);
-}
-
-void vg_cpu_slice(vg_context *ctx, const vg_call *call) {
-    copy_parts(ctx, call, call->in, call->out, 1);
 }

@@ -31,6 +31,14 @@ typedef struct vg_product {
     const char *bias; // else from this row, or from zero if it is NULL
 } vg_product;
 
+// c [rows, columns] = a [rows, depth] b, plus the row `bias` unless it is NULL. All are row-major and unpacked.
+typedef struct vg_thin_product {
+    int64_t rows, columns, depth;
+    const void *a, *b, *bias;
+    void *c;
+    bool transposed; // b is stored as [columns, depth]
+} vg_thin_product;
+
 // A matrix of elements anywhere in memory, with steps in bytes.
 typedef struct vg_grid {
     char *data;
@@ -42,6 +50,8 @@ typedef struct vg_simd {
     int tile_rows[VG_MOST_TILE_VECTORS + 1]; // by vectors per row; 0 if the registers do not allow it
 
     void (*multiply)(const vg_product *product);
+    // Computes the columns from `first` to below `end`.
+    void (*multiply_few_rows)(const vg_thin_product *product, int64_t first, int64_t end);
     // Copies `columns` of each row, and zeros up to `width`. The target's columns are adjacent.
     void (*pack)(vg_grid target, vg_grid source, int64_t rows, int64_t columns, int64_t width);
     // target += source. The columns of both are adjacent.
@@ -87,7 +97,9 @@ void vg_cpu_im2col_forward(vg_context *ctx, const vg_call *call);
 void vg_cpu_im2col_weight_grad(vg_context *ctx, const vg_call *call);
 void vg_cpu_col2im(vg_context *ctx, const vg_call *call);
 void vg_cpu_matmul(vg_context *ctx, const vg_call *call);
+void vg_cpu_few_rows(vg_context *ctx, const vg_call *call);
+vg_fit vg_cpu_few_rows_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_concat(vg_context *ctx, const vg_call *call);
-void vg_cpu_slice(vg_context *ctx, const vg_call *call);
+void vg_cpu_rearrange(vg_context *ctx, const vg_call *call);
 
 #endif

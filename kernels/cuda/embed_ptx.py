@@ -9,7 +9,12 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-HEADERS = [HERE / "device/arguments.h", HERE / "device/common.cuh"]
+HEADERS = {
+    "arguments.h": HERE / "device/arguments.h",
+    "common.cuh": HERE / "device/common.cuh",
+    "core/map_functions.h": HERE / "../../core/map_functions.h",
+    "kernels/plans.h": HERE / "../plans.h",
+}
 TYPES = {"f32": "float", "f64": "double"}
 
 
@@ -27,7 +32,7 @@ def fetch(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:
 
 def compile_family(nvrtc: ctypes.CDLL, source: Path, real: str) -> str:
     program = ctypes.c_void_p()
-    texts, names = [path.read_bytes() for path in HEADERS], [path.name.encode() for path in HEADERS]
+    texts, names = [path.read_bytes() for path in HEADERS.values()], [name.encode() for name in HEADERS]
     nvrtc.nvrtcCreateProgram(
         ctypes.byref(program),
         source.read_bytes(),
@@ -45,7 +50,7 @@ def compile_family(nvrtc: ctypes.CDLL, source: Path, real: str) -> str:
 def main(library: str) -> None:
     nvrtc = ctypes.CDLL(library)
     for source in sorted(HERE.glob("device/*.cu")):
-        digest = hashlib.sha256(b"".join(path.read_bytes() for path in [*HEADERS, source])).hexdigest()
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in [*HEADERS.values(), source])).hexdigest()
         for name, real in TYPES.items():
             heading = f"// Written by embed_ptx.py from sources with SHA-256 {digest}\n"
             (HERE / "ptx" / f"{source.stem}_{name}.ptx").write_text(

@@ -13,12 +13,20 @@
     extern const char symbol[] __attribute__((visibility("hidden"))) // NOLINT(bugprone-macro-parentheses)
 
 EMBED(vg_text_arguments, "device/arguments.h");
+EMBED(vg_text_map_functions, "../../core/map_functions.h");
+EMBED(vg_text_plans, "../plans.h");
 EMBED(vg_text_common, "device/common.cuh");
 EMBED(vg_text_unfold, "device/unfold.cu");
 EMBED(vg_text_direct, "device/direct.cu");
 EMBED(vg_text_wgrad, "device/wgrad.cu");
 EMBED(vg_ptx_pointwise_f32, "ptx/pointwise_f32.ptx");
 EMBED(vg_ptx_pointwise_f64, "ptx/pointwise_f64.ptx");
+EMBED(vg_ptx_map_f32, "ptx/map_f32.ptx");
+EMBED(vg_ptx_map_f64, "ptx/map_f64.ptx");
+EMBED(vg_ptx_reduce_f32, "ptx/reduce_f32.ptx");
+EMBED(vg_ptx_reduce_f64, "ptx/reduce_f64.ptx");
+EMBED(vg_ptx_windows_f32, "ptx/windows_f32.ptx");
+EMBED(vg_ptx_windows_f64, "ptx/windows_f64.ptx");
 EMBED(vg_ptx_norm_f32, "ptx/norm_f32.ptx");
 EMBED(vg_ptx_norm_f64, "ptx/norm_f64.ptx");
 EMBED(vg_ptx_softmax_f32, "ptx/softmax_f32.ptx");
@@ -34,6 +42,9 @@ EMBED(vg_ptx_q4k_f64, "ptx/q4k_f64.ptx");
 
 const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_POINTWISE] = {"pointwise", NULL, vg_ptx_pointwise_f32, vg_ptx_pointwise_f64},
+    [VG_MAP] = {"map", NULL, vg_ptx_map_f32, vg_ptx_map_f64},
+    [VG_REDUCE] = {"reduce", NULL, vg_ptx_reduce_f32, vg_ptx_reduce_f64},
+    [VG_WINDOWS] = {"windows", NULL, vg_ptx_windows_f32, vg_ptx_windows_f64},
     [VG_NORM] = {"norm", NULL, vg_ptx_norm_f32, vg_ptx_norm_f64},
     [VG_SOFTMAX] = {"softmax", NULL, vg_ptx_softmax_f32, vg_ptx_softmax_f64},
     [VG_UNFOLD] = {"unfold", vg_text_unfold, vg_ptx_unfold_f32, vg_ptx_unfold_f64},
@@ -42,5 +53,7 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_Q4K] = {"q4k", NULL, vg_ptx_q4k_f32, vg_ptx_q4k_f64},
 };
 
-const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {"arguments.h", "common.cuh"};
-const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {vg_text_arguments, vg_text_common};
+const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {"arguments.h", "common.cuh",
+                                                                    "core/map_functions.h", "kernels/plans.h"};
+const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {vg_text_arguments, vg_text_common,
+                                                               vg_text_map_functions, vg_text_plans};

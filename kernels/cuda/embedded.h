@@ -4,6 +4,9 @@
 
 typedef enum vg_family {
     VG_POINTWISE,
+    VG_MAP,
+    VG_REDUCE,
+    VG_WINDOWS,
     VG_NORM,
     VG_SOFTMAX,
     VG_UNFOLD,
@@ -21,7 +24,7 @@ typedef struct vg_family_text {
 
 extern const vg_family_text vg_family_texts[VG_FAMILY_COUNT];
 
-enum { VG_KERNEL_HEADER_COUNT = 2 };
+enum { VG_KERNEL_HEADER_COUNT = 4 };
 extern const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT],
     *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT];
 

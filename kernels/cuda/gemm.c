@@ -45,8 +45,8 @@ static void multiply(vg_gpu *gpu, vg_dtype dtype, const vg_gpu_product *p) {
 
 void vg_gpu_gemm(vg_context *ctx, vg_dtype dtype, const vg_gpu_product *product) {
     vg_gpu *gpu = vg_gpu_of(ctx);
-    const int64_t sizes[] = {product->rows,    product->columns, product->depth,
-                             product->a.pitch, product->b.pitch, product->c.pitch};
+    const int64_t sizes[] = {product->rows,    product->columns, product->depth, product->a.pitch,
+                             product->b.pitch, product->c.pitch, product->batch};
     for (int i = 0; i < VG_COUNT_OF(sizes); i++)
         if (sizes[i] > INT32_MAX)
             vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: a matrix side of %" PRId64 " exceeds cuBLAS's %d",

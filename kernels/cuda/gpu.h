@@ -93,9 +93,12 @@ void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_arr
 void vg_gpu_convert(vg_context *ctx, const vg_array *target, const vg_array *source);
 
 // reductions.c
-void vg_gpu_sum(vg_context *ctx, const vg_call *call);
+void vg_gpu_reduce(vg_context *ctx, const vg_call *call);
+void vg_gpu_argmax(vg_context *ctx, const vg_call *call);
 void vg_gpu_norm(vg_context *ctx, const vg_call *call);
 void vg_gpu_norm_grad(vg_context *ctx, const vg_call *call);
+void vg_gpu_track_moments(vg_context *ctx, const vg_call *call);
+void vg_gpu_row_norm(vg_context *ctx, const vg_call *call);
 void vg_gpu_per_position(vg_context *ctx, const vg_call *call);
 void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call);
 void vg_gpu_dice(vg_context *ctx, const vg_call *call);

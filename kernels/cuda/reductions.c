@@ -1,9 +1,13 @@
-// Launches for the kernels in device/norm.cu and device/softmax.cu.
+// Launches for the kernels in device/reduce.cu, device/norm.cu and device/softmax.cu.
 #include "kernels/cuda/gpu.h"
 #include "kernels/host_checks.h"
+#include "kernels/planning.h"
 
 // A row is split so that a thread has 16 elements, but no further than makes this many blocks in all.
 enum { PART_ELEMENTS = 16 * VG_BLOCK, WANTED_BLOCKS = 1024 };
+
+// A thread takes up to 64 terms in one pass of a reduction.
+enum { WARP = 32, THREAD_TERMS = 64 };
 
 static int64_t blocks_of(const vg_rows *rows) {
     return rows->samples * rows->channels * rows->parts;
@@ -35,44 +39,66 @@ static void launch_classes(vg_context *ctx, const vg_call *call, const char *ker
     vg_gpu_launch(ctx, (vg_launch){VG_SOFTMAX, kernel, call->in[0].dtype, .blocks = blocks}, p, sizeof *p);
 }
 
-// Writes each channel's total times `factor` to the call's output, and gives the rows back.
-static void finish_totals(vg_context *ctx, const vg_call *call, vg_rows rows, double factor) {
-    launch_norm(ctx, call, "channel_totals", rows.channels,
-                &(vg_norm_arguments){rows, .result = vg_on_device(&call->out[0]), .constant = factor});
-    give_rows(ctx, &rows);
+static void reduce_pass(vg_context *ctx, vg_dtype dtype, const vg_reduce_pass *pass) {
+    bool by_warps = pass->inner == 1 && pass->length >= WARP;
+    int64_t threads = pass->outer * pass->parts * (by_warps ? WARP : pass->inner);
+    vg_gpu_launch(ctx,
+                  (vg_launch){VG_REDUCE, by_warps ? "reduce_rows" : "reduce_columns", dtype,
+                              .blocks = vg_blocks_for(threads)},
+                  pass, sizeof *pass);
 }
 
-void vg_gpu_sum(vg_context *ctx, const vg_call *call) {
-    bool whole = call->kernel == VG_KERNEL_SUM;
-    vg_axis_view view =
-        whole ? (vg_axis_view){1, 1, vg_array_numel(&call->in[0])} : vg_view_along(&call->in[0], 1);
-    vg_norm_arguments p = {take_rows(ctx, view, PART_ELEMENTS), .x = vg_on_device(&call->in[0])};
-    launch_norm(ctx, call, "part_sums", blocks_of(&p.rows), &p);
-    finish_totals(ctx, call, p.rows, whole ? call->params.factor : 1);
+void vg_gpu_reduce(vg_context *ctx, const vg_call *call) {
+    vg_reduce_in_passes(ctx, call, &(vg_reducer){WARP * THREAD_TERMS, THREAD_TERMS, reduce_pass});
+}
+
+void vg_gpu_argmax(vg_context *ctx, const vg_call *call) {
+    vg_axis_view view = vg_view_along(&call->in[0], call->params.along.axis);
+    vg_reduce_pass p = {vg_on_device(&call->in[0]), vg_on_device(&call->out[0]), view.outer, view.length,
+                        .inner = view.inner};
+    vg_gpu_launch(
+        ctx, (vg_launch){VG_REDUCE, "argmax", call->in[0].dtype, .blocks = vg_blocks_for(p.outer * p.inner)},
+        &p, sizeof p);
+}
+
+// With the operands of a forward pass or of a gradient, but no rows yet.
+static vg_norm_arguments norm_arguments(const vg_call *call) {
+    const vg_norm *norm = &call->params.norm;
+    const vg_array *in = call->in, *out = call->out;
+    vg_norm_arguments p = {.result = vg_on_device(&out[0]),
+                           .positions = vg_array_positions(&in[0]),
+                           .group = norm->group,
+                           .fixed = norm->fixed,
+                           .eps = norm->eps};
+    if (call->kernel == VG_KERNEL_NORM || call->kernel == VG_KERNEL_ROW_NORM) {
+        p.x = vg_on_device(&in[0]), p.weight = vg_on_device(&in[1]), p.bias = vg_on_device(&in[2]);
+        p.mean = vg_on_device(&in[3]), p.variance = vg_on_device(&in[4]);
+        p.statistics = vg_on_device(&out[1]), p.moments = vg_on_device(&out[2]);
+    } else {
+        p.dy = vg_on_device(&in[0]), p.x = vg_on_device(&in[1]);
+        p.statistics = vg_on_device(&in[2]), p.weight = vg_on_device(&in[3]);
+        p.weight_grad = vg_on_device(&out[1]), p.bias_grad = vg_on_device(&out[2]);
+    }
+    return p;
+}
+
+static vg_rows take_channel_rows(vg_context *ctx, const vg_call *call) {
+    vg_axis_view view = vg_view_along(&call->in[0], 1);
+    if (call->params.norm.over_batch) view = (vg_axis_view){1, view.length, view.outer * view.inner};
+    return take_rows(ctx, view, PART_ELEMENTS);
 }
 
 void vg_gpu_norm(vg_context *ctx, const vg_call *call) {
-    vg_norm_arguments p = {take_rows(ctx, vg_view_along(&call->in[0], 1), PART_ELEMENTS),
-                           .x = vg_on_device(&call->in[0]),
-                           .weight = vg_on_device(&call->in[1]),
-                           .bias = vg_on_device(&call->in[2]),
-                           .result = vg_on_device(&call->out[0]),
-                           .statistics = vg_on_device(&call->out[1]),
-                           .constant = call->params.eps};
-    launch_norm(ctx, call, "norm_moments", blocks_of(&p.rows), &p);
+    vg_norm_arguments p = norm_arguments(call);
+    p.rows = take_channel_rows(ctx, call);
+    if (!p.fixed) launch_norm(ctx, call, "norm_moments", blocks_of(&p.rows), &p);
     launch_norm(ctx, call, "norm_apply", blocks_of(&p.rows), &p);
     give_rows(ctx, &p.rows);
 }
 
 void vg_gpu_norm_grad(vg_context *ctx, const vg_call *call) {
-    vg_norm_arguments p = {take_rows(ctx, vg_view_along(&call->in[0], 1), PART_ELEMENTS),
-                           .dy = vg_on_device(&call->in[0]),
-                           .x = vg_on_device(&call->in[1]),
-                           .statistics = vg_on_device(&call->in[2]),
-                           .weight = vg_on_device(&call->in[3]),
-                           .result = vg_on_device(&call->out[0]),
-                           .weight_grad = vg_on_device(&call->out[1]),
-                           .bias_grad = vg_on_device(&call->out[2])};
+    vg_norm_arguments p = norm_arguments(call);
+    p.rows = take_channel_rows(ctx, call);
     launch_norm(ctx, call, "norm_grad_sums", blocks_of(&p.rows), &p);
     if (p.weight_grad || p.bias_grad)
         launch_norm(ctx, call, "norm_grad_parameters", vg_blocks_for(p.rows.channels), &p);
@@ -80,19 +106,41 @@ void vg_gpu_norm_grad(vg_context *ctx, const vg_call *call) {
     give_rows(ctx, &p.rows);
 }
 
+void vg_gpu_track_moments(vg_context *ctx, const vg_call *call) {
+    vg_norm_arguments p = {{.channels = vg_array_numel(&call->out[0])},
+                           .mean = vg_on_device(&call->out[0]),
+                           .variance = vg_on_device(&call->out[1]),
+                           .moments = vg_on_device(&call->in[0]),
+                           .momentum = call->params.norm.momentum};
+    launch_norm(ctx, call, "track_moments", vg_blocks_for(p.rows.channels), &p);
+}
+
+void vg_gpu_row_norm(vg_context *ctx, const vg_call *call) {
+    vg_norm_arguments p = norm_arguments(call);
+    p.rows = (vg_rows){.samples = call->in[0].shape.dims[0], .length = call->in[0].shape.dims[1]};
+    launch_norm(ctx, call, call->kernel == VG_KERNEL_ROW_NORM ? "row_norm" : "row_norm_grad",
+                vg_blocks_for(p.rows.samples * WARP), &p);
+}
+
 static vg_class_arguments class_arguments(const vg_call *call) {
     bool is_loss = call->kernel != VG_KERNEL_SOFTMAX && call->kernel != VG_KERNEL_SOFTMAX_GRAD;
     vg_axis_view view = vg_view_along(&call->in[0], is_loss ? 1 : call->params.along.axis);
     const void *second = vg_on_device(&call->in[1]);
+    const vg_class_loss loss = is_loss ? call->params.loss : (vg_class_loss){0};
     return (vg_class_arguments){{view.outer, view.length, view.inner, 0, NULL},
                                 .x = vg_on_device(&call->in[0]),
                                 .y = second,
                                 .labels = second,
-                                .scale = vg_on_device(&call->in[2]),
-                                .terms = vg_on_device(&call->in[3]),
+                                .weight = vg_on_device(&call->in[2]),
+                                .scale = vg_on_device(&call->in[3]),
+                                .terms = vg_on_device(call->out[1].buffer ? &call->out[1] : &call->in[4]),
                                 .result = vg_on_device(&call->out[0]),
-                                .first_class = call->params.dice.first_class,
-                                .smooth = call->params.dice.smooth};
+                                .logarithm = !is_loss && call->params.along.logarithm,
+                                .first_class = loss.first_class,
+                                .ignored = loss.ignored,
+                                .smooth = loss.smooth,
+                                .smoothing = loss.smoothing,
+                                .gamma = loss.gamma};
 }
 
 // The kernels that need one thread per position and nothing else.
@@ -106,17 +154,19 @@ void vg_gpu_per_position(vg_context *ctx, const vg_call *call) {
 }
 
 void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call) {
-    if (!vg_check_labels(ctx, "cross_entropy", call)) return;
+    if (!vg_check_labels(ctx, call)) return;
     vg_class_arguments p = class_arguments(call);
     int64_t positions = p.rows.samples * p.rows.length;
     vg_rows all = take_rows(ctx, (vg_axis_view){1, 1, positions}, VG_BLOCK);
     p.rows.sums = all.sums;
+    p.rows.parts = all.parts;
     launch_classes(ctx, call, "cross_entropy_sums", all.parts, &p);
-    finish_totals(ctx, call, all, 1 / (double)positions);
+    launch_classes(ctx, call, "cross_entropy_loss", 1, &p);
+    give_rows(ctx, &all);
 }
 
 void vg_gpu_dice(vg_context *ctx, const vg_call *call) {
-    if (!vg_check_labels(ctx, "soft_dice", call)) return;
+    if (!vg_check_labels(ctx, call)) return;
     int64_t bytes = call->in[0].buffer->bytes;
     void *probabilities = vg_gpu_take(ctx, bytes, "soft_dice");
     vg_class_arguments p = class_arguments(call);
@@ -125,7 +175,6 @@ void vg_gpu_dice(vg_context *ctx, const vg_call *call) {
     launch_classes(ctx, call, "softmax", vg_blocks_for(p.rows.samples * p.rows.length), &p);
     launch_classes(ctx, call, "dice_sums", blocks_of(&p.rows), &p);
     p.result = vg_on_device(&call->out[0]);
-    p.terms = vg_on_device(&call->out[1]);
     launch_classes(ctx, call, "dice_loss", 1, &p);
     give_rows(ctx, &p.rows);
     vg_gpu_give(ctx, probabilities, bytes);

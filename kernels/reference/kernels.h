@@ -11,13 +11,20 @@ void vg_reference_matmul(vg_context *ctx, const vg_call *call);
 void vg_reference_q4k_matmul(vg_context *ctx, const vg_call *call);
 void vg_reference_dequantize(vg_context *ctx, const vg_call *call);
 void vg_reference_map(vg_context *ctx, const vg_call *call);
-void vg_reference_sum(vg_context *ctx, const vg_call *call);
-void vg_reference_spread(vg_context *ctx, const vg_call *call);
-void vg_reference_channel_sum(vg_context *ctx, const vg_call *call);
+void vg_reference_reduce(vg_context *ctx, const vg_call *call);
+void vg_reference_argmax(vg_context *ctx, const vg_call *call);
+void vg_reference_dropout(vg_context *ctx, const vg_call *call);
 void vg_reference_concat(vg_context *ctx, const vg_call *call);
-void vg_reference_slice(vg_context *ctx, const vg_call *call);
+void vg_reference_rearrange(vg_context *ctx, const vg_call *call);
+void vg_reference_resample(vg_context *ctx, const vg_call *call);
+void vg_reference_resample_grad(vg_context *ctx, const vg_call *call);
+void vg_reference_max_pool(vg_context *ctx, const vg_call *call);
+void vg_reference_max_pool_grad(vg_context *ctx, const vg_call *call);
 void vg_reference_norm(vg_context *ctx, const vg_call *call);
 void vg_reference_norm_grad(vg_context *ctx, const vg_call *call);
+void vg_reference_track_moments(vg_context *ctx, const vg_call *call);
+void vg_reference_row_norm(vg_context *ctx, const vg_call *call);
+void vg_reference_row_norm_grad(vg_context *ctx, const vg_call *call);
 void vg_reference_softmax(vg_context *ctx, const vg_call *call);
 void vg_reference_softmax_grad(vg_context *ctx, const vg_call *call);
 void vg_reference_cross_entropy(vg_context *ctx, const vg_call *call);
@@ -33,6 +40,22 @@ static inline const double *vg_input(const vg_call *call, int index) {
 
 static inline double *vg_output(const vg_call *call, int index) {
     return vg_array_data(&call->out[index]);
+}
+
+// The index on each axis of row-major element `element`.
+static inline void vg_unravel(const vg_shape *shape, int64_t element, int64_t index[VG_MAX_RANK]) {
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        index[axis] = element % shape->dims[axis];
+        element /= shape->dims[axis];
+    }
+}
+
+// The reverse, where an axis of size 1 takes any index.
+static inline int64_t vg_ravel(const vg_shape *shape, const int64_t index[VG_MAX_RANK]) {
+    int64_t element = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->dims[axis] > 1) element = element * shape->dims[axis] + index[axis];
+    return element;
 }
 
 #endif

@@ -1,104 +1,109 @@
-// Elementwise maps, sums, copies and optimizer updates.
+// Elementwise maps and dropout.
 #include <math.h>
-#include <string.h>
 
 #include "kernels/reference/kernels.h"
 
+static double sign(double x) {
+    return (x > 0) - (x < 0);
+}
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+static double normal_cdf(double x) {
+    return (1 + erf(x / sqrt(2))) / 2;
+}
+
+static double gelu_tanh(double x) {
+    return tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
+}
+
+static double gelu_tanh_slope(double x) {
+    double t = gelu_tanh(x);
+    return (1 + t + x * (1 - t * t) * sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x)) / 2;
+}
+
+static double apply(const vg_map *map, double a, double b, double c) {
+    double k = map->constant;
+    switch (map->function) {
+    case VG_MAP_COPY: return a;
+    case VG_MAP_ADD: return a + b;
+    case VG_MAP_SUB: return a - b;
+    case VG_MAP_MUL: return a * b;
+    case VG_MAP_DIV: return a / b;
+    case VG_MAP_DIVISOR_GRAD: return -a * (b / c / c);
+    case VG_MAP_SHIFT: return a + k;
+    case VG_MAP_SCALE: return a * k;
+    case VG_MAP_SHRINK: return a / k;
+    case VG_MAP_NEG: return -a;
+    case VG_MAP_EQUAL: return a == b;
+    case VG_MAP_EXP: return exp(a);
+    case VG_MAP_LOG: return log(a);
+    case VG_MAP_SQRT: return sqrt(a);
+    case VG_MAP_SQRT_GRAD: return a / (2 * b);
+    case VG_MAP_POW: return pow(a, k);
+    case VG_MAP_POW_GRAD: return k == 0 ? 0 : a * (k * pow(b, k - 1));
+    case VG_MAP_ABS: return fabs(a);
+    case VG_MAP_ABS_GRAD: return a * sign(b);
+    case VG_MAP_CLAMP: return isnan(a) ? a : fmin(fmax(a, k), map->high);
+    case VG_MAP_CLAMP_GRAD: return b >= k && b <= map->high ? a : 0;
+    case VG_MAP_GATE: return b <= 0 ? 0 : a;
+    case VG_MAP_LEAK: return b > 0 ? a : a * k;
+    case VG_MAP_PRELU: return a > 0 ? a : a * b;
+    case VG_MAP_PRELU_GRAD: return b > 0 ? a : a * c;
+    case VG_MAP_SLOPE_GRAD: return b > 0 ? 0 : a * b;
+    case VG_MAP_ELU: return a > 0 ? a : k * expm1(a);
+    case VG_MAP_ELU_GRAD: return b > 0 ? a : a * k * exp(b);
+    case VG_MAP_GELU: return a * normal_cdf(a);
+    case VG_MAP_GELU_GRAD: return a * (normal_cdf(b) + b * exp(-b * b / 2) / sqrt(2 * M_PI));
+    case VG_MAP_GELU_TANH: return a / 2 * (1 + gelu_tanh(a));
+    case VG_MAP_GELU_TANH_GRAD: return a * gelu_tanh_slope(b);
+    case VG_MAP_SILU: return a * sigmoid(a);
+    case VG_MAP_SILU_GRAD: return a * sigmoid(b) * (1 + b * sigmoid(-b));
+    case VG_MAP_SIGMOID: return sigmoid(a);
+    case VG_MAP_SIGMOID_GRAD: return a * b * (1 - b);
+    case VG_MAP_TANH: return tanh(a);
+    case VG_MAP_TANH_GRAD: return a * (1 - b * b);
+    case VG_MAP_SQUARED_ERROR: return (a - b) * (a - b);
+    case VG_MAP_SQUARED_ERROR_GRAD: return 2 * a * (b - c);
+    case VG_MAP_ABS_ERROR: return fabs(a - b);
+    case VG_MAP_ABS_ERROR_GRAD: return a * sign(b - c);
+    case VG_MAP_LOGISTIC_LOSS: return (1 - b) * a - fmin(a, 0) + log1p(exp(-fabs(a)));
+    case VG_MAP_LOGIT_GRAD: return a * (sigmoid(b) - c);
+    case VG_MAP_TARGET_GRAD: return -a * b;
+    }
+    return NAN;
+}
+
+static double operand_at(const vg_call *call, int operand, int64_t element) {
+    if (!call->in[operand].buffer) operand = 0;
+    const vg_array *array = &call->in[operand];
+    if (array->buffer->bytes == call->out[0].buffer->bytes) return vg_input(call, operand)[element];
+    int64_t index[VG_MAX_RANK] = {0};
+    vg_unravel(&call->out[0].shape, element, index);
+    return vg_input(call, operand)[vg_ravel(&array->shape, index)];
+}
+
 void vg_reference_map(vg_context *ctx, const vg_call *call) {
     (void)ctx;
-    const double *a = vg_input(call, 0), *b = vg_input(call, 1);
-    double *y = vg_output(call, 0), constant = call->params.map.constant;
+    for (int64_t i = 0, count = vg_array_numel(&call->out[0]); i < count; i++)
+        vg_output(call, 0)[i] =
+            apply(&call->params.map, operand_at(call, 0, i), operand_at(call, 1, i), operand_at(call, 2, i));
+}
+
+static uint32_t mix(uint32_t h) {
+    h = (h ^ h >> 16) * 0x85EBCA6BU;
+    h = (h ^ h >> 13) * 0xC2B2AE35U;
+    return h ^ h >> 16;
+}
+
+void vg_reference_dropout(vg_context *ctx, const vg_call *call) {
+    (void)ctx;
+    const vg_mask *mask = &call->params.mask;
+    int64_t span = mask->whole_channels ? vg_array_positions(&call->in[0]) : 1;
     for (int64_t i = 0, count = vg_array_numel(&call->out[0]); i < count; i++) {
-        switch (call->params.map.function) {
-        case VG_MAP_ADD: y[i] = a[i] + b[i]; break;
-        case VG_MAP_MUL: y[i] = a[i] * b[i]; break;
-        case VG_MAP_SCALE: y[i] = a[i] * constant; break;
-        case VG_MAP_LEAK: y[i] = b[i] > 0 ? a[i] : a[i] * constant; break;
-        }
-    }
-}
-
-static double sum_of(const double *values, int64_t count) {
-    long double sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += values[i];
-    return (double)sum;
-}
-
-void vg_reference_sum(vg_context *ctx, const vg_call *call) {
-    (void)ctx;
-    *vg_output(call, 0) = sum_of(vg_input(call, 0), vg_array_numel(&call->in[0])) * call->params.factor;
-}
-
-void vg_reference_spread(vg_context *ctx, const vg_call *call) {
-    (void)ctx;
-    double *y = vg_output(call, 0), value = *vg_input(call, 0) * call->params.factor;
-    for (int64_t i = 0, count = vg_array_numel(&call->out[0]); i < count; i++) y[i] = value;
-}
-
-void vg_reference_channel_sum(vg_context *ctx, const vg_call *call) {
-    (void)ctx;
-    vg_axis_view view = vg_view_along(&call->in[0], 1);
-    double *sums = vg_output(call, 0);
-    for (int64_t c = 0; c < view.length; c++) {
-        sums[c] = 0;
-        for (int64_t n = 0; n < view.outer; n++)
-            sums[c] += sum_of(vg_input(call, 0) + (n * view.length + c) * view.inner, view.inner);
-    }
-}
-
-// Copies between `part` and the range of `whole` that begins at `start` along the axis.
-static void copy_part(const vg_array *whole, const vg_array *part, int axis, int64_t start, bool into_whole) {
-    vg_axis_view view = vg_view_along(part, axis);
-    int64_t step = view.inner * vg_dtype_size(part->dtype);
-    for (int64_t outer = 0; outer < view.outer; outer++) {
-        char *in_whole = (char *)vg_array_data(whole) + (outer * whole->shape.dims[axis] + start) * step;
-        char *in_part = (char *)vg_array_data(part) + outer * view.length * step;
-        memcpy(into_whole ? in_whole : in_part, into_whole ? in_part : in_whole, (size_t)(view.length * step));
-    }
-}
-
-void vg_reference_concat(vg_context *ctx, const vg_call *call) {
-    (void)ctx;
-    int axis = call->params.along.axis;
-    int64_t start = 0;
-    for (int i = 0; i < VG_MAX_INPUTS && vg_array_present(&call->in[i]); i++) {
-        copy_part(&call->out[0], &call->in[i], axis, start, true);
-        start += call->in[i].shape.dims[axis];
-    }
-}
-
-void vg_reference_slice(vg_context *ctx, const vg_call *call) {
-    (void)ctx;
-    copy_part(&call->in[0], &call->out[0], call->params.along.axis, call->params.along.start, false);
-}
-
-void vg_reference_sgd(vg_context *ctx, const vg_call *call) {
-    (void)ctx;
-    const vg_update *u = &call->params.update;
-    double *parameter = vg_output(call, 0), *velocity = vg_output(call, 1);
-    for (int64_t i = 0, count = vg_array_numel(&call->out[0]); i < count; i++) {
-        double direction = vg_input(call, 0)[i] + u->weight_decay * parameter[i];
-        if (velocity) {
-            velocity[i] = u->momentum * velocity[i] + direction;
-            direction = u->nesterov ? direction + u->momentum * velocity[i] : velocity[i];
-        }
-        parameter[i] -= u->learning_rate * direction;
-    }
-}
-
-void vg_reference_adamw(vg_context *ctx, const vg_call *call) {
-    (void)ctx;
-    const vg_update *u = &call->params.update;
-    double *parameter = vg_output(call, 0), *mean = vg_output(call, 1), *square = vg_output(call, 2);
-    double mean_bias = 1 - pow(u->momentum, (double)u->step), square_bias = 1 - pow(u->beta2, (double)u->step);
-    for (int64_t i = 0, count = vg_array_numel(&call->out[0]); i < count; i++) {
-        double gradient = vg_input(call, 0)[i];
-        if (u->coupled_decay)
-            gradient += u->weight_decay * parameter[i];
-        else
-            parameter[i] *= 1 - u->learning_rate * u->weight_decay;
-        mean[i] = u->momentum * mean[i] + (1 - u->momentum) * gradient;
-        square[i] = u->beta2 * square[i] + (1 - u->beta2) * gradient * gradient;
-        parameter[i] -= u->learning_rate * (mean[i] / mean_bias) / (sqrt(square[i] / square_bias) + u->eps);
+        bool kept = mix(mix((uint32_t)(i / span) + mask->key[0]) ^ mask->key[1]) >= mask->threshold;
+        vg_output(call, 0)[i] = vg_input(call, 0)[i] * (kept ? mask->scale : 0);
     }
 }

@@ -111,10 +111,16 @@ void vg_reference_conv_weight_grad(vg_context *ctx, const vg_call *call) {
 }
 
 void vg_reference_matmul(vg_context *ctx, const vg_call *call) {
-    vg_blas_matrix a = {vg_input(call, 0), call->in[0].shape.dims[1], call->params.matmul.transpose_a};
-    vg_blas_matrix b = {vg_input(call, 1), call->in[1].shape.dims[1], call->params.matmul.transpose_b};
-    const int64_t *size = call->out[0].shape.dims;
+    int stacked = call->out[0].shape.rank - 2;
+    const int64_t *a_size = call->in[0].shape.dims + stacked, *b_size = call->in[1].shape.dims + stacked;
+    const int64_t *size = call->out[0].shape.dims + stacked;
     start_from_bias(&call->out[0], vg_input(call, 2));
-    vg_blas_add_product(ctx, size[0], size[1], call->in[0].shape.dims[a.transposed ? 0 : 1], a, b,
-                        vg_output(call, 0), size[1]);
+    for (int64_t i = 0; i < vg_shape_span(&call->out[0].shape, 0, stacked); i++) {
+        vg_blas_matrix a = {vg_input(call, 0) + i * a_size[0] * a_size[1], a_size[1],
+                            call->params.matmul.transpose_a};
+        vg_blas_matrix b = {vg_input(call, 1) + i * b_size[0] * b_size[1], b_size[1],
+                            call->params.matmul.transpose_b};
+        vg_blas_add_product(ctx, size[0], size[1], a_size[a.transposed ? 0 : 1], a, b,
+                            vg_output(call, 0) + i * size[0] * size[1], size[1]);
+    }
 }

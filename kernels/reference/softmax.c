@@ -34,7 +34,9 @@ void vg_reference_softmax(vg_context *ctx, const vg_call *call) {
     vg_axis_view view = vg_view_along(&call->in[0], call->params.along.axis);
     for (int64_t position = 0; position < view.outer * view.inner; position++) {
         fibre f = fibre_at(vg_input(call, 0), view, position);
-        for (int64_t c = 0; c < f.classes; c++) vg_output(call, 0)[f.first + c * f.step] = probability(&f, c);
+        for (int64_t c = 0; c < f.classes; c++)
+            vg_output(call, 0)[f.first + c * f.step] =
+                (call->params.along.logarithm ? log_probability : probability)(&f, c);
     }
 }
 
@@ -42,49 +44,88 @@ void vg_reference_softmax_grad(vg_context *ctx, const vg_call *call) {
     (void)ctx;
     vg_axis_view view = vg_view_along(&call->in[0], call->params.along.axis);
     const double *dy = vg_input(call, 0), *y = vg_input(call, 1);
+    bool logarithm = call->params.along.logarithm;
     for (int64_t position = 0; position < view.outer * view.inner; position++) {
         int64_t first = fibre_start(view, position), end = first + view.length * view.inner;
         double expected = 0;
-        for (int64_t i = first; i < end; i += view.inner) expected += y[i] * dy[i];
-        for (int64_t i = first; i < end; i += view.inner) vg_output(call, 0)[i] = y[i] * (dy[i] - expected);
+        for (int64_t i = first; i < end; i += view.inner) expected += logarithm ? dy[i] : y[i] * dy[i];
+        for (int64_t i = first; i < end; i += view.inner)
+            vg_output(call, 0)[i] = logarithm ? dy[i] - exp(y[i]) * expected : y[i] * (dy[i] - expected);
     }
+}
+
+static double class_weight(const vg_call *call, int64_t c) {
+    return vg_input(call, 2) ? vg_input(call, 2)[c] : 1;
+}
+
+// How much -log(probability of class c) counts at a position with this label.
+static double target(const vg_call *call, int64_t c, int64_t label) {
+    double smoothing = call->params.loss.smoothing;
+    return class_weight(call, c) *
+           ((1 - smoothing) * (c == label) + smoothing / (double)call->in[0].shape.dims[1]);
+}
+
+static double probability_of_others(const fibre *f, int64_t label) {
+    double sum = 0;
+    for (int64_t c = 0; c < f->classes; c++) sum += c == label ? 0 : probability(f, c);
+    return sum;
 }
 
 void vg_reference_cross_entropy(vg_context *ctx, const vg_call *call) {
-    if (!vg_check_labels(ctx, "cross_entropy", call)) return;
+    if (!vg_check_labels(ctx, call)) return;
+    const vg_class_loss *loss = &call->params.loss;
     vg_axis_view view = vg_view_along(&call->in[0], 1);
     const int64_t *labels = vg_array_data(&call->in[1]);
-    int64_t positions = view.outer * view.inner;
-    long double total = 0;
-    for (int64_t position = 0; position < positions; position++) {
+    long double total = 0, total_weight = 0;
+    for (int64_t position = 0; position < view.outer * view.inner; position++) {
+        int64_t label = labels[position];
+        if (label == loss->ignored) continue;
         fibre f = fibre_at(vg_input(call, 0), view, position);
-        total -= log_probability(&f, labels[position]);
+        double focus = pow(probability_of_others(&f, label), loss->gamma);
+        for (int64_t c = 0; c < f.classes; c++)
+            if (c == label || loss->smoothing > 0)
+                total -= focus * target(call, c, label) * log_probability(&f, c);
+        total_weight += class_weight(call, label);
     }
-    *vg_output(call, 0) = (double)total / (double)positions;
+    *vg_output(call, 0) = (double)total / (double)total_weight;
+    *vg_output(call, 1) = (double)total_weight;
+}
+
+// The derivative of (1 - p)^gamma L by L = -log p.
+static double focal_slope(const fibre *f, int64_t label, double gamma) {
+    if (gamma == 0) return 1;
+    double p = probability(f, label), q = probability_of_others(f, label);
+    if (p == 0 || q == 0) return q;
+    return pow(q, gamma) * (1 - gamma * p * (q < 0.5 ? log1p(-q) : log(p)) / q);
 }
 
 void vg_reference_cross_entropy_grad(vg_context *ctx, const vg_call *call) {
-    (void)ctx;
     vg_axis_view view = vg_view_along(&call->in[0], 1);
     const int64_t *labels = vg_array_data(&call->in[1]);
-    int64_t positions = view.outer * view.inner;
-    double scale = *vg_input(call, 2) / (double)positions;
-    for (int64_t position = 0; position < positions; position++) {
+    vg_array_fill(ctx, &call->out[0], 0);
+    for (int64_t position = 0; position < view.outer * view.inner; position++) {
+        int64_t label = labels[position];
+        if (label == call->params.loss.ignored) continue;
         fibre f = fibre_at(vg_input(call, 0), view, position);
+        double scale =
+                   *vg_input(call, 3) / *vg_input(call, 4) * focal_slope(&f, label, call->params.loss.gamma),
+               mass = 0;
+        for (int64_t c = 0; c < f.classes; c++) mass += target(call, c, label);
         for (int64_t c = 0; c < f.classes; c++)
-            vg_output(call, 0)[f.first + c * f.step] = scale * (probability(&f, c) - (labels[position] == c));
+            vg_output(call, 0)[f.first + c * f.step] =
+                scale * (mass * probability(&f, c) - target(call, c, label));
     }
 }
 
 void vg_reference_dice(vg_context *ctx, const vg_call *call) {
-    if (!vg_check_labels(ctx, "soft_dice", call)) return;
+    if (!vg_check_labels(ctx, call)) return;
     vg_axis_view view = vg_view_along(&call->in[0], 1);
     const int64_t *labels = vg_array_data(&call->in[1]);
-    int64_t first_class = call->params.dice.first_class;
+    int64_t first_class = call->params.loss.first_class;
     double total = 0;
     for (int64_t n = 0; n < view.outer; n++) {
         double *numerator = vg_output(call, 1) + 2 * n * view.length, *denominator = numerator + view.length;
-        for (int64_t c = 0; c < view.length; c++) numerator[c] = denominator[c] = call->params.dice.smooth;
+        for (int64_t c = 0; c < view.length; c++) numerator[c] = denominator[c] = call->params.loss.smooth;
         for (int64_t position = n * view.inner; position < (n + 1) * view.inner; position++) {
             fibre f = fibre_at(vg_input(call, 0), view, position);
             for (int64_t c = 0; c < f.classes; c++) denominator[c] += probability(&f, c);
@@ -99,16 +140,16 @@ void vg_reference_dice(vg_context *ctx, const vg_call *call) {
 // The derivative of one sample's Dice score for class `c` by that class's probability at one position.
 static double dice_slope(const vg_call *call, int64_t sample, int64_t c, int64_t label) {
     int64_t classes = call->in[0].shape.dims[1];
-    const double *terms = vg_input(call, 3) + 2 * sample * classes;
+    const double *terms = vg_input(call, 4) + 2 * sample * classes;
     double numerator = terms[c], denominator = terms[classes + c];
-    return c < call->params.dice.first_class ? 0 : (2 * (label == c) - numerator / denominator) / denominator;
+    return c < call->params.loss.first_class ? 0 : (2 * (label == c) - numerator / denominator) / denominator;
 }
 
 void vg_reference_dice_grad(vg_context *ctx, const vg_call *call) {
     (void)ctx;
     vg_axis_view view = vg_view_along(&call->in[0], 1);
     const int64_t *labels = vg_array_data(&call->in[1]);
-    double scale = -*vg_input(call, 2) / (double)(view.outer * (view.length - call->params.dice.first_class));
+    double scale = -*vg_input(call, 3) / (double)(view.outer * (view.length - call->params.loss.first_class));
     for (int64_t position = 0; position < view.outer * view.inner; position++) {
         fibre f = fibre_at(vg_input(call, 0), view, position);
         int64_t sample = position / view.inner, label = labels[position];

@@ -124,6 +124,15 @@ int integer_attribute(op_case *self, const char *name, int fallback) {
     return fallback;
 }
 
+int integer_list(op_case *self, const char *name, int64_t *values, int capacity) {
+    const char *text = take_attribute(self, name);
+    double numbers[MAX_LIST];
+    int count = text ? parse_list(text, numbers, capacity) : 0, whole = 0;
+    for (; whole < count && is_integer(numbers[whole]); whole++) values[whole] = (int64_t)numbers[whole];
+    if (text && (count == 0 || whole < count)) malformed(self, name, "a short list of whole numbers", text);
+    return whole;
+}
+
 void triple_option(op_case *self, const char *name, int64_t option[3]) {
     const char *text = take_attribute(self, name);
     if (!text) return;

@@ -7,7 +7,7 @@
 
 #include "voxgrad/voxgrad.h"
 
-enum { MAX_INPUTS = 64, MAX_ATTRIBUTES = 32 };
+enum { MAX_INPUTS = 64, MAX_ATTRIBUTES = 32, MAX_LIST = 2 * VG_MAX_RANK };
 
 typedef struct case_input {
     vg_tensor value;
@@ -42,6 +42,10 @@ vg_tensor input(op_case *self, int index);
 // An attribute's value, or `fallback` if the case leaves it out. Malformed text is an error.
 double real_attribute(op_case *self, const char *name, double fallback);
 int integer_attribute(op_case *self, const char *name, int fallback);
+
+// Reads up to `capacity` whole numbers, at most MAX_LIST, and returns how many: 0 if the case leaves the
+// attribute out.
+int integer_list(op_case *self, const char *name, int64_t *values, int capacity);
 
 // Fills an option for D, H and W from three numbers or one for all, taken literally. Leaves it as it is if the
 // case has no such attribute.

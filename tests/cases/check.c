@@ -69,8 +69,8 @@ static void check_tensor(vg_context *ctx, const char *name, vg_dtype dtype, vg_t
     if (vg_ok(ctx)) check_elements(ctx, label, actual, expected);
 }
 
-static void check_both_passes(op_case *self, op_function op, vg_dtype dtype) {
-    vg_tensor output = op(self);
+static void check_both_passes(op_case *self, const case_op *op, vg_dtype dtype) {
+    vg_tensor output = run_op(op, self);
     reject_unused(self);
     check_tensor(self->ctx, "out", dtype, output, self->expected_output);
     if (vg_is_none(self->output_grad) || !vg_backward_from(output, self->output_grad, NULL)) return;
@@ -85,7 +85,7 @@ static void check_both_passes(op_case *self, op_function op, vg_dtype dtype) {
 
 // An output stored in f32 is too coarse to judge a run in f64, and Q4_K cases are defined in f32.
 static void check_precisions(vg_context *ctx, vg_safetensors *file, const char *name) {
-    op_function op = find_op(name);
+    const case_op *op = find_op(name);
     op_case loaded;
     if (load_case(&loaded, ctx, file, VG_F32)) check_both_passes(&loaded, op, VG_F32);
     if (!vg_ok(ctx) || vg_dtype_of(loaded.expected_output) == VG_F32 || strncmp(name, "q4k_", 4) == 0) return;

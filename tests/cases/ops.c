@@ -1,6 +1,7 @@
-// To add an op, write its function and give it a row in OPS. Fallbacks are PyTorch's defaults.
+// To add an op, give it a row in OPS, with a function if it has attributes. Fallbacks are PyTorch's defaults.
 #include "tests/cases/ops.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@ static vg_conv_options conv_options(op_case *self) {
 
 static vg_tensor conv3d(op_case *self) {
     vg_conv_options options = conv_options(self);
+    options.same_padding = integer_attribute(self, "same", 0);
     return vg_conv3d(input(self, 0), input(self, 1), input(self, 2), &options);
 }
 
@@ -27,18 +29,138 @@ static vg_tensor linear(op_case *self) {
     return vg_linear(input(self, 0), input(self, 1), input(self, 2));
 }
 
+static vg_norm_options norm_options(op_case *self) {
+    return (vg_norm_options){.eps = VG_EXACTLY(real_attribute(self, "eps", 1e-5))};
+}
+
 static vg_tensor instance_norm(op_case *self) {
-    vg_norm_options options = {.eps = VG_EXACTLY(real_attribute(self, "eps", 1e-5))};
+    vg_norm_options options = norm_options(self);
     return vg_instance_norm(input(self, 0), input(self, 1), input(self, 2), &options);
+}
+
+static vg_tensor group_norm(op_case *self) {
+    vg_norm_options options = norm_options(self);
+    return vg_group_norm(input(self, 0), integer_attribute(self, "groups", 1), input(self, 1), input(self, 2),
+                         &options);
+}
+
+static vg_tensor layer_norm(op_case *self) {
+    vg_norm_options options = norm_options(self);
+    return vg_layer_norm(input(self, 0), vg_shape_of(input(self, 1)), input(self, 1), input(self, 2), &options);
+}
+
+// Inputs 3 and 4, if there are any, are the running statistics.
+static vg_tensor batch_norm(op_case *self) {
+    vg_batch_norm_options options = {.eps = norm_options(self).eps,
+                                     .eval = !integer_attribute(self, "training", 1)};
+    return vg_batch_norm(input(self, 0), input(self, 3), input(self, 4), input(self, 1), input(self, 2),
+                         &options);
 }
 
 static vg_tensor leaky_relu(op_case *self) {
     return vg_leaky_relu(input(self, 0), real_attribute(self, "negative_slope", 0.01));
 }
 
+static vg_tensor elu(op_case *self) {
+    return vg_elu(input(self, 0), real_attribute(self, "alpha", 1));
+}
+
+static vg_tensor gelu(op_case *self) {
+    return vg_gelu(input(self, 0), &(vg_gelu_options){.approximate_tanh = integer_attribute(self, "tanh", 0)});
+}
+
+static vg_tensor power(op_case *self) {
+    return vg_pow(input(self, 0), real_attribute(self, "exponent", NAN));
+}
+
+static vg_tensor clamp(op_case *self) {
+    return vg_clamp(input(self, 0), real_attribute(self, "min", -INFINITY),
+                    real_attribute(self, "max", INFINITY));
+}
+
+static int softmax_axis(op_case *self) {
+    int rank = vg_shape_of(input(self, 0)).rank;
+    return integer_attribute(self, "dim", rank == 2 || rank > 3 ? 1 : 0);
+}
+
 static vg_tensor softmax(op_case *self) {
-    int rank = vg_shape_of(input(self, 0)).rank, implicit_axis = rank == 2 || rank > 3 ? 1 : 0;
-    return vg_softmax(input(self, 0), integer_attribute(self, "dim", implicit_axis));
+    return vg_softmax(input(self, 0), softmax_axis(self));
+}
+
+static vg_tensor log_softmax(op_case *self) {
+    return vg_log_softmax(input(self, 0), softmax_axis(self));
+}
+
+static vg_pool_options pool_options(op_case *self) {
+    vg_pool_options options = {.ceil_mode = integer_attribute(self, "ceil_mode", 0)};
+    triple_option(self, "kernel_size", options.kernel_size);
+    triple_option(self, "stride", options.stride);
+    triple_option(self, "padding", options.padding);
+    return options;
+}
+
+static vg_tensor max_pool3d(op_case *self) {
+    vg_pool_options options = pool_options(self);
+    triple_option(self, "dilation", options.dilation);
+    return vg_max_pool3d(input(self, 0), &options);
+}
+
+static vg_tensor avg_pool3d(op_case *self) {
+    vg_pool_options options = pool_options(self);
+    options.count_exclude_pad = !integer_attribute(self, "count_include_pad", 1);
+    options.divisor_override = integer_attribute(self, "divisor_override", 0);
+    return vg_avg_pool3d(input(self, 0), &options);
+}
+
+static vg_tensor adaptive_avg_pool3d(op_case *self) {
+    vg_shape size = {.rank = 3};
+    triple_option(self, "output_size", size.dims);
+    return vg_adaptive_avg_pool3d(input(self, 0), size);
+}
+
+static vg_tensor interpolate(op_case *self, vg_interpolation mode, bool align_corners) {
+    double factor = real_attribute(self, "scale_factor", 0);
+    vg_interpolate_options options = {
+        .scale_factor = {factor, factor, factor}, .mode = mode, .align_corners = align_corners};
+    triple_option(self, "size", options.size);
+    return vg_interpolate(input(self, 0), &options);
+}
+
+static vg_tensor nearest(op_case *self) {
+    return interpolate(self, VG_NEAREST, false);
+}
+
+static vg_tensor trilinear(op_case *self) {
+    return interpolate(self, VG_TRILINEAR, integer_attribute(self, "align_corners", 0));
+}
+
+// `mode` is the number of a vg_pad_mode.
+static vg_tensor pad(op_case *self) {
+    int64_t pads[MAX_LIST];
+    int count = integer_list(self, "pad", pads, MAX_LIST);
+    vg_pad_options options = {.mode = (vg_pad_mode)integer_attribute(self, "mode", 0),
+                              .value = real_attribute(self, "value", 0)};
+    return vg_pad(input(self, 0), pads, count, &options);
+}
+
+static vg_tensor slice(op_case *self) {
+    return vg_slice(input(self, 0), integer_attribute(self, "dim", 0), integer_attribute(self, "start", 0),
+                    integer_attribute(self, "stop", INT32_MAX), integer_attribute(self, "step", 1));
+}
+
+static vg_axes axes_attribute(op_case *self, const char *name) {
+    int64_t values[VG_MAX_RANK];
+    vg_axes axes = {.count = integer_list(self, name, values, VG_MAX_RANK)};
+    for (int i = 0; i < axes.count; i++) axes.items[i] = (int)values[i];
+    return axes;
+}
+
+static vg_tensor flip(op_case *self) {
+    return vg_flip(input(self, 0), axes_attribute(self, "dims"));
+}
+
+static vg_tensor permute(op_case *self) {
+    return vg_permute(input(self, 0), axes_attribute(self, "dims"));
 }
 
 static vg_tensor cat(op_case *self) {
@@ -47,31 +169,38 @@ static vg_tensor cat(op_case *self) {
     return vg_cat(self->ctx, parts, self->input_count, integer_attribute(self, "dim", 0));
 }
 
-static vg_tensor without_broadcasting(op_case *self, vg_tensor (*op)(vg_tensor a, vg_tensor b)) {
-    vg_tensor a = input(self, 0), b = input(self, 1);
-    if (!vg_is_none(b) && !vg_shape_equal(vg_shape_of(a), vg_shape_of(b)))
-        vg_fail(self->ctx, VG_ERROR_UNSUPPORTED, "the op does not broadcast");
-    return op(a, b);
-}
-
-static vg_tensor add(op_case *self) {
-    return without_broadcasting(self, vg_add);
-}
-
-static vg_tensor mul(op_case *self) {
-    return without_broadcasting(self, vg_mul);
+static vg_tensor reduce(op_case *self, vg_tensor (*op)(vg_tensor input, vg_axes axes, bool keepdim)) {
+    return op(input(self, 0), axes_attribute(self, "dim"), integer_attribute(self, "keepdim", 0));
 }
 
 static vg_tensor sum(op_case *self) {
-    return vg_sum(input(self, 0));
+    return reduce(self, vg_sum_axes);
 }
 
 static vg_tensor mean(op_case *self) {
-    return vg_mean(input(self, 0));
+    return reduce(self, vg_mean_axes);
+}
+
+static vg_tensor amax(op_case *self) {
+    return reduce(self, vg_amax);
+}
+
+// Cases hold their results in floating point.
+static vg_tensor argmax(op_case *self) {
+    return vg_cast(reduce(self, vg_argmax), vg_dtype_of(input(self, 0)));
 }
 
 static vg_tensor cross_entropy(op_case *self) {
-    return vg_cross_entropy(input(self, 0), input(self, 1), NULL);
+    vg_cross_entropy_options options = {.weight = input(self, 2),
+                                        .ignore_index =
+                                            VG_EXACTLY(integer_attribute(self, "ignore_index", -100)),
+                                        .label_smoothing = real_attribute(self, "label_smoothing", 0)};
+    return vg_cross_entropy(input(self, 0), input(self, 1), &options);
+}
+
+static vg_tensor focal(op_case *self) {
+    vg_focal_loss_options options = {.gamma = VG_EXACTLY(real_attribute(self, "gamma", 2))};
+    return vg_focal_loss(input(self, 0), input(self, 1), &options);
 }
 
 static vg_tensor soft_dice(op_case *self) {
@@ -101,29 +230,78 @@ static vg_tensor q4k_linear(op_case *self) {
     return vg_linear(input(self, 0), q4k_input(self, 1), VG_NONE);
 }
 
-static const struct {
+// Each has one of the functions.
+struct case_op {
     const char *name;
-    op_function function;
-} OPS[] = {
-    {"add", add},
-    {"cat", cat},
-    {"conv3d", conv3d},
-    {"conv_transpose3d", conv_transpose3d},
-    {"cross_entropy", cross_entropy},
-    {"instance_norm", instance_norm},
-    {"leaky_relu", leaky_relu},
-    {"linear", linear},
-    {"mean", mean},
-    {"mul", mul},
-    {"q4k_dequantize", q4k_dequantize},
-    {"q4k_linear", q4k_linear},
-    {"soft_dice", soft_dice},
-    {"softmax", softmax},
-    {"sum", sum},
+    vg_tensor (*general)(op_case *self);
+    vg_tensor (*unary)(vg_tensor input);
+    vg_tensor (*binary)(vg_tensor a, vg_tensor b);
+    vg_tensor (*loss)(vg_tensor input, vg_tensor target, const vg_loss_options *options);
 };
 
-op_function find_op(const char *name) {
+static const case_op OPS[] = {
+    {"abs", .unary = vg_abs},
+    {"adaptive_avg_pool3d", .general = adaptive_avg_pool3d},
+    {"add", .binary = vg_add},
+    {"amax", .general = amax},
+    {"argmax", .general = argmax},
+    {"avg_pool3d", .general = avg_pool3d},
+    {"batch_norm", .general = batch_norm},
+    {"binary_cross_entropy_with_logits", .loss = vg_binary_cross_entropy_with_logits},
+    {"cat", .general = cat},
+    {"clamp", .general = clamp},
+    {"conv3d", .general = conv3d},
+    {"conv_transpose3d", .general = conv_transpose3d},
+    {"cross_entropy", .general = cross_entropy},
+    {"div", .binary = vg_div},
+    {"elu", .general = elu},
+    {"exp", .unary = vg_exp},
+    {"flip", .general = flip},
+    {"focal", .general = focal},
+    {"gelu", .general = gelu},
+    {"group_norm", .general = group_norm},
+    {"instance_norm", .general = instance_norm},
+    {"l1_loss", .loss = vg_l1_loss},
+    {"layer_norm", .general = layer_norm},
+    {"leaky_relu", .general = leaky_relu},
+    {"linear", .general = linear},
+    {"log", .unary = vg_log},
+    {"log_softmax", .general = log_softmax},
+    {"matmul", .binary = vg_matmul},
+    {"max_pool3d", .general = max_pool3d},
+    {"mean", .general = mean},
+    {"mse_loss", .loss = vg_mse_loss},
+    {"mul", .binary = vg_mul},
+    {"nearest", .general = nearest},
+    {"neg", .unary = vg_neg},
+    {"pad", .general = pad},
+    {"permute", .general = permute},
+    {"pow", .general = power},
+    {"prelu", .binary = vg_prelu},
+    {"q4k_dequantize", .general = q4k_dequantize},
+    {"q4k_linear", .general = q4k_linear},
+    {"relu", .unary = vg_relu},
+    {"sigmoid", .unary = vg_sigmoid},
+    {"silu", .unary = vg_silu},
+    {"slice", .general = slice},
+    {"soft_dice", .general = soft_dice},
+    {"softmax", .general = softmax},
+    {"sqrt", .unary = vg_sqrt},
+    {"sub", .binary = vg_sub},
+    {"sum", .general = sum},
+    {"tanh", .unary = vg_tanh},
+    {"trilinear", .general = trilinear},
+};
+
+const case_op *find_op(const char *name) {
     for (size_t i = 0; i < sizeof OPS / sizeof *OPS; i++)
-        if (strcmp(OPS[i].name, name) == 0) return OPS[i].function;
+        if (strcmp(OPS[i].name, name) == 0) return &OPS[i];
     return NULL;
+}
+
+vg_tensor run_op(const case_op *op, op_case *self) {
+    if (op->general) return op->general(self);
+    if (op->unary) return op->unary(input(self, 0));
+    return op->binary ? op->binary(input(self, 0), input(self, 1))
+                      : op->loss(input(self, 0), input(self, 1), NULL);
 }

@@ -4,9 +4,11 @@
 
 #include "tests/cases/case.h"
 
-typedef vg_tensor (*op_function)(op_case *self);
+typedef struct case_op case_op;
 
 // NULL if the op is not supported.
-op_function find_op(const char *name);
+const case_op *find_op(const char *name);
+
+vg_tensor run_op(const case_op *op, op_case *self);
 
 #endif

@@ -2,25 +2,37 @@
 #ifndef VG_KERNELS_CPU_SIMD_ALL_H
 #define VG_KERNELS_CPU_SIMD_ALL_H
 
+#include "kernels/cpu/simd/dropout.h"
+#include "kernels/cpu/simd/few_rows.h"
 #include "kernels/cpu/simd/losses.h"
+#include "kernels/cpu/simd/map.h"
 #include "kernels/cpu/simd/multiply.h"
 #include "kernels/cpu/simd/norm.h"
 #include "kernels/cpu/simd/optimizers.h"
 #include "kernels/cpu/simd/pack.h"
-#include "kernels/cpu/simd/pointwise.h"
 #include "kernels/cpu/simd/q4k_decode.h"
+#include "kernels/cpu/simd/reduce.h"
+#include "kernels/cpu/simd/row_norm.h"
 #include "kernels/cpu/simd/softmax.h"
+#include "kernels/cpu/simd/windows.h"
 
 // clang-format off
 #define SIMD_TABLE {                                                                  \
     sizeof(real), LANES, {DOT_ROWS, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
-    multiply, pack, add_rows, decode_q4k, {                                           \
+    multiply, multiply_few_rows, pack, add_rows, decode_q4k, {                        \
         [VG_KERNEL_MAP] = map,                                                        \
-        [VG_KERNEL_SUM] = sum_all,                                                    \
-        [VG_KERNEL_SPREAD] = spread,                                                  \
-        [VG_KERNEL_CHANNEL_SUM] = channel_sum,                                        \
+        [VG_KERNEL_REDUCE] = reduce,                                                  \
+        [VG_KERNEL_ARGMAX] = argmax,                                                  \
+        [VG_KERNEL_DROPOUT] = dropout,                                                \
+        [VG_KERNEL_RESAMPLE] = resample,                                              \
+        [VG_KERNEL_RESAMPLE_GRAD] = resample,                                         \
+        [VG_KERNEL_MAX_POOL] = max_pool,                                              \
+        [VG_KERNEL_MAX_POOL_GRAD] = max_pool_grad,                                    \
         [VG_KERNEL_NORM] = norm,                                                      \
         [VG_KERNEL_NORM_GRAD] = norm_grad,                                            \
+        [VG_KERNEL_TRACK_MOMENTS] = track_moments,                                    \
+        [VG_KERNEL_ROW_NORM] = row_norm,                                              \
+        [VG_KERNEL_ROW_NORM_GRAD] = row_norm_grad,                                    \
         [VG_KERNEL_SOFTMAX] = softmax,                                                \
         [VG_KERNEL_SOFTMAX_GRAD] = softmax_grad,                                      \
         [VG_KERNEL_CROSS_ENTROPY] = cross_entropy,                                    \

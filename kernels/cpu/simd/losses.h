@@ -1,26 +1,25 @@
-// Cross-entropy and soft Dice, on the bundles of softmax.h. Tasks' sums are combined in f64, in order.
+// Cross-entropy, focal loss and soft Dice, on the bundles of softmax.h. Tasks' sums are combined in f64, in
+// order.
 #ifndef VG_KERNELS_CPU_SIMD_LOSSES_H
 #define VG_KERNELS_CPU_SIMD_LOSSES_H
 
 #include "kernels/cpu/simd/softmax.h"
 #include "kernels/host_checks.h"
 
-// Lanes without a position get -1.
-INLINE int_vec gather_labels(const class_job *job, bundle at) {
+// Lanes without a position get -1, and so do those with the `ignored` label.
+INLINE int_vec gather_labels(const class_job *job, bundle at, int64_t ignored) {
     const int64_t *labels =
         (const int64_t *)vg_array_data(&job->call->in[1]) + at.sample * job->positions + at.position;
     int_vec lanes = {0};
     if (at.left >= LANES) {
         UNROLLED
-        for (int lane = 0; lane < LANES; lane++) lanes[lane] = (lane_int)labels[lane];
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] = labels[lane] == ignored ? -1 : (lane_int)labels[lane];
     } else {
-        for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane < at.left ? (lane_int)labels[lane] : -1;
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] = lane < at.left && labels[lane] != ignored ? (lane_int)labels[lane] : -1;
     }
     return lanes;
-}
-
-INLINE vec only_where(int_vec condition, vec x) {
-    return choose(condition, x, (vec){0});
 }
 
 // Runs `task`, which leaves `sums_per_task` sums, and then `combine` on them.
@@ -33,48 +32,91 @@ static void run_loss(vg_context *ctx, class_job job, int vectors_per_class, vg_t
     vg_give_data(ctx, job.task_sums, bytes);
 }
 
+INLINE real class_weight(const class_job *job, int64_t c) {
+    return input(job->call, 2) ? input(job->call, 2)[c] : 1;
+}
+
+// What a bundle's positions hold at their labels.
+typedef struct labelled {
+    vec value, weight;
+    vec others; // the sum of the other classes' values
+} labelled;
+
+INLINE labelled pick_labelled(const class_job *job, int_vec labels, const vec *values) {
+    labelled picked = {0};
+    for (int64_t c = 0; c < job->classes; c++) {
+        int_vec is_label = labels == (lane_int)c;
+        picked.value += only_where(is_label, values[c]);
+        picked.others += only_where(~is_label, values[c]);
+        picked.weight += only_where(is_label, broadcast(class_weight(job, c)));
+    }
+    return picked;
+}
+
+// Leaves the sum of the losses, then that of the weights.
 static void cross_entropy_task(const void *argument, int64_t task, int thread) {
     const class_job *job = argument;
-    vec *values = class_scratch(job, thread), total = {0};
+    const vg_class_loss loss = job->call->params.loss;
+    vec *values = class_scratch(job, thread), total = {0}, total_weight = {0};
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
-        int_vec labels = gather_labels(job, at);
-        gather_bundle(job, at, input(job->call, 0), values);
-        subtract_largest(values, job->classes);
-        vec sum = {0}, labelled = {0};
-        for (int64_t c = 0; c < job->classes; c++) {
-            sum += exp_of_negative(values[c]);
-            labelled = choose(labels == (lane_int)c, values[c], labelled);
+        int_vec labels = gather_labels(job, at, loss.ignored);
+        gather_log_probabilities(job, at, values);
+        labelled log_p = pick_labelled(job, labels, values);
+        vec term = log_p.weight * log_p.value;
+        if (loss.gamma > 0) term *= power(magnitude(expm1_of_negative(log_p.value)), loss.gamma);
+        if (loss.smoothing > 0) {
+            term *= (real)(1 - loss.smoothing);
+            real spread = (real)(loss.smoothing / (double)job->classes);
+            for (int64_t c = 0; c < job->classes; c++) term += spread * class_weight(job, c) * values[c];
         }
-        total += only_where(labels >= 0, log_of_at_least_one(sum) - labelled);
+        total -= only_where(labels >= 0, term);
+        total_weight += log_p.weight;
     }
-    job->task_sums[task] = add_across(total);
+    job->task_sums[2 * task] = add_across(total);
+    job->task_sums[2 * task + 1] = add_across(total_weight);
 }
 
 static void combine_cross_entropy(const class_job *job) {
-    double total = 0;
-    for (int64_t task = 0; task < job->samples * job->tasks_per_sample; task++) total += job->task_sums[task];
-    *output(job->call, 0) = (real)(total / (double)(job->samples * job->positions));
+    double total = 0, total_weight = 0;
+    for (int64_t task = 0; task < job->samples * job->tasks_per_sample; task++) {
+        total += job->task_sums[2 * task];
+        total_weight += job->task_sums[2 * task + 1];
+    }
+    *output(job->call, 0) = (real)(total / total_weight);
+    *output(job->call, 1) = (real)total_weight;
 }
 
 static void cross_entropy(vg_context *ctx, const vg_call *call) {
     class_job job = plan_class_job(call, 1, false);
-    job.sums_per_task = 1;
-    if (vg_check_labels(ctx, "cross_entropy", call))
-        run_loss(ctx, job, 1, cross_entropy_task, combine_cross_entropy);
+    job.sums_per_task = 2;
+    if (vg_check_labels(ctx, call)) run_loss(ctx, job, 1, cross_entropy_task, combine_cross_entropy);
+}
+
+// The derivative of q^gamma L by L = -log p, where q = 1 - p.
+static vec focal_slope(vec p, vec q, double gamma) {
+    vec log_p = choose(q < (real)0.5, log1p_of_small(-q), log_of_any(p));
+    return power(q, gamma) * (1 - (real)gamma * only_where((p > 0) & (q > 0), p * log_p / q));
 }
 
 static void cross_entropy_grad_task(const void *argument, int64_t task, int thread) {
     const class_job *job = argument;
+    const vg_class_loss loss = job->call->params.loss;
     vec *values = class_scratch(job, thread);
-    real scale = (real)(*input(job->call, 2) / (double)(job->samples * job->positions));
+    double scale = (double)*input(job->call, 3) / *input(job->call, 4);
+    real spread = (real)(scale * loss.smoothing / (double)job->classes), mass = 0;
+    for (int64_t c = 0; c < job->classes; c++) mass += class_weight(job, c);
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
-        int_vec labels = gather_labels(job, at);
+        int_vec labels = gather_labels(job, at, loss.ignored);
         gather_probabilities(job, at, values);
-        // p - 1 at the label would cancel where p is near 1; minus the sum of the others does not.
-        vec others = {0};
-        for (int64_t c = 0; c < job->classes; c++) others += only_where(labels != (lane_int)c, values[c]);
-        for (int64_t c = 0; c < job->classes; c++)
-            values[c] = scale * choose(labels == (lane_int)c, -others, values[c]);
+        labelled p = pick_labelled(job, labels, values);
+        vec pull = (real)(scale * (1 - loss.smoothing)) * p.weight;
+        if (loss.gamma > 0) pull *= focal_slope(p.value, p.others, loss.gamma);
+        for (int64_t c = 0; c < job->classes; c++) {
+            // p - 1 at the label would cancel where p is near 1; minus the sum of the others does not.
+            vec gradient = pull * choose(labels == (lane_int)c, -p.others, values[c]);
+            if (loss.smoothing > 0) gradient += spread * (mass * values[c] - class_weight(job, c));
+            values[c] = only_where(labels >= 0, gradient);
+        }
         scatter_bundle(job, at, values, output(job->call, 0));
     }
 }
@@ -91,7 +133,7 @@ static void dice_task(const void *argument, int64_t task, int thread) {
     vec *values = class_scratch(job, thread), *sums = values + classes;
     for (int64_t i = 0; i < 2 * classes; i++) sums[i] = (vec){0};
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
-        int_vec labels = gather_labels(job, at);
+        int_vec labels = gather_labels(job, at, -1);
         gather_probabilities(job, at, values);
         for (int64_t c = 0; c < classes; c++) {
             vec truth = only_where(labels == (lane_int)c, broadcast(1));
@@ -103,12 +145,12 @@ static void dice_task(const void *argument, int64_t task, int thread) {
 }
 
 static void combine_dice(const class_job *job) {
-    int64_t classes = job->classes, first_class = job->call->params.dice.first_class;
+    int64_t classes = job->classes, first_class = job->call->params.loss.first_class;
     double total = 0;
     for (int64_t sample = 0; sample < job->samples; sample++) {
         real *terms = output(job->call, 1) + 2 * sample * classes;
         for (int64_t c = 0; c < classes; c++) {
-            double numerator = job->call->params.dice.smooth, denominator = numerator;
+            double numerator = job->call->params.loss.smooth, denominator = numerator;
             for (int64_t task = sample * job->tasks_per_sample; task < (sample + 1) * job->tasks_per_sample;
                  task++) {
                 numerator += job->task_sums[2 * task * classes + c];
@@ -125,24 +167,24 @@ static void combine_dice(const class_job *job) {
 static void dice(vg_context *ctx, const vg_call *call) {
     class_job job = plan_class_job(call, 1, true);
     job.sums_per_task = 2 * job.classes;
-    if (vg_check_labels(ctx, "soft_dice", call)) run_loss(ctx, job, 3, dice_task, combine_dice);
+    if (vg_check_labels(ctx, call)) run_loss(ctx, job, 3, dice_task, combine_dice);
 }
 
 static void dice_grad_task(const void *argument, int64_t task, int thread) {
     const class_job *job = argument;
-    int64_t classes = job->classes, first_class = job->call->params.dice.first_class;
+    int64_t classes = job->classes, first_class = job->call->params.loss.first_class;
     // By a class's probability, the gradient takes one value at that class's labels and another elsewhere.
     vec *values = class_scratch(job, thread), *gradients = values + classes;
     vec *at_label = gradients + classes, *elsewhere = at_label + classes;
-    const real *terms = input(job->call, 3) + 2 * first_bundle(job, task).sample * classes;
-    double scale = -*input(job->call, 2) / (double)(job->samples * (classes - first_class));
+    const real *terms = input(job->call, 4) + 2 * first_bundle(job, task).sample * classes;
+    double scale = -*input(job->call, 3) / (double)(job->samples * (classes - first_class));
     for (int64_t c = 0; c < classes; c++) {
         double denominator = terms[classes + c], score = terms[c] / denominator;
         at_label[c] = broadcast(c < first_class ? 0 : (real)(scale * (2 - score) / denominator));
         elsewhere[c] = broadcast(c < first_class ? 0 : (real)(-scale * score / denominator));
     }
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
-        int_vec labels = gather_labels(job, at);
+        int_vec labels = gather_labels(job, at, -1);
         gather_probabilities(job, at, values);
         for (int64_t c = 0; c < classes; c++)
             gradients[c] = choose(labels == (lane_int)c, at_label[c], elsewhere[c]);

@@ -1,6 +1,6 @@
-// Per-channel sums and instance normalisation, channels-last: a sample is a matrix with a row per position, and
-// vectors run along its channels. A task takes a slab of rows of about 16 KiB, so that a second pass over it
-// hits the first-level cache. Slabs' sums are combined in f64, in order.
+// Instance, group and batch normalisation, channels-last: a sample, or the whole batch, is a matrix with a row
+// per position, and vectors run along its channels. A task takes a slab of rows of about 16 KiB, so that a
+// second pass over it hits the first-level cache. Slabs' sums are combined in f64, in order.
 #ifndef VG_KERNELS_CPU_SIMD_NORM_H
 #define VG_KERNELS_CPU_SIMD_NORM_H
 
@@ -16,28 +16,31 @@ enum { SUM, PRODUCT_SUM, CENTRE, SLAB_VALUES };
 enum { MEAN, SCALE, SLOPE, SHIFT, SAMPLE_VALUES };
 
 typedef struct channel_job {
-    const real *a, *x; // forward has no `a`; a plain sum has no `x`
+    const real *a, *x; // forward has no `a`; with fixed statistics, `x` has no part in the gradient
     real *result;
     int64_t samples, positions, channels;
     int64_t pitch;            // channels, rounded up to whole vectors
     int64_t slab_rows, slabs; // per sample
+    double *totals;           // two rows, at the start of the scratch memory
     real *slab_values, *sample_values;
     int64_t scratch_bytes;
 } channel_job;
 
-static bool begin_channel_job(vg_context *ctx, channel_job *job, const vg_array *array, bool per_sample) {
-    job->samples = per_sample ? array->shape.dims[0] : 1;
+static bool begin_channel_job(vg_context *ctx, channel_job *job, const vg_call *call) {
+    const vg_array *array = &call->in[0];
+    job->samples = call->params.norm.over_batch ? 1 : array->shape.dims[0];
     job->channels = array->shape.dims[1];
     job->positions = vg_array_numel(array) / job->samples / job->channels;
     job->pitch = vg_round_up(job->channels, LANES);
     job->slab_rows = vg_max(FEWEST_SLAB_ROWS, SLAB_BYTES / (job->pitch * (int64_t)sizeof(real)));
     job->slabs = vg_ceil_div(job->positions, job->slab_rows);
     int64_t sample_count = job->samples * SAMPLE_VALUES * job->pitch;
+    int64_t zeroed_bytes = 2 * job->pitch * (int64_t)sizeof(double) + sample_count * (int64_t)sizeof(real);
     job->scratch_bytes =
-        (sample_count + job->samples * job->slabs * SLAB_VALUES * job->pitch) * (int64_t)sizeof(real);
-    job->sample_values = vg_take_data(ctx, job->scratch_bytes, "channel sums");
-    if (!job->sample_values) return false;
-    memset(job->sample_values, 0, (size_t)sample_count * sizeof(real));
+        zeroed_bytes + job->samples * job->slabs * SLAB_VALUES * job->pitch * (int64_t)sizeof(real);
+    if (!(job->totals = vg_take_data(ctx, job->scratch_bytes, call->op))) return false;
+    memset(job->totals, 0, (size_t)zeroed_bytes);
+    job->sample_values = (real *)(job->totals + 2 * job->pitch);
     job->slab_values = job->sample_values + sample_count;
     return true;
 }
@@ -83,20 +86,6 @@ static double total_over_slabs(const channel_job *job, int64_t sample, int which
     return total;
 }
 
-static void plain_sum_task(const void *argument, int64_t task, int thread) {
-    (void)thread;
-    const channel_job *job = argument;
-    sum_slab(job, 0, task, job->a, NULL, NULL);
-}
-
-static void channel_sum(vg_context *ctx, const vg_call *call) {
-    channel_job job = {.a = input(call, 0)};
-    if (!begin_channel_job(ctx, &job, &call->in[0], false)) return;
-    vg_parallel(ctx, job.slabs, plain_sum_task, &job);
-    for (int64_t c = 0; c < job.channels; c++) output(call, 0)[c] = (real)total_over_slabs(&job, 0, SUM, c);
-    vg_give_data(ctx, job.sample_values, job.scratch_bytes);
-}
-
 static void apply_task(const void *argument, int64_t task, int thread) {
     (void)thread;
     const channel_job *job = argument;
@@ -113,7 +102,7 @@ static void apply_task(const void *argument, int64_t task, int thread) {
                 shift = load(sample_value(job, sample, SHIFT) + c);
             int64_t i = (sample * job->positions + first) * channels + c;
             for (int64_t row = first; row < vg_min(first + ROWS_PER_BLOCK, end); row++, i += channels) {
-                vec value = fused(load_up_to(x + i, channels - c) - mean, slope, shift);
+                vec value = x ? fused(load_up_to(x + i, channels - c) - mean, slope, shift) : shift;
                 if (a) value = fused(load_up_to(a + i, channels - c), scale, value);
                 store_up_to(result + i, value, channels - c);
             }
@@ -137,43 +126,70 @@ static void moments_task(const void *argument, int64_t task, int thread) {
     sum_slab(job, sample, slab, NULL, job->x, centre);
 }
 
-static void combine_moments(const channel_job *job, int64_t sample, int64_t c, double *mean, double *variance) {
-    double total = 0, squares = 0;
+typedef struct moments {
+    double mean, variance;
+} moments;
+
+// Over `group` channels from `first` on.
+static moments combine_moments(const channel_job *job, int64_t sample, int64_t first, int64_t group) {
+    double total = 0, squares = 0, count = (double)(job->positions * group);
     for (int64_t slab = 0; slab < job->slabs; slab++)
-        total += (double)rows_of_slab(job, slab) * slab_value(job, sample, slab, CENTRE)[c] +
-                 slab_value(job, sample, slab, SUM)[c];
-    *mean = total / (double)job->positions;
+        for (int64_t c = first; c < first + group; c++)
+            total += (double)rows_of_slab(job, slab) * slab_value(job, sample, slab, CENTRE)[c] +
+                     slab_value(job, sample, slab, SUM)[c];
+    double mean = total / count;
     for (int64_t slab = 0; slab < job->slabs; slab++) {
-        double offset = slab_value(job, sample, slab, CENTRE)[c] - *mean;
-        squares +=
-            slab_value(job, sample, slab, PRODUCT_SUM)[c] +
-            offset * (2 * slab_value(job, sample, slab, SUM)[c] + (double)rows_of_slab(job, slab) * offset);
+        for (int64_t c = first; c < first + group; c++) {
+            double offset = slab_value(job, sample, slab, CENTRE)[c] - mean;
+            squares +=
+                slab_value(job, sample, slab, PRODUCT_SUM)[c] +
+                offset * (2 * slab_value(job, sample, slab, SUM)[c] + (double)rows_of_slab(job, slab) * offset);
+        }
     }
     // An overflow would otherwise turn every output into a harmless-looking 0.
-    *variance = isinf(squares) ? NAN : squares < 0 ? 0 : squares / (double)job->positions;
+    return (moments){mean, isinf(squares) ? NAN : squares < 0 ? 0 : squares / count};
+}
+
+static void track_moments(vg_context *ctx, const vg_call *call) {
+    (void)ctx;
+    double share = call->params.norm.momentum;
+    for (int64_t c = 0, channels = vg_array_numel(&call->out[0]); c < channels; c++) {
+        output(call, 0)[c] = (real)((1 - share) * output(call, 0)[c] + share * input(call, 0)[c]);
+        output(call, 1)[c] = (real)((1 - share) * output(call, 1)[c] + share * input(call, 0)[channels + c]);
+    }
 }
 
 static void norm(vg_context *ctx, const vg_call *call) {
+    const vg_norm *settings = &call->params.norm;
     channel_job job = {.x = input(call, 0), .result = output(call, 0)};
-    if (!begin_channel_job(ctx, &job, &call->in[0], true)) return;
-    vg_parallel(ctx, job.samples * job.slabs, moments_task, &job);
+    if (!begin_channel_job(ctx, &job, call)) return;
+    if (!settings->fixed) vg_parallel(ctx, job.samples * job.slabs, moments_task, &job);
     const real *weight = input(call, 1), *bias = input(call, 2);
     for (int64_t sample = 0; sample < job.samples; sample++) {
         real *statistics = output(call, 1) + 2 * sample * job.channels;
+        moments m = {0};
         for (int64_t c = 0; c < job.channels; c++) {
-            double mean, variance;
-            combine_moments(&job, sample, c, &mean, &variance);
-            double inverse_deviation = 1 / sqrt(variance + call->params.eps);
+            if (settings->fixed)
+                m = (moments){input(call, 3)[c], input(call, 4)[c]};
+            else if (c % settings->group == 0)
+                m = combine_moments(&job, sample, c, settings->group);
+            if (output(call, 2)) {
+                output(call, 2)[c] = (real)m.mean;
+                output(call, 2)[job.channels + c] =
+                    (real)(m.variance * (double)job.positions / (double)(job.positions - 1));
+            }
+            double inverse_deviation = 1 / sqrt(m.variance + settings->eps);
             double slope = inverse_deviation * (weight ? weight[c] : 1);
-            statistics[c] = sample_value(&job, sample, MEAN)[c] = (real)mean;
+            statistics[c] = sample_value(&job, sample, MEAN)[c] = (real)m.mean;
             statistics[job.channels + c] = (real)inverse_deviation;
             sample_value(&job, sample, SLOPE)[c] = (real)slope;
             // The shift makes up for rounding the mean.
-            sample_value(&job, sample, SHIFT)[c] = (real)((bias ? bias[c] : 0) + ((real)mean - mean) * slope);
+            sample_value(&job, sample, SHIFT)[c] =
+                (real)((bias ? bias[c] : 0) + ((real)m.mean - m.mean) * slope);
         }
     }
     apply_factors(ctx, &job);
-    vg_give_data(ctx, job.sample_values, job.scratch_bytes);
+    vg_give_data(ctx, job.totals, job.scratch_bytes);
 }
 
 static void gradient_sums_task(const void *argument, int64_t task, int thread) {
@@ -183,32 +199,46 @@ static void gradient_sums_task(const void *argument, int64_t task, int thread) {
     sum_slab(job, sample, task % job->slabs, job->a, job->x, sample_value(job, sample, MEAN));
 }
 
+// Sets the factors of one group's input gradient, and adds its share to the gradients of weight and bias.
+static void factor_group(const channel_job *job, const vg_call *call, int64_t sample, int64_t first,
+                         double *weight_grad, double *bias_grad) {
+    const real *weight = input(call, 3);
+    int64_t end = first + call->params.norm.group;
+    double inverse_deviation = input(call, 2)[(2 * sample + 1) * job->channels + first];
+    double share = inverse_deviation / (double)(job->positions * (end - first)), shift = 0, slope = 0;
+    for (int64_t c = first; c < end; c++) {
+        double sum = total_over_slabs(job, sample, SUM, c), factor = weight ? weight[c] : 1;
+        double weighted_sum = total_over_slabs(job, sample, PRODUCT_SUM, c) * inverse_deviation;
+        sample_value(job, sample, SCALE)[c] = (real)(inverse_deviation * factor);
+        shift -= share * factor * sum;
+        slope -= share * factor * weighted_sum * inverse_deviation;
+        weight_grad[c] += weighted_sum;
+        bias_grad[c] += sum;
+    }
+    for (int64_t c = first; c < end && !call->params.norm.fixed; c++) {
+        sample_value(job, sample, SLOPE)[c] = (real)slope;
+        sample_value(job, sample, SHIFT)[c] = (real)shift;
+    }
+}
+
 static void norm_grad(vg_context *ctx, const vg_call *call) {
     channel_job job = {.a = input(call, 0), .x = input(call, 1), .result = output(call, 0)};
-    if (!begin_channel_job(ctx, &job, &call->in[0], true)) return;
-    const real *statistics = input(call, 2), *weight = input(call, 3);
+    if (!begin_channel_job(ctx, &job, call)) return;
     for (int64_t sample = 0; sample < job.samples; sample++)
-        memcpy(sample_value(&job, sample, MEAN), statistics + 2 * sample * job.channels,
+        memcpy(sample_value(&job, sample, MEAN), input(call, 2) + 2 * sample * job.channels,
                (size_t)job.channels * sizeof(real));
     vg_parallel(ctx, job.samples * job.slabs, gradient_sums_task, &job);
+    double *weight_grad = job.totals, *bias_grad = job.totals + job.pitch;
+    for (int64_t sample = 0; sample < job.samples; sample++)
+        for (int64_t first = 0; first < job.channels; first += call->params.norm.group)
+            factor_group(&job, call, sample, first, weight_grad, bias_grad);
     for (int64_t c = 0; c < job.channels; c++) {
-        double weight_grad = 0, bias_grad = 0;
-        for (int64_t sample = 0; sample < job.samples; sample++) {
-            double inverse_deviation = statistics[(2 * sample + 1) * job.channels + c];
-            double sum = total_over_slabs(&job, sample, SUM, c);
-            double weighted_sum = total_over_slabs(&job, sample, PRODUCT_SUM, c) * inverse_deviation;
-            double scale = inverse_deviation * (weight ? weight[c] : 1), share = scale / (double)job.positions;
-            sample_value(&job, sample, SCALE)[c] = (real)scale;
-            sample_value(&job, sample, SLOPE)[c] = (real)(-share * weighted_sum * inverse_deviation);
-            sample_value(&job, sample, SHIFT)[c] = (real)(-share * sum);
-            weight_grad += weighted_sum;
-            bias_grad += sum;
-        }
-        if (output(call, 1)) output(call, 1)[c] = (real)weight_grad;
-        if (output(call, 2)) output(call, 2)[c] = (real)bias_grad;
+        if (output(call, 1)) output(call, 1)[c] = (real)weight_grad[c];
+        if (output(call, 2)) output(call, 2)[c] = (real)bias_grad[c];
     }
+    if (call->params.norm.fixed) job.x = NULL;
     if (job.result) apply_factors(ctx, &job);
-    vg_give_data(ctx, job.sample_values, job.scratch_bytes);
+    vg_give_data(ctx, job.totals, job.scratch_bytes);
 }
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef VG_KERNELS_CPU_SIMD_OPTIMIZERS_H
 #define VG_KERNELS_CPU_SIMD_OPTIMIZERS_H
 
-#include "kernels/cpu/simd/pointwise.h"
+#include "kernels/cpu/simd/flat.h"
 
 static void sgd_task(const void *job, int64_t task, int thread) {
     (void)thread;

@@ -99,6 +99,15 @@ static void subtract_largest(vec *values, int64_t classes) {
     for (int64_t c = 0; c < classes; c++) values[c] -= largest;
 }
 
+static void gather_log_probabilities(const class_job *job, bundle at, vec *values) {
+    gather_bundle(job, at, input(job->call, 0), values);
+    subtract_largest(values, job->classes);
+    vec sum = {0};
+    for (int64_t c = 0; c < job->classes; c++) sum += exp_of_negative(values[c]);
+    vec logarithm = log_of_normal(sum);
+    for (int64_t c = 0; c < job->classes; c++) values[c] -= logarithm;
+}
+
 static void gather_probabilities(const class_job *job, bundle at, vec *values) {
     gather_bundle(job, at, input(job->call, 0), values);
     subtract_largest(values, job->classes);
@@ -115,11 +124,17 @@ static void through_softmax(const vec *probabilities, vec *gradients, int64_t cl
     for (int64_t c = 0; c < classes; c++) gradients[c] = probabilities[c] * (gradients[c] - expected);
 }
 
+static void through_log_softmax(const vec *logarithms, vec *gradients, int64_t classes) {
+    vec sum = {0};
+    for (int64_t c = 0; c < classes; c++) sum += gradients[c];
+    for (int64_t c = 0; c < classes; c++) gradients[c] -= exp_of_negative(logarithms[c]) * sum;
+}
+
 static void softmax_task(const void *argument, int64_t task, int thread) {
     const class_job *job = argument;
     vec *values = class_scratch(job, thread);
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
-        gather_probabilities(job, at, values);
+        (job->call->params.along.logarithm ? gather_log_probabilities : gather_probabilities)(job, at, values);
         scatter_bundle(job, at, values, output(job->call, 0));
     }
 }
@@ -135,7 +150,8 @@ static void softmax_grad_task(const void *argument, int64_t task, int thread) {
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
         gather_bundle(job, at, input(job->call, 0), gradients);
         gather_bundle(job, at, input(job->call, 1), probabilities);
-        through_softmax(probabilities, gradients, job->classes);
+        (job->call->params.along.logarithm ? through_log_softmax : through_softmax)(probabilities, gradients,
+                                                                                    job->classes);
         scatter_bundle(job, at, gradients, output(job->call, 0));
     }
 }

@@ -24,6 +24,7 @@ typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
 typedef lane_int int_vec __attribute__((vector_size(VECTOR_BYTES))); // also what comparisons give
 typedef lane_bits bit_vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t word_vec __attribute__((vector_size(VECTOR_BYTES * 32 / REAL_BITS))); // 32 bits a lane
 
 enum { LANES = VECTOR_BYTES / sizeof(real) };
 
@@ -128,6 +129,10 @@ INLINE void store_up_to(real *to, vec x, int64_t left) {
 
 INLINE vec choose(int_vec condition, vec if_true, vec if_false) {
     return (vec)((condition & (int_vec)if_true) | (~condition & (int_vec)if_false));
+}
+
+INLINE vec only_where(int_vec condition, vec x) {
+    return (vec)(condition & (int_vec)x);
 }
 
 // By way of 16-byte parts, which every instruction set can extract and add.

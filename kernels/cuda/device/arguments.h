@@ -1,38 +1,61 @@
 // What the host and the kernels agree on: block sizes, and the one struct that each kernel takes by value.
-// This is both C and header-free CUDA C++. Pointers are device addresses.
+// This is both C and CUDA C++ without system headers. Pointers are device addresses.
 #ifndef VG_KERNELS_CUDA_DEVICE_ARGUMENTS_H
 #define VG_KERNELS_CUDA_DEVICE_ARGUMENTS_H
 
-typedef long long vg_index;
+#include "core/map_functions.h"
+#include "kernels/plans.h"
 
 enum { VG_BLOCK = 256 };
 
-// vg_map_function and vg_dtype again; backend.c asserts that they match.
-enum { VG_DEVICE_ADD, VG_DEVICE_MUL, VG_DEVICE_SCALE, VG_DEVICE_LEAK };
+// vg_dtype again; backend.c asserts that they match.
 enum { VG_DEVICE_F32 = 1, VG_DEVICE_F64, VG_DEVICE_U8, VG_DEVICE_I32, VG_DEVICE_I64 };
 
 typedef struct vg_map_arguments {
-    const void *a, *b;
+    vg_broadcast_plan plan;
+    const void *a, *b, *c;
     void *y;
-    vg_index count, function;
-    double constant;
+    vg_index count;
+    int function;
+    double constant, high;
 } vg_map_arguments;
 
-// y[i] = factor * values[i / inner % period], or zero without values.
+// Element i has the mask's index i / span.
+typedef struct vg_dropout_arguments {
+    const void *x;
+    void *y;
+    vg_index count, span;
+    unsigned key[2], threshold;
+    double scale;
+} vg_dropout_arguments;
+
+// y[i] = values[i / inner % period], or zero without values.
 typedef struct vg_fill_arguments {
     const void *values;
     void *y;
     vg_index count, inner, period;
-    double factor;
 } vg_fill_arguments;
 
-// Copies `count` elements in rows of `length`, converting their type.
+// Copies `count` elements to rows of `length` that are `pitch` apart, converting their type.
 typedef struct vg_copy_arguments {
     const void *from;
     void *to;
-    vg_index count, length, from_pitch, to_pitch;
+    vg_index count, length, pitch;
     int from_type, to_type;
 } vg_copy_arguments;
+
+typedef struct vg_rearrange_arguments {
+    vg_copy_plan plan;
+    vg_index count;
+} vg_rearrange_arguments;
+
+typedef struct vg_window_arguments {
+    vg_window_plan plan;
+    const void *x;
+    void *y;
+    int *winners;
+    vg_index count;
+} vg_window_arguments;
 
 typedef struct vg_update_arguments {
     const void *gradient;
@@ -49,21 +72,27 @@ typedef struct vg_rows {
     double *sums;
 } vg_rows;
 
+// Over the batch, there is one sample whose rows are each in pieces of `positions`. Row norm has no channels or
+// parts.
 typedef struct vg_norm_arguments {
     vg_rows rows;
     const void *x, *dy, *weight, *bias;
-    void *statistics, *result, *weight_grad, *bias_grad;
-    double constant; // eps, or the factor of a total
+    void *mean, *variance; // that are given, or tracked
+    void *statistics, *moments, *result, *weight_grad, *bias_grad;
+    vg_index positions, group;
+    int fixed;
+    double eps, momentum;
 } vg_norm_arguments;
 
 // The rows' channels are the classes.
 typedef struct vg_class_arguments {
     vg_rows rows;
-    const void *x, *y, *scale;
+    const void *x, *y, *weight, *scale;
     const vg_index *labels;
     void *result, *terms;
-    vg_index first_class;
-    double smooth;
+    vg_index first_class, ignored;
+    int logarithm;
+    double smooth, smoothing, gamma;
 } vg_class_arguments;
 
 // 256 inputs as 8-bit multiples of `step`, with the sum of each 32. The size keeps 16-byte loads aligned.

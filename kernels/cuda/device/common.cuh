@@ -10,6 +10,11 @@
     for (vg_index i = (vg_index)blockIdx.x * VG_BLOCK + threadIdx.x; i < (count); \
          i += (vg_index)gridDim.x * VG_BLOCK)
 
+// The same with a warp for each item, whose lanes all take the same turns.
+#define FOR_EACH_WARP(i, count)                                                               \
+    for (vg_index i = (vg_index)blockIdx.x * (VG_BLOCK / 32) + threadIdx.x / 32; i < (count); \
+         i += (vg_index)gridDim.x * (VG_BLOCK / 32))
+
 INLINE vg_index smaller(vg_index a, vg_index b) {
     return a < b ? a : b;
 }
@@ -44,13 +49,17 @@ INLINE row_part part_of_block(const vg_rows &rows) {
     return {blockIdx.x / rows.parts, first, smaller(first + size, rows.length)};
 }
 
+// Every lane gets the total.
+INLINE double sum_over_warp(double value) {
+    for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0U, value, distance);
+    return value;
+}
+
 // Adds two values over the block in a fixed order. Thread 0 gets the totals. A kernel may call this once.
 INLINE void sum_over_block(double &first, double &second) {
     __shared__ double warp_sums[VG_BLOCK / 32][2];
-    for (int distance = 16; distance > 0; distance /= 2) {
-        first += __shfl_xor_sync(~0U, first, distance);
-        second += __shfl_xor_sync(~0U, second, distance);
-    }
+    first = sum_over_warp(first);
+    second = sum_over_warp(second);
     if (threadIdx.x % 32 == 0) {
         warp_sums[threadIdx.x / 32][0] = first;
         warp_sums[threadIdx.x / 32][1] = second;

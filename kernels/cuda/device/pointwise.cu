@@ -1,21 +1,44 @@
-// Maps, fills, copies and optimizer updates: one thread per element, bound by memory.
+// Fills, dropout, copies and optimizer updates: one thread per element, bound by memory.
 #include "common.cuh"
 
-// `y` may be `a`.
-KERNEL(VG_BLOCK) map(vg_map_arguments p) {
-    real constant = (real)p.constant;
+KERNEL(VG_BLOCK) fill(vg_fill_arguments p) {
+    FOR_EACH (i, p.count) ((real *)p.y)[i] = p.values ? ((const real *)p.values)[i / p.inner % p.period] : 0;
+}
+
+INLINE unsigned mix(unsigned h) {
+    h = (h ^ h >> 16) * 0x85EBCA6BU;
+    h = (h ^ h >> 13) * 0xC2B2AE35U;
+    return h ^ h >> 16;
+}
+
+KERNEL(VG_BLOCK) dropout(vg_dropout_arguments p) {
     FOR_EACH (i, p.count) {
-        real a = ((const real *)p.a)[i], b = p.b ? ((const real *)p.b)[i] : a;
-        ((real *)p.y)[i] = p.function == VG_DEVICE_ADD             ? a + b
-                           : p.function == VG_DEVICE_MUL           ? a * b
-                           : p.function == VG_DEVICE_LEAK && b > 0 ? a
-                                                                   : a * constant;
+        bool kept = mix(mix((unsigned)(i / p.span) + p.key[0]) ^ p.key[1]) >= p.threshold;
+        ((real *)p.y)[i] = ((const real *)p.x)[i] * (kept ? (real)p.scale : 0);
     }
 }
 
-KERNEL(VG_BLOCK) fill(vg_fill_arguments p) {
+template <typename element>
+INLINE void copy_or_fill(const vg_copy_plan &plan, vg_index to, vg_index from, bool reads) {
+    ((element *)plan.to)[to] = reads ? ((const element *)plan.from)[from] : (element)plan.fill;
+}
+
+KERNEL(VG_BLOCK) rearrange(vg_rearrange_arguments p) {
     FOR_EACH (i, p.count) {
-        ((real *)p.y)[i] = p.values ? (real)p.factor * ((const real *)p.values)[i / p.inner % p.period] : 0;
+        vg_index rest = i, from = 0;
+        bool reads = true;
+#pragma unroll 1
+        for (int level = 0; level < p.plan.rank; level++) {
+            const vg_copy_axis &axis = p.plan.axes[level];
+            vg_index outer = rest / axis.size, past = rest - outer * axis.size - axis.first;
+            vg_index j = axis.every == 1 ? past : past / axis.every;
+            reads = reads && j * axis.every == past && within(j, axis.count);
+            from += j * axis.step;
+            rest = outer;
+        }
+        if (p.plan.element_bytes == 1) copy_or_fill<unsigned char>(p.plan, i, from, reads);
+        if (p.plan.element_bytes == 4) copy_or_fill<unsigned>(p.plan, i, from, reads);
+        if (p.plan.element_bytes == 8) copy_or_fill<unsigned long long>(p.plan, i, from, reads);
     }
 }
 
@@ -25,9 +48,8 @@ INLINE vg_index clamped(vg_index value, vg_index low, vg_index high) {
 
 // The device's own conversion to an integer already drops the fraction and saturates.
 KERNEL(VG_BLOCK) copy(vg_copy_arguments p) {
-    FOR_EACH (i, p.count) {
-        vg_index row = i / p.length, column = i - row * p.length;
-        vg_index from = row * p.from_pitch + column, to = row * p.to_pitch + column, whole;
+    FOR_EACH (from, p.count) {
+        vg_index to = from + from / p.length * (p.pitch - p.length), whole;
         if (p.from_type == VG_DEVICE_F32 && p.to_type == VG_DEVICE_F32) {
             ((float *)p.to)[to] = ((const float *)p.from)[from];
             continue;

@@ -28,6 +28,10 @@ struct distribution {
     __device__ real probability(real logit) const {
         return exp(logit - largest) / sum;
     }
+
+    __device__ real log_probability(real logit) const {
+        return logit - largest - log(sum);
+    }
 };
 
 #define FOR_EACH_POSITION(position) FOR_EACH (position, p.rows.samples * p.rows.length)
@@ -37,7 +41,8 @@ KERNEL(VG_BLOCK) softmax(vg_class_arguments p) {
     FOR_EACH_POSITION (position) {
         fibre f(p.rows, position);
         distribution d(f, p.x);
-        FOR_EACH_CLASS (c) f.of(p.result, c) = d.probability(f.of(p.x, c));
+        FOR_EACH_CLASS (c)
+            f.of(p.result, c) = p.logarithm ? d.log_probability(f.of(p.x, c)) : d.probability(f.of(p.x, c));
     }
 }
 
@@ -46,37 +51,79 @@ KERNEL(VG_BLOCK) softmax_grad(vg_class_arguments p) {
     FOR_EACH_POSITION (position) {
         fibre f(p.rows, position);
         real expected = 0;
-        FOR_EACH_CLASS (c) expected += f.of(p.y, c) * f.of(p.x, c);
-        FOR_EACH_CLASS (c) f.of(p.result, c) = f.of(p.y, c) * (f.of(p.x, c) - expected);
+        FOR_EACH_CLASS (c) expected += (p.logarithm ? 1 : f.of(p.y, c)) * f.of(p.x, c);
+        FOR_EACH_CLASS (c) {
+            real y = f.of(p.y, c), dy = f.of(p.x, c);
+            f.of(p.result, c) = p.logarithm ? dy - exp(y) * expected : y * (dy - expected);
+        }
     }
 }
 
-// Leaves one sum per block.
+INLINE real class_weight(const vg_class_arguments &p, vg_index c) {
+    return p.weight ? ((const real *)p.weight)[c] : 1;
+}
+
+// Leaves each block's sum of the losses, and of the weights.
 KERNEL(VG_BLOCK) cross_entropy_sums(vg_class_arguments p) {
-    double sum = 0;
+    double sum = 0, total_weight = 0;
+    real spread = (real)(p.smoothing / p.rows.channels);
     FOR_EACH_POSITION (position) {
+        vg_index label = p.labels[position];
+        if (label == p.ignored) continue;
         fibre f(p.rows, position);
         distribution d(f, p.x);
-        sum += log(d.sum) + (d.largest - f.of(p.x, p.labels[position]));
+        real log_p = d.log_probability(f.of(p.x, label)),
+             term = (real)(1 - p.smoothing) * class_weight(p, label) * log_p;
+        if (p.gamma > 0) term *= pow(fabs(expm1(log_p)), (real)p.gamma);
+        if (p.smoothing > 0)
+            FOR_EACH_CLASS (c) term += spread * class_weight(p, c) * d.log_probability(f.of(p.x, c));
+        sum -= term;
+        total_weight += class_weight(p, label);
     }
-    store_part_sums(p.rows, sum, 0);
+    store_part_sums(p.rows, sum, total_weight);
+}
+
+// One block. The total weight goes to `terms`.
+KERNEL(VG_BLOCK) cross_entropy_loss(vg_class_arguments p) {
+    double sum = 0, total_weight = 0;
+    FOR_EACH (part, p.rows.parts) {
+        sum += p.rows.sums[2 * part];
+        total_weight += p.rows.sums[2 * part + 1];
+    }
+    sum_over_block(sum, total_weight);
+    if (threadIdx.x != 0) return;
+    *(real *)p.result = (real)(sum / total_weight);
+    *(real *)p.terms = (real)total_weight;
+}
+
+// The derivative of q^gamma L by L = -log p, where q = 1 - p.
+INLINE real focal_slope(real p, real q, real gamma) {
+    return pow(q, gamma) * (p > 0 && q > 0 ? 1 - gamma * p * (q < (real)0.5 ? log1p(-q) : log(p)) / q : 1);
 }
 
 // p - 1 at the label would cancel where p is near 1; minus the sum of the others does not.
 KERNEL(VG_BLOCK) cross_entropy_grad(vg_class_arguments p) {
-    real scale = *(const real *)p.scale / (real)(p.rows.samples * p.rows.length);
+    real scale = *(const real *)p.scale / *(const real *)p.terms, mass = 0;
+    real spread = scale * (real)(p.smoothing / p.rows.channels);
+    if (p.smoothing > 0)
+        FOR_EACH_CLASS (c) mass += class_weight(p, c);
     FOR_EACH_POSITION (position) {
         fibre f(p.rows, position);
-        distribution d(f, p.x);
         vg_index label = p.labels[position];
-        real others = 0;
-        FOR_EACH_CLASS (c) {
-            if (c == label) continue;
-            real probability = d.probability(f.of(p.x, c));
-            f.of(p.result, c) = scale * probability;
-            others += probability;
+        if (label == p.ignored) {
+            FOR_EACH_CLASS (c) f.of(p.result, c) = 0;
+            continue;
         }
-        f.of(p.result, label) = -scale * others;
+        distribution d(f, p.x);
+        real others = 0, pull = scale * (real)(1 - p.smoothing) * class_weight(p, label);
+        FOR_EACH_CLASS (c) others += c == label ? 0 : d.probability(f.of(p.x, c));
+        if (p.gamma > 0) pull *= focal_slope(d.probability(f.of(p.x, label)), others, (real)p.gamma);
+        FOR_EACH_CLASS (c) {
+            real probability = d.probability(f.of(p.x, c)),
+                 gradient = pull * (c == label ? -others : probability);
+            if (p.smoothing > 0) gradient += spread * (mass * probability - class_weight(p, c));
+            f.of(p.result, c) = gradient;
+        }
     }
 }
 

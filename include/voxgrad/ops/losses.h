@@ -1,0 +1,63 @@
+// Losses.
+#ifndef VOXGRAD_OPS_LOSSES_H
+#define VOXGRAD_OPS_LOSSES_H
+
+#include "voxgrad/tensor.h"
+
+VG_BEGIN_C
+
+// ---- Logits [N, C, ...] and integer labels [N, ...] give a scalar ----
+// A label outside 0 to C - 1 that is not ignored is an error that gives its value and position.
+
+typedef struct vg_cross_entropy_options {
+    vg_tensor weight;       // [C], which takes no gradient: a position counts as much as its label's weight
+    int64_t ignore_index;   // -100: positions with this label do not count. Write VG_ZERO for class 0
+    double label_smoothing; // from 0 to 1: the share of the target that is spread over all classes
+    uint64_t reserved[12];
+} vg_cross_entropy_options;
+
+// The mean over positions of -log softmax(logits)[label]. If all are ignored it is NaN, with a gradient of 0.
+VG_API vg_tensor vg_cross_entropy(vg_tensor logits, vg_tensor labels, const vg_cross_entropy_options *options);
+
+typedef struct vg_focal_loss_options {
+    double gamma;         // 2; VG_ZERO gives cross-entropy
+    vg_tensor weight;     // as for cross-entropy
+    int64_t ignore_index; // likewise
+    uint64_t reserved[8];
+} vg_focal_loss_options;
+
+// The mean over positions of -(1 - p)^gamma log p, where p is softmax(logits)[label].
+VG_API vg_tensor vg_focal_loss(vg_tensor logits, vg_tensor labels, const vg_focal_loss_options *options);
+
+typedef struct vg_soft_dice_options {
+    double smooth;           // 1e-5
+    bool include_background; // score class 0 too
+    uint64_t reserved[8];
+} vg_soft_dice_options;
+
+// 1 - the mean over samples and foreground classes of (2 sum(p t) + smooth) / (sum(p) + sum(t) + smooth), where
+// p is softmax(logits) and t is 1 at the label.
+VG_API vg_tensor vg_soft_dice(vg_tensor logits, vg_tensor labels, const vg_soft_dice_options *options);
+
+// ---- An input and a target of the same shape; either may take a gradient ----
+
+typedef enum vg_reduction { VG_REDUCTION_MEAN = 0, VG_REDUCTION_SUM = 1, VG_REDUCTION_NONE = 2 } vg_reduction;
+
+typedef struct vg_loss_options {
+    vg_reduction reduction; // to a scalar, or with VG_REDUCTION_NONE a loss per element
+    uint64_t reserved[8];
+} vg_loss_options;
+
+// (input - target)^2.
+VG_API vg_tensor vg_mse_loss(vg_tensor input, vg_tensor target, const vg_loss_options *options);
+
+// |input - target|.
+VG_API vg_tensor vg_l1_loss(vg_tensor input, vg_tensor target, const vg_loss_options *options);
+
+// -target log p - (1 - target) log(1 - p), where p is sigmoid(input). It is finite for any finite input.
+VG_API vg_tensor vg_binary_cross_entropy_with_logits(vg_tensor input, vg_tensor target,
+                                                     const vg_loss_options *options);
+
+VG_END_C
+
+#endif

@@ -1,0 +1,167 @@
+// The elementwise map. An operand that broadcasts is first written out, 1,024 elements at a time, into a buffer
+// that stays in the first-level cache. So each function is one flat loop, whatever the shapes and the layout.
+#ifndef VG_KERNELS_CPU_SIMD_MAP_H
+#define VG_KERNELS_CPU_SIMD_MAP_H
+
+#include "kernels/cpu/simd/flat.h"
+#include "kernels/cpu/simd/functions.h"
+#include "kernels/planning.h"
+
+enum { MAP_BLOCK = 1024 };
+
+INLINE vec bell(vec x) {
+    return exp_of_negative((real)-0.5 * x * x);
+}
+
+// (1 + tanh u) / 2 is sigmoid(2 u), where 2 u = x (gelu_linear + gelu_cubic x^2).
+static const real gelu_linear = (real)(2 * M_2_SQRTPI * M_SQRT1_2),
+                  gelu_cubic = (real)(2 * M_2_SQRTPI * M_SQRT1_2 * 0.044715);
+
+INLINE vec gelu_gate(vec x) {
+    return sigmoid(x * (gelu_linear + gelu_cubic * x * x));
+}
+
+INLINE vec gelu_slope(vec x) {
+    vec height = bell(x);
+    return fused(x * (real)(M_2_SQRTPI * M_SQRT1_2 / 2), height, normal_cdf(x, height));
+}
+
+// The derivative of x gate, where gate = sigmoid(u) and u has this derivative.
+INLINE vec gated_slope(vec x, vec gate, vec derivative) {
+    return gate * fused(x * (1 - gate), derivative, broadcast(1));
+}
+
+INLINE vec at_least(vec x, vec low) {
+    return choose(x < low, low, x);
+}
+
+INLINE vec at_most(vec x, vec high) {
+    return choose(x > high, high, x);
+}
+
+INLINE vec logistic_loss(vec logit, vec target) {
+    return (1 - target) * logit - only_where(logit < 0, logit) +
+           log1p_of_small(exp_of_negative(-magnitude(logit)));
+}
+
+#define FUNCTION(name, formula)                                                       \
+    case name:                                                                        \
+        for (int64_t i = 0; i < count; i += LANES) {                                  \
+            vec a = load_up_to(as + i, count - i), b = load_up_to(bs + i, count - i), \
+                c = load_up_to(cs + i, count - i);                                    \
+            (void)b, (void)c;                                                         \
+            store_up_to(y + i, formula, count - i);                                   \
+        }                                                                             \
+        break
+
+static void map_block(const vg_map *map, const real *as, const real *bs, const real *cs, real *y,
+                      int64_t count) {
+    const double exponent = map->constant;
+    const vec k = broadcast((real)map->constant), high = broadcast((real)map->high);
+    switch (map->function) {
+        FUNCTION(VG_MAP_COPY, a);
+        FUNCTION(VG_MAP_ADD, a + b);
+        FUNCTION(VG_MAP_SUB, a - b);
+        FUNCTION(VG_MAP_MUL, a * b);
+        FUNCTION(VG_MAP_DIV, a / b);
+        FUNCTION(VG_MAP_DIVISOR_GRAD, -a * (b / c / c));
+        FUNCTION(VG_MAP_SHIFT, a + k);
+        FUNCTION(VG_MAP_SCALE, a * k);
+        FUNCTION(VG_MAP_SHRINK, a / k);
+        FUNCTION(VG_MAP_NEG, -a);
+        FUNCTION(VG_MAP_EQUAL, only_where(a == b, broadcast(1)));
+        FUNCTION(VG_MAP_EXP, exp_of_any(a));
+        FUNCTION(VG_MAP_LOG, log_of_any(a));
+        FUNCTION(VG_MAP_SQRT, square_root(a));
+        FUNCTION(VG_MAP_SQRT_GRAD, a / (2 * b));
+        FUNCTION(VG_MAP_POW, power(a, exponent));
+        FUNCTION(VG_MAP_POW_GRAD, exponent == 0 ? (vec){0} : a * (k * power(b, exponent - 1)));
+        FUNCTION(VG_MAP_ABS, magnitude(a));
+        FUNCTION(VG_MAP_ABS_GRAD, a * sign(b));
+        FUNCTION(VG_MAP_CLAMP, at_most(at_least(a, k), high));
+        FUNCTION(VG_MAP_CLAMP_GRAD, only_where((b >= k) & (b <= high), a));
+        FUNCTION(VG_MAP_GATE, only_where(~(b <= 0), a));
+        FUNCTION(VG_MAP_LEAK, choose(b > 0, a, a * k));
+        FUNCTION(VG_MAP_PRELU, choose(a > 0, a, a * b));
+        FUNCTION(VG_MAP_PRELU_GRAD, choose(b > 0, a, a * c));
+        FUNCTION(VG_MAP_SLOPE_GRAD, only_where(~(b > 0), a * b));
+        FUNCTION(VG_MAP_ELU, choose(a > 0, a, k * expm1_of_negative(-magnitude(a))));
+        FUNCTION(VG_MAP_ELU_GRAD, choose(b > 0, a, a * k * exp_of_negative(-magnitude(b))));
+        FUNCTION(VG_MAP_GELU, a * normal_cdf(a, bell(a)));
+        FUNCTION(VG_MAP_GELU_GRAD, a * gelu_slope(b));
+        FUNCTION(VG_MAP_GELU_TANH, a * gelu_gate(a));
+        FUNCTION(VG_MAP_GELU_TANH_GRAD, a * gated_slope(b, gelu_gate(b), gelu_linear + 3 * gelu_cubic * b * b));
+        FUNCTION(VG_MAP_SILU, a * sigmoid(a));
+        FUNCTION(VG_MAP_SILU_GRAD, a * gated_slope(b, sigmoid(b), broadcast(1)));
+        FUNCTION(VG_MAP_SIGMOID, sigmoid(a));
+        FUNCTION(VG_MAP_SIGMOID_GRAD, a * (1 - b) * b);
+        FUNCTION(VG_MAP_TANH, hyperbolic_tangent(a));
+        FUNCTION(VG_MAP_TANH_GRAD, a * (1 - b) * (1 + b));
+        FUNCTION(VG_MAP_SQUARED_ERROR, (a - b) * (a - b));
+        FUNCTION(VG_MAP_SQUARED_ERROR_GRAD, 2 * a * (b - c));
+        FUNCTION(VG_MAP_ABS_ERROR, magnitude(a - b));
+        FUNCTION(VG_MAP_ABS_ERROR_GRAD, a * sign(b - c));
+        FUNCTION(VG_MAP_LOGISTIC_LOSS, logistic_loss(a, b));
+        FUNCTION(VG_MAP_LOGIT_GRAD, a * (sigmoid(b) - c));
+        FUNCTION(VG_MAP_TARGET_GRAD, -a * b);
+    }
+}
+
+#undef FUNCTION
+
+// Writes the operand's values for `count` outputs from `first` on, and up to a vector more.
+static void expand(const vg_broadcast_plan *plan, int operand, const real *values, int64_t first, int64_t count,
+                   real *to) {
+    const vg_index *step = plan->step[operand];
+    const int64_t length = plan->size[0], rows = plan->size[1], row_step = step[1];
+    const bool repeats = step[0] == 0;
+    int64_t column = first % length, row = first / length % rows;
+    for (int64_t plane = first / length / rows; count > 0; plane++, row = 0) {
+        const real *from = values + row * row_step;
+        for (int64_t axis = 2, rest = plane; axis < plan->rank; rest /= plan->size[axis++])
+            from += rest % plan->size[axis] * step[axis];
+        for (; row < rows && count > 0; row++, column = 0, from += row_step) {
+            int64_t run = vg_min(length - column, count);
+            if (repeats)
+                for (int64_t i = 0; i < run; i += LANES) store(to + i, broadcast(*from));
+            else
+                for (int64_t i = 0; i < run; i += LANES) store(to + i, load_up_to(from + column + i, run - i));
+            to += run;
+            count -= run;
+        }
+    }
+}
+
+typedef struct map_job {
+    const vg_call *call;
+    vg_broadcast_plan plan;
+} map_job;
+
+static void map_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const map_job *job = argument;
+    const vg_call *call = job->call;
+    flat_range range = flat_range_of(&call->out[0], task);
+    _Alignas(vec) real expanded[VG_MAP_OPERANDS][MAP_BLOCK + LANES];
+    for (int64_t first = range.first; first < range.end; first += MAP_BLOCK) {
+        int64_t count = vg_min(MAP_BLOCK, range.end - first);
+        const real *operands[VG_MAP_OPERANDS] = {0};
+        for (int i = 0; i < VG_MAP_OPERANDS; i++) {
+            if (!call->in[i].buffer) {
+                operands[i] = operands[0];
+            } else if (call->in[i].buffer->bytes == call->out[0].buffer->bytes) {
+                operands[i] = input(call, i) + first;
+            } else {
+                expand(&job->plan, i, input(call, i), first, count, expanded[i]);
+                operands[i] = expanded[i];
+            }
+        }
+        map_block(&call->params.map, operands[0], operands[1], operands[2], output(call, 0) + first, count);
+    }
+}
+
+static void map(vg_context *ctx, const vg_call *call) {
+    vg_parallel(ctx, flat_tasks(&call->out[0]), map_task, &(map_job){call, vg_plan_broadcast(call)});
+}
+
+#endif
