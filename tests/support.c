@@ -1,6 +1,8 @@
 #include "tests/support.h"
 
 #include <ftw.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -159,8 +161,11 @@ test_path source_path(const char *name) {
 }
 
 test_path shared_path(const char *name) {
-    test_path path;
-    snprintf(path.text, sizeof path.text, "%s/../shared/%s", SOURCE_DIR, name);
+    // Under Bazel the sources are links, which lead to the checkout.
+    test_path path = source_path("tests/support.c");
+    char source[PATH_MAX];
+    if (!realpath(path.text, source)) skip();
+    snprintf(path.text, sizeof path.text, "%s/../../shared/%s", dirname(source), name);
     if (access(path.text, R_OK) != 0) skip();
     return path;
 }

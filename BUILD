@@ -1,0 +1,67 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+LAYERS = [
+    "//core",
+    "//graph",
+    "//io",
+    "//kernels",
+    "//kernels/cpu",
+    "//kernels/cpu/variants:avx2",
+    "//kernels/cpu/variants:avx512",
+    "//kernels/cpu/variants:avx512_vnni",
+    "//kernels/cpu/variants:neon",
+    "//kernels/cpu/variants:neon_dotprod",
+    "//kernels/cpu/variants:portable",
+    "//kernels/cuda",
+    "//kernels/reference",
+    "//nn",
+    "//ops",
+]
+
+SYSTEM_LIBRARIES = [
+    "-ljansson",
+    "-lz",
+    "-ldl",
+    "-lm",
+    "-pthread",
+]
+
+filegroup(
+    name = "archives",
+    srcs = LAYERS,
+)
+
+# The library, for users. It takes only the layers' archives: as deps, they would pass on their headers too.
+cc_library(
+    name = "voxgrad",
+    srcs = [":archives"],
+    linkopts = SYSTEM_LIBRARIES,
+    linkstatic = True,
+    visibility = ["//visibility:public"],
+    deps = ["//include"],
+)
+
+cc_binary(
+    name = "libvoxgrad.so",
+    linkopts = ["-Wl,-soname,libvoxgrad.so"],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [":voxgrad"],
+)
+
+# The same as :voxgrad, linked dynamically.
+cc_library(
+    name = "voxgrad_shared",
+    srcs = [":libvoxgrad.so"],
+    visibility = ["//visibility:public"],
+    deps = ["//include"],
+)
+
+# With the private headers, for tests that reach below the public interface.
+cc_library(
+    name = "internals",
+    testonly = True,
+    linkopts = SYSTEM_LIBRARIES,
+    visibility = ["//tests:__subpackages__"],
+    deps = LAYERS,
+)

@@ -1,0 +1,14 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+filegroup(
+    name = "headers",
+    srcs = glob(["**/*.h"]),
+    visibility = ["//tests:__pkg__"],
+)
+
+cc_library(
+    name = "include",
+    hdrs = [":headers"],
+    includes = ["."],
+    visibility = ["//:__subpackages__"],
+)

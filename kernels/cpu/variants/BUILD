@@ -1,0 +1,61 @@
+load(":variant.bzl", "variant")
+
+variant(
+    name = "portable",
+    srcs = glob(["portable_*.c"]),
+)
+
+variant(
+    name = "avx2",
+    srcs = glob(["avx2_*.c"]),
+    copts = [
+        "-mavx2",
+        "-mfma",
+    ],
+    cpu = "//bazel:x86_64",
+)
+
+AVX512 = [
+    "-mavx512f",
+    "-mfma",
+]
+
+variant(
+    name = "avx512",
+    srcs = glob(
+        ["avx512_*.c"],
+        exclude = ["*_q4k.c"],
+    ),
+    copts = AVX512,
+    cpu = "//bazel:x86_64",
+)
+
+variant(
+    name = "avx512_vnni",
+    srcs = ["avx512_q4k.c"],
+    copts = AVX512 + [
+        "-mavx512bw",
+        "-mavx512vnni",
+    ],
+    cpu = "//bazel:x86_64",
+)
+
+variant(
+    name = "neon",
+    srcs = glob(
+        ["neon_*.c"],
+        allow_empty = True,
+        exclude = ["*_q4k.c"],
+    ),
+    cpu = "//bazel:aarch64",
+)
+
+variant(
+    name = "neon_dotprod",
+    srcs = glob(
+        ["neon_q4k.c"],
+        allow_empty = True,
+    ),
+    copts = ["-march=armv8.2-a+dotprod"],
+    cpu = "//bazel:aarch64",
+)

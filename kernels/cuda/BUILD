@@ -1,0 +1,58 @@
+load("//bazel:cc.bzl", "vg_layer", "vg_library")
+
+filegroup(
+    name = "device_code",
+    srcs = glob([
+        "device/*",
+        "ptx/*",
+    ]) + [
+        "//core:map_functions.h",
+        "//kernels:plans.h",
+    ],
+    visibility = ["//tests/cuda:__pkg__"],
+)
+
+# Wraps embedded.c with the path to this repository, for .incbin, and a checksum of the files that it embeds:
+# Bazel recompiles only for inputs that the preprocessor read, and these are read by the assembler.
+genrule(
+    name = "locate_device_code",
+    srcs = [
+        "embedded.c",
+        ":device_code",
+    ],
+    outs = ["embedded_here.c"],
+    cmd = """
+        source=$(location embedded.c)
+        echo "// $$(cat $(SRCS) | cksum)" >$@
+        echo "#define VG_SOURCE_DIR \\"$${source%kernels/cuda/embedded.c}\\"" >>$@
+        echo '#include "kernels/cuda/embedded.c"' >>$@
+    """,
+)
+
+vg_layer(
+    name = "cuda",
+    srcs = ["embedded_here.c"] + glob(
+        ["**/*.c"],
+        exclude = ["embedded.c"],
+    ),
+    # The link-time optimiser does not see what the assembler defines.
+    copts = ["-fno-lto"],
+    textual_hdrs = [
+        "embedded.c",
+        ":device_code",
+    ],
+    used_by = ["kernels"],
+    deps = ["//kernels:interface"],
+)
+
+# The driver's declarations, which the stand-in implements.
+vg_library(
+    name = "nvidia",
+    hdrs = ["nvidia.h"],
+    visibility = ["//tests/stand_in:__pkg__"],
+)
+
+exports_files(
+    ["nvidia.h"],
+    visibility = ["//tests/stand_in:__pkg__"],
+)

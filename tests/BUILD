@@ -1,0 +1,58 @@
+load("@rules_cc//cc:defs.bzl", "cc_test")
+load("//bazel:cc.bzl", "vg_library", "vg_test")
+load("//bazel:testing.bzl", "program_folder")
+
+package(
+    default_testonly = True,
+    default_visibility = [":__subpackages__"],
+)
+
+program_folder(
+    name = "bin",
+    programs = [
+        "//bench:vg-bench",
+        "//examples",
+        "//tests/cases:vg-cases",
+    ],
+)
+
+vg_library(
+    name = "support",
+    srcs = glob(
+        ["*.c"],
+        exclude = ["test_*"],
+    ),
+    hdrs = glob(["*.h"]),
+    # support.c finds the checkout, and the shared folder beside it, by the link to itself.
+    data = [
+        "support.c",
+        ":bin",
+        "//include:headers",
+    ],
+    linkopts = ["-lcmocka"],
+    local_defines = [
+        'PROGRAM_DIR=\\"tests/bin\\"',
+        'SOURCE_DIR=\\".\\"',
+    ],
+    deps = ["//:internals"],
+)
+
+[
+    vg_test(
+        name = source[:-len(".c")],
+        srcs = [source],
+        deps = [":support"],
+    )
+    for source in glob(["test_*.c"])
+]
+
+cc_test(
+    name = "test_from_cpp",
+    srcs = ["test_from_cpp.cpp"],
+    copts = [
+        "-std=c++17",
+        "-pedantic",
+        "-Wextra",
+    ],
+    deps = ["//:voxgrad_shared"],
+)

@@ -1,0 +1,10 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+cc_binary(
+    name = "train",
+    srcs = [
+        "nothing_leaks.c",
+        "train.c",
+    ],
+    deps = ["@voxgrad"],
+)

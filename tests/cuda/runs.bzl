@@ -1,0 +1,19 @@
+"""The tests that run under the stand-in driver. CMake reads this file too, so keep each on one line."""
+
+# A name, then variables, a program and its arguments. Without the pool, the stand-in sees the bounds of every
+# buffer. A run with VOXGRAD_CUDA_NVRTC=1 happens only where NVRTC is installed.
+RUNS = {
+    "test_cuda": "test_cuda",
+    "cuda_parity": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 vg-parity 120 400000 4 8",
+    "cuda_ops": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_ops",
+    "cuda_modules": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_modules",
+    "cuda_wrap": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_wrap",
+    "cuda_autograd": "VOXGRAD_CUDA_NVRTC=0 test_autograd",
+    "cuda_conv": "VOXGRAD_CUDA_NVRTC=0 test_conv",
+    "cuda_every_op": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_every_op",
+    "cuda_q4k": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_q4k",
+    "cuda_optimizers": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_optimizers",
+    "cuda_finetune": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_finetune",
+    "cuda_verify": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_VERIFY=1 vg-parity 8 100000 2 8",
+    "cuda_parity_specialised": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 vg-parity 16 400000 2 8",
+}
