@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+enum { MOST_ARGUMENTS = 32 };
 
 static void read_text(const char *path, char *text, size_t capacity) {
     FILE *file = fopen(path, "r");
@@ -22,7 +25,15 @@ outcome run_program(char *const *environment, const char *const *arguments) {
     posix_spawn_file_actions_addopen(&redirect, STDERR_FILENO, err.text, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     pid_t child;
     int status;
-    assert_int_equal(posix_spawn(&child, program.text, &redirect, NULL, (char *const *)arguments, environment),
+    // An emulator does not follow into other programs by itself.
+    const char *emulator = getenv("VG_TEST_EMULATOR"), *line[MOST_ARGUMENTS + 2] = {emulator, program.text};
+    for (int i = 1; arguments[i]; i++) {
+        assert_true(i < MOST_ARGUMENTS);
+        line[i + 1] = arguments[i];
+    }
+    const char *const *command = emulator ? line : line + 1;
+    assert_int_equal(posix_spawnp(&child, emulator ? emulator : program.text, &redirect, NULL,
+                                  (char *const *)command, environment),
                      0);
     assert_int_equal(waitpid(child, &status, 0), child);
     posix_spawn_file_actions_destroy(&redirect);

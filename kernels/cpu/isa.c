@@ -41,12 +41,24 @@ static const vg_q4k_integer *avx512_q4k(void) {
 #endif
     return &vg_q4k_avx512;
 }
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+extern const vg_simd vg_simd_neon_f32, vg_simd_neon_f64;
+extern const vg_q4k_integer vg_q4k_neon;
+
+// Dot products came with Armv8.2.
+static const vg_q4k_integer *neon_q4k(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? &vg_q4k_neon : &vg_q4k_portable;
+}
 #endif
 
 static const vg_cpu_isa instruction_sets[] = {
 #if defined(__x86_64__)
     {"avx512", has_avx512, &vg_simd_avx512_f32, &vg_simd_avx512_f64, avx512_q4k},
     {"avx2", has_avx2, &vg_simd_avx2_f32, &vg_simd_avx2_f64, avx2_q4k},
+#elif defined(__aarch64__)
+    {"neon", always, &vg_simd_neon_f32, &vg_simd_neon_f64, neon_q4k},
 #endif
     {"portable", always, &vg_simd_portable_f32, &vg_simd_portable_f64, portable_q4k},
 };

@@ -11,8 +11,10 @@ set_target_properties(stand_in_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
 set_target_properties(stand_in_cublas PROPERTIES OUTPUT_NAME cublas SUFFIX .so.13 BUILD_RPATH_USE_ORIGIN ON)
 
 include(CheckCSourceRuns)
-check_c_source_runs("int main(void) { return !(__builtin_cpu_supports(\"avx2\") && __builtin_cpu_supports(\"fma\")); }"
-  STAND_IN_HAS_AVX2)
+if(NOT CMAKE_CROSSCOMPILING)
+  check_c_source_runs("int main(void) { return !(__builtin_cpu_supports(\"avx2\") && __builtin_cpu_supports(\"fma\")); }"
+    STAND_IN_HAS_AVX2)
+endif()
 foreach(library stand_in_cuda stand_in_cublas)
   target_include_directories(${library} PUBLIC ${PROJECT_SOURCE_DIR})
   target_compile_options(${library} PRIVATE -O2 -fno-strict-aliasing $<$<BOOL:${STAND_IN_HAS_AVX2}>:-mavx2 -mfma>)

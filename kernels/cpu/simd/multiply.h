@@ -11,8 +11,8 @@
 enum {
     DOT_ROWS = 8,
     MOST_ROWS = 10,
-    MOST_VECTORS = VECTOR_BYTES == 64 ? 4 : 3,
-    MOST_SUMS = VECTOR_BYTES == 64 ? 24 : 12
+    MOST_VECTORS = REGISTERS == 32 ? 4 : 3,
+    MOST_SUMS = REGISTERS == 32 ? 24 : 12
 };
 
 #define TILE_ROWS(vectors) \

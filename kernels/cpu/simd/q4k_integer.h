@@ -49,6 +49,21 @@ INLINE int_vec scaled(int_vec sum, bit_vec scales, int index) {
                          sum);
 }
 
+#elif defined(VECTOR_NEON) && defined(__ARM_FEATURE_DOTPROD)
+
+INLINE int_vec add_products(int_vec sum, bit_vec nibbles, int_vec bytes) {
+    return vdotq_s32(sum, (int8x16_t)nibbles, (int8x16_t)bytes);
+}
+
+INLINE int_vec scaled(int_vec sum, bit_vec scales, int index) {
+    return sum * (int_vec)(scales >> 8 * index & 255);
+}
+
+INLINE int_vec pair_products(bit_vec a, int_vec b) {
+    return vpaddq_s32(vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b)),
+                      vmull_high_s16((int16x8_t)a, (int16x8_t)b));
+}
+
 #else
 
 typedef int16_t short_vec __attribute__((vector_size(VECTOR_BYTES)));

@@ -28,6 +28,12 @@ typedef uint32_t word_vec __attribute__((vector_size(VECTOR_BYTES * 32 / REAL_BI
 
 enum { LANES = VECTOR_BYTES / sizeof(real) };
 
+#if VECTOR_BYTES == 64 || defined(VECTOR_NEON)
+enum { REGISTERS = 32 };
+#else
+enum { REGISTERS = 16 };
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #if defined(__clang__)
 #define UNROLLED _Pragma("unroll")
@@ -81,6 +87,18 @@ INLINE void store_part(real *to, vec x, int64_t count) {
 }
 
 #else
+#ifdef VECTOR_NEON
+#include <arm_neon.h>
+
+INLINE vec fused(vec a, vec b, vec c) {
+    return BY_TYPE(vfmaq_f32, vfmaq_f64)(c, a, b);
+}
+
+INLINE vec square_root(vec x) {
+    return BY_TYPE(vsqrtq_f32, vsqrtq_f64)(x);
+}
+
+#else
 
 INLINE vec fused(vec a, vec b, vec c) {
     return a * b + c;
@@ -90,6 +108,8 @@ INLINE vec square_root(vec x) {
     for (int lane = 0; lane < LANES; lane++) x[lane] = BY_TYPE(sqrtf, sqrt)(x[lane]);
     return x;
 }
+
+#endif
 
 static vec load_part(const real *from, int64_t count) {
     vec x = {0};
