@@ -1,12 +1,15 @@
 add_executable(conv_update conv_update.c)
 target_link_libraries(conv_update PRIVATE voxgrad)
 
+add_executable(segment_q4k segment_q4k.c)
+target_link_libraries(segment_q4k PRIVATE voxgrad)
+
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.c)
 add_library(examples_common STATIC ${common_sources})
 target_include_directories(examples_common PUBLIC common)
 target_link_libraries(examples_common PUBLIC voxgrad voxgrad_jansson m)
 
-foreach(example train_unet finetune_q4k)
+foreach(example train_unet finetune_q4k classify)
   file(GLOB example_sources CONFIGURE_DEPENDS ${example}/*.c)
   add_executable(${example} ${example_sources})
   target_link_libraries(${example} PRIVATE examples_common)

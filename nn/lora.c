@@ -1,8 +1,8 @@
-// Adding, merging and removing low-rank adapters. nn/layers.c runs them.
+// Adding, merging and removing low-rank adapters. nn/dense_layers.c runs them.
 #include <math.h>
 
 #include "core/options.h"
-#include "nn/layers.h"
+#include "nn/dense_layers.h"
 #include "voxgrad/autograd.h"
 #include "voxgrad/finetune.h"
 

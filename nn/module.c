@@ -50,6 +50,7 @@ vg_module *vg_module_create(vg_context *ctx, vg_forward_function forward, const 
     }
     module->ctx = ctx;
     module->forward = forward;
+    module->last_output.rank = -1;
     if (state) memcpy(module->state, state, state_bytes);
     vg_resource_add(ctx, &module->resource, destroy);
     return module;
@@ -61,6 +62,11 @@ vg_module *vg_module_finish(vg_module *module) {
     return NULL;
 }
 
+vg_module *vg_module_set_kind(vg_module *module, const char *kind) {
+    if (module) snprintf(module->kind, sizeof module->kind, "%s", kind ? kind : "");
+    return module;
+}
+
 void *vg_module_state(vg_module *module) {
     return module ? module->state : NULL;
 }
@@ -68,7 +74,9 @@ void *vg_module_state(vg_module *module) {
 vg_tensor vg_module_run(vg_module *module, vg_tensor input) {
     vg_context *ctx = module->ctx;
     vg_scope scope = vg_scope_begin(ctx);
-    return vg_scope_return(scope, vg_ok(ctx) ? module->forward(module, input) : vg_failed_tensor(ctx));
+    vg_tensor output = vg_ok(ctx) ? module->forward(module, input) : vg_failed_tensor(ctx);
+    if (vg_is_valid(output)) module->last_output = vg_shape_of(output);
+    return vg_scope_return(scope, output);
 }
 
 vg_tensor vg_forward(vg_module *module, vg_tensor input) {

@@ -26,6 +26,8 @@ struct vg_module {
     vg_context *ctx;
     vg_module *parent;
     vg_forward_function forward;
+    char kind[32];
+    vg_shape last_output; // for the summary; its rank is negative until the module runs
     vg_module_part *parts;
     int64_t part_count;
     vg_parameter_list flat;
@@ -60,6 +62,9 @@ void vg_module_remove_tensor(vg_module *module, vg_tensor tensor);
 
 // The part at a dotted path, or NULL. Records no error.
 const vg_module_part *vg_module_find(const vg_module *module, const char *path);
+
+// Runs the children among the first `end` parts in turn.
+vg_tensor vg_run_children(vg_module *module, int64_t end, vg_tensor input);
 
 // Adds `child` under the name `index`.
 vg_module *vg_module_add_numbered(vg_module *parent, int64_t index, vg_module *child);

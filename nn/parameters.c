@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "nn/layers.h"
+#include "nn/dense_layers.h"
 #include "voxgrad/autograd.h"
 
 void vg_parameter_list_free(vg_parameter_list *list) {

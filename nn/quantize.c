@@ -6,7 +6,7 @@
 
 #include "core/options.h"
 #include "core/q4k.h"
-#include "nn/layers.h"
+#include "nn/dense_layers.h"
 #include "voxgrad/finetune.h"
 
 static const char *const caller = "module_quantize";

@@ -5,10 +5,10 @@
 #include "nn/module.h"
 
 // Lets go of each result once the next exists, so that only what the tape saved stays in memory.
-static vg_tensor sequential_forward(vg_module *module, vg_tensor input) {
+vg_tensor vg_run_children(vg_module *module, int64_t end, vg_tensor input) {
     vg_tensor current = input;
     bool made_here = false;
-    for (int64_t i = 0; i < module->part_count; i++) {
+    for (int64_t i = 0; i < end; i++) {
         if (!module->parts[i].child) continue;
         vg_tensor next = vg_forward(module->parts[i].child, current);
         if (next.slot == current.slot) continue;
@@ -18,6 +18,10 @@ static vg_tensor sequential_forward(vg_module *module, vg_tensor input) {
             vg_is_valid(next) && module->ctx->tensors.slots[next.slot].owner == module->ctx->tensors.depth;
     }
     return current;
+}
+
+static vg_tensor sequential_forward(vg_module *module, vg_tensor input) {
+    return vg_run_children(module, module->part_count, input);
 }
 
 vg_module *vg_sequential(vg_context *ctx, vg_module *const *modules, int64_t count) {
@@ -31,5 +35,5 @@ vg_module *vg_sequential(vg_context *ctx, vg_module *const *modules, int64_t cou
     }
     vg_module *sequence = vg_module_create(ctx, sequential_forward, NULL, 0);
     for (int64_t i = 0; sequence && modules && i < count; i++) vg_module_add_numbered(sequence, i, modules[i]);
-    return vg_module_finish(sequence);
+    return vg_module_finish(vg_module_set_kind(sequence, "sequential"));
 }

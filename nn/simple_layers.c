@@ -1,48 +1,149 @@
-// Layers that are one op and its options.
+// Layers that are one op and its settings.
 #include "core/options.h"
 #include "nn/module.h"
 
-typedef struct layer {
-    vg_tensor weight, bias;
-    union {
-        vg_norm_options norm;
-        double negative_slope;
-    };
-} layer;
+typedef union settings {
+    vg_tensor (*plain)(vg_tensor input);
+    struct {
+        vg_tensor (*op)(vg_tensor input, double number);
+        double number;
+    } numbered;
+    struct {
+        vg_tensor (*op)(vg_tensor input, double p, bool training);
+        double p;
+    } dropout;
+    struct {
+        vg_tensor (*op)(vg_tensor input, const vg_pool_options *options);
+        vg_pool_options options;
+    } pool;
+    vg_gelu_options gelu;
+    vg_interpolate_options interpolate;
+    vg_shape output_size;
+    vg_tensor weight;
+} settings;
 
-static vg_module *create(vg_context *ctx, vg_forward_function forward, layer settings) {
-    return vg_module_create(ctx, forward, &settings, sizeof settings);
+static vg_module *create(vg_context *ctx, const char *kind, vg_forward_function forward, settings given) {
+    return vg_module_set_kind(vg_module_create(ctx, forward, &given, sizeof given), kind);
 }
 
-static vg_tensor norm_forward(vg_module *module, vg_tensor input) {
-    const layer *self = vg_module_state(module);
-    return vg_instance_norm(input, self->weight, self->bias, &self->norm);
+static settings *settings_of(vg_module *module) {
+    return vg_module_state(module);
 }
 
-vg_module *vg_instance_norm_layer(vg_context *ctx, int64_t channels,
-                                  const vg_instance_norm_layer_options *options) {
-    const char *caller = "instance_norm_layer";
-    vg_instance_norm_layer_options given = options ? *options : (vg_instance_norm_layer_options){0};
-    if (!VG_CHECK_RESERVED(ctx, caller, &given) ||
-        !vg_check_int(ctx, caller, "channels", channels, 1, INT64_MAX) ||
-        !vg_check_real(ctx, caller, "eps", vg_real_option(given.norm.eps, 0), VG_NOT_NEGATIVE))
-        return NULL;
-    vg_module *module = create(ctx, norm_forward, (layer){.norm = given.norm});
-    if (!module || !given.affine) return module;
-    layer *self = vg_module_state(module);
-    vg_scope scope = vg_scope_begin(ctx);
-    self->weight = vg_module_add_parameter(module, "weight", vg_full(ctx, VG_F32, VG_SHAPE(channels), 1));
-    self->bias = vg_module_add_parameter(module, "bias", vg_zeros(ctx, VG_F32, VG_SHAPE(channels)));
-    vg_scope_end(scope);
-    return vg_module_finish(module);
+static vg_tensor plain_forward(vg_module *module, vg_tensor input) {
+    return settings_of(module)->plain(input);
 }
 
-static vg_tensor leaky_relu_forward(vg_module *module, vg_tensor input) {
-    const layer *self = vg_module_state(module);
-    return vg_leaky_relu(input, self->negative_slope);
+vg_module *vg_relu_layer(vg_context *ctx) {
+    return create(ctx, "relu", plain_forward, (settings){.plain = vg_relu});
+}
+
+vg_module *vg_silu_layer(vg_context *ctx) {
+    return create(ctx, "silu", plain_forward, (settings){.plain = vg_silu});
+}
+
+vg_module *vg_sigmoid_layer(vg_context *ctx) {
+    return create(ctx, "sigmoid", plain_forward, (settings){.plain = vg_sigmoid});
+}
+
+vg_module *vg_tanh_layer(vg_context *ctx) {
+    return create(ctx, "tanh", plain_forward, (settings){.plain = vg_tanh});
+}
+
+static vg_tensor flatten(vg_tensor input) {
+    vg_shape shape = vg_shape_of(input);
+    if (shape.rank < 2)
+        vg_fail(input.context, VG_ERROR_SHAPE, "flatten: input must be [N,...], but is %s",
+                vg_show_shape(&shape).text);
+    return vg_reshape(input, VG_SHAPE(shape.dims[0], vg_shape_span(&shape, 1, shape.rank)));
+}
+
+vg_module *vg_flatten_layer(vg_context *ctx) {
+    return create(ctx, "flatten", plain_forward, (settings){.plain = flatten});
+}
+
+static vg_tensor numbered_forward(vg_module *module, vg_tensor input) {
+    return settings_of(module)->numbered.op(input, settings_of(module)->numbered.number);
 }
 
 vg_module *vg_leaky_relu_layer(vg_context *ctx, double negative_slope) {
     vg_check_real(ctx, "leaky_relu_layer", "negative_slope", negative_slope, VG_FINITE);
-    return create(ctx, leaky_relu_forward, (layer){.negative_slope = negative_slope});
+    return create(ctx, "leaky_relu", numbered_forward, (settings){.numbered = {vg_leaky_relu, negative_slope}});
+}
+
+vg_module *vg_elu_layer(vg_context *ctx, double alpha) {
+    vg_check_real(ctx, "elu_layer", "alpha", alpha, VG_FINITE);
+    return create(ctx, "elu", numbered_forward, (settings){.numbered = {vg_elu, alpha}});
+}
+
+static vg_tensor gelu_forward(vg_module *module, vg_tensor input) {
+    return vg_gelu(input, &settings_of(module)->gelu);
+}
+
+vg_module *vg_gelu_layer(vg_context *ctx, const vg_gelu_options *options) {
+    return create(ctx, "gelu", gelu_forward, (settings){.gelu = options ? *options : (vg_gelu_options){0}});
+}
+
+static vg_tensor prelu_forward(vg_module *module, vg_tensor input) {
+    return vg_prelu(input, settings_of(module)->weight);
+}
+
+vg_module *vg_prelu_layer(vg_context *ctx, int64_t channels) {
+    vg_check_int(ctx, "prelu_layer", "channels", channels, 1, INT64_MAX);
+    vg_module *module = create(ctx, "prelu", prelu_forward, (settings){0});
+    if (!module) return NULL;
+    vg_tensor slopes = vg_full(ctx, VG_F32, VG_SHAPE(channels), 0.25);
+    settings_of(module)->weight = vg_module_add_parameter(module, "weight", slopes);
+    vg_release(slopes);
+    return vg_module_finish(module);
+}
+
+static vg_tensor dropout_forward(vg_module *module, vg_tensor input) {
+    return settings_of(module)->dropout.op(input, settings_of(module)->dropout.p,
+                                           vg_module_is_training(module));
+}
+
+static vg_module *dropout_layer(vg_context *ctx, const char *kind, settings given) {
+    if (!(given.dropout.p >= 0 && given.dropout.p <= 1))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s_layer: p must be from 0 to 1, but is %g", kind, given.dropout.p);
+    return create(ctx, kind, dropout_forward, given);
+}
+
+vg_module *vg_dropout_layer(vg_context *ctx, double p) {
+    return dropout_layer(ctx, "dropout", (settings){.dropout = {vg_dropout, p}});
+}
+
+vg_module *vg_dropout3d_layer(vg_context *ctx, double p) {
+    return dropout_layer(ctx, "dropout3d", (settings){.dropout = {vg_dropout3d, p}});
+}
+
+static vg_tensor pool_forward(vg_module *module, vg_tensor input) {
+    return settings_of(module)->pool.op(input, &settings_of(module)->pool.options);
+}
+
+vg_module *vg_max_pool3d_layer(vg_context *ctx, const vg_pool_options *options) {
+    return create(ctx, "max_pool3d", pool_forward,
+                  (settings){.pool = {vg_max_pool3d, options ? *options : (vg_pool_options){0}}});
+}
+
+vg_module *vg_avg_pool3d_layer(vg_context *ctx, const vg_pool_options *options) {
+    return create(ctx, "avg_pool3d", pool_forward,
+                  (settings){.pool = {vg_avg_pool3d, options ? *options : (vg_pool_options){0}}});
+}
+
+static vg_tensor adaptive_forward(vg_module *module, vg_tensor input) {
+    return vg_adaptive_avg_pool3d(input, settings_of(module)->output_size);
+}
+
+vg_module *vg_adaptive_avg_pool3d_layer(vg_context *ctx, vg_shape output_size) {
+    return create(ctx, "adaptive_avg_pool3d", adaptive_forward, (settings){.output_size = output_size});
+}
+
+static vg_tensor interpolate_forward(vg_module *module, vg_tensor input) {
+    return vg_interpolate(input, &settings_of(module)->interpolate);
+}
+
+vg_module *vg_interpolate_layer(vg_context *ctx, const vg_interpolate_options *options) {
+    return create(ctx, "interpolate", interpolate_forward,
+                  (settings){.interpolate = options ? *options : (vg_interpolate_options){0}});
 }

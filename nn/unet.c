@@ -138,5 +138,5 @@ vg_module *vg_unet(vg_context *ctx, int64_t in_channels, int64_t classes, const 
     }
     self->head = vg_module_add(
         module, "head", vg_conv3d_layer(ctx, width, classes, &(vg_conv_layer_options){.kernel = {1, 1, 1}}));
-    return vg_module_finish(module);
+    return vg_module_finish(vg_module_set_kind(module, "unet"));
 }

@@ -3,7 +3,7 @@
 
 #include "core/arithmetic.h"
 #include "io/file.h"
-#include "nn/layers.h"
+#include "nn/dense_layers.h"
 #include "voxgrad/autograd.h"
 #include "voxgrad/finetune.h"
 #include "voxgrad/gguf.h"

@@ -5,12 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-void *allocate(vg_context *ctx, int64_t count, size_t size) {
-    void *memory = vg_ok(ctx) ? calloc((size_t)count + 1, size) : NULL;
-    if (!memory) vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for %" PRId64 " values", count);
-    return memory;
-}
-
 bool standardise(float *values, int64_t count) {
     double mean = 0, variance = 0;
     for (int64_t i = 0; i < count; i++) mean += values[i];

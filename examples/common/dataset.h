@@ -2,7 +2,7 @@
 #ifndef EXAMPLES_DATASET_H
 #define EXAMPLES_DATASET_H
 
-#include <voxgrad/voxgrad.h>
+#include "program.h"
 
 typedef struct scan {
     char name[256];
@@ -34,9 +34,6 @@ void add_scan(vg_context *ctx, dataset *data, const char *name, vg_tensor image,
 bool standardise(float *values, int64_t count);
 
 void free_dataset(dataset *data);
-
-// Zeroed memory that the caller frees; NULL if an error is recorded or arises.
-void *allocate(vg_context *ctx, int64_t count, size_t size);
 
 static inline int64_t volume_of(const int64_t size[3]) {
     return size[0] * size[1] * size[2];

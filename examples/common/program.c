@@ -36,6 +36,12 @@ const char *last_argument(int argc, char **argv, const char *wanted) {
     return optind < argc ? argv[optind] : NULL;
 }
 
+void *allocate(vg_context *ctx, int64_t count, size_t size) {
+    void *memory = vg_ok(ctx) ? calloc((size_t)count + 1, size) : NULL;
+    if (!memory) vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for %" PRId64 " values", count);
+    return memory;
+}
+
 double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -15,6 +15,9 @@ double positive_number(const char *option);
 // The one argument that getopt left over, or NULL.
 const char *last_argument(int argc, char **argv, const char *wanted);
 
+// Zeroed memory that the caller frees; NULL if an error is recorded or arises.
+void *allocate(vg_context *ctx, int64_t count, size_t size);
+
 double seconds_now(void);
 
 // One line that keeps changing on a terminal, twenty lines elsewhere.

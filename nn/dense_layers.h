@@ -1,6 +1,6 @@
 // The layers that multiply by a weight, which can be quantized and adapted.
-#ifndef VG_NN_LAYERS_H
-#define VG_NN_LAYERS_H
+#ifndef VG_NN_DENSE_LAYERS_H
+#define VG_NN_DENSE_LAYERS_H
 
 #include "nn/module.h"
 

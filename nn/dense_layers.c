@@ -1,5 +1,5 @@
 // Linear, convolution and transposed convolution layers.
-#include "nn/layers.h"
+#include "nn/dense_layers.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -36,7 +36,10 @@ static vg_tensor forward(vg_module *module, vg_tensor input) {
 
 // PyTorch's default: weight and bias are uniform within 1 / sqrt(the size of one slice of the weight).
 static vg_module *create(vg_context *ctx, vg_dense_layer settings, vg_shape weight, int64_t biases) {
-    vg_module *module = vg_module_create(ctx, forward, &settings, sizeof settings);
+    static const char *const kinds[] = {
+        [VG_DENSE_LINEAR] = "linear", [VG_DENSE_CONV] = "conv3d", [VG_DENSE_TRANSPOSED] = "conv_transpose3d"};
+    vg_module *module =
+        vg_module_set_kind(vg_module_create(ctx, forward, &settings, sizeof settings), kinds[settings.kind]);
     if (!module) return NULL;
     vg_dense_layer *self = vg_module_state(module);
     if (!vg_check_shape(ctx, "layer", &weight)) return vg_module_finish(module);

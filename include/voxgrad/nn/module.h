@@ -1,0 +1,93 @@
+// Modules: layers and models with named parameters. Names, shapes and initial distributions are PyTorch's.
+// A module belongs to its parent or, without one, to the context. Constructors return NULL on failure.
+#ifndef VOXGRAD_NN_MODULE_H
+#define VOXGRAD_NN_MODULE_H
+
+#include "voxgrad/tensor.h"
+
+VG_BEGIN_C
+
+typedef struct vg_module vg_module;
+
+// Runs the module in a scope of its own, so that only the result and what the tape needs outlive the call.
+VG_API vg_tensor vg_forward(vg_module *module, vg_tensor input);
+
+// Makes vg_forward run the module through vg_checkpoint, which trades a second forward pass for the memory of
+// its intermediate results. Fails if the module has no forward function.
+VG_API bool vg_module_set_checkpoint(vg_module *module, bool enabled);
+
+// Frees the module with its children and parameters. A module that has a parent is an error; NULL is ignored.
+VG_API void vg_module_destroy(vg_module *module);
+
+// Switches the module and all beneath it between training, which is how they start, and evaluation. Batch norm
+// and dropout heed this; recording is a separate matter, for vg_no_grad_begin.
+VG_API void vg_module_set_training(vg_module *module, bool training);
+
+// False in evaluation, and for NULL.
+VG_API bool vg_module_is_training(const vg_module *module);
+
+// Runs `count` modules in turn. They become its children "0", "1" and so on; vg_module_add appends more.
+VG_API vg_module *vg_sequential(vg_context *ctx, vg_module *const *modules, int64_t count);
+
+// Prints the tree of modules with their kinds, and their parameters' count and bytes. Given an `example` input
+// and not VG_NONE, it also shows output shapes, from a forward pass that changes nothing.
+VG_API bool vg_module_summary(vg_module *module, vg_tensor example, FILE *stream);
+
+// ---- Modules of your own ----
+
+typedef vg_tensor (*vg_forward_function)(vg_module *self, vg_tensor input);
+
+// An empty module that runs `forward`, or only holds others if that is NULL. It keeps a copy of the
+// `state_bytes` bytes at `state`.
+VG_API vg_module *vg_module_create(vg_context *ctx, vg_forward_function forward, const void *state,
+                                   size_t state_bytes);
+
+// Names the module's kind for vg_module_summary, in up to 31 bytes, and returns the module.
+VG_API vg_module *vg_module_set_kind(vg_module *module, const char *kind);
+
+// The module's copy of its state.
+VG_API void *vg_module_state(vg_module *module);
+
+// Makes `child` a part of `parent`, and returns it. Fails if the name is empty, taken or has a dot, or if the
+// child has a parent already.
+VG_API vg_module *vg_module_add(vg_module *parent, const char *name, vg_module *child);
+
+// Adds a parameter that starts with the values of `initial`, and returns it. Names are as for vg_module_add.
+VG_API vg_tensor vg_module_add_parameter(vg_module *module, const char *name, vg_tensor initial);
+
+// The same for a buffer: a tensor of any type that is saved with the parameters, but does not train.
+VG_API vg_tensor vg_module_add_buffer(vg_module *module, const char *name, vg_tensor initial);
+
+// The module at a dotted path such as "down.0". Fails if there is none.
+VG_API vg_module *vg_module_child(vg_module *module, const char *path);
+
+// ---- Parameters ----
+
+// The parameter or buffer at a dotted path such as "head.weight", which the module owns. Fails if it is
+// missing.
+VG_API vg_tensor vg_parameter(vg_module *module, const char *path);
+
+// All parameters: a module's own, then its children's. The list lasts until the module gains or loses a part.
+VG_API vg_tensors vg_parameters(vg_module *module);
+
+// That list followed by all buffers: what PyTorch calls the state dict.
+VG_API vg_tensors vg_module_tensors(vg_module *module);
+
+// The dotted path of item `index` of either list, which lasts as long as they do; NULL on failure.
+VG_API const char *vg_parameter_name(vg_module *module, int64_t index);
+
+// Converts all floating-point parameters and buffers to f32 or f64, and drops their gradients. Do this before
+// making an optimizer.
+VG_API bool vg_module_cast(vg_module *module, vg_dtype dtype);
+
+// Writes parameters and buffers under their paths: as GGUF if `path` ends in ".gguf", which Q4_K weights need,
+// else as safetensors. A failure leaves an existing file as it was.
+VG_API bool vg_module_save(vg_module *module, const char *path);
+
+// Reads them from such a file, converted to their type; but a layer whose stored weight is Q4_K takes it as it
+// is, and is frozen. A missing or extra name or a wrong shape is an error, and changes nothing.
+VG_API bool vg_module_load(vg_module *module, const char *path);
+
+VG_END_C
+
+#endif

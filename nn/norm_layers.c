@@ -1,0 +1,105 @@
+// Instance, group, layer and batch norm as modules.
+#include <inttypes.h>
+
+#include "core/options.h"
+#include "nn/module.h"
+
+typedef struct norm {
+    vg_norm_options options;
+    vg_shape shape; // of the weight
+    int64_t groups;
+    double momentum;
+    vg_tensor weight, bias, running_mean, running_var, batches;
+} norm;
+
+static vg_module *create(vg_context *ctx, const char *kind, vg_forward_function forward, norm settings,
+                         bool affine) {
+    char caller[32];
+    snprintf(caller, sizeof caller, "%s_layer", kind);
+    VG_CHECK_RESERVED(ctx, caller, &settings.options);
+    vg_check_real(ctx, caller, "eps", vg_real_option(settings.options.eps, 0), VG_NOT_NEGATIVE);
+    vg_check_shape(ctx, caller, &settings.shape);
+    vg_module *module = vg_module_set_kind(vg_module_create(ctx, forward, &settings, sizeof settings), kind);
+    if (!module || !affine) return module;
+    norm *self = vg_module_state(module);
+    vg_scope scope = vg_scope_begin(ctx);
+    self->weight = vg_module_add_parameter(module, "weight", vg_full(ctx, VG_F32, self->shape, 1));
+    self->bias = vg_module_add_parameter(module, "bias", vg_zeros(ctx, VG_F32, self->shape));
+    vg_scope_end(scope);
+    return vg_module_finish(module);
+}
+
+static vg_tensor instance_forward(vg_module *module, vg_tensor input) {
+    const norm *self = vg_module_state(module);
+    return vg_instance_norm(input, self->weight, self->bias, &self->options);
+}
+
+vg_module *vg_instance_norm_layer(vg_context *ctx, int64_t channels,
+                                  const vg_instance_norm_layer_options *options) {
+    vg_instance_norm_layer_options given = options ? *options : (vg_instance_norm_layer_options){0};
+    VG_CHECK_RESERVED(ctx, "instance_norm_layer", &given);
+    vg_check_int(ctx, "instance_norm_layer", "channels", channels, 1, INT64_MAX);
+    return create(ctx, "instance_norm", instance_forward, (norm){given.norm, .shape = VG_SHAPE(channels)},
+                  given.affine);
+}
+
+static vg_tensor group_forward(vg_module *module, vg_tensor input) {
+    const norm *self = vg_module_state(module);
+    return vg_group_norm(input, self->groups, self->weight, self->bias, &self->options);
+}
+
+vg_module *vg_group_norm_layer(vg_context *ctx, int64_t groups, int64_t channels,
+                               const vg_norm_layer_options *options) {
+    const char *caller = "group_norm_layer";
+    vg_norm_layer_options given = options ? *options : (vg_norm_layer_options){0};
+    if (VG_CHECK_RESERVED(ctx, caller, &given) &&
+        vg_check_int(ctx, caller, "channels", channels, 1, INT64_MAX) && (groups < 1 || channels % groups))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: groups=%" PRId64 " must divide channels=%" PRId64, caller, groups,
+                channels);
+    return create(ctx, "group_norm", group_forward, (norm){given.norm, VG_SHAPE(channels), .groups = groups},
+                  !given.no_affine);
+}
+
+static vg_tensor layer_forward(vg_module *module, vg_tensor input) {
+    const norm *self = vg_module_state(module);
+    return vg_layer_norm(input, self->shape, self->weight, self->bias, &self->options);
+}
+
+vg_module *vg_layer_norm_layer(vg_context *ctx, vg_shape normalized_shape,
+                               const vg_norm_layer_options *options) {
+    vg_norm_layer_options given = options ? *options : (vg_norm_layer_options){0};
+    VG_CHECK_RESERVED(ctx, "layer_norm_layer", &given);
+    return create(ctx, "layer_norm", layer_forward, (norm){given.norm, .shape = normalized_shape},
+                  !given.no_affine);
+}
+
+static vg_tensor batch_forward(vg_module *module, vg_tensor input) {
+    const norm *self = vg_module_state(module);
+    bool tracks = !vg_is_none(self->batches), training = vg_module_is_training(module);
+    vg_batch_norm_options options = {self->options.eps, self->momentum, .eval = tracks && !training};
+    vg_tensor output =
+        vg_batch_norm(input, self->running_mean, self->running_var, self->weight, self->bias, &options);
+    if (tracks && training && !module->ctx->replaying)
+        vg_write(self->batches, VG_F64, &(double){vg_item(self->batches) + 1}, 1);
+    return output;
+}
+
+vg_module *vg_batch_norm_layer(vg_context *ctx, int64_t channels, const vg_batch_norm_layer_options *options) {
+    const char *caller = "batch_norm_layer";
+    vg_batch_norm_layer_options given = options ? *options : (vg_batch_norm_layer_options){0};
+    double momentum = vg_real_option(given.momentum, 0);
+    VG_CHECK_RESERVED(ctx, caller, &given);
+    vg_check_int(ctx, caller, "channels", channels, 1, INT64_MAX);
+    if (!(momentum >= 0 && momentum <= 1))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: momentum must be from 0 to 1, but is %g", caller, momentum);
+    norm settings = {{.eps = given.eps}, VG_SHAPE(channels), .momentum = given.momentum};
+    vg_module *module = create(ctx, "batch_norm", batch_forward, settings, !given.no_affine);
+    if (!module || given.no_running_stats) return module;
+    norm *self = vg_module_state(module);
+    vg_scope scope = vg_scope_begin(ctx);
+    self->running_mean = vg_module_add_buffer(module, "running_mean", vg_zeros(ctx, VG_F32, self->shape));
+    self->running_var = vg_module_add_buffer(module, "running_var", vg_full(ctx, VG_F32, self->shape, 1));
+    self->batches = vg_module_add_buffer(module, "num_batches_tracked", vg_zeros(ctx, VG_I64, VG_SCALAR));
+    vg_scope_end(scope);
+    return vg_module_finish(module);
+}

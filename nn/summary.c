@@ -1,0 +1,70 @@
+// A model as a table, with a line for each module.
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/arithmetic.h"
+#include "nn/module.h"
+#include "voxgrad/autograd.h"
+
+enum { INDENT = 2 };
+
+typedef struct totals {
+    int64_t parameters, trainable, bytes;
+} totals;
+
+static void add_up(const vg_module *module, totals *sum) {
+    for (const vg_module_part *part = module->parts; part < module->parts + module->part_count; part++) {
+        if (part->child) {
+            add_up(part->child, sum);
+        } else if (!part->is_buffer) {
+            sum->parameters += vg_numel(part->tensor);
+            sum->trainable += vg_requires_grad(part->tensor) ? vg_numel(part->tensor) : 0;
+            sum->bytes += vg_storage_bytes(part->tensor);
+        }
+    }
+}
+
+// Forgets old outputs, and gives the width that the names beneath need.
+static int64_t reset(vg_module *module) {
+    int64_t width = 0;
+    module->last_output.rank = -1;
+    for (const vg_module_part *part = module->parts; part < module->parts + module->part_count; part++)
+        if (part->child)
+            width = vg_max(width, INDENT + vg_max((int64_t)strlen(part->name), reset(part->child)));
+    return width;
+}
+
+static void print_tree(const vg_module *module, const char *name, int indent, int width, FILE *stream) {
+    totals sum = {0};
+    add_up(module, &sum);
+    fprintf(stream, "%*s%-*s  %-20s %-22s %11" PRId64 " %11" PRId64 " %12" PRId64 "\n", indent, "",
+            width - indent, name, module->kind,
+            module->last_output.rank < 0 ? "" : vg_show_shape(&module->last_output).text, sum.parameters,
+            sum.trainable, sum.bytes);
+    for (const vg_module_part *part = module->parts; part < module->parts + module->part_count; part++)
+        if (part->child) print_tree(part->child, part->name, indent + INDENT, width, stream);
+}
+
+static void run_without_a_trace(vg_module *module, vg_tensor example) {
+    vg_context *ctx = module->ctx;
+    vg_rng rng = ctx->rng;
+    bool replaying = ctx->replaying;
+    ctx->replaying = true;
+    vg_scope scope = vg_no_grad_begin(ctx);
+    vg_forward(module, example);
+    vg_scope_end(scope);
+    ctx->replaying = replaying;
+    ctx->rng = rng;
+}
+
+bool vg_module_summary(vg_module *module, vg_tensor example, FILE *stream) {
+    if (!module || !vg_ok(module->ctx)) return false;
+    if (!stream) return vg_fail(module->ctx, VG_ERROR_ARGUMENT, "module_summary: stream is NULL");
+    int width = (int)vg_max(reset(module), (int64_t)strlen("module"));
+    if (!vg_is_none(example)) run_without_a_trace(module, example);
+    if (!vg_ok(module->ctx)) return false;
+    fprintf(stream, "%-*s  %-20s %-22s %11s %11s %12s\n", width, "module", "kind", "output", "parameters",
+            "trainable", "bytes");
+    print_tree(module, "model", 0, width, stream);
+    return !ferror(stream) || vg_fail(module->ctx, VG_ERROR_IO, "module_summary: cannot write to the stream");
+}
