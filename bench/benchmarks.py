@@ -16,6 +16,7 @@ LAYOUTS = ("contiguous", "channels_last")
 OPTIMIZERS = {"adamw": "AdamW", "one-cycle": "AdamW + OneCycleLR", "sgd": "SGD + momentum + weight decay"}
 LOSS_STEPS = 20
 F64_LOSS_LIMIT = 1e-9
+OUTPUT_LIMIT = 1e-4
 
 
 class Unet(NamedTuple):
@@ -151,3 +152,15 @@ def compare_losses(programs: Programs, unets: Sequence[Unet]) -> bool:
     print_table(["width levels batch size", "optimizer", "PyTorch's loss", "f64", "f32"], rows)
     print(f"f64 {'is within' if agrees else '**exceeds**'} the limit of {F64_LOSS_LIMIT:.0e}.\n", flush=True)
     return agrees
+
+
+def compare_weights(programs: Programs) -> bool:
+    """Returns whether all outputs are within their limit."""
+    lines = programs.torch_script("torch_weights.py").lines(programs.library, programs.scratch)
+    print(f"## Weights exchanged with PyTorch {programs.pytorch.version()}\n")
+    print("The largest difference between the outputs, over the largest output, in f32.\n")
+    rows = [[name, *(f"{float(word):.1e}" for word in words)] for name, *words in lines]
+    print_table(
+        ["network", "from PyTorch, evaluating", "from PyTorch, training", "to PyTorch, evaluating"], rows
+    )
+    return all(float(word) <= OUTPUT_LIMIT for line in lines for word in line[1:])

@@ -75,9 +75,17 @@ class Programs:
         return Program((self.given_bin or ROOT / "out/bin").resolve() / "vg-bench")
 
     @functools.cached_property
+    def library(self) -> Path:
+        build = Path(str(self.voxgrad.command[0])).parent.parent
+        return (build / "lib" if (build / "lib").is_dir() else build / "release/lib") / "libvoxgrad.so"
+
+    @functools.cached_property
     def pytorch(self) -> Program:
+        return self.torch_script("torch_unet.py")
+
+    def torch_script(self, name: str) -> Program:
         # -I keeps the user's own Python packages out of the peer.
-        return Program(self.prefix("torch") / "bin/python", "-I", "-B", BENCH / "peers/torch_unet.py")
+        return Program(self.prefix("torch") / "bin/python", "-I", "-B", BENCH / "peers" / name)
 
     @functools.cached_property
     def onednn(self) -> Program:
@@ -85,9 +93,15 @@ class Programs:
 
     @functools.cached_property
     def ggml(self) -> Program:
-        folder = Path(self.voxgrad.command[0]).parent
-        library = next((path for path in (folder / "../lib", folder / "../release/lib") if path.is_dir()), folder)
-        flags = ["-O3", "-march=native", "-fopenmp", f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}"]
+        library = self.library.parent
+        flags = [
+            "-O3",
+            "-march=native",
+            "-fopenmp",
+            f"-I{ROOT}/include",
+            f"-L{library}",
+            f"-Wl,-rpath,{library}",
+        ]
         libraries = ["-lvoxgrad", "-lggml", "-lggml-base", "-lggml-cpu"]
         return self.compile("ggml", (self.given_ggml or install_ggml()).resolve(), [], [*flags, *libraries])
 

@@ -41,7 +41,11 @@ def compile_family(nvrtc: ctypes.CDLL, source: Path, real: str) -> str:
         strings(texts),
         strings(names),
     )
-    options = [b"--gpu-architecture=compute_75", f"-Dreal={real}".encode(), f"-DREAL_IS_{real.upper()}".encode()]
+    options = [
+        b"--gpu-architecture=compute_75",
+        f"-Dreal={real}".encode(),
+        f"-DREAL_IS_{real.upper()}".encode(),
+    ]
     if nvrtc.nvrtcCompileProgram(program, len(options), strings(options)):
         sys.exit(fetch(nvrtc, program, "ProgramLog"))
     return fetch(nvrtc, program, "PTX")

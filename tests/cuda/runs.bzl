@@ -12,6 +12,7 @@ RUNS = {
     "cuda_conv": "VOXGRAD_CUDA_NVRTC=0 test_conv",
     "cuda_every_op": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_every_op",
     "cuda_q4k": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_q4k",
+    "cuda_layers": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_layers",
     "cuda_optimizers": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_optimizers",
     "cuda_finetune": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_finetune",
     "cuda_verify": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_VERIFY=1 vg-parity 8 100000 2 8",

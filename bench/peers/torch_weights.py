@@ -1,0 +1,156 @@
+"""Moves weights between PyTorch and voxgrad by name. Usage: torch_weights.py LIBRARY FOLDER
+
+Prints for each network the relative difference of the outputs: with PyTorch's weights in evaluation, then in
+training, and with voxgrad's in evaluation after it has taken a step of its own.
+"""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+sys.path.insert(0, str(Path(__file__).parent))
+from torch_unet import CHANNELS, CLASSES, features, make_unet
+
+F32 = 1
+INT = ctypes.c_int64
+POINTER = ctypes.c_void_p
+
+
+class Shape(ctypes.Structure):
+    _fields_ = (("rank", ctypes.c_int), ("dims", INT * 8))
+
+
+class Handle(ctypes.Structure):
+    """A vg_tensor, or a vg_tensors."""
+
+    _fields_ = (("pointer", POINTER), ("rest", INT))
+
+
+class ResnetOptions(ctypes.Structure):
+    _fields_ = (("width", INT), ("blocks", ctypes.c_int * 4), ("bottleneck", ctypes.c_bool), ("rest", INT * 23))
+
+
+class Voxgrad:
+    def __init__(self, path: str) -> None:
+        self.library = ctypes.CDLL(path)
+        self.library.vg_context_create.restype = POINTER
+        self.library.vg_error_message.restype = ctypes.c_char_p
+        self.ctx = POINTER(self.library.vg_context_create(None))
+
+    def call(self, name: str, result: Any, *arguments: object) -> Any:  # noqa: ANN401
+        function = self.library[f"vg_{name}"]
+        function.restype = result
+        value = function(*arguments)
+        if message := self.library.vg_error_message(self.ctx):
+            sys.exit(message.decode())
+        return POINTER(value) if result is POINTER else value
+
+    def forward(self, model: POINTER, volume: Tensor, *, training: bool) -> Handle:
+        shape = Shape(volume.dim(), (INT * 8)(*volume.shape))
+        self.call("module_set_training", None, model, training)
+        given = self.call("from_data", Handle, self.ctx, F32, shape, POINTER(volume.data_ptr()))
+        output: Handle = self.call("forward", Handle, model, given)
+        return output
+
+    def difference(self, output: Handle, expected: Tensor) -> float:
+        actual = torch.empty(expected.shape)
+        self.call("read", None, output, F32, POINTER(actual.data_ptr()), INT(actual.numel()))
+        return float((actual - expected).abs().max() / expected.abs().max())
+
+
+def normed_conv(channels: int, out: int, kernel: int, stride: int) -> list[nn.Module]:
+    return [nn.Conv3d(channels, out, kernel, stride, kernel // 2, bias=False), nn.BatchNorm3d(out)]
+
+
+def make_block(channels: int, width: int, stride: int, *, bottleneck: bool) -> tuple[nn.ModuleDict, int]:
+    convs = (
+        [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+        if bottleneck
+        else [(width, 3, stride), (width, 3, 1)]
+    )
+    block, current = nn.ModuleDict(), channels
+    for number, (out, kernel, step) in enumerate(convs, 1):
+        block[f"conv{number}"], block[f"bn{number}"] = normed_conv(current, out, kernel, step)
+        current = out
+    if stride > 1 or current != channels:
+        block["downsample"] = nn.Sequential(*normed_conv(channels, current, 1, stride))
+    return block, current
+
+
+def make_resnet(width: int, counts: list[int], *, bottleneck: bool) -> nn.ModuleDict:
+    model, channels = (
+        nn.ModuleDict(dict(zip(("conv1", "bn1"), normed_conv(CHANNELS, width, 7, 2), strict=True))),
+        width,
+    )
+    for stage, count in enumerate(counts):
+        model[f"layer{stage + 1}"] = blocks = nn.ModuleList()
+        for index in range(count):
+            block, channels = make_block(
+                channels, width << stage, 2 if stage and not index else 1, bottleneck=bottleneck
+            )
+            blocks.append(block)
+    model["fc"] = nn.Linear(channels, CLASSES)
+    return model
+
+
+def run_resnet(model: nn.ModuleDict, volume: Tensor) -> Tensor:
+    volume = nn.functional.max_pool3d(model.bn1(model.conv1(volume)).relu(), 3, 2, 1)
+    for block in (block for name in model if name.startswith("layer") for block in model[name]):
+        path = block.bn2(block.conv2(block.bn1(block.conv1(volume)).relu()))
+        if "conv3" in block:
+            path = block.bn3(block.conv3(path.relu()))
+        volume = (path + (block.downsample(volume) if "downsample" in block else volume)).relu()
+    return model.fc(volume.mean((2, 3, 4)))
+
+
+def run_unet(model: nn.ModuleDict, volume: Tensor) -> Tensor:
+    return model.head(features(model, volume))
+
+
+def exchange(
+    vg: Voxgrad,
+    ours: POINTER,
+    theirs: nn.ModuleDict,
+    run: Callable[[nn.ModuleDict, Tensor], Tensor],
+    path: Path,
+) -> list[float]:
+    volume = torch.randn(4, CHANNELS, 32, 48, 40)
+    for parameter in theirs.parameters():  # so that no norm is left at 1 and 0
+        parameter.add_(0.1 * torch.randn_like(parameter) * (parameter.dim() == 1))
+    run(theirs.train(), volume)
+    save_file(theirs.state_dict(), path)
+    vg.call("module_load", None, ours, bytes(path))
+    differences = [vg.difference(vg.forward(ours, volume, training=False), run(theirs.eval(), volume))]
+    output = vg.forward(ours, volume, training=True)
+    differences.append(vg.difference(output, run(theirs.train(), volume)))
+
+    sgd = vg.call("sgd", POINTER, vg.ctx, vg.call("parameters", Handle, ours), ctypes.c_double(0.01), None)
+    vg.call("backward", None, vg.call("mean", Handle, output))
+    vg.call("optimizer_step", None, sgd)
+    vg.call("module_save", None, ours, bytes(path))
+    theirs.load_state_dict(load_file(path), strict=True)
+    return [*differences, vg.difference(vg.forward(ours, volume, training=False), run(theirs.eval(), volume))]
+
+
+def main(library: str, folder: str) -> None:
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    vg = Voxgrad(library)
+    deep = ctypes.byref(ResnetOptions(16, (3, 4, 6, 3), True))
+    for title, kind, options, theirs, run in [
+        ("U-Net", "unet", None, make_unet(16, 3), run_unet),
+        ("ResNet-18", "resnet", None, make_resnet(64, [2, 2, 2, 2], bottleneck=False), run_resnet),
+        ("ResNet-50", "resnet", deep, make_resnet(16, [3, 4, 6, 3], bottleneck=True), run_resnet),
+    ]:
+        ours = vg.call(kind, POINTER, vg.ctx, INT(CHANNELS), INT(CLASSES), options)
+        print(title, *exchange(vg, ours, theirs, run, Path(folder) / "exchanged.safetensors"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
