@@ -122,13 +122,15 @@ static vg_tensor pool_forward(vg_module *module, vg_tensor input) {
 }
 
 vg_module *vg_max_pool3d_layer(vg_context *ctx, const vg_pool_options *options) {
-    return create(ctx, "max_pool3d", pool_forward,
-                  (settings){.pool = {vg_max_pool3d, options ? *options : (vg_pool_options){0}}});
+    return create(
+        ctx, "max_pool3d", pool_forward,
+        (settings){.pool = {vg_max_pool3d, options ? *options : (vg_pool_options){.ceil_mode = false}}});
 }
 
 vg_module *vg_avg_pool3d_layer(vg_context *ctx, const vg_pool_options *options) {
-    return create(ctx, "avg_pool3d", pool_forward,
-                  (settings){.pool = {vg_avg_pool3d, options ? *options : (vg_pool_options){0}}});
+    return create(
+        ctx, "avg_pool3d", pool_forward,
+        (settings){.pool = {vg_avg_pool3d, options ? *options : (vg_pool_options){.ceil_mode = false}}});
 }
 
 static vg_tensor adaptive_forward(vg_module *module, vg_tensor input) {
@@ -145,5 +147,5 @@ static vg_tensor interpolate_forward(vg_module *module, vg_tensor input) {
 
 vg_module *vg_interpolate_layer(vg_context *ctx, const vg_interpolate_options *options) {
     return create(ctx, "interpolate", interpolate_forward,
-                  (settings){.interpolate = options ? *options : (vg_interpolate_options){0}});
+                  (settings){.interpolate = options ? *options : (vg_interpolate_options){.mode = VG_NEAREST}});
 }

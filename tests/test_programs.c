@@ -25,7 +25,7 @@ static void write_text(const char *name, const char *text) {
     fclose(file);
 }
 
-// Scans c0 to c5, in which a voxel's intensity is its class.
+// Scans c0 to c5, in which a voxel's intensity is its class. All slices are alike, so thick ones lose nothing.
 static void make_folder(vg_context *ctx, const char *name) {
     folder = scratch_path(name);
     assert_int_equal(mkdir(folder.text, 0700) + mkdir(in_folder("imagesTr").text, 0700) +
@@ -35,8 +35,10 @@ static void make_folder(vg_context *ctx, const char *name) {
         char file[64];
         snprintf(file, sizeof file, "%sTr/c%d.nii.gz", i % 2 ? "labels" : "images", i / 2);
         vg_seed(ctx, (uint64_t)i / 2);
-        vg_nifti_write(vg_randint(ctx, i % 2 ? VG_U8 : VG_F32, VG_SHAPE(DEPTH, HEIGHT, WIDTH), 0, 3),
-                       in_folder(file).text, &(vg_nifti_geometry){.spacing = {0.5, 1, 2}});
+        vg_tensor volume = vg_add(vg_randint(ctx, VG_F32, VG_SHAPE(HEIGHT, WIDTH), 0, 3),
+                                  vg_zeros(ctx, VG_F32, VG_SHAPE(DEPTH, 1, 1)));
+        vg_nifti_write(vg_cast(volume, i % 2 ? VG_U8 : VG_F32), in_folder(file).text,
+                       &(vg_nifti_geometry){.spacing = {0.5, 1, 2}});
     }
     expect_ok(ctx);
 }
@@ -57,14 +59,47 @@ static void conv_update_learns_its_filter(void **state) {
 static void finetune_q4k_recovers_from_a_shift(void **state) {
     make_folder(*state, "shifted");
     outcome result = RUN("finetune_q4k", folder.text, "--out", in_folder("run").text, "--pretrain-steps", "10",
-                         "--steps", "10", "--compare");
+                         "--steps", "20", "--rate", "0.05", "--compare");
     expect_outcome(result, 0, "original scans, f32", "2 scans to pretrain on, 2 to finetune on, 2 held out");
     char *rest = strstr(result.out, "\ndice ");
     assert_true(rest && strstr(result.out, "finetuned over f32") && strstr(result.out, "all layers"));
     double before = strtod(rest + 6, &rest), after = strtod(rest, &rest);
-    assert_true(after > before + 0.05 && strcmp(rest, "\n") == 0);
+    if (after < before + 0.1 || strcmp(rest, "\n") != 0) fail_msg("%s", strstr(result.out, "all layers"));
+    expect_outcome(RUN("segment_q4k", in_folder("imagesTr/c0.nii.gz").text, in_folder("mask.nii").text,
+                       in_folder("run/base.gguf").text, in_folder("run/adapter.safetensors").text),
+                   0, "", "");
+    vg_nifti_geometry geometry;
+    vg_tensor mask = vg_nifti_read(*state, in_folder("mask.nii").text, &geometry, NULL);
+    assert_true(vg_shape_equal(vg_shape_of(mask), VG_SHAPE(1, DEPTH, HEIGHT, WIDTH)) &&
+                geometry.spacing[0] == 0.5);
+    expect_values(vg_amax(mask, VG_ALL_AXES, false), 0, VALUES(2));
+    expect_outcome(RUN("segment_q4k", "scan.nii", "mask.nii", "absent.gguf"), 1, "", "absent.gguf");
     expect_outcome(RUN("finetune_q4k", "--rank", "0"), 2, "", "finetune_q4k: --rank");
     expect_outcome(RUN("finetune_q4k", folder.text, "--out", folder.text, "--base", "absent"), 1, "", "absent");
+}
+
+// Class 1 is the brighter.
+static void write_shapes(vg_context *ctx, const char *path, double label) {
+    vg_tensor labels = tensor_of(ctx, VG_F32, VG_SHAPE(4, 1, 1, 1), VALUES(0, label, 0, label));
+    vg_tensor images = vg_add(vg_rand(ctx, VG_F32, VG_SHAPE(4, 5, 6, 7), 0, 55), vg_mul_scalar(labels, 200));
+    vg_tensor pair[] = {vg_cast(images, VG_U8), vg_cast(labels, VG_U8)};
+    const char *names[] = {"train_images", "train_labels", "val_images",
+                           "val_labels",   "test_images",  "test_labels"};
+    vg_npz_save(ctx, path, names,
+                (vg_tensors){(vg_tensor[]){pair[0], pair[1], pair[0], pair[1], pair[0], pair[1]}, 6},
+                &(vg_npz_options){.compressed = true});
+}
+
+static void classify_learns_from_an_npz(void **state) {
+    test_path file = scratch_path("shapes.npz"), out = scratch_path("classifier");
+    write_shapes(*state, file.text, 1);
+    outcome result = RUN("classify", file.text, "--out", out.text, "--epochs", "3");
+    expect_outcome(result, 0, "epoch ", "4 shapes to train on");
+    assert_non_null(strstr(result.out, "\nauc 1.0000\n"));
+    write_shapes(*state, file.text, 2);
+    expect_outcome(RUN("classify", file.text), 1, "", "train_labels[1] is 2");
+    write_shapes(*state, file.text, 0);
+    expect_outcome(RUN("classify", file.text), 1, "", "both 0 and 1");
 }
 
 static void vg_bench_times_a_quantized_product(void **state) {
@@ -300,6 +335,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(conv_update_learns_its_filter),
         CONTEXT_TEST(finetune_q4k_recovers_from_a_shift),
+        CONTEXT_TEST(classify_learns_from_an_npz),
         cmocka_unit_test(vg_bench_times_a_quantized_product),
         CONTEXT_TEST(train_unet_learns_a_folder_and_saves_its_results),
         CONTEXT_TEST(train_unet_follows_folds_and_dataset_json),

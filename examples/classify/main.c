@@ -15,7 +15,7 @@ static const char usage[] =
     "Trains a 3D ResNet on a two-class MedMNIST file such as adrenalmnist3d_64.npz, or on generated shapes.\n"
     "The last line of output is the AUC on the test split.\n\n"
     "  --out DIR    where resnet.safetensors is written (classify-output)\n"
-    "  --epochs N   (40, or 12 on generated shapes)\n"
+    "  --epochs N   (30, or 12 on generated shapes)\n"
     "  --seed N     for the weights and the batches (0)\n";
 
 typedef struct settings {
@@ -38,7 +38,7 @@ static settings read_settings(int argc, char **argv) {
     }
     if (!*given.out) refuse("--out", "a folder", given.out);
     given.file = last_argument(argc, argv, "at most one file");
-    if (!given.epochs) given.epochs = given.file ? 40 : 12;
+    if (!given.epochs) given.epochs = given.file ? 30 : 12;
     return given;
 }
 

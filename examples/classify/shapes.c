@@ -85,8 +85,10 @@ void make_shapes(vg_context *ctx, split splits[SPLITS]) {
     static const int64_t counts[SPLITS] = {192, 48, 48};
     vg_rng rng = {.seed = 1};
     for (int i = 0; i < SPLITS && reserve(ctx, &splits[i], counts[i]); i++)
-        for (int64_t n = 0; n < counts[i]; n++)
-            draw_shape(&rng, splits[i].labels[n] = n % 2, splits[i].volumes + n * VOXELS);
+        for (int64_t n = 0; n < counts[i]; n++) {
+            splits[i].labels[n] = n % 2;
+            draw_shape(&rng, splits[i].labels[n], splits[i].volumes + n * VOXELS);
+        }
 }
 
 void free_splits(split splits[SPLITS]) {
