@@ -163,7 +163,7 @@ static int64_t interpolated_size(vg_op *op, const vg_interpolate_options *option
     if (options->align_corners)
         *scale = out > 1 ? (double)(in - 1) / (double)(out - 1) : 0;
     else
-        *scale = scales && out != in ? 1 / factor : (double)in / (double)out;
+        *scale = scales && (out != in || options->mode == VG_NEAREST) ? 1 / factor : (double)in / (double)out;
     return out;
 }
 

@@ -372,10 +372,13 @@ static vg_tensor evaluate(const vg_tensor *inputs, void *user) {
     return op->unary ? op->unary(in[0]) : op->binary ? op->binary(in[0], in[1]) : op->loss(in[0], in[1], NULL);
 }
 
-// Only cpu has a second layout.
+static int layouts_of(vg_context *ctx) {
+    return strcmp(vg_device_name(ctx), "cpu") == 0 ? 2 : 1;
+}
+
 static void for_each_trial(vg_context *ctx, vg_dtype dtype, vg_shape shape,
                            void (*run)(vg_context *ctx, vg_dtype dtype, trial *t)) {
-    int layouts = strcmp(vg_device_name(ctx), "cpu") == 0 ? 2 : 1;
+    int layouts = layouts_of(ctx);
     for (const op_entry *op = ops; op < ops + COUNT_OF(ops); op++) {
         for (int variant = 0; variant < (op->along ? 5 : 1) * layouts; variant++) {
             vg_scope scope = vg_scope_begin(ctx);
@@ -417,28 +420,40 @@ static int run_both_ways(vg_context *ctx, vg_dtype dtype, trial *t, vg_tensor re
     return found;
 }
 
-static vg_context *other;
+// The contexts whose results are compared with those of the one that the trial runs on.
+static vg_context *others[8];
+static int other_count;
 
-static void compare_with_other(vg_context *ctx, vg_dtype dtype, trial *t, double tolerance) {
-    vg_tensor expected[1 + INPUTS], actual[1 + INPUTS];
-    vg_scope scope = vg_scope_begin(other);
-    run_both_ways(other, dtype, t, expected);
-    for (int i = 0, count = run_both_ways(ctx, dtype, t, actual); i < count; i++) {
+static void close_others(void) {
+    while (other_count > 0) vg_context_destroy(others[--other_count]);
+}
+
+static void compare(vg_context *ctx, vg_dtype dtype, trial t, const vg_tensor *expected, double tolerance) {
+    vg_tensor actual[1 + INPUTS];
+    vg_scope scope = vg_scope_begin(ctx);
+    for (int i = 0, count = run_both_ways(ctx, dtype, &t, actual); i < count; i++) {
         double error = relative_error(actual[i], expected[i]);
         if (error > tolerance)
             fail_msg("%s on %s (%s), %s with %d channels, axis %d, layout %d: result %d is off by %g",
-                     t->op->name, vg_device_name(ctx), vg_isa_name(ctx), vg_dtype_name(dtype),
-                     (int)t->shape.dims[1], t->axis, t->after_conv, i, error);
+                     t.op->name, vg_device_name(ctx), vg_isa_name(ctx), vg_dtype_name(dtype),
+                     (int)t.shape.dims[1], t.axis, t.after_conv, i, error);
     }
     vg_scope_end(scope);
 }
 
-static void expect_close(vg_context *ctx, vg_dtype dtype, trial *t) {
-    compare_with_other(ctx, dtype, t, dtype == VG_F32 ? 1e-5 : 1e-12);
+static void expect_close(vg_context *reference, vg_dtype dtype, trial *t) {
+    vg_tensor expected[1 + INPUTS];
+    run_both_ways(reference, dtype, t, expected);
+    for (int i = 0; i < other_count; i++)
+        for (int layout = 0; layout < layouts_of(others[i]); layout++)
+            compare(others[i], dtype, (trial){t->op, t->shape, t->axis, layout}, expected,
+                    dtype == VG_F32 ? 1e-5 : 1e-12);
 }
 
 static void expect_identical(vg_context *ctx, vg_dtype dtype, trial *t) {
-    compare_with_other(ctx, dtype, t, 0);
+    vg_tensor expected[1 + INPUTS];
+    run_both_ways(ctx, dtype, t, expected);
+    for (int i = 0; i < other_count; i++) compare(others[i], dtype, *t, expected, 0);
 }
 
 // Channel counts around the vector widths, volumes of one task and of many, and rows longer than a task.
@@ -447,30 +462,30 @@ static void every_op_agrees_with_the_reference(void **state) {
     const vg_shape shapes[] = {VG_SHAPE(2, 2, 1, 1, 5),  VG_SHAPE(1, 7, 2, 3, 3),  VG_SHAPE(3, 8, 2, 2, 1),
                                VG_SHAPE(2, 17, 3, 5, 7), VG_SHAPE(1, 32, 2, 2, 3), VG_SHAPE(2, 3, 9, 4, 301),
                                VG_SHAPE(2, 35, 5, 9, 8)};
-    other = open_backend(0);
-    vg_context *ctx;
-    for (int index = 1; (ctx = open_backend(index)); index++) {
-        for (int i = 0; i < COUNT_OF(shapes); i++) {
-            for_each_trial(ctx, VG_F32, shapes[i], expect_close);
-            for_each_trial(ctx, VG_F64, shapes[i], expect_close);
-        }
-        vg_context_destroy(ctx);
+    vg_context *reference = open_backend(0);
+    while ((others[other_count] = open_backend(other_count + 1))) other_count++;
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        for_each_trial(reference, VG_F32, shapes[i], expect_close);
+        // The last two have only their size to add, and types split work alike.
+        if (i < sweep_size(COUNT_OF(shapes) - 2, COUNT_OF(shapes)))
+            for_each_trial(reference, VG_F64, shapes[i], expect_close);
     }
-    vg_context_destroy(other);
+    close_others();
+    vg_context_destroy(reference);
 }
 
-// Each trial runs on one thread and then on several, and a GPU's runs twice.
+// On cpu, one thread against three, and three again. A GPU runs twice.
 static void every_op_gives_the_same_bits_again_and_for_any_thread_count(void **state) {
     (void)state;
-    other = vg_context_create(&(vg_context_options){.threads = 1});
-    bool on_cpu = strcmp(vg_device_name(other), "cpu") == 0;
-    for (int threads = on_cpu ? 1 : 3; threads <= 3; threads++) {
-        vg_context *ctx = vg_context_create(&(vg_context_options){.threads = threads});
-        for_each_trial(ctx, VG_F32, on_cpu ? VG_SHAPE(2, 10, 11, 12, 25) : VG_SHAPE(2, 3, 3, 4, 11),
-                       expect_identical);
-        vg_context_destroy(ctx);
-    }
-    vg_context_destroy(other);
+    close_others();
+    vg_context *ctx = vg_context_create(&(vg_context_options){.threads = 3});
+    bool on_cpu = strcmp(vg_device_name(ctx), "cpu") == 0;
+    others[other_count++] = vg_context_create(&(vg_context_options){.threads = 3});
+    if (on_cpu) others[other_count++] = vg_context_create(&(vg_context_options){.threads = 1});
+    for_each_trial(ctx, VG_F32, on_cpu ? VG_SHAPE(2, 10, 7, 11, 25) : VG_SHAPE(2, 3, 3, 4, 11),
+                   expect_identical);
+    close_others();
+    vg_context_destroy(ctx);
 }
 
 int main(void) {

@@ -3,7 +3,7 @@
 #include "kernels/cpu/gemm.h"
 
 // A task reads about 256 KiB of `b`, but at least 2 KiB of each of its rows.
-enum { FEW_ROWS = 16, TASK_BYTES = 256 << 10, RUN_BYTES = 2 << 10 };
+enum { TASK_BYTES = 256 << 10, RUN_BYTES = 2 << 10 };
 
 static int64_t size_from_end(const vg_array *array, int nth) {
     return array->shape.dims[array->shape.rank - nth];
@@ -31,10 +31,13 @@ void vg_cpu_matmul(vg_context *ctx, const vg_call *call) {
     vg_give_data(ctx, b.data, vg_packed_bytes(&b));
 }
 
+// Packing a transposed `b` costs as much as about a hundred rows of dot products, if those are long enough to
+// hide their sums across the vector.
 vg_fit vg_cpu_few_rows_fit(const vg_context *ctx, const vg_call *call) {
     (void)ctx;
-    return !call->params.matmul.transpose_a && size_from_end(&call->out[0], 2) <= FEW_ROWS ? VG_FIT_GOOD
-                                                                                           : VG_FIT_NONE;
+    int64_t most_rows = !call->params.matmul.transpose_b ? 24 : size_from_end(&call->in[0], 1) >= 512 ? 96 : 16;
+    return !call->params.matmul.transpose_a && size_from_end(&call->out[0], 2) <= most_rows ? VG_FIT_GOOD
+                                                                                            : VG_FIT_NONE;
 }
 
 typedef struct few_rows_job {

@@ -54,7 +54,7 @@ static double apply(const vg_map *map, double a, double b, double c) {
     case VG_MAP_PRELU_GRAD: return b > 0 ? a : a * c;
     case VG_MAP_SLOPE_GRAD: return b > 0 ? 0 : a * b;
     case VG_MAP_ELU: return a > 0 ? a : k * expm1(a);
-    case VG_MAP_ELU_GRAD: return b > 0 ? a : a * k * exp(b);
+    case VG_MAP_ELU_GRAD: return b <= 0 ? a * k * exp(b) : a;
     case VG_MAP_GELU: return a * normal_cdf(a);
     case VG_MAP_GELU_GRAD: return a * (normal_cdf(b) + b * exp(-b * b / 2) / sqrt(2 * M_PI));
     case VG_MAP_GELU_TANH: return a / 2 * (1 + gelu_tanh(a));

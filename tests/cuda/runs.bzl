@@ -6,6 +6,8 @@ RUNS = {
     "test_cuda": "test_cuda",
     "cuda_parity": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 vg-parity 120 400000 4 8",
     "cuda_ops": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_ops",
+    "cuda_elementwise": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_elementwise",
+    "cuda_windows": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_windows",
     "cuda_modules": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_modules",
     "cuda_wrap": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_wrap",
     "cuda_autograd": "VOXGRAD_CUDA_NVRTC=0 test_autograd",

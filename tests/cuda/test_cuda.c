@@ -158,6 +158,27 @@ static void a_step_that_the_device_refused_can_be_repeated(void **state) {
     }
 }
 
+static void running_statistics_move_together_and_on_the_device(void **state) {
+    (void)state;
+    bool moved = false;
+    for (int nth = 1; !moved; nth++) {
+        vg_context *ctx = open_gpu();
+        vg_tensor x = tensor_of(ctx, VG_F32, VG_SHAPE(2, 1), VALUES(1, 3));
+        vg_tensor mean = vg_zeros(ctx, VG_F32, VG_SHAPE(1)), var = vg_zeros(ctx, VG_F32, VG_SHAPE(1));
+        stand_in_counters before = driver->counters();
+        driver->fail_call(nth, VG_CU_ERROR_INVALID_VALUE);
+        moved =
+            vg_is_valid(vg_batch_norm(x, mean, var, VG_NONE, VG_NONE, &(vg_batch_norm_options){.momentum = 1}));
+        driver->fail_call(0, VG_CU_SUCCESS);
+        vg_clear_error(ctx);
+        assert_int_equal(driver->counters().bytes_to_host, before.bytes_to_host);
+        double first = vg_item(mean);
+        expect_values(var, 0, VALUES(first));
+        expect_near(first, moved ? 2 : 0, 0);
+        close_and_expect_no_leak(ctx);
+    }
+}
+
 static void buffers_without_a_pool_end_with_their_context(void **state) {
     (void)state;
     setenv("VOXGRAD_CUDA_POOL", "0", 1);
@@ -314,6 +335,7 @@ int main(void) {
         cmocka_unit_test(running_out_of_device_memory_is_an_ordinary_error),
         cmocka_unit_test(every_failed_driver_call_becomes_an_error),
         cmocka_unit_test(a_step_that_the_device_refused_can_be_repeated),
+        cmocka_unit_test(running_statistics_move_together_and_on_the_device),
         cmocka_unit_test(buffers_without_a_pool_end_with_their_context),
         cmocka_unit_test(generic_kernels_take_over_when_specialising_fails),
         cmocka_unit_test(the_callers_cuda_context_is_restored),

@@ -59,13 +59,16 @@ static void dot_columns(const vg_thin_product *p, int64_t first, int64_t end) {
     }
 }
 
+// With the row of `c`, that many streams fit in an 8-way cache even if their pitch is a power of two.
+enum { ADDED_ROWS = 6 };
+
 // Adds multiples of `b_rows` rows of `b` to each row of `c`, in one sweep along them.
 INLINE void add_multiples(const vg_thin_product *p, int b_rows, int64_t start, int64_t first, int64_t end) {
     const int64_t pitch = p->columns;
     const real *b = (const real *)p->b + start * pitch;
     for (int64_t row = 0; row < p->rows; row++) {
         real *c = (real *)p->c + row * pitch;
-        vec factors[8];
+        vec factors[ADDED_ROWS];
         UNROLLED
         for (int k = 0; k < b_rows; k++)
             factors[k] = broadcast(((const real *)p->a)[row * p->depth + start + k]);
@@ -88,7 +91,7 @@ static void multiply_few_rows(const vg_thin_product *p, int64_t first, int64_t e
         return;
     }
     int64_t start = 0;
-    for (; start + 6 <= p->depth; start += 6) add_multiples(p, 6, start, first, end);
+    for (; start + ADDED_ROWS <= p->depth; start += ADDED_ROWS) add_multiples(p, ADDED_ROWS, start, first, end);
     for (; start < p->depth; start++) add_multiples(p, 1, start, first, end);
 }
 

@@ -86,7 +86,7 @@ static void map_block(const vg_map *map, const real *as, const real *bs, const r
         FUNCTION(VG_MAP_PRELU_GRAD, choose(b > 0, a, a * c));
         FUNCTION(VG_MAP_SLOPE_GRAD, only_where(~(b > 0), a * b));
         FUNCTION(VG_MAP_ELU, choose(a > 0, a, k * expm1_of_negative(-magnitude(a))));
-        FUNCTION(VG_MAP_ELU_GRAD, choose(b > 0, a, a * k * exp_of_negative(-magnitude(b))));
+        FUNCTION(VG_MAP_ELU_GRAD, choose(b <= 0, a * k * exp_of_negative(-magnitude(b)), a));
         FUNCTION(VG_MAP_GELU, a * normal_cdf(a, bell(a)));
         FUNCTION(VG_MAP_GELU_GRAD, a * gelu_slope(b));
         FUNCTION(VG_MAP_GELU_TANH, a * gelu_gate(a));

@@ -13,7 +13,7 @@ INLINE vec larger(vec a, vec b) {
     return choose(b >= -INFINITY, choose(b > a, b, a), b);
 }
 
-INLINE vec combine(bool takes_max, vec a, vec b) {
+INLINE vec add_or_max(bool takes_max, vec a, vec b) {
     return takes_max ? larger(a, b) : a + b;
 }
 
@@ -61,8 +61,8 @@ INLINE void reduce_columns(const vg_reduce_pass *pass, bool takes_max, const rea
         for (int64_t c = 0; c < columns; c += LANES) {
             vec block = nothing;
             for (int64_t row = first; row < vg_min(first + COLUMN_BLOCK, rows); row++)
-                block = combine(takes_max, block, load_up_to(x + row * pitch + c, columns - c));
-            totals[c / LANES] = combine(takes_max, totals[c / LANES], block);
+                block = add_or_max(takes_max, block, load_up_to(x + row * pitch + c, columns - c));
+            totals[c / LANES] = add_or_max(takes_max, totals[c / LANES], block);
         }
     }
     for (int64_t c = 0; c < columns; c += LANES)

@@ -1,9 +1,11 @@
 // Softmax. Classes are often fewer than lanes, so vectors run along positions: a bundle of LANES positions is
-// gathered into one vector per class, worked on there, and scattered back. This serves either layout.
+// gathered into one vector per class, worked on there, and scattered back. This serves either layout. Where
+// the classes are many and adjacent, softmax itself runs along them instead.
 #ifndef VG_KERNELS_CPU_SIMD_SOFTMAX_H
 #define VG_KERNELS_CPU_SIMD_SOFTMAX_H
 
 #include "kernels/cpu/simd/functions.h"
+#include "kernels/cpu/simd/reduce.h"
 
 enum { CLASS_TASK_ELEMENTS = 1 << 13 };
 
@@ -130,10 +132,58 @@ static void through_log_softmax(const vec *logarithms, vec *gradients, int64_t c
     for (int64_t c = 0; c < classes; c++) gradients[c] -= exp_of_negative(logarithms[c]) * sum;
 }
 
+INLINE bool runs_along_classes(const class_job *job) {
+    return job->class_step == 1 && job->classes >= 2 * LANES;
+}
+
+// Each step runs over a bundle's rows before the next, so that their sums take one logarithm or division.
+static void softmax_rows(const class_job *job, bundle at) {
+    const int64_t rows = vg_min(LANES, at.left), length = job->classes;
+    const real *x = input(job->call, 0) + bundle_offset(job, at);
+    real *y = output(job->call, 0) + bundle_offset(job, at);
+    bool logarithm = job->call->params.along.logarithm;
+    real largest[LANES], totals[LANES] = {0};
+    for (int64_t r = 0; r < rows; r++) largest[r] = largest_of_row(x + r * length, length);
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t c = 0, i = r * length; c < length; c += LANES, i += LANES)
+            store_up_to(y + i, exp_of_negative(load_up_to(x + i, length - c) - largest[r]), length - c);
+    for (int64_t r = 0; r < rows; r++) totals[r] = (real)sum_of_row(y + r * length, length);
+    store(totals, logarithm ? log_of_normal(load(totals)) : 1 / load(totals));
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t c = 0, i = r * length; c < length; c += LANES, i += LANES)
+            store_up_to(y + i,
+                        logarithm ? load_up_to(x + i, length - c) - largest[r] - totals[r]
+                                  : load_up_to(y + i, length - c) * totals[r],
+                        length - c);
+}
+
+static void softmax_grad_rows(const class_job *job, bundle at) {
+    const int64_t length = job->classes;
+    bool logarithm = job->call->params.along.logarithm;
+    for (int64_t r = 0, start = bundle_offset(job, at); r < vg_min(LANES, at.left); r++, start += length) {
+        const real *dy = input(job->call, 0) + start, *y = input(job->call, 1) + start;
+        real *dx = output(job->call, 0) + start;
+        vec terms = {0};
+        for (int64_t c = 0; c < length; c += LANES)
+            terms = fused(load_up_to(dy + c, length - c),
+                          logarithm ? broadcast(1) : load_up_to(y + c, length - c), terms);
+        real sum = add_across(terms);
+        for (int64_t c = 0; c < length; c += LANES) {
+            vec gradient = load_up_to(dy + c, length - c), value = load_up_to(y + c, length - c);
+            store_up_to(dx + c, logarithm ? gradient - exp_of_negative(value) * sum : value * (gradient - sum),
+                        length - c);
+        }
+    }
+}
+
 static void softmax_task(const void *argument, int64_t task, int thread) {
     const class_job *job = argument;
     vec *values = class_scratch(job, thread);
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
+        if (runs_along_classes(job)) {
+            softmax_rows(job, at);
+            continue;
+        }
         (job->call->params.along.logarithm ? gather_log_probabilities : gather_probabilities)(job, at, values);
         scatter_bundle(job, at, values, output(job->call, 0));
     }
@@ -148,6 +198,10 @@ static void softmax_grad_task(const void *argument, int64_t task, int thread) {
     const class_job *job = argument;
     vec *gradients = class_scratch(job, thread), *probabilities = gradients + job->classes;
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
+        if (runs_along_classes(job)) {
+            softmax_grad_rows(job, at);
+            continue;
+        }
         gather_bundle(job, at, input(job->call, 0), gradients);
         gather_bundle(job, at, input(job->call, 1), probabilities);
         (job->call->params.along.logarithm ? through_log_softmax : through_softmax)(probabilities, gradients,

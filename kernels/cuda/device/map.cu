@@ -60,7 +60,7 @@ INLINE real apply(const vg_map_arguments &p, real a, real b, real c) {
     case VG_MAP_PRELU_GRAD: return b > 0 ? a : a * c;
     case VG_MAP_SLOPE_GRAD: return b > 0 ? 0 : a * b;
     case VG_MAP_ELU: return a > 0 ? a : k * expm1(a);
-    case VG_MAP_ELU_GRAD: return b > 0 ? a : a * k * exp(b);
+    case VG_MAP_ELU_GRAD: return b <= 0 ? a * k * exp(b) : a;
     case VG_MAP_GELU: return a * normal_cdf(a);
     case VG_MAP_GELU_GRAD: return a * (normal_cdf(b) + b * (real)0.39894228040143268 * exp(-b * b / 2));
     case VG_MAP_GELU_TANH: return a * gelu_gate(a);
