@@ -43,10 +43,16 @@ cc_library(
 
 cc_binary(
     name = "libvoxgrad.so",
-    linkopts = ["-Wl,-soname,libvoxgrad.so"],
+    linkopts = [
+        "-Wl,--as-needed,-soname,libvoxgrad.so",
+        "-Wl,--version-script,$(location //bazel:exports.lds)",
+    ],
     linkshared = True,
     visibility = ["//visibility:public"],
-    deps = [":voxgrad"],
+    deps = [
+        ":voxgrad",
+        "//bazel:exports.lds",
+    ],
 )
 
 # The same as :voxgrad, linked dynamically.

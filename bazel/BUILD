@@ -14,3 +14,5 @@ config_setting(
     name = "debug",
     values = {"compilation_mode": "dbg"},
 )
+
+exports_files(["exports.lds"])

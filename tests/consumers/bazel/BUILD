@@ -8,3 +8,12 @@ cc_binary(
     ],
     deps = ["@voxgrad"],
 )
+
+cc_binary(
+    name = "train_shared",
+    srcs = [
+        "nothing_leaks.c",
+        "train.c",
+    ],
+    deps = ["@voxgrad//:voxgrad_shared"],
+)
