@@ -41,6 +41,7 @@ vg_slot *vg_slot_of(vg_context *ctx, vg_tensor tensor, const char *caller, const
 
 // Like vg_slot_of, but also NULL while an error is recorded.
 static inline vg_slot *vg_use(vg_context *ctx, vg_tensor tensor, const char *caller, const char *argument) {
+    if (!ctx) return NULL;
     vg_slot *slot = vg_ok(ctx) ? vg_slot_of(ctx, tensor, caller, argument) : NULL;
     if (slot && ctx->tape.on_use) ctx->tape.on_use(tensor, slot);
     return slot;

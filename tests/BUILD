@@ -41,6 +41,7 @@ vg_library(
     vg_test(
         name = source[:-len(".c")],
         srcs = [source],
+        linkopts = ["-Wl,--wrap=vg_pool_take"] if source == "test_tape_out_of_memory.c" else [],
         deps = [":support"],
     )
     for source in glob(["test_*.c"])

@@ -16,6 +16,7 @@ foreach(source ${test_sources})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+target_link_options(test_tape_out_of_memory PRIVATE -Wl,--wrap=vg_pool_take)
 
 enable_language(CXX)
 add_executable(test_from_cpp test_from_cpp.cpp)

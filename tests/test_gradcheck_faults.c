@@ -235,8 +235,8 @@ static vg_tensor unet_loss(const vg_tensor *inputs, void *model) {
 static vg_gradcheck_result check_unet(vg_context *ctx, vg_unet_options shape, bool with_loss,
                                       vg_gradcheck_options options) {
     vg_module *model = vg_unet(ctx, 1, 3, &shape);
-    vg_tensor inputs[] = {vg_randn(ctx, VG_F32, VG_SHAPE(1, 1, 8, 8, 8)),
-                          vg_randint(ctx, VG_U8, VG_SHAPE(1, 8, 8, 8), 0, 3)};
+    vg_tensor inputs[] = {vg_randn(ctx, VG_F32, VG_SHAPE(1, 1, 4, 8, 8)),
+                          vg_randint(ctx, VG_U8, VG_SHAPE(1, 4, 8, 8), 0, 3)};
     vg_gradcheck_result result = vg_gradcheck_module(model, with_loss ? unet_loss : NULL, model,
                                                      (vg_tensors){inputs, 1 + with_loss}, &options);
     vg_module_destroy(model);
@@ -246,7 +246,7 @@ static vg_gradcheck_result check_unet(vg_context *ctx, vg_unet_options shape, bo
 static void the_unet_passes_but_not_with_a_factor_of_1_001(void **state) {
     vg_unet_options shape = {.width = 16, .levels = 3};
     for (int seed = 0; seed < sweep_size(1, 6); seed++) {
-        vg_gradcheck_options options = {.seed = (uint64_t)seed};
+        vg_gradcheck_options options = {.seed = (uint64_t)seed, .directions = sweep_size(1, 3)};
         bool with_loss = seed % 2 == 0;
         vg_gradcheck_result result = check_unet(*state, shape, with_loss, options);
         if (!result.passed || result.mode != VG_GRADCHECK_DIRECTIONS) fail_msg("%s", result.message);

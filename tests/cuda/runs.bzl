@@ -11,6 +11,8 @@ RUNS = {
     "cuda_modules": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_modules",
     "cuda_wrap": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_wrap",
     "cuda_autograd": "VOXGRAD_CUDA_NVRTC=0 test_autograd",
+    "cuda_custom": "VOXGRAD_CUDA_NVRTC=0 test_custom",
+    "cuda_checkpoint": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_checkpoint",
     "cuda_conv": "VOXGRAD_CUDA_NVRTC=0 test_conv",
     "cuda_every_op": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_every_op",
     "cuda_q4k": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_q4k",
