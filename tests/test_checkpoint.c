@@ -12,10 +12,10 @@ static void expect_same_bits(vg_tensor actual, vg_tensor expected) {
     free(b);
 }
 
-// ---- Random programs with shared weights, skip connections, random draws and nesting ----
+// ---- Random programs with shared weights, skip connections, dropout, batch norm and nesting ----
 
 typedef struct program {
-    vg_tensor weights[2];
+    vg_tensor weights[2], running[2];
     vg_rng choices;
     int depth;
     bool checkpoints;
@@ -42,7 +42,7 @@ static vg_tensor run_program(const vg_tensor *inputs, void *state) {
         program inner = *self;
         inner.choices = (vg_rng){.seed = vg_rng_bits(&self->choices)};
         inner.depth--;
-        switch (vg_rng_int(&self->choices, 0, self->depth ? 9 : 6)) {
+        switch (vg_rng_int(&self->choices, 0, self->depth ? 12 : 8)) {
         case 0: *next = vg_add(two[0], two[1]); break;
         case 1: *next = vg_mul(two[0], vg_rand(ctx, vg_dtype_of(two[0]), vg_shape_of(two[0]), 0, 2)); break;
         case 2: *next = vg_leaky_relu(vg_instance_norm(two[1], VG_NONE, VG_NONE, NULL), 0.1); break;
@@ -50,8 +50,12 @@ static vg_tensor run_program(const vg_tensor *inputs, void *state) {
             *next =
                 vg_custom_apply(ctx, &square, (vg_tensors){&(vg_tensor[]){vg_softmax(two[0], 1)}[0], 1}, NULL);
             break;
-        case 4:
-        case 5: *next = vg_add(vg_conv3d(two[0], weight, VG_NONE, NULL), two[1]); break;
+        case 4: *next = vg_dropout(two[0], 0.25, true); break;
+        case 5:
+            *next = vg_batch_norm(two[1], self->running[0], self->running[1], VG_NONE, VG_NONE, NULL);
+            break;
+        case 6:
+        case 7: *next = vg_add(vg_conv3d(two[0], weight, VG_NONE, NULL), two[1]); break;
         default:
             *next = self->checkpoints
                         ? vg_checkpoint(ctx, run_program, (vg_tensors){two, 2}, &inner, sizeof inner)
@@ -65,13 +69,14 @@ static void random_programs_give_the_same_bits(vg_context *ctx, vg_dtype dtype) 
     int64_t idle_bytes = 0;
     for (int seed = 0; seed < sweep_size(12, 300); seed++) {
         vg_scope scope = vg_scope_begin(ctx);
-        vg_tensor results[2][4];
+        vg_tensor results[2][5];
         for (int checkpoints = 0; checkpoints < 2; checkpoints++) {
             vg_seed(ctx, (uint64_t)seed);
             program all = {.choices.seed = (uint64_t)seed, .depth = 3, .checkpoints = checkpoints};
             vg_tensor x = vg_set_requires_grad(vg_randn(ctx, dtype, VG_SHAPE(1, 2, 2, 2, 2)), seed % 2);
             for (int i = 0; i < 2; i++)
                 all.weights[i] = leaf(vg_rand(ctx, dtype, VG_SHAPE(2, 2, 1, 1, 1), -0.5, 0.5));
+            for (int i = 0; i < 2; i++) all.running[i] = vg_full(ctx, dtype, VG_SHAPE(2), i);
             vg_tensor loss =
                 vg_sum(vg_conv3d(run_program((vg_tensor[]){x, x}, &all), all.weights[1], VG_NONE, NULL));
             if (seed % 3 == 0) vg_backward_from(loss, VG_NONE, &(vg_backward_options){.keep_tape = true});
@@ -79,8 +84,9 @@ static void random_programs_give_the_same_bits(vg_context *ctx, vg_dtype dtype) 
             for (int i = 0; i < 2; i++) results[checkpoints][i] = vg_grad(all.weights[i]);
             results[checkpoints][2] = seed % 2 ? vg_grad(x) : loss;
             results[checkpoints][3] = vg_randn(ctx, dtype, VG_SCALAR); // the generator is where it would be
+            results[checkpoints][4] = vg_cat(ctx, all.running, 2, 0);
         }
-        for (int i = 0; i < 4; i++) expect_same_bits(results[1][i], results[0][i]);
+        for (int i = 0; i < COUNT_OF(results[0]); i++) expect_same_bits(results[1][i], results[0][i]);
         vg_scope_end(scope);
         // Only the table of tensors may have grown, by doubling.
         int64_t growth = vg_memory(ctx).used_bytes - idle_bytes;

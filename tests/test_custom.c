@@ -61,15 +61,16 @@ static void an_op_takes_many_inputs_and_skips_needless_gradients(vg_context *ctx
 static void a_call_holds_memory_only_until_backward_or_its_end(void **state) {
     vg_context *ctx = *state;
     vg_tensor x = leaf(pair(ctx, 1, 2));
-    vg_sum(vg_detach(x)); // a device gets its copy now
-    int64_t before = vg_memory(ctx).used_bytes;
-    for (int mode = 0; mode < 3; mode++) {
+    int64_t before = 0;
+    for (int round = 0; round < 6; round++) { // in the first three, a device loads what it keeps
+        int mode = round % 3;
         vg_scope scope = mode ? vg_scope_begin(ctx) : vg_no_grad_begin(ctx);
         vg_tensor y = apply(&product, vg_add(x, x), NULL);
         assert_int_equal(vg_requires_grad(y), mode > 0);
         if (mode == 2) vg_backward(vg_sum(y));
         vg_clear_grad(x);
         vg_scope_end(scope);
+        if (round < 3) before = vg_memory(ctx).used_bytes;
         assert_int_equal(vg_memory(ctx).used_bytes, before);
     }
 }

@@ -57,6 +57,26 @@ static void a_corner_passes_but_a_small_error_beside_it_fails(void **state) {
     assert_int_equal(check(relu_with_hidden_slope, &hidden, x).failures, 1);
 }
 
+static vg_tensor pooled_with_hidden_slope(const vg_tensor *inputs, void *user) {
+    vg_tensor hidden = vg_mul(vg_detach(inputs[0]), *(vg_tensor *)user);
+    return vg_max_pool3d(vg_add(inputs[0], hidden), &(vg_pool_options){.kernel_size = {1, 1, 2}});
+}
+
+static void a_tie_passes_but_a_small_error_beside_it_fails(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor x = leaf(tensor_of(ctx, VG_F64, VG_SHAPE(1, 1, 1, 1, 6), VALUES(1, 1, 2, 2, 3, 4)));
+    for (vg_gradcheck_mode mode = VG_GRADCHECK_ELEMENTS; mode <= VG_GRADCHECK_DIRECTIONS; mode++) {
+        vg_tensor hidden = vg_zeros(ctx, VG_F64, vg_shape_of(x));
+        vg_gradcheck_options options = {.mode = mode};
+        vg_gradcheck_result result =
+            vg_gradcheck(ctx, pooled_with_hidden_slope, &hidden, (vg_tensors){&x, 1}, &options);
+        assert_true(result.passed && result.kinks == (mode == VG_GRADCHECK_ELEMENTS ? 4 : 3));
+        vg_write(hidden, VG_F64, VALUES(0, 0, 0, 0, 0, 1e-3));
+        result = vg_gradcheck(ctx, pooled_with_hidden_slope, &hidden, (vg_tensors){&x, 1}, &options);
+        assert_true(result.verdict == VG_GRADCHECK_WRONG_GRADIENT && result.index == 5);
+    }
+}
+
 static vg_tensor faint_relu(const vg_tensor *inputs, void *user) {
     (void)user;
     return vg_add(vg_mul_scalar(vg_leaky_relu(inputs[0], 0), 5e-4), vg_mul(inputs[0], inputs[0]));
@@ -173,21 +193,34 @@ static void a_part_in_f32_is_named_and_does_not_pass(void **state) {
 
 // ---- Whole modules ----
 
-static vg_tensor relu_and_pool(vg_module *self, vg_tensor input) {
-    (void)self;
-    int64_t channels = vg_shape_of(input).dims[1];
-    vg_tensor ones = vg_full(vg_context_of(input), vg_dtype_of(input), VG_SHAPE(channels, 1, 2, 2, 2), 1);
-    return vg_conv3d(vg_leaky_relu(input, 0), ones, VG_NONE,
-                     &(vg_conv_options){.stride = {2, 2, 2}, .groups = channels});
+static vg_tensor relu_forward(vg_custom_call *call, const vg_tensor *inputs) {
+    vg_custom_save(call, inputs[0]);
+    return vg_relu(inputs[0]);
 }
 
-static vg_module *pooling_network(vg_context *ctx, int64_t width) {
+static void backward_times_1_001(vg_custom_call *call, vg_tensor grad, vg_tensor *input_grads) {
+    vg_set_grad_enabled(vg_custom_context(call), true);
+    vg_tensor x = leaf(vg_custom_saved(call, 0));
+    vg_backward_from(vg_relu(x), grad, NULL);
+    input_grads[0] = vg_mul_scalar(vg_grad(x), 1.001);
+}
+
+static vg_tensor relu_and_pool(vg_module *self, vg_tensor input) {
+    static const vg_custom_op wrong_relu = {"wrong_relu", relu_forward, .backward = backward_times_1_001};
+    bool wrong = *(bool *)vg_module_state(self);
+    return vg_max_pool3d(wrong
+                             ? vg_custom_apply(vg_context_of(input), &wrong_relu, (vg_tensors){&input, 1}, NULL)
+                             : vg_relu(input),
+                         &(vg_pool_options){.kernel_size = {2, 2, 2}});
+}
+
+static vg_module *pooling_network(vg_context *ctx, int64_t width, bool wrong) {
     vg_conv_layer_options conv = {.kernel = {3, 3, 3}, .conv.padding = {1, 1, 1}};
     vg_module *layers[5];
     layers[0] = vg_conv3d_layer(ctx, 1, width, &conv);
-    layers[1] = vg_module_create(ctx, relu_and_pool, NULL, 0);
+    layers[1] = vg_module_create(ctx, relu_and_pool, &wrong, sizeof wrong);
     layers[2] = vg_conv3d_layer(ctx, width, width, &conv);
-    layers[3] = vg_module_create(ctx, relu_and_pool, NULL, 0);
+    layers[3] = vg_module_create(ctx, relu_and_pool, &(bool){false}, sizeof(bool));
     layers[4] = vg_conv3d_layer(ctx, width, 2, &(vg_conv_layer_options){.kernel = {1, 1, 1}});
     return vg_sequential(ctx, layers, COUNT_OF(layers));
 }
@@ -198,10 +231,10 @@ static vg_tensor loss_of_model(const vg_tensor *inputs, void *model) {
 
 // Odd seeds have small whole numbers everywhere, so that exact zeros and ties abound.
 static int64_t check_pooling_network(vg_context *ctx, int seed, int64_t width, int64_t size,
-                                     vg_gradcheck_mode mode) {
+                                     vg_gradcheck_mode mode, bool wrong) {
     vg_scope scope = vg_scope_begin(ctx);
     vg_seed(ctx, (uint64_t)seed);
-    vg_module *model = pooling_network(ctx, width);
+    vg_module *model = pooling_network(ctx, width, wrong);
     vg_shape shape = VG_SHAPE(1, 1, size, size, size);
     vg_tensor inputs[2] = {
         leaf(seed % 2 ? vg_randint(ctx, VG_F32, shape, 0, 2) : vg_randn(ctx, VG_F32, shape))};
@@ -213,7 +246,8 @@ static int64_t check_pooling_network(vg_context *ctx, int seed, int64_t width, i
     vg_gradcheck_result result =
         vg_gradcheck_module(model, with_loss ? loss_of_model : NULL, model, (vg_tensors){inputs, 1 + with_loss},
                             &(vg_gradcheck_options){.seed = (uint64_t)seed, .mode = mode});
-    if (!result.passed) fail_msg("seed %d, width %d, mode %d: %s", seed, (int)width, (int)mode, result.message);
+    if (wrong ? strcmp(result.op, "wrong_relu") != 0 : !result.passed)
+        fail_msg("seed %d, width %d, mode %d: %s", seed, (int)width, (int)mode, result.message);
     vg_module_destroy(model);
     vg_scope_end(scope);
     return result.kinks;
@@ -222,12 +256,17 @@ static int64_t check_pooling_network(vg_context *ctx, int seed, int64_t width, i
 static void a_correct_relu_and_max_pool_network_never_fails(void **state) {
     int64_t element_kinks = 0, direction_kinks = 0;
     for (int seed = 0; seed < sweep_size(24, 1000); seed++) {
-        element_kinks += check_pooling_network(*state, seed, 2, 4, VG_GRADCHECK_ELEMENTS);
-        direction_kinks += check_pooling_network(*state, seed, 4, 8, VG_GRADCHECK_DIRECTIONS);
+        element_kinks += check_pooling_network(*state, seed, 2, 4, VG_GRADCHECK_ELEMENTS, false);
+        direction_kinks += check_pooling_network(*state, seed, 4, 8, VG_GRADCHECK_DIRECTIONS, false);
     }
     for (int seed = 0; seed < sweep_size(0, 8); seed++)
-        check_pooling_network(*state, seed, 16, 32, VG_GRADCHECK_AUTO);
+        check_pooling_network(*state, seed, 16, 32, VG_GRADCHECK_AUTO, false);
     assert_true(element_kinks > 100 && direction_kinks > 100);
+}
+
+static void a_wrong_relu_is_named_among_its_own_kinks(void **state) {
+    for (int seed = 0; seed < sweep_size(4, 100); seed++)
+        check_pooling_network(*state, seed, 8, sweep_size(8, 16), VG_GRADCHECK_DIRECTIONS, true);
 }
 
 // Scales by a random mask, and counts its calls in a buffer whatever the context says.
@@ -268,6 +307,20 @@ static void a_module_is_left_as_it_was(vg_context *ctx, vg_dtype dtype) {
     assert_true(vg_backward(pending));
     free(values);
     free(grad);
+}
+
+static vg_tensor normed_and_dropped(const vg_tensor *inputs, void *user) {
+    const vg_tensor *running = user;
+    return vg_dropout(vg_gelu(vg_batch_norm(inputs[0], running[0], running[1], VG_NONE, VG_NONE, NULL), NULL),
+                      0.5, true);
+}
+
+static void dropout_repeats_its_mask_and_batch_norm_keeps_its_statistics(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = leaf(vg_randn(ctx, dtype, VG_SHAPE(3, 2, 2)));
+    vg_tensor running[] = {vg_zeros(ctx, VG_F64, VG_SHAPE(2)), vg_full(ctx, VG_F64, VG_SHAPE(2), 1)};
+    assert_true(check(normed_and_dropped, running, x).passed);
+    expect_values(running[0], 0, VALUES(0, 0));
+    expect_values(running[1], 0, VALUES(1, 1));
 }
 
 static void q4k_weights_stay_frozen_on_both_back_ends(void **state) {
@@ -342,6 +395,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(an_f32_input_is_checked_in_f64),
         CONTEXT_TEST(a_corner_passes_but_a_small_error_beside_it_fails),
+        CONTEXT_TEST(a_tie_passes_but_a_small_error_beside_it_fails),
         CONTEXT_TEST(faint_corners_and_large_values_pass),
         CONTEXT_TEST(the_check_leaves_the_callers_tape_alone),
         CONTEXT_TEST(a_check_that_proves_nothing_is_an_error),
@@ -349,7 +403,9 @@ int main(void) {
         CONTEXT_TEST(rounding_is_no_failure_and_no_kink),
         CONTEXT_TEST(a_part_in_f32_is_named_and_does_not_pass),
         CONTEXT_TEST(a_correct_relu_and_max_pool_network_never_fails),
+        CONTEXT_TEST(a_wrong_relu_is_named_among_its_own_kinks),
         EVERYWHERE(a_module_is_left_as_it_was),
+        EVERYWHERE(dropout_repeats_its_mask_and_batch_norm_keeps_its_statistics),
         CONTEXT_TEST(q4k_weights_stay_frozen_on_both_back_ends),
         CONTEXT_TEST(a_suite_prints_tap_and_goes_on_after_an_error),
         CONTEXT_TEST(a_suite_succeeds_only_if_it_ran_as_planned),
