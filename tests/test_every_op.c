@@ -430,6 +430,7 @@ static void close_others(void) {
 
 static void compare(vg_context *ctx, vg_dtype dtype, trial t, const vg_tensor *expected, double tolerance) {
     vg_tensor actual[1 + INPUTS];
+    int64_t used_bytes = vg_memory(ctx).used_bytes;
     vg_scope scope = vg_scope_begin(ctx);
     for (int i = 0, count = run_both_ways(ctx, dtype, &t, actual); i < count; i++) {
         double error = relative_error(actual[i], expected[i]);
@@ -439,6 +440,9 @@ static void compare(vg_context *ctx, vg_dtype dtype, trial t, const vg_tensor *e
                      (int)t.shape.dims[1], t.axis, t.after_conv, i, error);
     }
     vg_scope_end(scope);
+    // The first trial makes the table of tensors, and a GPU keeps the kernels that it loads.
+    if (vg_memory(ctx).used_bytes > used_bytes && used_bytes > 0 && layouts_of(ctx) == 2)
+        fail_msg("%s leaks %d bytes", t.op->name, (int)(vg_memory(ctx).used_bytes - used_bytes));
 }
 
 static void expect_close(vg_context *reference, vg_dtype dtype, trial *t) {

@@ -106,7 +106,7 @@ INLINE vec log1p_of_small(vec x) {
 }
 
 // x^k for a finite k, with the special cases of C's pow. The error grows with |k ln x|.
-INLINE vec power(vec x, double k) {
+static vec general_power(vec x, double k) {
     double size = k < 0 ? -k : k;
     bool is_whole = size >= 0x1p53 || size == (double)(int64_t)size;
     if (size > 16 && is_whole) {
@@ -119,6 +119,11 @@ INLINE vec power(vec x, double k) {
     for (int bits = (int)size; bits; bits /= 2, x *= x)
         if (bits % 2) result *= x;
     return k < 0 ? 1 / result : result;
+}
+
+// A square and its derivative are common, and need no call.
+INLINE vec power(vec x, double k) {
+    return k == 2 ? x * x : k == 1 ? x : general_power(x, k);
 }
 
 INLINE vec sigmoid(vec x) {

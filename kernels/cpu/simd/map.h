@@ -44,16 +44,16 @@ INLINE vec logistic_loss(vec logit, vec target) {
            log1p_of_small(exp_of_negative(-magnitude(logit)));
 }
 
-#define FUNCTION(name, formula)                                                       \
-    case name:                                                                        \
-        for (int64_t i = 0; i < count; i += LANES) {                                  \
-            vec a = load_up_to(as + i, count - i), b = load_up_to(bs + i, count - i), \
-                c = load_up_to(cs + i, count - i);                                    \
-            (void)b, (void)c;                                                         \
-            store_up_to(y + i, formula, count - i);                                   \
-        }                                                                             \
+#define FUNCTION(name, formula)                                       \
+    case name:                                                        \
+        for (int64_t i = 0; i < count; i += LANES) {                  \
+            vec a = load(as + i), b = load(bs + i), c = load(cs + i); \
+            (void)b, (void)c;                                         \
+            store(y + i, formula);                                    \
+        }                                                             \
         break
 
+// `count` is a multiple of LANES.
 static void map_block(const vg_map *map, const real *as, const real *bs, const real *cs, real *y,
                       int64_t count) {
     const double exponent = map->constant;
@@ -156,7 +156,14 @@ static void map_task(const void *argument, int64_t task, int thread) {
                 operands[i] = expanded[i];
             }
         }
-        map_block(&call->params.map, operands[0], operands[1], operands[2], output(call, 0) + first, count);
+        real *y = output(call, 0) + first;
+        int64_t whole = count / LANES * LANES;
+        map_block(&call->params.map, operands[0], operands[1], operands[2], y, whole);
+        if (whole == count) continue;
+        real last[VG_MAP_OPERANDS][LANES];
+        for (int i = 0; i < VG_MAP_OPERANDS; i++) store(last[i], load_part(operands[i] + whole, count - whole));
+        map_block(&call->params.map, last[0], last[1], last[2], last[0], LANES);
+        store_part(y + whole, load(last[0]), count - whole);
     }
 }
 
