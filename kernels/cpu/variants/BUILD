@@ -40,22 +40,25 @@ variant(
     cpu = "//bazel:x86_64",
 )
 
+# Otherwise GCC moves loads up until the sums spill. Clang ignores the flag.
+NEON = [
+    "-fno-schedule-insns",
+    "-Wno-ignored-optimization-argument",
+]
+
 variant(
     name = "neon",
     srcs = glob(
         ["neon_*.c"],
-        allow_empty = True,
         exclude = ["*_q4k.c"],
     ),
+    copts = NEON,
     cpu = "//bazel:aarch64",
 )
 
 variant(
     name = "neon_dotprod",
-    srcs = glob(
-        ["neon_q4k.c"],
-        allow_empty = True,
-    ),
-    copts = ["-march=armv8.2-a+dotprod"],
+    srcs = ["neon_q4k.c"],
+    copts = NEON + ["-march=armv8.2-a+dotprod"],
     cpu = "//bazel:aarch64",
 )
