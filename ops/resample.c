@@ -41,8 +41,10 @@ static bool resolve_pool_options(const vg_op *op, vg_pool_options *options) {
     const char *name = op->rule->name;
     bool takes_max = op->rule == &max_rule;
     if (!VG_CHECK_RESERVED(ctx, name, options)) return false;
-    if (is_left_out(options->kernel_size))
-        return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the options must give a kernel_size", name);
+    if (is_left_out(options->kernel_size)) {
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the options must give a kernel_size", name);
+        return false;
+    }
     if (is_left_out(options->stride)) memcpy(options->stride, options->kernel_size, sizeof options->stride);
     if (!vg_resolve_triple(ctx, name, "kernel_size", options->kernel_size, 1) ||
         !vg_resolve_triple(ctx, name, "stride", options->stride, 1) ||

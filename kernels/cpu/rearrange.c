@@ -101,8 +101,9 @@ static void rearrange_task(const void *argument, int64_t task, int thread) {
 void vg_cpu_rearrange(vg_context *ctx, const vg_call *call) {
     rearrange_job job = {vg_plan_copy(ctx, call),
                          .simd = vg_is_floating(call->in[0].dtype) ? vg_simd_for(ctx, call) : NULL};
-    int64_t bytes = job.plan.element_bytes;
-    for (int level = 0; level < job.plan.rank; bytes *= job.plan.axes[level++].size) {
+    job.spans[0] = job.plan.element_bytes;
+    int64_t bytes = job.spans[0] * job.plan.axes[0].size;
+    for (int level = 1; level < job.plan.rank; bytes *= job.plan.axes[level++].size) {
         job.spans[level] = bytes;
         if (bytes <= TASK_BYTES) job.split = level;
     }

@@ -79,7 +79,7 @@ static double apply(const vg_map *map, double a, double b, double c) {
 static double operand_at(const vg_call *call, int operand, int64_t element) {
     if (!call->in[operand].buffer) operand = 0;
     const vg_array *array = &call->in[operand];
-    if (array->buffer->bytes == call->out[0].buffer->bytes) return vg_input(call, operand)[element];
+    if (vg_array_numel(array) == vg_array_numel(&call->out[0])) return vg_input(call, operand)[element];
     int64_t index[VG_MAX_RANK] = {0};
     vg_unravel(&call->out[0].shape, element, index);
     return vg_input(call, operand)[vg_ravel(&array->shape, index)];
