@@ -12,6 +12,7 @@ enum { LONGEST_NAME = 63 };
 static const char *const caller = "custom_apply";
 
 struct vg_custom_call {
+    vg_resource resource; // in the context's list while the state is yet to be released
     vg_context *ctx;
     vg_custom_op op;
     vg_op_rule rule;
@@ -26,8 +27,17 @@ static int64_t call_bytes(const vg_custom_op *op) {
     return (int64_t)(sizeof(vg_custom_call) + op->state_bytes);
 }
 
+static void release_state(vg_resource *resource) {
+    vg_custom_call *call = (vg_custom_call *)resource;
+    vg_resource_remove(call->ctx, resource);
+    call->op.release(call->state);
+    call->op.release = NULL;
+}
+
 void vg_custom_call_free(vg_custom_call *call) {
-    if (call) vg_give_record(call->ctx, call, call_bytes(&call->op));
+    if (!call) return;
+    if (call->op.release) release_state(&call->resource);
+    vg_give_record(call->ctx, call, call_bytes(&call->op));
 }
 
 static bool check_op(vg_context *ctx, const vg_custom_op *op, vg_tensors inputs) {
@@ -51,6 +61,7 @@ static vg_node *create_node(vg_context *ctx, const vg_custom_op *op, int input_c
     *call = (vg_custom_call){.ctx = ctx, .op = *op, .rule.name = call->name, .node = node};
     snprintf(call->name, sizeof call->name, "%s", op->name);
     if (state) memcpy(call->state, state, op->state_bytes);
+    if (op->release) vg_resource_add(ctx, &call->resource, release_state);
     node->rule = &call->rule;
     node->custom = call;
     node->algorithm = "custom";
@@ -165,6 +176,11 @@ static const vg_edge *edge_at(const vg_custom_call *call, const char *function, 
 vg_shape vg_custom_input_shape(const vg_custom_call *call, int64_t index) {
     const vg_edge *edge = edge_at(call, "custom_input_shape", index);
     return edge ? edge->input.shape : VG_SCALAR;
+}
+
+vg_dtype vg_custom_input_dtype(const vg_custom_call *call, int64_t index) {
+    const vg_edge *edge = edge_at(call, "custom_input_dtype", index);
+    return edge ? edge->input.dtype : VG_NO_DTYPE;
 }
 
 bool vg_custom_needs_grad(const vg_custom_call *call, int64_t index) {

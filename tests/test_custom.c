@@ -309,6 +309,31 @@ static void the_graph_shows_names_shapes_algorithms_and_saved_bytes(void **state
     expect_error(ctx, VG_ERROR_TAPE, "tape_dot", "no history");
 }
 
+static vg_tensor typed_forward(vg_custom_call *call, const vg_tensor *inputs) {
+    assert_int_equal(vg_custom_input_dtype(call, 0), VG_F64);
+    return vg_neg(inputs[0]);
+}
+
+static void count_release(void *state) {
+    ++**(int **)state;
+}
+
+static void state_is_released_once_however_the_call_ends(void **state) {
+    (void)state;
+    static const vg_custom_op op = {"counted", typed_forward, .state_bytes = sizeof(int *),
+                                    .release = count_release};
+    int releases = 0, *counter = &releases;
+    vg_context *ctx = vg_context_create(NULL);
+    apply(&op, pair(ctx, 1, 2), &counter);
+    vg_tensor recorded = apply(&op, leaf(pair(ctx, 1, 2)), &counter);
+    apply(&op, leaf(pair(ctx, 1, 2)), &counter);
+    assert_int_equal(releases, 1);
+    vg_release(recorded);
+    assert_int_equal(releases, 2);
+    vg_context_destroy(ctx);
+    assert_int_equal(releases, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         EVERYWHERE(an_op_takes_many_inputs_and_skips_needless_gradients),
@@ -316,6 +341,7 @@ int main(void) {
         CONTEXT_TEST(saved_tensors_are_guarded_like_those_of_any_op),
         CONTEXT_TEST(a_faulty_backward_is_named_and_changes_no_leaf),
         CONTEXT_TEST(backward_may_leave_out_differentiate_and_write),
+        cmocka_unit_test(state_is_released_once_however_the_call_ends),
         CONTEXT_TEST(a_faulty_op_or_call_is_named),
         EVERYWHERE(the_first_op_to_produce_nan_is_named),
         cmocka_unit_test(the_variable_finds_nan_in_a_custom_op),

@@ -88,6 +88,65 @@ static void faint_corners_and_large_values_pass(void **state) {
     assert_true(result.passed && result.kinks == 1);
 }
 
+static vg_tensor square_forward(vg_custom_call *call, const vg_tensor *inputs) {
+    vg_custom_save(call, inputs[0]);
+    return vg_mul(inputs[0], inputs[0]);
+}
+
+static void square_backward(vg_custom_call *call, vg_tensor grad, vg_tensor *input_grads) {
+    input_grads[0] = vg_mul_scalar(vg_mul(grad, vg_custom_saved(call, 0)), *(double *)vg_custom_state(call));
+}
+
+// x + gate x^2, where the square's rule has the factor `*user`.
+static vg_tensor gated_square(const vg_tensor *inputs, void *user) {
+    static const vg_custom_op square = {"square", square_forward, square_backward,
+                                        .state_bytes = sizeof(double)};
+    return vg_add(inputs[0], vg_mul(inputs[1], vg_custom_apply(vg_context_of(inputs[0]), &square,
+                                                               (vg_tensors){inputs, 1}, user)));
+}
+
+static void a_wrong_rule_is_found_behind_zeros(void **state) {
+    for (int trial = 0; trial < 4; trial++) {
+        vg_tensor inputs[2];
+        for (int i = 0; i < 2; i++)
+            inputs[i] = leaf(vg_mul_scalar(vg_rand(*state, VG_F32, VG_SHAPE(9), 1, 2), i == trial % 2));
+        vg_gradcheck_options options = {.mode = trial < 2 ? VG_GRADCHECK_ELEMENTS : VG_GRADCHECK_DIRECTIONS};
+        assert_true(vg_gradcheck(*state, gated_square, &(double){2}, (vg_tensors){inputs, 2}, &options).passed);
+        vg_gradcheck_result result =
+            vg_gradcheck(*state, gated_square, &(double){-2}, (vg_tensors){inputs, 2}, &options);
+        assert_int_equal(result.verdict, VG_GRADCHECK_WRONG_GRADIENT);
+        assert_string_equal(result.op, "square");
+    }
+}
+
+static vg_tensor masked(const vg_tensor *inputs, void *user) {
+    return vg_log_softmax(vg_add(inputs[0], *(vg_tensor *)user), 0);
+}
+
+static void masks_blame_no_op(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor x = leaf(vg_randn(ctx, VG_F64, VG_SHAPE(3))),
+              mask = tensor_of(ctx, VG_F64, VG_SHAPE(3), VALUES(0, -INFINITY, 0));
+    assert_true(check(masked, &mask, x).passed);
+    vg_write(mask, VG_F64, VALUES(0, -1e30, 0));
+    vg_gradcheck_result result = check(masked, &mask, x);
+    assert_true(result.verdict == VG_GRADCHECK_TOO_ROUGH && !*result.op && strstr(result.message, "huge"));
+    mask = vg_cast(mask, VG_F32);
+    assert_non_null(strstr(check(masked, &mask, x).message, "pass constants as inputs"));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "f32");
+}
+
+static void unused_parameters_are_pointed_out(void **state) {
+    vg_context *ctx = *state;
+    vg_module *layer = vg_linear_layer(ctx, 2, 2, NULL);
+    vg_tensor x = vg_randn(ctx, VG_F32, VG_SHAPE(2));
+    assert_false(vg_gradcheck_module(layer, mean, NULL, (vg_tensors){&x, 1}, NULL).passed);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "uses none of the module's");
+    leaf(x);
+    assert_non_null(strstr(vg_gradcheck_module(layer, mean, NULL, (vg_tensors){&x, 1}, NULL).message,
+                           "weight is not used"));
+}
+
 static vg_tensor only_captured(const vg_tensor *inputs, void *user) {
     (void)inputs;
     return vg_sum(*(vg_tensor *)user);
@@ -403,6 +462,9 @@ int main(void) {
         CONTEXT_TEST(rounding_is_no_failure_and_no_kink),
         CONTEXT_TEST(a_part_in_f32_is_named_and_does_not_pass),
         CONTEXT_TEST(a_correct_relu_and_max_pool_network_never_fails),
+        CONTEXT_TEST(a_wrong_rule_is_found_behind_zeros),
+        CONTEXT_TEST(masks_blame_no_op),
+        CONTEXT_TEST(unused_parameters_are_pointed_out),
         CONTEXT_TEST(a_wrong_relu_is_named_among_its_own_kinks),
         EVERYWHERE(a_module_is_left_as_it_was),
         EVERYWHERE(dropout_repeats_its_mask_and_batch_norm_keeps_its_statistics),

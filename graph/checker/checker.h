@@ -37,6 +37,7 @@ typedef struct vg_checker {
     vg_array weights;
     vg_array outputs[VG_CHECK_POINTS]; // absent until a point is needed
     bool output_moved;                 // by the variable being checked
+    bool has_closed_gate;              // a checked tensor is all zeros, which can hide the rules behind it
 } vg_checker;
 
 static inline vg_variable *vg_variable_at(const vg_checker *check, int64_t index) {
@@ -99,6 +100,7 @@ vg_array vg_check_weights(const vg_checker *check, vg_shape shape, uint64_t whic
 typedef struct vg_change {
     double sum;
     double term_size, value_size; // root sums of squares, over the elements that changed
+    double swamped_size;          // the same over huge ones that did not, where rounding can swallow a step
 } vg_change;
 
 vg_change vg_weighted_change(const double *weights, const double *before, const double *after, int64_t count);

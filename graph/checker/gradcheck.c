@@ -158,6 +158,13 @@ static double tightened(double tolerance, const vg_array *grad) {
     return tolerance * fmax(1e-3, fmin(1, sqrt(mean_square)));
 }
 
+static bool is_all_zeros(const vg_variable *variable) {
+    const double *values = vg_array_data(&variable->values[0]);
+    int64_t count = elements_of(variable), zeros = 0;
+    while (zeros < count && values[zeros] == 0) zeros++;
+    return count > 0 && zeros == count;
+}
+
 static bool is_worse(const vg_comparison *one, const vg_comparison *other) {
     return one->finding != other->finding ? one->finding > other->finding : one->share > other->share;
 }
@@ -193,18 +200,30 @@ static void say_values(const vg_checker *check, const vg_comparison *shown, vg_g
     result->numeric = shown->numeric;
     say_where(check, result);
     say(result, "analytic %.10g, numeric %.10g%s", shown->analytic, shown->numeric,
-        shown->line.point ? " just beside a kink" : "");
+        shown->line.point ? " at a point nearby" : "");
 }
 
 static void check_slopes(vg_checker *check, vg_gradcheck_result *result) {
     vg_comparison worst = {.share = -1};
     result->mode = choose_mode(check);
-    for (int64_t i = 0; i < check->variables.count; i++) check_variable(check, i, result, &worst);
+    const vg_variable *unused = NULL;
+    bool any_used = false;
+    for (int64_t i = 0; i < check->variables.count; i++) {
+        const vg_variable *variable = vg_variable_at(check, i);
+        check_variable(check, i, result, &worst);
+        bool used = variable->grads[0].buffer || check->output_moved;
+        any_used |= used;
+        if (!used && !unused && elements_of(variable)) unused = variable;
+    }
+    if (!any_used)
+        vg_fail(check->ctx, VG_ERROR_ARGUMENT,
+                "gradcheck: nothing to check: the function uses none of the module's trainable parameters");
     if (!vg_ok(check->ctx)) return;
     const char *unit = result->mode == VG_GRADCHECK_ELEMENTS ? "elements" : "directions";
     if (worst.finding == VG_AGREES) {
         say(result, "%" PRId64 " %s passed, %" PRId64 " of them at kinks", result->checked, unit,
             result->kinks);
+        if (unused) say(result, "; %s is not used", unused->name);
         if (worst.share < 0) return;
         say(result, "; the worst is ");
         say_values(check, &worst, result);
@@ -219,7 +238,7 @@ static void check_slopes(vg_checker *check, vg_gradcheck_result *result) {
     if (wrong || culprit.number)
         say_who(result, &culprit, wrong ? "backward does not fit its forward" : "result is f32");
     else
-        say(result, "; does a custom op round to f32?");
+        say(result, "; does a custom op round to f32, or is part of the result huge?");
     say(result, "; %" PRId64 " of %" PRId64 " %s failed", result->failures, result->checked, unit);
 }
 
@@ -310,6 +329,7 @@ static void check_all(vg_checker *check, bool tightens, vg_gradcheck_result *res
         vg_variable *variable = vg_variable_at(check, i);
         double tolerance = check->options.absolute_tolerance;
         variable->absolute_tolerance = tightens ? tightened(tolerance, &variable->grads[0]) : tolerance;
+        check->has_closed_gate |= vg_ok(ctx) && is_all_zeros(variable);
     }
     result->verdict = VG_GRADCHECK_PASSED;
     if (vg_ok(ctx)) check_determinism(check, result);
@@ -357,6 +377,8 @@ vg_gradcheck_result vg_check_gradients(vg_context *ctx, vg_gradcheck_function fu
     if (!vg_ok(ctx)) {
         result = (vg_gradcheck_result){.verdict = VG_GRADCHECK_ERROR};
         say(&result, "%s", vg_error_message(ctx));
+        if (strstr(result.message, " f32") && strstr(result.message, " f64"))
+            say(&result, " (the check runs in f64, so pass constants as inputs, or make them buffers)");
     }
     result.passed = result.verdict == VG_GRADCHECK_PASSED;
     return result;

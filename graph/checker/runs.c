@@ -12,6 +12,8 @@ static const char *const caller = "gradcheck";
 // behind.
 static const double nudge = 1e-3;
 
+static const double huge = 1e6;
+
 typedef enum purpose { FOR_WEIGHTS, FOR_DIRECTIONS, FOR_POINTS } purpose;
 
 static vg_rng generator(const vg_checker *check, purpose use, uint64_t which, int64_t variable) {
@@ -40,13 +42,17 @@ vg_array vg_check_weights(const vg_checker *check, vg_shape shape, uint64_t whic
 vg_change vg_weighted_change(const double *weights, const double *before, const double *after, int64_t count) {
     vg_change change = {0};
     for (int64_t i = 0; weights && before && after && i < count; i++) {
-        if (after[i] == before[i]) continue; // also where both are infinite
+        if (weights[i] == 0) continue;
         double term = weights[i] * (after[i] - before[i]), value = weights[i] * before[i];
+        if (after[i] == before[i]) { // also where both are infinite
+            if (isfinite(value) && fabs(value) > huge) change.swamped_size += value * value;
+            continue;
+        }
         change.sum += term;
         change.term_size += term * term;
         change.value_size += value * value;
     }
-    return (vg_change){change.sum, sqrt(change.term_size), sqrt(change.value_size)};
+    return (vg_change){change.sum, sqrt(change.term_size), sqrt(change.value_size), sqrt(change.swamped_size)};
 }
 
 static vg_array copy_of(vg_context *ctx, const vg_array *array) {
@@ -130,10 +136,23 @@ vg_list vg_check_run_nodes(const vg_checker *check, const vg_check_run *run) {
     return vg_list_nodes(check->ctx, caller, slot ? (vg_node *)slot->history : NULL, check->oldest);
 }
 
+// An infinite element, such as a masked logit, has no slope, so it is left out of the sum.
+static vg_array weights_for(const vg_checker *check, const vg_array *output) {
+    vg_array weights = vg_check_weights(check, output->shape, 0);
+    double *values = vg_array_data(&weights);
+    const double *results = vg_array_data(output);
+    int64_t count = values && results ? vg_array_numel(output) : 0, infinite = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (isinf(results[i])) values[i] = 0, infinite++;
+    if (count && infinite == count)
+        vg_fail(check->ctx, VG_ERROR_NAN, "gradcheck: every element of the function's result is infinite");
+    return weights;
+}
+
 vg_array vg_check_differentiate(vg_checker *check, int point) {
     vg_context *ctx = check->ctx;
     vg_check_run run = vg_check_run_begin(check, &(vg_line){.point = point}, 0, VG_RUN_RECORDED);
-    if (vg_ok(ctx) && !check->weights.buffer) check->weights = vg_check_weights(check, run.output.shape, 0);
+    if (vg_ok(ctx) && !check->weights.buffer) check->weights = weights_for(check, &run.output);
     if (vg_ok(ctx) && vg_requires_grad(run.result))
         vg_backward_since(run.result, vg_tensor_adopt(ctx, vg_array_share(&check->weights), NULL), false,
                           check->oldest);

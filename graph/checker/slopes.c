@@ -19,6 +19,7 @@ typedef struct probe {
     double analytic, numeric;
     double gap;        // between the slopes on the two sides
     double resolution; // the slope that rounding the output can fake
+    double swallowed;  // the slope that a huge, unchanged output can hide
     double scale;      // that the relative tolerance applies to
 } probe;
 
@@ -45,6 +46,7 @@ static probe take_probe(vg_checker *check, const vg_line *line, double step) {
         result.numeric += actual.sum / length / 2;
         result.gap += side * (actual.sum - predicted.sum) / length;
         result.resolution = fmax(result.resolution, DBL_EPSILON * actual.value_size / fabs(length));
+        result.swallowed = fmax(result.swallowed, DBL_EPSILON * actual.swamped_size / fabs(length));
         // Along a direction, large terms can cancel by chance.
         if (!single) result.scale = predicted.term_size / step;
         check->output_moved |= actual.sum != 0;
@@ -86,7 +88,8 @@ static void consider(search *state, const probe *slopes, const probe *neighbour)
     double tolerance = state->absolute_tolerance;
     if (share_of(state, slopes, tolerance) < share_of(state, &state->closest, tolerance))
         state->closest = *slopes;
-    double doubt = fabs(error_of(slopes) - error_of(neighbour)) + fabs(slopes->gap) + slopes->resolution;
+    double doubt = fabs(error_of(slopes) - error_of(neighbour)) + fabs(slopes->gap) + slopes->resolution +
+                   slopes->swallowed;
     double clarity = fabs(error_of(slopes)) / doubt;
     if (!(clarity > state->clarity)) return;
     state->clarity = clarity;
@@ -136,9 +139,19 @@ static vg_comparison compare(vg_checker *check, vg_line line) {
     return (vg_comparison){finding, line, shown->analytic, shown->numeric, share, .step = shown->step};
 }
 
+// The points nearby open a gate that starts at zero. Two must fail, since one can lie on a kink by chance.
+static vg_comparison behind_gates(vg_checker *check, vg_comparison here) {
+    vg_line line = here.line;
+    line.point = 1;
+    vg_comparison nearby = compare(check, line);
+    line.point = 2;
+    return nearby.finding == VG_DIFFERS && compare(check, line).finding == VG_DIFFERS ? nearby : here;
+}
+
 vg_comparison vg_check_line(vg_checker *check, vg_line line) {
     vg_comparison here = compare(check, line);
     here.only_here = !isfinite(here.analytic);
+    if (here.finding == VG_AGREES && check->has_closed_gate) return behind_gates(check, here);
     if (here.finding == VG_AGREES || here.only_here) return here;
     for (line.point = 1; line.point < VG_CHECK_POINTS; line.point++) {
         vg_comparison nearby = compare(check, line);

@@ -25,6 +25,11 @@ typedef struct vg_custom_op {
     void (*backward)(vg_custom_call *call, vg_tensor grad, vg_tensor *input_grads);
 
     size_t state_bytes; // the size of each call's own state
+
+    // Optional: frees what forward put into the state. It runs once per call, even if forward failed or did not
+    // run, when the tape lets go of the call or the context ends. It must not call the library.
+    void (*release)(void *state);
+
     uint64_t reserved[8];
 } vg_custom_op;
 
@@ -44,6 +49,9 @@ VG_API int64_t vg_custom_input_count(const vg_custom_call *call);
 
 // The shape of an input; rank 0 for VG_NONE. Fails if there is no such input.
 VG_API vg_shape vg_custom_input_shape(const vg_custom_call *call, int64_t index);
+
+// Its type, likewise; VG_NO_DTYPE for VG_NONE.
+VG_API vg_dtype vg_custom_input_dtype(const vg_custom_call *call, int64_t index);
 
 // True if this input takes a gradient, so that work for the others can be left out. Fails if there is no such
 // input.

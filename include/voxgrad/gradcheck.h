@@ -8,6 +8,7 @@ VG_BEGIN_C
 
 // The function under test. It gets f64 copies of the floating-point inputs and returns an f64 tensor of any
 // shape. It runs many times, each in a scope of its own and with the context's generator in the same state.
+// Constants such as targets must be among the inputs too, or f64. Infinite elements of the result are left out.
 typedef vg_tensor (*vg_gradcheck_function)(const vg_tensor *inputs, void *user);
 
 typedef enum vg_gradcheck_mode {
@@ -16,7 +17,9 @@ typedef enum vg_gradcheck_mode {
     VG_GRADCHECK_DIRECTIONS = 2, // two runs per random direction, which moves all elements of one tensor
 } vg_gradcheck_mode;
 
-// A derivative passes if |analytic - numeric| <= absolute_tolerance + relative_tolerance * |numeric|.
+// A derivative passes if |analytic - numeric| <= absolute_tolerance + relative_tolerance * |numeric|. Along a
+// direction, the size of the terms stands for |numeric|, so one wrong element among n needs an error of about
+// 1e-5 sqrt(n) of a typical gradient to show. Which finite value a rule gives exactly at a kink is not checked.
 typedef struct vg_gradcheck_options {
     double step;                     // 1e-6, times |x| where that is above 1; other steps follow if it fails
     double absolute_tolerance;       // 1e-6, and down to 1e-9 for a tensor whose gradient is small
@@ -25,7 +28,7 @@ typedef struct vg_gradcheck_options {
     vg_gradcheck_mode mode;          // VG_GRADCHECK_AUTO
     int directions;                  // 3 per tensor
     double nondeterminism_tolerance; // 0: by how much an element may differ between two runs
-    vg_context *compare_with;        // if set, every kernel also runs on this context's back end
+    vg_context *compare_with;        // if set, the f64 kernels also run on this context's back end
     uint64_t reserved[16];
 } vg_gradcheck_options;
 
