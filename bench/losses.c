@@ -48,7 +48,7 @@ int losses_command(vg_context *ctx, char **arguments) {
     training state = {.model = vg_unet(ctx, UNET_CHANNELS, UNET_CLASSES, &unet)};
     snprintf(path, sizeof path, "%s/weights.safetensors", folder);
     vg_module_cast(state.model, dtype);
-    vg_module_load(state.model, path);
+    vg_module_load(state.model, path, NULL);
     state.optimizer = make_optimizer(ctx, optimizer_name, vg_parameters(state.model), steps);
 
     for (int64_t step = 0; step < steps && vg_ok(ctx); step++) {

@@ -29,6 +29,7 @@ static bool allocate(vg_context *ctx, const char *caller, vg_array *array, bool 
     vg_buffer *buffer = vg_take_record(ctx, sizeof *buffer, caller);
     if (!buffer) return false;
     *buffer = (vg_buffer){.bytes = vg_array_numel(array) * vg_dtype_size(array->dtype), .references = 1};
+    buffer->version = ++ctx->versions;
     if (!take_copy(ctx, caller, buffer, on_device)) {
         vg_give_record(ctx, buffer, sizeof *buffer);
         return false;
@@ -71,7 +72,7 @@ bool vg_array_send(vg_context *ctx, const char *caller, const vg_array *array) {
 }
 
 void vg_array_changed(vg_context *ctx, const vg_array *array, bool on_device) {
-    array->buffer->version++;
+    array->buffer->version = ++ctx->versions;
     drop_copy(ctx, array->buffer, !on_device);
 }
 
@@ -190,7 +191,7 @@ static bool has_one_tensor(const vg_buffer *buffer) {
 
 // When a write moves the last tensor off wrapped memory, the tape must notice, as it does any other write.
 static void abandon(vg_context *ctx, vg_array *array) {
-    if (array->buffer && has_one_tensor(array->buffer)) array->buffer->version++;
+    vg_array_outdate(ctx, array);
     vg_array_drop(ctx, array);
 }
 
@@ -239,4 +240,8 @@ vg_axis_view vg_view_along(const vg_array *array, int axis) {
     if (axis == 1) return (vg_axis_view){view.outer * view.inner, view.length, 1};
     return (vg_axis_view){shape->dims[0] * vg_shape_span(shape, 2, axis), view.length,
                           view.inner * shape->dims[1]};
+}
+
+void vg_array_outdate(vg_context *ctx, const vg_array *array) {
+    if (array->buffer && has_one_tensor(array->buffer)) array->buffer->version = ++ctx->versions;
 }

@@ -16,7 +16,7 @@ typedef struct vg_buffer {
     int64_t bytes;
     int64_t references;
     int64_t tape_references;      // those among the references that the tape holds
-    uint64_t version;             // counts changes, so that the tape notices them
+    uint64_t version;             // new with each change, and shared with no other buffer
     struct vg_wrapping *wrapping; // set if `data` is the caller's memory; see core/wrap.h
 } vg_buffer;
 
@@ -82,6 +82,10 @@ bool vg_array_send(vg_context *ctx, const char *caller, const vg_array *array);
 
 // Counts a change to the values on one side, for the tape to notice, and drops the other side's copy.
 void vg_array_changed(vg_context *ctx, const vg_array *array, bool on_device);
+
+// For values that a tensor is about to give up: a tape that saved them sees a change, unless another tensor
+// keeps them.
+void vg_array_outdate(vg_context *ctx, const vg_array *array);
 
 // Leaves the array absent.
 void vg_array_drop(vg_context *ctx, vg_array *array);

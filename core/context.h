@@ -68,6 +68,7 @@ struct vg_context {
     bool grad_enabled;
     bool replaying; // a forward pass is being repeated, so ops must not update state such as running statistics
     uint64_t nodes_recorded;
+    uint64_t versions; // that buffers have had
     vg_tape_state tape;
 };
 

@@ -8,7 +8,7 @@ static vg_module *load_unet(vg_context *ctx, const char *path) {
     int64_t classes = vg_shape_of(vg_gguf_read(file, "head.weight")).dims[0];
     vg_gguf_close(file);
     vg_module *model = vg_unet(ctx, channels, classes, NULL);
-    vg_module_load(model, path);
+    vg_module_load(model, path, NULL);
     return model;
 }
 
@@ -35,7 +35,7 @@ int main(int argc, char **argv) {
     vg_context *ctx = vg_context_create(NULL);
     vg_set_grad_enabled(ctx, false);
     vg_module *model = load_unet(ctx, argv[3]);
-    if (argc == 5) vg_lora_load(model, argv[4]);
+    if (argc == 5) vg_lora_load(model, argv[4], NULL);
 
     vg_nifti_geometry geometry;
     vg_tensor scan = vg_nifti_read(ctx, argv[1], &geometry, NULL);

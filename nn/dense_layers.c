@@ -99,21 +99,17 @@ vg_module *vg_linear_layer(vg_context *ctx, int64_t in_features, int64_t out_fea
                   options && options->no_bias ? 0 : out_features);
 }
 
-vg_dense_layer *vg_layer_of_weight(const vg_module *module, int64_t index) {
-    vg_module *owner = module->flat.owners[index];
+vg_dense_layer *vg_as_dense_layer(vg_module *owner, vg_tensor weight) {
     vg_dense_layer *layer = owner->forward == forward ? vg_module_state(owner) : NULL;
-    return layer && layer->weight.slot == module->flat.tensors[index].slot ? layer : NULL;
+    return layer && layer->weight.slot == weight.slot ? layer : NULL;
+}
+
+vg_dense_layer *vg_layer_of_weight(const vg_module *module, int64_t index) {
+    return vg_as_dense_layer(module->flat.owners[index], module->flat.tensors[index]);
 }
 
 vg_dense_layer *vg_selected_layer(const vg_module *module, int64_t index, const char *pattern) {
     return vg_pattern_selects(pattern, module->flat.paths[index]) ? vg_layer_of_weight(module, index) : NULL;
-}
-
-bool vg_check_layer_pattern(vg_module *module, const char *caller, const char *pattern) {
-    if (!vg_module_flatten(module)) return false;
-    for (int64_t i = 0; i < module->flat.count; i++)
-        if (vg_selected_layer(module, i, pattern)) return true;
-    return vg_fail_pattern(module, caller, pattern, "linear or convolution layer");
 }
 
 void vg_freeze_layer(const vg_dense_layer *layer) {

@@ -18,14 +18,17 @@ typedef struct vg_dense_layer {
     vg_adapter adapter;
 } vg_dense_layer;
 
+// NULL unless `owner` is such a layer and `weight` its weight.
+vg_dense_layer *vg_as_dense_layer(vg_module *owner, vg_tensor weight);
+
 // The layer whose weight is item `index` of the flattened module, or NULL.
 vg_dense_layer *vg_layer_of_weight(const vg_module *module, int64_t index);
 
 // The same, if `pattern` selects that weight.
 vg_dense_layer *vg_selected_layer(const vg_module *module, int64_t index, const char *pattern);
 
-// Flattens the module, and fails unless `pattern` selects a layer.
-bool vg_check_layer_pattern(vg_module *module, const char *caller, const char *pattern);
+// The same, if it has an adapter.
+vg_dense_layer *vg_adapted_layer(const vg_module *module, int64_t index);
 
 void vg_freeze_layer(const vg_dense_layer *layer);
 

@@ -1,8 +1,10 @@
 // Adding, merging and removing low-rank adapters. nn/dense_layers.c runs them.
+#include <float.h>
 #include <math.h>
 
 #include "core/options.h"
 #include "nn/dense_layers.h"
+#include "nn/patterns.h"
 #include "voxgrad/autograd.h"
 #include "voxgrad/finetune.h"
 
@@ -52,10 +54,10 @@ bool vg_lora_add(vg_module *module, const char *pattern, const vg_lora_options *
     vg_lora_options given = options ? *options : (vg_lora_options){0};
     int64_t rank = vg_int_option(given.rank, 8);
     double alpha = vg_real_option(given.alpha, (double)rank);
-    if (!vg_check_layer_pattern(module, caller, pattern)) return false;
+    if (!vg_check_pattern(module, caller, pattern, VG_DENSE_WEIGHT)) return false;
     vg_context *ctx = module->ctx;
     if (!VG_CHECK_RESERVED(ctx, caller, &given) || !vg_check_int(ctx, caller, "rank", rank, 1, LARGEST_RANK) ||
-        !vg_check_real(ctx, caller, "alpha", alpha, VG_POSITIVE))
+        !vg_check_real(ctx, caller, "alpha", alpha > FLT_MAX ? INFINITY : alpha, VG_POSITIVE))
         return false;
     for (int64_t i = 0; i < module->flat.count; i++) {
         const vg_dense_layer *layer = vg_selected_layer(module, i, pattern);
@@ -70,15 +72,15 @@ bool vg_lora_add(vg_module *module, const char *pattern, const vg_lora_options *
     return vg_finish_adapting(ctx, &chosen);
 }
 
-static const vg_dense_layer *adapted_layer(const vg_module *module, int64_t index) {
-    const vg_dense_layer *layer = vg_layer_of_weight(module, index);
+vg_dense_layer *vg_adapted_layer(const vg_module *module, int64_t index) {
+    vg_dense_layer *layer = vg_layer_of_weight(module, index);
     return layer && !vg_is_none(layer->adapter.a) ? layer : NULL;
 }
 
 // B A, group by group, is a 1x1x1 convolution whose input channels are the rows of A.
 static vg_tensor make_merged(vg_module *module, int64_t index, void *unused) {
     (void)unused;
-    const vg_dense_layer *layer = adapted_layer(module, index);
+    const vg_dense_layer *layer = vg_adapted_layer(module, index);
     if (!layer) return VG_NONE;
     vg_scope scope = vg_scope_begin(module->ctx);
     vg_shape shape = vg_shape_of(layer->weight);
@@ -89,15 +91,22 @@ static vg_tensor make_merged(vg_module *module, int64_t index, void *unused) {
     return vg_scope_return(scope, vg_add(vg_cast(layer->weight, vg_dtype_of(a)), change));
 }
 
-bool vg_lora_merge(vg_module *module) {
-    const char *caller = "lora_merge";
+static bool end_adapters(vg_module *module, const char *caller, bool merge) {
     if (!vg_module_flatten(module)) return false;
-    vg_layer_list merged = vg_layer_list_for(module, caller);
-    for (int64_t i = 0; merged.owners && i < module->flat.count; i++)
-        if (adapted_layer(module, i)) merged.owners[merged.count++] = module->flat.owners[i];
-    if (merged.count == 0) vg_fail(module->ctx, VG_ERROR_ARGUMENT, "%s: the module has no adapter", caller);
-    if (vg_module_replace(module, caller, make_merged, NULL))
-        for (int64_t i = 0; i < merged.count; i++) vg_detach_adapter(merged.owners[i]);
-    vg_give_record(module->ctx, merged.owners, merged.bytes);
+    vg_layer_list ending = vg_layer_list_for(module, caller);
+    for (int64_t i = 0; ending.owners && i < module->flat.count; i++)
+        if (vg_adapted_layer(module, i)) ending.owners[ending.count++] = module->flat.owners[i];
+    if (ending.count == 0) vg_fail(module->ctx, VG_ERROR_ARGUMENT, "%s: the module has no adapter", caller);
+    if (!merge || vg_module_replace(module, caller, make_merged, NULL))
+        for (int64_t i = 0; i < ending.count; i++) vg_detach_adapter(ending.owners[i]);
+    vg_give_record(module->ctx, ending.owners, ending.bytes);
     return vg_ok(module->ctx);
+}
+
+bool vg_lora_merge(vg_module *module) {
+    return end_adapters(module, "lora_merge", true);
+}
+
+bool vg_lora_remove(vg_module *module) {
+    return end_adapters(module, "lora_remove", false);
 }

@@ -19,7 +19,6 @@ static void free_tree(vg_module *module) {
     }
     if (vg_is_valid(module->sign_of_life)) vg_tensor_destroy(module->sign_of_life);
     vg_parameter_list_free(&module->flat);
-    free(module->selection);
     free(module->quantize_report);
     free(module->parts);
     free(module);
@@ -99,7 +98,7 @@ const vg_module_part *vg_module_find(const vg_module *module, const char *path) 
 }
 
 static void outdate_lists(vg_module *module) {
-    for (; module; module = module->parent) vg_parameter_list_free(&module->flat);
+    for (; module; module = module->parent) vg_parameter_list_outdate(&module->flat);
 }
 
 static bool add_part(vg_module *module, const char *caller, const char *name, vg_module_part part) {
@@ -153,7 +152,11 @@ static vg_tensor add_tensor(vg_module *module, const char *name, vg_tensor initi
     if (!module || !vg_use(ctx, initial, caller, "initial")) return vg_failed_tensor(ctx);
     vg_tensor tensor = vg_detach(initial);
     vg_set_requires_grad(tensor, !is_buffer && vg_dtype_of(tensor) != VG_Q4_K);
-    if (!add_part(module, caller, name, (vg_module_part){.tensor = tensor, .is_buffer = is_buffer})) {
+    vg_slot *slot = vg_use(ctx, tensor, caller, "initial");
+    if (slot && vg_is_wrapped(tensor)) vg_array_unshare(ctx, caller, &slot->array);
+    vg_module_part part = {
+        .tensor = tensor, .is_buffer = is_buffer, .base_version = slot ? slot->array.buffer->version : 0};
+    if (!add_part(module, caller, name, part)) {
         vg_release(tensor);
         return vg_failed_tensor(ctx);
     }

@@ -11,7 +11,16 @@ typedef struct vg_module_part {
     vg_module *child;
     vg_tensor tensor;
     bool is_buffer;
+    uint64_t base_version; // of the values that were last loaded, saved or quantized; else of the first ones
 } vg_module_part;
+
+// The parameters that a pattern has selected.
+typedef struct vg_selection {
+    struct vg_selection *next;
+    char *pattern; // follows the tensors
+    int64_t count;
+    vg_tensor tensors[];
+} vg_selection;
 
 // The tensors of a whole subtree, built when asked for: `count` parameters, then buffers up to `total`.
 typedef struct vg_parameter_list {
@@ -19,6 +28,9 @@ typedef struct vg_parameter_list {
     char **paths;
     vg_module **owners;
     int64_t count, total;
+    vg_selection *selections;
+    // Users may still hold an outdated list, so it moves to `spare` and joins the `older` ones.
+    struct vg_parameter_list *spare, *older;
 } vg_parameter_list;
 
 struct vg_module {
@@ -33,7 +45,8 @@ struct vg_module {
     vg_parameter_list flat;
     bool evaluating; // read it through vg_module_is_training, which a checkpoint's repeat answers as before
     struct vg_quantize_report *quantize_report;
-    vg_tensor *selection;
+    vg_dtype cast_to;    // for a model whose every weight is Q4_K
+    bool was_evaluating; // before a summary
     bool is_checkpoint;
     vg_tensor sign_of_life; // an empty tensor, whose death tells a checkpoint that the module is gone
     max_align_t state[];
@@ -46,6 +59,11 @@ vg_tensor vg_module_run_as_checkpoint(vg_module *module, vg_tensor input);
 // Fills `module->flat` unless it is current. Fails while an error is recorded.
 bool vg_module_flatten(vg_module *module);
 void vg_parameter_list_free(vg_parameter_list *list);
+void vg_parameter_list_outdate(vg_parameter_list *list);
+
+// Notes item `index` of `module->flat` as a part of the base, or tells whether it has changed since.
+void vg_mark_as_base(const vg_module *module, int64_t index);
+bool vg_differs_from_base(const vg_module *module, int64_t index);
 
 // Gives a new tensor for item `index` of `module->flat`, or VG_NONE to leave it.
 typedef vg_tensor (*vg_replacement)(vg_module *module, int64_t index, void *argument);

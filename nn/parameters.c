@@ -6,12 +6,33 @@
 #include "nn/dense_layers.h"
 #include "voxgrad/autograd.h"
 
-void vg_parameter_list_free(vg_parameter_list *list) {
+static void free_contents(vg_parameter_list *list) {
     for (int64_t i = 0; i < list->total; i++) free(list->paths[i]);
+    for (vg_selection *next; list->selections; list->selections = next) {
+        next = list->selections->next;
+        free(list->selections);
+    }
     free(list->paths);
     free(list->owners);
     free(list->tensors);
-    *list = (vg_parameter_list){0};
+    free(list->spare);
+    *list = (vg_parameter_list){.older = list->older};
+}
+
+void vg_parameter_list_free(vg_parameter_list *list) {
+    free_contents(list);
+    for (vg_parameter_list *old; (old = list->older); free(old)) {
+        free_contents(old);
+        list->older = old->older;
+    }
+}
+
+void vg_parameter_list_outdate(vg_parameter_list *list) {
+    vg_parameter_list *spare = list->spare;
+    if (!spare) return;
+    *spare = *list;
+    spare->spare = NULL;
+    *list = (vg_parameter_list){.older = spare};
 }
 
 static size_t count_tensors(const vg_module *module) {
@@ -48,12 +69,13 @@ bool vg_module_flatten(vg_module *module) {
     if (list->tensors) return true;
     size_t room = count_tensors(module) + 1;
     *list = (vg_parameter_list){calloc(room, sizeof(vg_tensor)), calloc(room, sizeof(char *)),
-                                .owners = calloc(room, sizeof(vg_module *))};
-    if (list->tensors && list->paths && list->owners && collect(module, "", false, list)) {
+                                .owners = calloc(room, sizeof(vg_module *)), .spare = malloc(sizeof *list),
+                                .older = list->older};
+    if (list->tensors && list->paths && list->owners && list->spare && collect(module, "", false, list)) {
         list->count = list->total;
         if (collect(module, "", true, list)) return true;
     }
-    vg_parameter_list_free(list);
+    free_contents(list);
     return vg_fail(module->ctx, VG_ERROR_MEMORY, "parameters: out of memory for a list of %zu", room - 1);
 }
 
@@ -81,8 +103,10 @@ static vg_dtype first_floating_type(const vg_module *module) {
 }
 
 vg_dtype vg_model_dtype(const vg_module *module) {
-    for (; module; module = module->parent)
+    for (; module; module = module->parent) {
         if (vg_is_floating(first_floating_type(module))) return first_floating_type(module);
+        if (module->cast_to) return module->cast_to;
+    }
     return VG_F32;
 }
 
@@ -90,12 +114,25 @@ static vg_slot *slot_of(vg_tensor tensor) {
     return &tensor.context->tensors.slots[tensor.slot];
 }
 
+static vg_module_part *part_at(const vg_module *module, int64_t index) {
+    vg_module_part *part = module->flat.owners[index]->parts;
+    while (part->child || part->tensor.slot != module->flat.tensors[index].slot) part++;
+    return part;
+}
+
+void vg_mark_as_base(const vg_module *module, int64_t index) {
+    part_at(module, index)->base_version = slot_of(module->flat.tensors[index])->array.buffer->version;
+}
+
+bool vg_differs_from_base(const vg_module *module, int64_t index) {
+    return part_at(module, index)->base_version != slot_of(module->flat.tensors[index])->array.buffer->version;
+}
+
 static void swap_in(vg_tensor target, vg_tensor replacement) {
     vg_slot *parameter = slot_of(target), *value = slot_of(replacement), old = *parameter;
     parameter->array = value->array;
     value->array = old.array;
-    if (old.array.buffer != parameter->array.buffer)
-        old.array.buffer->version++; // outdates a tape that saved it
+    vg_array_outdate(target.context, &old.array);
     if (parameter->array.dtype == old.array.dtype) return;
     // Gradients of the old type belong to the old leaf.
     parameter->history = value->history;
@@ -134,6 +171,7 @@ bool vg_module_cast(vg_module *module, vg_dtype dtype) {
         return vg_fail(module->ctx, VG_ERROR_ARGUMENT, "module_cast: dtype must be f32 or f64, but is %s%s",
                        vg_dtype_name(dtype), dtype == VG_Q4_K ? "; see vg_module_quantize" : "");
     if (!vg_module_replace(module, "module_cast", make_cast, &dtype)) return false;
+    module->cast_to = dtype;
     for (int64_t i = 0; i < module->flat.count; i++) vg_clear_grad(module->flat.tensors[i]);
     return true;
 }

@@ -6,7 +6,14 @@
 
 bool vg_pattern_selects(const char *pattern, const char *path);
 
-// Records that `pattern` is NULL or selects no `what` in the flattened module. Returns false.
-bool vg_fail_pattern(const vg_module *module, const char *caller, const char *pattern, const char *what);
+typedef enum vg_wanted {
+    VG_ANY_PARAMETER,
+    VG_PARAMETER_THAT_CAN_TRAIN,
+    VG_DENSE_WEIGHT,
+    VG_ANY_TENSOR
+} vg_wanted;
+
+// Flattens the module, and fails unless each alternative of `pattern` selects what is wanted.
+bool vg_check_pattern(vg_module *module, const char *caller, const char *pattern, vg_wanted wanted);
 
 #endif

@@ -7,6 +7,7 @@
 #include "core/options.h"
 #include "core/q4k.h"
 #include "nn/dense_layers.h"
+#include "nn/patterns.h"
 #include "voxgrad/finetune.h"
 
 static const char *const caller = "module_quantize";
@@ -83,7 +84,7 @@ static vg_tensor make_quantized(vg_module *module, int64_t index, void *argument
 
 const vg_quantize_report *vg_module_quantize(vg_module *module, const char *pattern,
                                              const vg_quantize_options *options) {
-    if (!vg_check_layer_pattern(module, caller, pattern) ||
+    if (!vg_check_pattern(module, caller, pattern, VG_DENSE_WEIGHT) ||
         (options && !VG_CHECK_RESERVED(module->ctx, caller, options)))
         return NULL;
     report_builder builder = begin_report(module, pattern);
@@ -91,6 +92,8 @@ const vg_quantize_report *vg_module_quantize(vg_module *module, const char *patt
         free(builder.report);
         return NULL;
     }
+    for (int64_t i = 0; i < module->flat.count; i++)
+        if (vg_selected_layer(module, i, pattern)) vg_mark_as_base(module, i);
     free(module->quantize_report);
     return module->quantize_report = builder.report;
 }

@@ -1,9 +1,10 @@
 // A module's tensors, or those that finetuning changes, in a safetensors or GGUF file.
 #include <string.h>
 
-#include "core/arithmetic.h"
+#include "core/options.h"
 #include "io/file.h"
 #include "nn/dense_layers.h"
+#include "nn/patterns.h"
 #include "voxgrad/autograd.h"
 #include "voxgrad/finetune.h"
 #include "voxgrad/gguf.h"
@@ -13,55 +14,86 @@ static bool is_gguf(const char *path) {
     return path && vg_has_extension(path, ".gguf");
 }
 
-static bool save(vg_context *ctx, const char *path, char *const *paths, vg_tensors tensors) {
-    const char *const *names = (const char *const *)paths;
-    return is_gguf(path) ? vg_gguf_save(ctx, path, names, tensors, NULL)
-                         : vg_safetensors_save(ctx, path, names, tensors, NULL);
-}
-
-bool vg_module_save(vg_module *module, const char *path) {
-    return vg_module_flatten(module) &&
-           save(module->ctx, path, module->flat.paths, (vg_tensors){module->flat.tensors, module->flat.total});
-}
-
 static const char *last_name(const char *path) {
     const char *dot = strrchr(path, '.');
     return dot ? dot + 1 : path;
 }
 
-bool vg_lora_save(vg_module *module, const char *path) {
-    if (!vg_module_flatten(module)) return false;
+static bool is_finetuned(const vg_module *module, int64_t index) {
+    const vg_parameter_list *list = &module->flat;
+    return index >= list->count || vg_requires_grad(list->tensors[index]) ||
+           vg_differs_from_base(module, index) ||
+           strncmp(last_name(list->paths[index]), "lora_", strlen("lora_")) == 0;
+}
+
+static bool save(vg_module *module, const char *path, const vg_save_options *options, bool is_partial) {
+    const char *caller = is_partial ? "lora_save" : "module_save";
+    if (!vg_module_flatten(module) || (options && !VG_CHECK_RESERVED(module->ctx, caller, options)))
+        return false;
+    vg_context *ctx = module->ctx;
     const vg_parameter_list *list = &module->flat;
     int64_t bytes = (list->total + 1) * (int64_t)(sizeof(vg_tensor) + sizeof(char *)), count = 0;
-    vg_tensor *tensors = vg_take_record(module->ctx, bytes, "lora_save");
+    vg_tensor *tensors = vg_take_record(ctx, bytes, caller);
     if (!tensors) return false;
-    char **paths = (char **)(tensors + list->total);
+    const char **names = (const char **)(tensors + list->total);
+    vg_scope scope = vg_scope_begin(ctx);
     for (int64_t i = 0; i < list->total; i++) {
-        if (i < list->count && !vg_requires_grad(list->tensors[i]) &&
-            strncmp(last_name(list->paths[i]), "lora_", 5) != 0)
-            continue;
-        tensors[count] = list->tensors[i];
-        paths[count++] = list->paths[i];
+        if (is_partial && !is_finetuned(module, i)) continue;
+        // GGUF has no u8; loading converts it back.
+        bool widens = is_gguf(path) && vg_dtype_of(list->tensors[i]) == VG_U8;
+        tensors[count] = widens ? vg_cast(list->tensors[i], VG_I32) : list->tensors[i];
+        names[count++] = list->paths[i];
     }
-    if (count == 0)
-        vg_fail(module->ctx, VG_ERROR_ARGUMENT,
-                "lora_save: the module has no adapter, and nothing in it trains");
-    save(module->ctx, path, paths, (vg_tensors){tensors, count});
-    vg_give_record(module->ctx, tensors, bytes);
-    return vg_ok(module->ctx);
+    if (is_partial && count == 0)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "lora_save: nothing differs from the base, and nothing trains");
+    const char *const *metadata = options ? options->metadata : NULL;
+    if (is_gguf(path))
+        vg_gguf_save(ctx, path, names, (vg_tensors){tensors, count}, &(vg_gguf_options){.metadata = metadata});
+    else
+        vg_safetensors_save(ctx, path, names, (vg_tensors){tensors, count},
+                            &(vg_safetensors_options){.metadata = metadata});
+    vg_scope_end(scope);
+    vg_give_record(ctx, tensors, bytes);
+    return vg_ok(ctx);
+}
+
+// A file with adapters in it is a snapshot of a finetuning, not a new base.
+static void mark_base(const vg_module *module, const char *skip) {
+    for (int64_t i = 0; i < module->flat.count; i++)
+        if (vg_adapted_layer(module, i)) return;
+    for (int64_t i = 0; i < module->flat.count; i++)
+        if (!vg_pattern_selects(skip, module->flat.paths[i])) vg_mark_as_base(module, i);
+}
+
+bool vg_module_save(vg_module *module, const char *path, const vg_save_options *options) {
+    bool saved = save(module, path, options, false);
+    if (saved) mark_base(module, NULL);
+    return saved;
+}
+
+bool vg_lora_save(vg_module *module, const char *path, const vg_save_options *options) {
+    return save(module, path, options, true);
 }
 
 // One of the two files is open.
 typedef struct source {
-    const char *caller, *path;
+    const char *caller, *path, *skip;
     vg_safetensors *safetensors;
     vg_gguf *gguf;
     bool is_partial;
 } source;
 
-static source open_source(const vg_module *module, const char *caller, const char *path) {
-    if (is_gguf(path)) return (source){caller, path, .gguf = vg_gguf_open(module->ctx, path)};
-    return (source){caller, path, .safetensors = vg_safetensors_open(module->ctx, path)};
+static source open_source(vg_module *module, const char *path, const vg_load_options *options,
+                          bool is_partial) {
+    source from = {is_partial ? "lora_load" : "module_load", path, options ? options->skip : NULL,
+                   .is_partial = is_partial};
+    if (options) VG_CHECK_RESERVED(module->ctx, from.caller, options);
+    if (from.skip) vg_check_pattern(module, from.caller, from.skip, VG_ANY_TENSOR);
+    if (is_gguf(path))
+        from.gguf = vg_gguf_open(module->ctx, path);
+    else
+        from.safetensors = vg_safetensors_open(module->ctx, path);
+    return from;
 }
 
 static void close_source(const source *from) {
@@ -74,7 +106,8 @@ static const char *name_at(const source *from, int64_t index) {
 }
 
 static bool has(const source *from, const char *name) {
-    return vg_gguf_has(from->gguf, name) || vg_safetensors_has(from->safetensors, name);
+    return (vg_gguf_has(from->gguf, name) || vg_safetensors_has(from->safetensors, name)) &&
+           !vg_pattern_selects(from->skip, name);
 }
 
 static vg_tensor read_tensor(const source *from, const char *name) {
@@ -86,7 +119,7 @@ static vg_tensor make_loaded(vg_module *module, int64_t index, void *argument) {
     vg_context *ctx = module->ctx;
     const char *name = module->flat.paths[index], *kind = index < module->flat.count ? "parameter" : "buffer";
     if (!has(from, name)) {
-        if (!from->is_partial)
+        if (!from->is_partial && !vg_pattern_selects(from->skip, name))
             vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: %s has no tensor for %s \"%s\"", from->caller, from->path,
                     kind, name);
         return VG_NONE;
@@ -97,18 +130,20 @@ static vg_tensor make_loaded(vg_module *module, int64_t index, void *argument) {
     if (!vg_shape_equal(wanted, found))
         vg_fail(ctx, VG_ERROR_SHAPE, "%s: %s \"%s\" is %s, but in %s it is %s", from->caller, kind, name,
                 vg_show_shape(&wanted).text, from->path, vg_show_shape(&found).text);
-    if (vg_dtype_of(stored) == VG_Q4_K && vg_layer_of_weight(module, index))
+    vg_dtype dtype = vg_dtype_of(current);
+    if (vg_dtype_of(stored) == VG_Q4_K && (dtype == VG_Q4_K || vg_layer_of_weight(module, index)))
         return vg_scope_return(scope, stored);
-    if (vg_dtype_of(current) == VG_Q4_K)
+    if (dtype == VG_Q4_K && !from->is_partial)
         return vg_scope_return(scope, vg_quantize_named(stored, from->caller, name));
-    return vg_scope_return(scope, vg_cast(stored, vg_dtype_of(current)));
+    return vg_scope_return(
+        scope, vg_cast(stored, dtype == VG_Q4_K ? vg_model_dtype(module->flat.owners[index]) : dtype));
 }
 
 static void load(vg_module *module, source *from) {
     const char *name;
     for (int64_t i = 0; vg_ok(module->ctx) && (name = name_at(from, i)); i++) {
         const vg_module_part *part = vg_module_find(module, name);
-        if (!part || part->child)
+        if ((!part || part->child) && has(from, name))
             vg_fail(module->ctx, VG_ERROR_ARGUMENT,
                     "%s: %s has tensor \"%s\", which is no parameter of the module%s", from->caller, from->path,
                     name,
@@ -117,10 +152,11 @@ static void load(vg_module *module, source *from) {
     vg_module_replace(module, from->caller, make_loaded, from);
 }
 
-bool vg_module_load(vg_module *module, const char *path) {
+bool vg_module_load(vg_module *module, const char *path, const vg_load_options *options) {
     if (!vg_module_flatten(module)) return false;
-    source from = open_source(module, "module_load", path);
+    source from = open_source(module, path, options, false);
     load(module, &from);
+    if (vg_ok(module->ctx)) mark_base(module, from.skip);
     close_source(&from);
     return vg_ok(module->ctx);
 }
@@ -148,20 +184,27 @@ static int64_t stored_rank(vg_context *ctx, const source *from, const char *path
     return rank;
 }
 
-// Attaching an adapter leaves the earlier items of the flattened list, and so its weight, where they were.
-bool vg_lora_load(vg_module *module, const char *path) {
+bool vg_lora_load(vg_module *module, const char *path, const vg_load_options *options) {
     if (!vg_module_flatten(module)) return false;
     vg_context *ctx = module->ctx;
-    source from = open_source(module, "lora_load", path);
-    from.is_partial = true;
+    source from = open_source(module, path, options, true);
+    if (vg_ok(ctx) && !name_at(&from, 0)) vg_fail(ctx, VG_ERROR_FORMAT, "lora_load: %s holds no tensor", path);
+    // Attaching outdates the module's list, and draws values that the file's then replace.
+    const vg_parameter_list before = module->flat;
+    vg_rng rng = ctx->rng;
     vg_layer_list added = vg_layer_list_for(module, from.caller);
-    for (int64_t i = 0; added.owners && vg_module_flatten(module) && i < module->flat.count; i++) {
-        const vg_dense_layer *layer = vg_layer_of_weight(module, i);
-        int64_t rank = layer ? stored_rank(ctx, &from, module->flat.paths[i]) : 0;
-        if (rank == 0 || !vg_is_none(layer->adapter.a)) continue;
-        added.owners[added.count] = module->flat.owners[i];
-        vg_attach_adapter(added.owners[added.count++], rank, 1);
+    for (int64_t i = 0; added.owners && i < before.count && vg_ok(ctx); i++) {
+        const vg_dense_layer *layer = vg_as_dense_layer(before.owners[i], before.tensors[i]);
+        if (!layer || vg_pattern_selects(from.skip, before.paths[i])) continue;
+        int64_t rank = stored_rank(ctx, &from, before.paths[i]);
+        if (rank == 0 && !vg_is_none(layer->adapter.a))
+            vg_fail(ctx, VG_ERROR_ARGUMENT,
+                    "lora_load: \"%s\" has an adapter, but %s has none for it; see vg_lora_remove",
+                    before.paths[i], path);
+        if (rank > 0 && vg_is_none(layer->adapter.a))
+            vg_attach_adapter(added.owners[added.count++] = before.owners[i], rank, 1);
     }
+    ctx->rng = rng;
     load(module, &from);
     close_source(&from);
     return vg_finish_adapting(ctx, &added);

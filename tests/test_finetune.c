@@ -57,7 +57,7 @@ static void a_quantized_unet_takes_a_sixth_of_the_space(void **state) {
     vg_context *ctx = *state;
     vg_module *model = vg_unet(ctx, 1, 3, NULL);
     test_path plain = scratch_path("plain.safetensors"), packed = scratch_path("packed.GGUF");
-    vg_module_save(model, plain.text);
+    vg_module_save(model, plain.text, NULL);
     int64_t before = vg_memory(ctx).used_bytes;
     const vg_quantize_report *report = vg_module_quantize(model, body, NULL);
     assert_true(report->count == 12 && report->bytes_before == 1355456 && report->bytes == 214272);
@@ -68,7 +68,7 @@ static void a_quantized_unet_takes_a_sixth_of_the_space(void **state) {
     expect_near(second->relative_error, 0.056, 0.006);
     expect_near(second->rms_error / second->relative_error, 1 / sqrt(3 * 432), 1e-3);
     assert_true(second->largest_error > second->rms_error && second->largest_error < 4 * second->rms_error);
-    vg_module_save(model, packed.text);
+    vg_module_save(model, packed.text, NULL);
     assert_true(6 * file_bytes(packed.text) <= file_bytes(plain.text));
 
     char table[4096];
@@ -167,14 +167,14 @@ static void finetuning_learns_and_is_saved_apart_from_its_base(void **state) {
     vg_module *model = small_unet(ctx),
               *fresh = vg_unet(ctx, 1, 2, &(vg_unet_options){.width = 2, .levels = 2});
     vg_module_quantize(model, body, NULL);
-    vg_module_save(model, base.text);
+    vg_module_save(model, base.text, NULL);
     vg_lora_add(model, body, &(vg_lora_options){.rank = 2, .alpha = 5});
     assert_true(train(ctx, model, 12) < 0.7);
-    vg_lora_save(model, adapter.text);
+    vg_lora_save(model, adapter.text, NULL);
     vg_safetensors *file = vg_safetensors_open(ctx, adapter.text);
     assert_true(vg_safetensors_has(file, "head.bias") && !vg_safetensors_has(file, "up.0.bias"));
 
-    assert_true(vg_module_load(fresh, base.text));
+    assert_true(vg_module_load(fresh, base.text, NULL));
     for (int64_t i = 0; i < vg_parameters(fresh).count; i++) {
         vg_tensor loaded = vg_parameters(fresh).items[i],
                   trained = vg_parameter(model, vg_parameter_name(fresh, i));
@@ -183,7 +183,7 @@ static void finetuning_learns_and_is_saved_apart_from_its_base(void **state) {
         assert_true((relative_error(loaded, trained) == 0) == !vg_requires_grad(trained));
     }
     for (int again = 0; again < 2; again++) {
-        assert_true(vg_lora_load(fresh, adapter.text));
+        assert_true(vg_lora_load(fresh, adapter.text, NULL));
         assert_true(relative_error(output_of(fresh), output_of(model)) == 0);
     }
 }
@@ -194,33 +194,118 @@ static void an_adapter_for_another_model_changes_nothing(void **state) {
     vg_module *model = small_unet(ctx),
               *other = vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 2, .levels = 2});
     vg_lora_add(other, body, NULL);
-    vg_lora_save(other, path.text);
+    vg_lora_save(other, path.text, NULL);
     vg_tensor before = output_of(model);
     int64_t count = vg_module_tensors(model).count;
-    assert_false(vg_lora_load(model, path.text));
+    vg_tensors parameters = vg_parameters(model);
+    assert_false(vg_lora_load(model, path.text, NULL));
     expect_error(ctx, VG_ERROR_SHAPE, "head.weight");
+    assert_non_null(vg_sgd(ctx, parameters, 1, NULL));
     assert_true(vg_module_tensors(model).count == count &&
                 vg_requires_grad(vg_parameter(model, "up.0.weight")));
     assert_true(relative_error(output_of(model), before) == 0);
-    assert_false(vg_module_load(model, path.text));
+    assert_false(vg_module_load(model, path.text, NULL));
     expect_error(ctx, VG_ERROR_ARGUMENT, "vg_lora_load");
     vg_safetensors_save(ctx, path.text, (const char *[]){"head.lora_B"}, (vg_tensors){&before, 1}, NULL);
-    assert_false(vg_lora_load(model, path.text));
+    assert_false(vg_lora_load(model, path.text, NULL));
     expect_error(ctx, VG_ERROR_FORMAT, "head.weight", "lora_A");
+}
+
+static vg_module *loaded_unet(vg_context *ctx, const char *base, const char *adapter) {
+    vg_module *model = vg_unet(ctx, 1, 2, &(vg_unet_options){.width = 2, .levels = 2});
+    assert_true(vg_module_load(model, base, NULL) && vg_lora_load(model, adapter, NULL));
+    return model;
+}
+
+static void whatever_has_changed_is_saved_even_if_frozen(void **state) {
+    vg_context *ctx = *state;
+    test_path base = scratch_path("base.gguf"), adapter = scratch_path("adapter.safetensors");
+    vg_module *model = small_unet(ctx);
+    vg_module_quantize(model, "down|up", NULL);
+    vg_module_save(model, base.text, NULL);
+    vg_lora_add(model, body, &(vg_lora_options){.rank = 1});
+    vg_module_set_trainable(model, "up.0.bias", true);
+    train(ctx, model, 3);
+    vg_tensor expected = output_of(model);
+    vg_module_set_trainable(model, "*", false);
+    vg_module_save(model, scratch_path("snapshot.gguf").text, NULL);
+    for (int stage = 0; stage < 3; stage++) { // as trained, as loaded, and merged
+        if (stage == 2) vg_lora_merge(model);
+        vg_lora_save(model, adapter.text, NULL);
+        assert_true(vg_safetensors_has(vg_safetensors_open(ctx, adapter.text), "merge.0.0.weight") ==
+                    (stage == 2));
+        model = loaded_unet(ctx, base.text, adapter.text);
+        assert_true(relative_error(output_of(model), expected) < 1e-5);
+    }
+}
+
+static void adapters_do_not_mix(void **state) {
+    vg_context *ctx = *state;
+    test_path path = scratch_path("head.safetensors");
+    vg_module *model = small_unet(ctx), *other = small_unet(ctx);
+    vg_lora_add(other, "head", NULL);
+    vg_lora_save(other, path.text, NULL);
+    vg_lora_add(model, body, NULL);
+    assert_false(vg_lora_load(model, path.text, NULL));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "down.0.0.weight", "vg_lora_remove");
+    assert_true(vg_lora_remove(model) && vg_lora_load(model, path.text, NULL));
+    assert_int_equal(vg_parameters(model).count, vg_parameters(other).count);
+    vg_safetensors_save(ctx, path.text, NULL, (vg_tensors){0}, NULL);
+    assert_false(vg_lora_load(model, path.text, NULL));
+    expect_error(ctx, VG_ERROR_FORMAT, "no tensor");
+}
+
+static void a_base_loads_without_its_head(void **state) {
+    vg_context *ctx = *state;
+    test_path path = scratch_path("two_classes.gguf");
+    vg_module *base = small_unet(ctx), *model = vg_unet(ctx, 1, 5, &(vg_unet_options){.width = 2, .levels = 2});
+    vg_module_save(base, path.text, &(vg_save_options){.metadata = (const char *[]){"task", "liver", NULL}});
+    assert_string_equal(vg_gguf_metadata(vg_gguf_open(ctx, path.text), "task"), "liver");
+    assert_false(vg_module_load(model, path.text, &(vg_load_options){.skip = "head|haed"}));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "\"haed\" selects no");
+    assert_true(vg_module_load(model, path.text, &(vg_load_options){.skip = "head"}));
+    assert_true(relative_error(vg_parameter(model, "up.0.weight"), vg_parameter(base, "up.0.weight")) == 0);
+}
+
+static void a_module_of_ones_own_keeps_its_tensors_apart(void **state) {
+    vg_context *ctx = *state;
+    test_path path = scratch_path("own.gguf");
+    vg_module *own = vg_module_create(ctx, NULL, NULL, 0), *model = small_unet(ctx);
+    float values[] = {1, 2};
+    vg_module_add_parameter(own, "packed", vg_q4k_quantize(vg_randn(ctx, VG_F32, VG_SHAPE(2, 9))));
+    vg_tensor wrapped =
+        vg_module_add_parameter(own, "wrapped", vg_wrap(ctx, VG_F32, VG_SHAPE(2), values, NULL));
+    vg_tensor mask = vg_module_add_buffer(own, "mask", vg_full(ctx, VG_U8, VG_SCALAR, 200));
+    vg_module_add_buffer(own, "average", vg_parameter(model, "head.weight"));
+    values[0] = 100;
+    vg_tensor loss = vg_sum(output_of(model));
+    assert_true(vg_module_save(own, path.text, NULL) && vg_module_load(own, path.text, NULL) &&
+                vg_backward(loss));
+    expect_values(wrapped, 0, VALUES(1, 2));
+    assert_true(vg_dtype_of(mask) == VG_U8 && vg_item(mask) == 200);
+
+    vg_tensors first = vg_select_parameters(own, "packed"), second = vg_select_parameters(own, "wrapped");
+    assert_true(vg_dtype_of(first.items[0]) == VG_Q4_K && vg_dtype_of(second.items[0]) == VG_F32);
+    assert_ptr_equal(vg_select_parameters(own, "packed").items, first.items);
+
+    vg_module *bare = vg_linear_layer(ctx, 2, 2, &(vg_linear_layer_options){.no_bias = true});
+    assert_true(vg_module_cast(bare, VG_F64) && vg_module_quantize(bare, "*", NULL) &&
+                vg_lora_add(bare, "*", NULL));
+    assert_int_equal(vg_dtype_of(vg_parameter(bare, "lora_A")), VG_F64);
 }
 
 static void weights_move_between_q4k_and_safetensors(void **state) {
     vg_context *ctx = *state;
     test_path path = scratch_path("weights.safetensors");
     vg_module *model = small_unet(ctx);
-    vg_module_save(model, path.text);
+    vg_module_save(model, path.text, NULL);
     vg_module_quantize(model, body, NULL);
     vg_tensor quantized = output_of(model), weight = vg_parameter(model, "up.0.weight");
-    assert_false(vg_module_save(model, path.text));
+    assert_false(vg_module_save(model, path.text, NULL));
     expect_error(ctx, VG_ERROR_UNSUPPORTED, "down.0.0.weight", ".gguf");
-    assert_true(vg_module_load(model, path.text) && vg_dtype_of(weight) == VG_Q4_K);
+    assert_true(vg_module_load(model, path.text, NULL) && vg_dtype_of(weight) == VG_Q4_K);
     assert_true(vg_module_dequantize(model) && vg_dtype_of(weight) == VG_F32 && !vg_requires_grad(weight));
-    assert_true(relative_error(output_of(model), quantized) == 0 && vg_module_save(model, path.text));
+    assert_true(relative_error(output_of(model), quantized) == 0 && vg_module_save(model, path.text, NULL));
 }
 
 int main(void) {
@@ -233,6 +318,10 @@ int main(void) {
         EVERYWHERE(merging_keeps_the_output_of_every_kind_of_layer),
         CONTEXT_TEST(finetuning_learns_and_is_saved_apart_from_its_base),
         CONTEXT_TEST(an_adapter_for_another_model_changes_nothing),
+        CONTEXT_TEST(whatever_has_changed_is_saved_even_if_frozen),
+        CONTEXT_TEST(adapters_do_not_mix),
+        CONTEXT_TEST(a_base_loads_without_its_head),
+        CONTEXT_TEST(a_module_of_ones_own_keeps_its_tensors_apart),
         CONTEXT_TEST(weights_move_between_q4k_and_safetensors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -93,9 +93,10 @@ static void resnets_have_pytorchs_names_and_sizes(void **state) {
                                VG_SHAPE(16, 8, 1, 1, 1)));
     vg_tensor weight = vg_parameter(model, "layer4.0.conv1.weight");
     expect_near(vg_item(vg_mean(vg_mul(weight, weight))) * 64 * 27, 2, 0.05);
-    const char *text = summary_of(model, vg_randn(ctx, VG_F32, VG_SHAPE(2, 1, 16, 32, 33)));
-    assert_non_null(strstr(text, "\nmodel resnet [2,3] 521771 521771 "));
-    assert_non_null(strstr(text, " maxpool max_pool3d [2,8,4,8,9] 0 0 0\n"));
+    const char *text = summary_of(model, vg_randn(ctx, VG_F32, VG_SHAPE(1, 1, 16, 32, 32)));
+    assert_true(vg_module_is_training(vg_module_child(model, "bn1")));
+    assert_non_null(strstr(text, "\nmodel resnet [1,3] 521771 521771 "));
+    assert_non_null(strstr(text, " maxpool max_pool3d [1,8,4,8,8] 0 0 0\n"));
     expect_values(vg_parameter(model, "bn1.num_batches_tracked"), 0, VALUES(0));
     expect_values(vg_amax(vg_parameter(model, "bn1.running_var"), VG_ALL_AXES, false), 0, VALUES(1));
 
@@ -129,7 +130,7 @@ static void a_resnet_trains_and_is_restored_from_either_format(vg_context *ctx, 
         test_path path = scratch_path(gguf ? "resnet.gguf" : "resnet.safetensors");
         vg_module *restored = vg_resnet(ctx, 1, 2, &options);
         vg_module_cast(restored, dtype);
-        assert_true(vg_module_save(models[0], path.text) && vg_module_load(restored, path.text));
+        assert_true(vg_module_save(models[0], path.text, NULL) && vg_module_load(restored, path.text, NULL));
         vg_module_set_training(restored, false);
         assert_true(relative_error(vg_forward(restored, x), vg_forward(models[1], x)) == 0);
         expect_values(vg_parameter(restored, "layer2.0.bn2.num_batches_tracked"), 0, VALUES(3));

@@ -108,7 +108,7 @@ static void saved_weights_load_into_either_type(void **state) {
     vg_module *saved = small_unet(ctx, 4), *loaded = small_unet(ctx, 4);
     test_path path = scratch_path("unet.safetensors");
     assert_true(vg_module_cast(loaded, VG_F64) && !same_parameters(saved, loaded));
-    assert_true(vg_module_save(saved, path.text) && vg_module_load(loaded, path.text) &&
+    assert_true(vg_module_save(saved, path.text, NULL) && vg_module_load(loaded, path.text, NULL) &&
                 same_parameters(saved, loaded));
     vg_backward(vg_sum(vg_forward(loaded, vg_randn(ctx, VG_F64, VG_SHAPE(1, 1, 4, 4, 4)))));
     assert_int_equal(vg_dtype_of(vg_grad(vg_parameter(loaded, "down.0.0.weight"))), VG_F64);
@@ -119,7 +119,7 @@ static void loading_between_forward_and_backward_is_an_error(void **state) {
     vg_module *layer = vg_linear_layer(ctx, 2, 2, NULL);
     test_path path = scratch_path("linear.safetensors");
     vg_tensor loss = vg_sum(vg_forward(layer, leaf(vg_zeros(ctx, VG_F32, VG_SHAPE(2)))));
-    assert_true(vg_module_save(layer, path.text) && vg_module_load(layer, path.text));
+    assert_true(vg_module_save(layer, path.text, NULL) && vg_module_load(layer, path.text, NULL));
     vg_backward(loss);
     expect_error(ctx, VG_ERROR_TAPE, "[2,2] was changed");
 }
@@ -130,21 +130,21 @@ static void a_failed_load_changes_no_parameter(void **state) {
     vg_seed(ctx, 0);
     vg_module *twin = small_unet(ctx, 4);
     test_path path = scratch_path("other.safetensors");
-    vg_module_load(model, path.text);
+    vg_module_load(model, path.text, NULL);
     expect_error(ctx, VG_ERROR_IO, "other.safetensors", "No such file");
 
-    vg_module_save(vg_unet(ctx, 1, 5, &(vg_unet_options){.width = 4, .levels = 2}), path.text);
-    vg_module_load(model, path.text);
+    vg_module_save(vg_unet(ctx, 1, 5, &(vg_unet_options){.width = 4, .levels = 2}), path.text, NULL);
+    vg_module_load(model, path.text, NULL);
     expect_error(ctx, VG_ERROR_SHAPE, "\"head.weight\" is [3,4,1,1,1]", "[5,4,1,1,1]");
-    vg_module_save(vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 4, .levels = 1}), path.text);
-    vg_module_load(model, path.text);
+    vg_module_save(vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 4, .levels = 1}), path.text, NULL);
+    vg_module_load(model, path.text, NULL);
     expect_error(ctx, VG_ERROR_ARGUMENT, "no tensor for parameter \"down.1.0.weight\"");
-    vg_module_save(vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 4, .levels = 3}), path.text);
-    vg_module_load(model, path.text);
+    vg_module_save(vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 4, .levels = 3}), path.text, NULL);
+    vg_module_load(model, path.text, NULL);
     expect_error(ctx, VG_ERROR_ARGUMENT, "no parameter of the module");
-    vg_module_save(small_unet(ctx, 4), path.text);
+    vg_module_save(small_unet(ctx, 4), path.text, NULL);
     assert_int_equal(truncate(path.text, 9000), 0);
-    vg_module_load(model, path.text);
+    vg_module_load(model, path.text, NULL);
     expect_error(ctx, VG_ERROR_FORMAT, "truncated");
     assert_true(same_parameters(model, twin));
 }

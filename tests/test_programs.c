@@ -124,7 +124,7 @@ static void train_unet_learns_a_folder_and_saves_its_results(void **state) {
     expect_values(vg_mean(vg_mul(wrong, wrong)), 0.1, VALUES(0));
     expect_near(geometry.spacing[2], 2, 0);
     assert_true(vg_module_load(vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 8, .levels = 1}),
-                               in_folder("run/weights.safetensors").text));
+                               in_folder("run/weights.safetensors").text, NULL));
 }
 
 static void train_unet_follows_folds_and_dataset_json(void **state) {

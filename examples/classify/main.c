@@ -136,11 +136,12 @@ static void train_and_score(vg_context *ctx, const split splits[SPLITS], const s
         if (2 * epoch > run->epochs) {
             double auc = auc_on(ctx, model, &splits[VALIDATION]);
             fprintf(stderr, "  validation AUC %.4f", auc);
-            if (auc >= best_auc && vg_module_save(model, weights.text)) best_auc = auc, best_epoch = epoch;
+            if (auc >= best_auc && vg_module_save(model, weights.text, NULL))
+                best_auc = auc, best_epoch = epoch;
         }
         fputc('\n', stderr);
     }
-    vg_module_load(model, weights.text);
+    vg_module_load(model, weights.text, NULL);
     double auc = auc_on(ctx, model, &splits[TEST]);
     if (vg_ok(ctx))
         printf("epoch %" PRId64 " has the best validation AUC, %.4f\nauc %.4f\n", best_epoch, best_auc, auc);

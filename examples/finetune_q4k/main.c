@@ -24,7 +24,7 @@ static void report_dice(vg_context *ctx, const char *title, double dice) {
 
 static vg_module *new_unet(vg_context *ctx, const dataset *data, const char *weights) {
     vg_module *model = vg_unet(ctx, data->channels, data->classes, NULL);
-    if (weights) vg_module_load(model, weights);
+    if (weights) vg_module_load(model, weights, NULL);
     return model;
 }
 
@@ -58,19 +58,19 @@ static void run_example(vg_context *ctx, const dataset *original, const dataset 
     vg_seed(ctx, (uint64_t)run->pretraining.seed);
     vg_module *model = new_unet(ctx, original, run->base);
     if (!run->base) train(ctx, model, original, &run->pretraining);
-    vg_module_save(model, f32_base.text);
+    vg_module_save(model, f32_base.text, NULL);
     report_dice(ctx, "original scans, f32", score(ctx, model, original, patch).mean);
 
     const vg_quantize_report *report = vg_module_quantize(model, body, NULL);
     vg_quantize_report_print(report, stdout);
-    vg_module_save(model, q4k_base.text);
+    vg_module_save(model, q4k_base.text, NULL);
     report_dice(ctx, "original scans, Q4_K", score(ctx, model, original, patch).mean);
 
     double before = score(ctx, model, shifted, patch).mean;
     report_dice(ctx, "shifted scans, Q4_K", before);
     double after = finetune(ctx, model, shifted, run);
     report_dice(ctx, "shifted scans, finetuned over Q4_K", after);
-    vg_lora_save(model, adapter.text);
+    vg_lora_save(model, adapter.text, NULL);
     check_base_is_unchanged(ctx, model, report, q4k_base.text);
     if (run->compare)
         report_dice(ctx, "shifted scans, finetuned over f32",

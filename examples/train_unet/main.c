@@ -48,7 +48,7 @@ static void train_and_score(vg_context *ctx, const dataset *data, settings *run)
                                &(vg_unet_options){.width = run->width, .levels = (int)run->levels});
     train(ctx, model, data, &run->plan);
     file_path path = path_in(run->out, "weights.safetensors");
-    if (vg_module_save(model, path.text)) fprintf(stderr, "saved %s\n", path.text);
+    if (vg_module_save(model, path.text, NULL)) fprintf(stderr, "saved %s\n", path.text);
     save_first_mask(ctx, model, data, run);
     scores result = score(ctx, model, data, run->plan.patch);
     if (!vg_ok(ctx)) return;

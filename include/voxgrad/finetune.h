@@ -1,7 +1,7 @@
 // Finetuning: freezing parameters, quantizing layers to Q4_K, and low-rank adapters (LoRA).
 //
 // A pattern selects parameters by their path. `*` stands for any text and `|` separates alternatives; a pattern
-// that matches a module's path selects all beneath it: "down|merge.*.0", "*.bias". A pattern that selects
+// that matches a module's path selects all beneath it: "down|merge.*.0", "*.bias". An alternative that selects
 // nothing is an error. The layers meant below are the linear, convolution and transposed convolution layers
 // whose weight is selected. A call that fails changes nothing.
 #ifndef VOXGRAD_FINETUNE_H
@@ -11,7 +11,7 @@
 
 VG_BEGIN_C
 
-// The selected parameters. The list lasts until the next such call on this module, or the module's end.
+// The selected parameters. The list lasts as long as the module.
 VG_API vg_tensors vg_select_parameters(vg_module *module, const char *pattern);
 
 // Freezes the selected parameters, or lets them train. Q4_K weights stay frozen.
@@ -63,13 +63,18 @@ typedef struct vg_lora_options {
 // at zero, so the output does not change yet. Fails if a layer has an adapter. Make the optimizer afterwards.
 VG_API bool vg_lora_add(vg_module *module, const char *pattern, const vg_lora_options *options);
 
-// Saves what finetuning changes, without the frozen base: the adapters, all other parameters that train, and
-// the buffers. The format is that of vg_module_save.
-VG_API bool vg_lora_save(vg_module *module, const char *path);
+// Saves what the base lacks: the adapters, the buffers, the parameters that train, and any other that has
+// changed since the base was loaded, saved or quantized. The format is that of vg_module_save.
+VG_API bool vg_lora_save(vg_module *module, const char *path, const vg_save_options *options);
 
-// Loads such a file into a base model, adding the adapters that it lacks. A name that the model does not have
-// or a wrong shape is an error.
-VG_API bool vg_lora_load(vg_module *module, const char *path);
+// Loads such a file into a base model, adding the adapters that it lacks. A Q4_K weight that the file has in
+// floating point becomes that. An empty file, a name that the model does not have, a wrong shape, or an adapter
+// in the model that the file lacks is an error.
+VG_API bool vg_lora_load(vg_module *module, const char *path, const vg_load_options *options);
+
+// Takes the adapters away without merging them, so that the base can take others. Other parameters keep their
+// values. Fails if there is no adapter.
+VG_API bool vg_lora_remove(vg_module *module);
 
 // Adds each adapter to its layer's weight and removes it; an optimizer that held it cannot step any more. A
 // Q4_K weight becomes floating-point, since rounding to 4 bits could undo a small change. Fails if there is no

@@ -57,6 +57,7 @@ typedef struct vg_gguf_value {
     int64_t integer;       // an integer or bool, exactly; cast it to uint64_t for values from 2^63 on
     const char *text;      // a string, with a NUL added
     int64_t length;        // the bytes of a string, or the elements of an array
+    uint64_t reserved[2];
 } vg_gguf_value;
 
 // The value of any type under `key`; absent if there is none.

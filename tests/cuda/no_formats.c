@@ -22,7 +22,7 @@ vg_tensor vg_safetensors_read(vg_safetensors *file, const char *name) {
     return vg_zeros(NULL, VG_F32, VG_SCALAR);
 }
 
-bool vg_module_load(vg_module *module, const char *path) {
-    (void)module, (void)path;
+bool vg_module_load(vg_module *module, const char *path, const vg_load_options *options) {
+    (void)module, (void)path, (void)options;
     return false;
 }

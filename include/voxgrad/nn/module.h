@@ -67,7 +67,8 @@ VG_API vg_module *vg_module_child(vg_module *module, const char *path);
 // missing.
 VG_API vg_tensor vg_parameter(vg_module *module, const char *path);
 
-// All parameters: a module's own, then its children's. The list lasts until the module gains or loses a part.
+// All parameters: a module's own, then its children's. The list lasts as long as the module, but does
+// not follow when that gains or loses a part.
 VG_API vg_tensors vg_parameters(vg_module *module);
 
 // That list followed by all buffers: what PyTorch calls the state dict.
@@ -80,13 +81,23 @@ VG_API const char *vg_parameter_name(vg_module *module, int64_t index);
 // making an optimizer.
 VG_API bool vg_module_cast(vg_module *module, vg_dtype dtype);
 
+typedef struct vg_save_options {
+    const char *const *metadata; // key, value, key, value, ..., NULL
+    uint64_t reserved[8];
+} vg_save_options;
+
 // Writes parameters and buffers under their paths: as GGUF if `path` ends in ".gguf", which Q4_K weights need,
 // else as safetensors. A failure leaves an existing file as it was.
-VG_API bool vg_module_save(vg_module *module, const char *path);
+VG_API bool vg_module_save(vg_module *module, const char *path, const vg_save_options *options);
+
+typedef struct vg_load_options {
+    const char *skip; // a pattern, as in finetune.h, of tensors to ignore in the module and in the file
+    uint64_t reserved[8];
+} vg_load_options;
 
 // Reads them from such a file, converted to their type; but a layer whose stored weight is Q4_K takes it as it
 // is, and is frozen. A missing or extra name or a wrong shape is an error, and changes nothing.
-VG_API bool vg_module_load(vg_module *module, const char *path);
+VG_API bool vg_module_load(vg_module *module, const char *path, const vg_load_options *options);
 
 VG_END_C
 
