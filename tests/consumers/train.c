@@ -2,7 +2,7 @@
 #include <time.h>
 #include <voxgrad/voxgrad.h>
 
-#if defined(_FILE_OFFSET_BITS) || defined(VG_SOURCE_DIR)
+#if (defined(_FILE_OFFSET_BITS) || defined(VG_SOURCE_DIR)) && !defined(__clang_analyzer__)
 #error "voxgrad's own flags have reached its user"
 #endif
 

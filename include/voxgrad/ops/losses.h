@@ -7,7 +7,8 @@
 VG_BEGIN_C
 
 // ---- Logits [N, C, ...] and integer labels [N, ...] give a scalar ----
-// A label outside 0 to C - 1 that is not ignored is an error that gives its value and position.
+// A label outside 0 to C - 1 is an error that gives its value and position, unless it is the `ignore_index`
+// of a loss that has one.
 
 typedef struct vg_cross_entropy_options {
     vg_tensor weight;       // [C], which takes no gradient: a position counts as much as its label's weight
