@@ -66,7 +66,7 @@ static inline vg_array vg_array_share(const vg_array *array) {
 
 // True if a kernel may reuse the buffer, because nothing else would see that.
 static inline bool vg_buffer_is_disposable(const vg_buffer *buffer) {
-    return buffer->references == 1 && !buffer->wrapping;
+    return buffer && buffer->references == 1 && !buffer->wrapping;
 }
 
 // Gives a described array a buffer of undefined contents, after checking its shape and type.

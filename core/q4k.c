@@ -71,7 +71,7 @@ void vg_q4k_export(const vg_array *array, int64_t first, int64_t count, void *bl
     for (int64_t row = first; row < first + count; row++) {
         for (int64_t index = 0; index < matrix.blocks; index++) {
             vg_q4k_block block = vg_q4k_block_at(&matrix, row, index);
-            for (int word = 0; word < VG_Q4K_WORDS; word++, to += sizeof(uint32_t))
+            for (int word = 0; block.words && word < VG_Q4K_WORDS; word++, to += sizeof(uint32_t))
                 memcpy(to, &block.words[word * block.step], sizeof(uint32_t));
         }
     }

@@ -12,7 +12,8 @@ static bool check_arguments(vg_context *ctx, const char *caller, vg_tensors para
     if (!vg_check_int(ctx, caller, "the number of parameters", parameters.items ? parameters.count : 0, 1,
                       INT32_MAX))
         return false;
-    for (int64_t i = 0; i < parameters.count; i++) vg_use(ctx, parameters.items[i], caller, "a parameter");
+    for (int64_t i = 0; parameters.items && i < parameters.count; i++)
+        vg_use(ctx, parameters.items[i], caller, "a parameter");
     return limit == INFINITY ? vg_ok(ctx) : vg_check_real(ctx, caller, name, limit, VG_POSITIVE);
 }
 
@@ -50,7 +51,7 @@ static double total_norm(vg_context *ctx, vg_tensors parameters, bool in_f64) {
 
 double vg_clip_grad_norm(vg_context *ctx, vg_tensors parameters, double max_norm) {
     const char *caller = "clip_grad_norm";
-    if (!check_arguments(ctx, caller, parameters, "max_norm", max_norm)) return NAN;
+    if (!check_arguments(ctx, caller, parameters, "max_norm", max_norm) || !parameters.items) return NAN;
     double norm = total_norm(ctx, parameters, false), factor = max_norm / (norm + 1e-6);
     if (isfinite(norm) && factor < 1) change_all(ctx, caller, parameters, vg_mul_scalar, factor);
     return vg_ok(ctx) ? norm : NAN;

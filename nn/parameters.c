@@ -149,7 +149,7 @@ bool vg_module_replace(vg_module *module, const char *caller, vg_replacement mak
     vg_scope scope = vg_no_grad_begin(ctx);
     for (int64_t i = 0; values && i < list->total && vg_ok(ctx); i++) values[i] = make(module, i, argument);
     for (int64_t i = 0; values && i < list->total && vg_ok(ctx); i++) {
-        if (vg_is_none(values[i])) continue;
+        if (!values[i].context) continue; // VG_NONE
         swap_in(list->tensors[i], values[i]);
         const vg_dense_layer *layer = vg_layer_of_weight(module, i);
         if (layer && vg_dtype_of(layer->weight) == VG_Q4_K) vg_freeze_layer(layer);

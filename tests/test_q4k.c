@@ -154,8 +154,10 @@ static void large_sums_do_not_overflow(vg_context *ctx, vg_dtype dtype) {
 // Whole numbers with 127 in each block pass through 8 bits unchanged, so both modes must match f32 weights.
 static vg_tensor whole_inputs(vg_context *ctx, vg_dtype dtype, int64_t batch, int64_t columns) {
     double *values = values_of(vg_randint(ctx, VG_F64, VG_SHAPE(batch, columns), -127, 128));
-    for (int64_t i = 0; i < batch * columns; i++)
-        values[i] = (i % columns % 256 ? values[i] : -127) * (double)(1 + i % columns / 256 + i / columns % 3);
+    for (int64_t i = 0; i < batch * columns; i++) {
+        int64_t step = 1 + i % columns / 256 + i / columns % 3;
+        values[i] = (i % columns % 256 ? values[i] : -127) * (double)step;
+    }
     vg_tensor inputs = tensor_of(ctx, dtype, VG_SHAPE(batch, columns), values, batch * columns);
     free(values);
     return inputs;

@@ -10,7 +10,7 @@
 #include "kernels/cpu/simd/vector.h"
 
 // The hardware alone does not keep enough loads in flight to stream weights at the memory's speed.
-enum { TILE_INPUTS = 4, SUB_WORDS = 8, PREFETCH_BYTES = 4096 };
+enum { TILE_INPUTS = 4, SUB_WORDS = 8, PREFETCH_BYTES = 8192 };
 
 // Each set defines three steps:
 //   add_products  adds 4 nibbles times 4 signed bytes to a running sum, of whatever form holds 8 such steps
@@ -168,8 +168,8 @@ INLINE void multiply_tile(float *sums, const uint32_t *words, const header *head
 static void multiply(float (*sums)[VG_Q4K_GROUP], const uint32_t *words, const vg_q8_block *inputs, int count) {
     for (int row = 0; row < VG_Q4K_GROUP; row += LANES) {
         // Each vector of rows asks for its share of a later block. The address may lie beyond the weights.
-        const char *ahead = (const char *)((uintptr_t)(words + row * VG_Q4K_WORDS) +
-                                           PREFETCH_BYTES); // NOLINT(performance-no-int-to-ptr)
+        uintptr_t address = (uintptr_t)(words + row * VG_Q4K_WORDS) + PREFETCH_BYTES;
+        const char *ahead = (const char *)address; // NOLINT(performance-no-int-to-ptr)
         for (int line = 2 * LANES; line < LANES * VG_Q4K_WORDS / 16; line++)
             __builtin_prefetch(ahead + line * 64);
         header head = unpack_header(words + row);
