@@ -49,6 +49,11 @@ static outcome train(const char *steps) {
                "--levels", "1", "--patch", "8x6x8");
 }
 
+// Training a network of real size takes many minutes under an emulator.
+static void skip_if_emulated(void) {
+    if (getenv("VG_TEST_EMULATOR") && !sweep_size(0, 1)) skip();
+}
+
 static void conv_update_learns_its_filter(void **state) {
     (void)state;
     outcome result = RUN("conv_update");
@@ -57,6 +62,7 @@ static void conv_update_learns_its_filter(void **state) {
 }
 
 static void finetune_q4k_recovers_from_a_shift(void **state) {
+    skip_if_emulated();
     make_folder(*state, "shifted");
     outcome result = RUN("finetune_q4k", folder.text, "--out", in_folder("run").text, "--pretrain-steps", "10",
                          "--steps", "20", "--rate", "0.05", "--compare");
@@ -91,6 +97,7 @@ static void write_shapes(vg_context *ctx, const char *path, double label) {
 }
 
 static void classify_learns_from_an_npz(void **state) {
+    skip_if_emulated();
     test_path file = scratch_path("shapes.npz"), out = scratch_path("classifier");
     write_shapes(*state, file.text, 1);
     outcome result = RUN("classify", file.text, "--out", out.text, "--epochs", "3");
