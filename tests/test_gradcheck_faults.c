@@ -127,7 +127,8 @@ static void each_planted_fault_is_caught_and_its_op_named(void **state) {
             for (fault kind = WRONG_SIGN; kind < FAULT_COUNT; kind++) {
                 vg_gradcheck_result result = check_chain(*state, seed, mode, NO_FAULT, kind);
                 expect_blame(result, VG_GRADCHECK_WRONG_GRADIENT, "late", 6);
-                assert_true(result.index >= 0 && result.analytic != result.numeric);
+                if (result.index < 0 || result.analytic == result.numeric)
+                    fail_msg("seed %d, fault %d: %s", seed, (int)kind, result.message);
                 if (kind == ERROR_OF_1E_4_IN_ONE_WEIGHT)
                     assert_true(result.input == WEIGHT && result.index == 15);
             }

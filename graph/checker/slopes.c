@@ -165,9 +165,7 @@ vg_comparison vg_check_line(vg_checker *check, vg_line line) {
     return here;
 }
 
-vg_comparison vg_check_narrow(vg_checker *check, vg_comparison failure) {
-    vg_line line = failure.line;
-    if (line.end - line.first == 1) return failure;
+static vg_comparison bisect(vg_checker *check, vg_line line) {
     while (line.end - line.first > 1) {
         vg_line lower = line;
         lower.end = line.first + (line.end - line.first) / 2;
@@ -175,6 +173,14 @@ vg_comparison vg_check_narrow(vg_checker *check, vg_comparison failure) {
         if (compare(check, lower).finding == VG_DIFFERS) line = lower;
     }
     line.point = 0;
-    vg_comparison narrowed = vg_check_line(check, line);
+    return vg_check_line(check, line);
+}
+
+// At the given point a kink can lead the search to a sound element, so it gets a second try nearby.
+vg_comparison vg_check_narrow(vg_checker *check, vg_comparison failure) {
+    vg_line line = failure.line;
+    if (line.end - line.first == 1) return failure;
+    vg_comparison narrowed = bisect(check, line);
+    if (narrowed.finding != VG_DIFFERS && line.point++ == 0) narrowed = bisect(check, line);
     return narrowed.finding == VG_DIFFERS ? narrowed : failure;
 }
