@@ -206,9 +206,9 @@ static void bad_usage_exits_with_2_and_a_bad_variable_with_1(void **state) {
                    "abacus");
 }
 
-static void pytorch_unet_cases_pass_on_every_backend(void **state) {
+static void the_shared_cases_pass_on_every_backend(void **state) {
     (void)state;
-    test_path folder = shared_path("cases/unet");
+    test_path folder = shared_path("cases");
     expect_outcome(run_with((char *[]){"VOXGRAD_DEVICE=reference", NULL}, folder.text), 0, "pass ",
                    "on reference");
     for (int index = 0; vg_available_isa(index); index++) {
@@ -235,7 +235,7 @@ int main(void) {
         CONTEXT_TEST(subfolders_run_in_order_and_a_broken_file_stops_nothing),
         cmocka_unit_test(finding_no_case_is_a_failure),
         cmocka_unit_test(bad_usage_exits_with_2_and_a_bad_variable_with_1),
-        cmocka_unit_test(pytorch_unet_cases_pass_on_every_backend),
+        cmocka_unit_test(the_shared_cases_pass_on_every_backend),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
