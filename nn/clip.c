@@ -7,28 +7,27 @@
 #include "voxgrad/autograd.h"
 #include "voxgrad/optim.h"
 
-static bool check_arguments(vg_context *ctx, const char *caller, vg_tensors parameters, const char *name,
-                            double limit) {
+static const char *const caller = "clip_grad_norm";
+
+static bool check_arguments(vg_context *ctx, vg_tensors parameters, double max_norm) {
     if (!vg_check_int(ctx, caller, "the number of parameters", parameters.items ? parameters.count : 0, 1,
-                      INT32_MAX))
+                      INT32_MAX) ||
+        !parameters.items)
         return false;
-    for (int64_t i = 0; parameters.items && i < parameters.count; i++)
-        vg_use(ctx, parameters.items[i], caller, "a parameter");
-    return limit == INFINITY ? vg_ok(ctx) : vg_check_real(ctx, caller, name, limit, VG_POSITIVE);
+    for (int64_t i = 0; i < parameters.count; i++) vg_use(ctx, parameters.items[i], caller, "a parameter");
+    return max_norm == INFINITY ? vg_ok(ctx) : vg_check_real(ctx, caller, "max_norm", max_norm, VG_POSITIVE);
 }
 
-static bool change_all(vg_context *ctx, const char *caller, vg_tensors parameters,
-                       vg_tensor (*change)(vg_tensor gradient, double amount), double amount) {
+static void scale_all(vg_context *ctx, vg_tensors parameters, double factor) {
     int64_t bytes = parameters.count * (int64_t)sizeof(vg_tensor);
     vg_tensor *changed = vg_take_record(ctx, bytes, caller);
     vg_scope scope = vg_scope_begin(ctx);
     for (int64_t i = 0; changed && i < parameters.count; i++)
-        if (vg_has_grad(parameters.items[i])) changed[i] = change(vg_grad(parameters.items[i]), amount);
+        if (vg_has_grad(parameters.items[i])) changed[i] = vg_mul_scalar(vg_grad(parameters.items[i]), factor);
     for (int64_t i = 0; changed && i < parameters.count; i++)
         if (!vg_is_none(changed[i])) vg_set_grad(parameters.items[i], changed[i]);
     vg_scope_end(scope);
     vg_give_record(ctx, changed, bytes);
-    return vg_ok(ctx);
 }
 
 // The total stays on the device until it is whole.
@@ -50,9 +49,8 @@ static double total_norm(vg_context *ctx, vg_tensors parameters, bool in_f64) {
 }
 
 double vg_clip_grad_norm(vg_context *ctx, vg_tensors parameters, double max_norm) {
-    const char *caller = "clip_grad_norm";
-    if (!check_arguments(ctx, caller, parameters, "max_norm", max_norm) || !parameters.items) return NAN;
+    if (!check_arguments(ctx, parameters, max_norm)) return NAN;
     double norm = total_norm(ctx, parameters, false), factor = max_norm / (norm + 1e-6);
-    if (isfinite(norm) && factor < 1) change_all(ctx, caller, parameters, vg_mul_scalar, factor);
+    if (isfinite(norm) && factor < 1) scale_all(ctx, parameters, factor);
     return vg_ok(ctx) ? norm : NAN;
 }

@@ -87,11 +87,9 @@ static vg_tensor batch_forward(vg_module *module, vg_tensor input) {
 vg_module *vg_batch_norm_layer(vg_context *ctx, int64_t channels, const vg_batch_norm_layer_options *options) {
     const char *caller = "batch_norm_layer";
     vg_batch_norm_layer_options given = options ? *options : (vg_batch_norm_layer_options){0};
-    double momentum = vg_real_option(given.momentum, 0);
     VG_CHECK_RESERVED(ctx, caller, &given);
     vg_check_int(ctx, caller, "channels", channels, 1, INT64_MAX);
-    if (!(momentum >= 0 && momentum <= 1))
-        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: momentum must be from 0 to 1, but is %g", caller, momentum);
+    vg_check_real(ctx, caller, "momentum", vg_real_option(given.momentum, 0), VG_SHARE);
     norm settings = {{.eps = given.eps}, VG_SHAPE(channels), .momentum = given.momentum};
     vg_module *module = create(ctx, "batch_norm", batch_forward, settings, !given.no_affine);
     if (!module || given.no_running_stats) return module;

@@ -104,7 +104,8 @@ static vg_dtype first_floating_type(const vg_module *module) {
 
 vg_dtype vg_model_dtype(const vg_module *module) {
     for (; module; module = module->parent) {
-        if (vg_is_floating(first_floating_type(module))) return first_floating_type(module);
+        vg_dtype found = first_floating_type(module);
+        if (vg_is_floating(found)) return found;
         if (module->cast_to) return module->cast_to;
     }
     return VG_F32;

@@ -103,18 +103,14 @@ static vg_tensor dropout_forward(vg_module *module, vg_tensor input) {
                                            vg_module_is_training(module));
 }
 
-static vg_module *dropout_layer(vg_context *ctx, const char *kind, settings given) {
-    if (!(given.dropout.p >= 0 && given.dropout.p <= 1))
-        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s_layer: p must be from 0 to 1, but is %g", kind, given.dropout.p);
-    return create(ctx, kind, dropout_forward, given);
-}
-
 vg_module *vg_dropout_layer(vg_context *ctx, double p) {
-    return dropout_layer(ctx, "dropout", (settings){.dropout = {vg_dropout, p}});
+    vg_check_real(ctx, "dropout_layer", "p", p, VG_SHARE);
+    return create(ctx, "dropout", dropout_forward, (settings){.dropout = {vg_dropout, p}});
 }
 
 vg_module *vg_dropout3d_layer(vg_context *ctx, double p) {
-    return dropout_layer(ctx, "dropout3d", (settings){.dropout = {vg_dropout3d, p}});
+    vg_check_real(ctx, "dropout3d_layer", "p", p, VG_SHARE);
+    return create(ctx, "dropout3d", dropout_forward, (settings){.dropout = {vg_dropout3d, p}});
 }
 
 static vg_tensor pool_forward(vg_module *module, vg_tensor input) {
