@@ -31,6 +31,10 @@ static inline int64_t vg_round_up(int64_t value, int64_t multiple) {
     return vg_ceil_div(value, multiple) * multiple;
 }
 
+static inline int64_t vg_common_divisor(int64_t a, int64_t b) {
+    return b ? vg_common_divisor(b, a % b) : a;
+}
+
 // The size of equal parts, none above `most`, that cover `total`.
 static inline int64_t vg_even_part(int64_t total, int64_t most) {
     return vg_ceil_div(total, vg_max(1, vg_ceil_div(total, vg_max(1, most))));

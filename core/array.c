@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/convert.h"
 #include "core/device.h"
+#include "core/formula.h"
 #include "core/loans.h"
 #include "core/q4k.h"
 #include "core/wrap.h"
@@ -23,19 +24,23 @@ static bool take_copy(vg_context *ctx, const char *caller, vg_buffer *buffer, bo
     return *copy_on(buffer, on_device);
 }
 
-static bool allocate(vg_context *ctx, const char *caller, vg_array *array, bool on_device) {
+bool vg_array_begin(vg_context *ctx, const char *caller, vg_array *array) {
     if (!vg_check_dtype(ctx, caller, array->dtype) || !vg_check_shape(ctx, caller, &array->shape)) return false;
     vg_collect_loans(ctx);
     vg_buffer *buffer = vg_take_record(ctx, sizeof *buffer, caller);
     if (!buffer) return false;
     *buffer = (vg_buffer){.bytes = vg_array_numel(array) * vg_dtype_size(array->dtype), .references = 1};
     buffer->version = ++ctx->versions;
-    if (!take_copy(ctx, caller, buffer, on_device)) {
-        vg_give_record(ctx, buffer, sizeof *buffer);
-        return false;
-    }
     array->buffer = buffer;
     return true;
+}
+
+static bool allocate(vg_context *ctx, const char *caller, vg_array *array, bool on_device) {
+    if (!vg_array_begin(ctx, caller, array)) return false;
+    if (take_copy(ctx, caller, array->buffer, on_device)) return true;
+    vg_give_record(ctx, array->buffer, sizeof *array->buffer);
+    array->buffer = NULL;
+    return false;
 }
 
 bool vg_array_allocate(vg_context *ctx, const char *caller, vg_array *array) {
@@ -56,9 +61,18 @@ static void drop_copy(vg_context *ctx, vg_buffer *buffer, bool on_device) {
 bool vg_array_fetch(vg_context *ctx, const char *caller, const vg_array *array) {
     vg_buffer *buffer = array->buffer;
     if (!buffer || buffer->data) return true;
-    if (take_copy(ctx, caller, buffer, false))
+    if (!take_copy(ctx, caller, buffer, false)) return false;
+    if (buffer->formula) {
+        vg_array target = buffer->formula->result;
+        target.buffer = buffer;
+        buffer->formula->compute(ctx, buffer->formula, &target);
+    } else {
         ctx->device->download(ctx, buffer->data, buffer->device_data, buffer->bytes);
-    if (!vg_ok(ctx)) drop_copy(ctx, buffer, false);
+    }
+    if (vg_ok(ctx))
+        vg_formula_drop(ctx, buffer);
+    else
+        drop_copy(ctx, buffer, false);
     return vg_ok(ctx);
 }
 
@@ -81,6 +95,7 @@ void vg_array_drop(vg_context *ctx, vg_array *array) {
     array->buffer = NULL;
     array->dtype = VG_NO_DTYPE;
     if (!buffer || --buffer->references > 0) return;
+    vg_formula_drop(ctx, buffer);
     drop_copy(ctx, buffer, false);
     drop_copy(ctx, buffer, true);
     vg_give_record(ctx, buffer, sizeof *buffer);
@@ -163,7 +178,7 @@ void vg_array_copy(vg_context *ctx, const vg_array *target, const vg_array *sour
 static vg_array copy_as(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype,
                         vg_layout layout) {
     vg_array copy = {.shape = array->shape, .dtype = dtype, .layout = layout};
-    bool on_device = !array->buffer->data;
+    bool on_device = !array->buffer->data && !array->buffer->formula;
     if (!allocate(ctx, caller, &copy, on_device)) return (vg_array){0};
     (on_device ? ctx->device->convert : vg_array_copy)(ctx, &copy, array);
     if (!vg_ok(ctx)) vg_array_drop(ctx, &copy);
@@ -186,10 +201,11 @@ vg_array vg_array_on_host(vg_context *ctx, const char *caller, const vg_array *a
 }
 
 static bool has_one_tensor(const vg_buffer *buffer) {
-    return buffer->references - buffer->tape_references == 1;
+    return buffer->references - buffer->tape_references - buffer->formula_references == 1;
 }
 
-// When a write moves the last tensor off wrapped memory, the tape must notice, as it does any other write.
+// When a write moves the last tensor off memory that is wrapped or that a formula reads, the tape must notice,
+// as it does any other write.
 static void abandon(vg_context *ctx, vg_array *array) {
     vg_array_outdate(ctx, array);
     vg_array_drop(ctx, array);
@@ -197,7 +213,9 @@ static void abandon(vg_context *ctx, vg_array *array) {
 
 bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array) {
     vg_collect_loans(ctx);
-    if (has_one_tensor(array->buffer) && !array->buffer->wrapping) return true;
+    if (array->buffer->formula && !vg_array_fetch(ctx, caller, array)) return false;
+    if (has_one_tensor(array->buffer) && !array->buffer->wrapping && !array->buffer->formula_references)
+        return true;
     vg_array copy = copy_as(ctx, caller, array, array->dtype, array->layout);
     if (!copy.buffer) return false;
     abandon(ctx, array);

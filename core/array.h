@@ -9,15 +9,17 @@
 // Planar is row-major. Channels-last stores axis 1 innermost: [N, C, D, H, W] lies as N, D, H, W, C.
 typedef enum vg_layout { VG_PLANAR, VG_CHANNELS_LAST } vg_layout;
 
-// The values are on the host, on the device, or the same on both. Arrays on a device are planar. Q4_K
-// values never change, so they always stay on the host too.
+// The values are on the host, on the device, the same on both, or still a formula (core/formula.h). Arrays on a
+// device are planar. Q4_K values never change, so they always stay on the host too.
 typedef struct vg_buffer {
     void *data, *device_data;
     int64_t bytes;
     int64_t references;
     int64_t tape_references;      // those among the references that the tape holds
+    int64_t formula_references;   // and those that formulas hold
     uint64_t version;             // new with each change, and shared with no other buffer
     struct vg_wrapping *wrapping; // set if `data` is the caller's memory; see core/wrap.h
+    struct vg_formula *formula;
 } vg_buffer;
 
 // All zeros is an absent array. With a type but no buffer, it describes one that is yet to be allocated.
@@ -40,7 +42,7 @@ static inline bool vg_array_present(const vg_array *array) {
     return array->dtype != VG_NO_DTYPE;
 }
 
-// The values on the host. With a device, call vg_array_fetch first.
+// The values on the host. Unless the array was just allocated there, call vg_array_fetch first.
 static inline void *vg_array_data(const vg_array *array) {
     return array->buffer ? array->buffer->data : NULL;
 }
@@ -66,7 +68,7 @@ static inline vg_array vg_array_share(const vg_array *array) {
 
 // True if a kernel may reuse the buffer, because nothing else would see that.
 static inline bool vg_buffer_is_disposable(const vg_buffer *buffer) {
-    return buffer && buffer->references == 1 && !buffer->wrapping;
+    return buffer && buffer->references == 1 && !buffer->wrapping && !buffer->formula;
 }
 
 // Gives a described array a buffer of undefined contents, after checking its shape and type.
@@ -75,8 +77,11 @@ bool vg_array_allocate(vg_context *ctx, const char *caller, vg_array *array);
 // The same on the context's device, if it has one.
 bool vg_array_allocate_for_kernel(vg_context *ctx, const char *caller, vg_array *array);
 
+// The same with a buffer that has no memory yet.
+bool vg_array_begin(vg_context *ctx, const char *caller, vg_array *array);
+
 // Make sure that the host, or the context's device if it has one, holds the values. Fetching waits for the
-// device.
+// device, or computes a formula.
 bool vg_array_fetch(vg_context *ctx, const char *caller, const vg_array *array);
 bool vg_array_send(vg_context *ctx, const char *caller, const vg_array *array);
 

@@ -148,6 +148,7 @@ typedef struct vg_call {
     vg_array in[VG_MAX_INPUTS], out[VG_MAX_OUTPUTS];
     vg_kernel_params params;
     const char *forced_algorithm;
+    int64_t split;            // if not 0, out[0] will be cut in two before this channel
     bool may_overwrite_input; // out[0] may reuse the buffer of in[0], if nothing else refers to that
     double value_if_empty;    // fills the outputs when the activations have no elements
     double term_size;         // for verification: the size of the terms in a result that may cancel to nothing
@@ -170,9 +171,23 @@ typedef struct vg_kernel_row {
     vg_fit (*fit)(const vg_context *ctx, const vg_call *call); // NULL suits every call
 } vg_kernel_row;
 
+// A shortcut that makes or uses a formula (core/formula.h), and is tried before the rows. It gets the inputs as
+// the op gave them, and gives the outputs their buffers itself.
+typedef struct vg_fusion {
+    vg_kernel kernel;
+    const char *algorithm; // NULL ends the table
+    bool (*suits)(const vg_context *ctx, const vg_call *call);
+    void (*run)(vg_context *ctx, vg_call *call);
+} vg_fusion;
+
 typedef struct vg_backend {
     const char *name;
     const vg_kernel_row *rows;
+    const vg_fusion *fusions; // may be NULL
 } vg_backend;
+
+static inline bool vg_context_fuses(const vg_context *ctx) {
+    return ctx->fuses && ctx->backend->fusions;
+}
 
 #endif

@@ -57,7 +57,7 @@ struct vg_context {
     char device_note[320];
     const struct vg_cpu_isa *isa;
     vg_conv_algorithms conv_algorithms;
-    bool verify, profiling, q4k_exact;
+    bool verify, profiling, q4k_exact, fuses, allows_winograd;
     struct vg_profile *profile;
     struct vg_blas *blas;
 

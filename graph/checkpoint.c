@@ -18,7 +18,7 @@ typedef struct settings {
     vg_rng rng;
     vg_conv_algorithms conv_algorithms;
     int64_t workspace_limit;
-    bool q4k_exact, replaying;
+    bool allows_winograd, q4k_exact, replaying;
 } settings;
 
 // An input, or a tensor from outside that the function used, such as a parameter.
@@ -57,13 +57,15 @@ typedef struct vg_checkpoint_pass {
 } pass;
 
 static settings settings_of(const vg_context *ctx) {
-    return (settings){ctx->rng, ctx->conv_algorithms, ctx->workspace_limit, ctx->q4k_exact, ctx->replaying};
+    return (settings){ctx->rng,       ctx->conv_algorithms, ctx->workspace_limit, ctx->allows_winograd,
+                      ctx->q4k_exact, ctx->replaying};
 }
 
 static void apply_settings(vg_context *ctx, const settings *given) {
     ctx->rng = given->rng;
     ctx->conv_algorithms = given->conv_algorithms;
     ctx->workspace_limit = given->workspace_limit;
+    ctx->allows_winograd = given->allows_winograd;
     ctx->q4k_exact = given->q4k_exact;
     ctx->replaying = given->replaying;
 }

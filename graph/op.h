@@ -11,6 +11,7 @@ enum { VG_MAX_SAVED = 4 };
 typedef struct vg_op_attributes {
     vg_kernel_params params;
     vg_conv_algorithms algorithms;
+    int64_t split; // the channel at which the input was joined from two parts, or 0
 } vg_op_attributes;
 
 // One op's turn in a backward pass. The rule computes the gradient of each input that `needs` one.

@@ -15,7 +15,8 @@ static const struct {
              [VG_CONV_IM2COL3D] = {"im2col3d", {true, false, true}},
              [VG_CONV_DIRECT3D] = {"direct3d", {true, true, false}},
              [VG_CONV_COL2IM3D] = {"col2im3d", {false, true, false}},
-             [VG_CONV_WGRAD3D] = {"wgrad3d", {false, false, true}}};
+             [VG_CONV_WGRAD3D] = {"wgrad3d", {false, false, true}},
+             [VG_CONV_WINOGRAD3D] = {"winograd3d", {true, true, true}}};
 
 const char *vg_forced_conv_name(vg_conv_algorithm algorithm) {
     return algorithm == VG_CONV_AUTO ? NULL : known[algorithm].name;
@@ -43,6 +44,13 @@ static bool set_algorithms(vg_context *ctx, const char *caller, vg_conv_algorith
 
 bool vg_set_conv_algorithms(vg_context *ctx, vg_conv_algorithms algorithms) {
     return set_algorithms(ctx, "set_conv_algorithms", algorithms);
+}
+
+bool vg_set_winograd(vg_context *ctx, bool allowed) {
+    if (!ctx) return false;
+    bool former = ctx->allows_winograd;
+    ctx->allows_winograd = allowed;
+    return former;
 }
 
 static int algorithm_named(const char *name, size_t length) {

@@ -113,6 +113,8 @@ vg_context *vg_context_create(const vg_context_options *options) {
     const char *algorithms = variable("VOXGRAD_CONV");
     if (algorithms) vg_parse_conv_algorithms(ctx, "VOXGRAD_CONV", algorithms);
     ctx->tape.detects_nan = switched_on(ctx, "VOXGRAD_DETECT_NAN", false);
+    ctx->fuses = switched_on(ctx, "VOXGRAD_FUSION", true);
+    ctx->allows_winograd = switched_on(ctx, "VOXGRAD_WINOGRAD", true);
     ctx->verify = switched_on(ctx, "VOXGRAD_VERIFY", false);
     ctx->q4k_exact = switched_on(ctx, "VOXGRAD_Q4K_EXACT", ctx->backend == &vg_reference_backend);
     if (switched_on(ctx, "VOXGRAD_PROFILE", false)) vg_profile_until_exit(ctx);

@@ -73,6 +73,13 @@ static const vg_kernel_row *choose_row(vg_context *ctx, const char *op, const vg
     return NULL;
 }
 
+static const vg_fusion *choose_fusion(const vg_context *ctx, const vg_call *call) {
+    const vg_fusion *fusion = vg_context_fuses(ctx) ? ctx->backend->fusions : NULL;
+    for (; fusion && fusion->algorithm; fusion++)
+        if (fusion->kernel == call->kernel && fusion->suits(ctx, call)) return fusion;
+    return NULL;
+}
+
 // Given the choice, channels-last wins: it came from a convolution and will likely go to one.
 static vg_layout choose_layout(const vg_kernel_row *row, const vg_call *call) {
     const vg_kernel_signature *signature = &signatures[call->kernel];
@@ -106,6 +113,10 @@ static vg_array owned_input(vg_context *ctx, const char *op, const vg_call *call
     return vg_run(ctx, op, &expand) ? expand.out[0] : (vg_array){0};
 }
 
+static bool is_convolution(vg_kernel kernel) {
+    return kernel <= VG_KERNEL_CONV_WEIGHT_GRAD;
+}
+
 // Replaces the borrowed inputs by owned ones in the right layout, and gives the outputs their buffers.
 static void prepare(vg_context *ctx, const char *op, vg_call *call, const vg_kernel_row *row) {
     vg_layout layout = row ? choose_layout(row, call) : VG_PLANAR;
@@ -116,7 +127,12 @@ static void prepare(vg_context *ctx, const char *op, vg_call *call, const vg_ker
         if (vg_array_present(&call->in[i]))
             call->in[i] =
                 owned_input(ctx, op, call, i, is_activation(signature->activations_in, i) ? layout : VG_PLANAR);
-    for (int i = 0; i < VG_MAX_INPUTS && row; i++) vg_array_send(ctx, op, &call->in[i]);
+    for (int i = 0; i < VG_MAX_INPUTS && row; i++) {
+        if (!call->in[i].buffer) continue;
+        bool applies_formula = is_convolution(call->kernel) && is_activation(signature->activations_in, i);
+        if (call->in[i].buffer->formula && !applies_formula) vg_array_fetch(ctx, op, &call->in[i]);
+        vg_array_send(ctx, op, &call->in[i]);
+    }
     for (int i = 0; i < VG_MAX_OUTPUTS && row; i++) vg_array_send(ctx, op, &call->out[i]);
     bool overwrite =
         row && call->may_overwrite_input && !ctx->verify && (unshared || call->in[0].buffer != given);
@@ -130,16 +146,18 @@ static void prepare(vg_context *ctx, const char *op, vg_call *call, const vg_ker
     }
 }
 
-static void execute(vg_context *ctx, const char *op, const vg_kernel_row *row, const vg_call *call) {
+// Runs the row or else the fusion. A fusion's outputs are new or shared, so it changes none.
+static void execute(vg_context *ctx, const vg_kernel_row *row, const vg_fusion *fusion, vg_call *call) {
+    const char *algorithm = row ? row->algorithm : fusion->algorithm;
     vg_call original;
     bool verifies = vg_verify_begin(ctx, call, &original);
     double start = ctx->profiling && vg_synchronize(ctx) ? vg_seconds() : 0;
-    if (vg_ok(ctx)) row->run(ctx, call);
-    for (int i = 0; i < VG_MAX_OUTPUTS && vg_ok(ctx); i++)
+    if (vg_ok(ctx)) row ? row->run(ctx, call) : fusion->run(ctx, call);
+    for (int i = 0; i < VG_MAX_OUTPUTS && row && vg_ok(ctx); i++)
         if (call->out[i].buffer) vg_array_changed(ctx, &call->out[i], ctx->device);
     if (ctx->profiling && vg_synchronize(ctx))
-        vg_profile_add(ctx, op, row->algorithm, call, vg_seconds() - start);
-    if (verifies) vg_verify_end(ctx, op, row->algorithm, call, &original);
+        vg_profile_add(ctx, call->op, algorithm, call, vg_seconds() - start);
+    if (verifies) vg_verify_end(ctx, call->op, algorithm, call, &original);
 }
 
 const char *vg_run(vg_context *ctx, const char *op, vg_call *call) {
@@ -147,14 +165,20 @@ const char *vg_run(vg_context *ctx, const char *op, vg_call *call) {
     if (ctx->delegate) return vg_run_on_delegate(ctx, op, call);
     for (int i = 0; i < VG_MAX_OUTPUTS; i++)
         if (!vg_check_shape(ctx, op, &call->out[i].shape)) return NULL;
+    call->op = op;
     bool vacuous = is_vacuous(call);
+    const vg_fusion *fusion = vacuous ? NULL : choose_fusion(ctx, call);
+    if (fusion) {
+        execute(ctx, NULL, fusion, call);
+        if (!vg_ok(ctx)) vg_call_drop_outputs(ctx, call);
+        return vg_ok(ctx) ? fusion->algorithm : NULL;
+    }
     const vg_kernel_row *row = vacuous ? NULL : choose_row(ctx, op, call);
     if (!vg_ok(ctx)) return NULL;
 
     vg_call prepared = *call;
-    prepared.op = op;
     prepare(ctx, op, &prepared, row);
-    if (vg_ok(ctx) && row) execute(ctx, op, row, &prepared);
+    if (vg_ok(ctx) && row) execute(ctx, row, NULL, &prepared);
     for (int i = 0; i < VG_MAX_OUTPUTS && vacuous; i++)
         if (vg_array_data(&prepared.out[i])) vg_array_fill(ctx, &prepared.out[i], call->value_if_empty);
     vg_call_drop_inputs(ctx, &prepared);

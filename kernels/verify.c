@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "core/formula.h"
 #include "kernels/dispatch.h"
 #include "kernels/reference/reference.h"
 
@@ -26,7 +27,9 @@ static vg_array copy_of(vg_context *ctx, const vg_array *array, double shake, vg
     bool floating = vg_is_floating(array->dtype) || array->dtype == VG_Q4_K;
     vg_array copy = vg_array_spec(floating ? VG_F64 : array->dtype, array->shape);
     if (!array->buffer || !vg_array_allocate(ctx, caller, &copy)) return copy;
-    vg_array_copy(ctx, &copy, array);
+    vg_array stored = vg_array_evaluate(ctx, caller, array);
+    if (stored.buffer) vg_array_copy(ctx, &copy, &stored);
+    vg_array_drop(ctx, &stored);
     double *values = vg_array_data(&copy);
     for (int64_t i = 0, count = shake > 0 && floating ? vg_array_numel(&copy) : 0; i < count; i++)
         values[i] *= 1 + shake * (2 * vg_rng_uniform(rng) - 1);
@@ -66,7 +69,9 @@ typedef struct difference {
 
 // Values beyond the range of the actual type agree with any that is not finite.
 static difference compare(vg_context *ctx, const vg_array *actual, const vg_array *expected) {
-    vg_array left = vg_array_on_host(ctx, caller, actual, VG_F64);
+    vg_array stored = vg_array_evaluate(ctx, caller, actual); // so that later kernels still meet a formula
+    vg_array left = vg_array_on_host(ctx, caller, &stored, VG_F64);
+    vg_array_drop(ctx, &stored);
     vg_array right = vg_array_on_host(ctx, caller, expected, VG_F64);
     const double *got = vg_array_data(&left), *wanted = vg_array_data(&right);
     double limit = actual->dtype == VG_F32 ? FLT_MAX : DBL_MAX;

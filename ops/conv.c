@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/arithmetic.h"
+#include "core/formula.h"
 #include "graph/op.h"
 #include "kernels/conv_algorithms.h"
 #include "ops/conv_options.h"
@@ -88,7 +89,9 @@ static void backward(vg_step *step, bool transposed) {
                           .forced_algorithm = vg_forced_conv_name(step->attributes->algorithms.weight_grad)});
     vg_step_done_with(step, INPUT);
     vg_step_sum_channels(step, BIAS, grad);
-    vg_step_run(step, INPUT, carry(step->attributes, !transposed, *grad, step->saved[WEIGHT]));
+    vg_call call = carry(step->attributes, !transposed, *grad, step->saved[WEIGHT]);
+    call.split = step->attributes->split;
+    vg_step_run(step, INPUT, call);
 }
 
 static void conv_backward(vg_step *step) {
@@ -119,6 +122,9 @@ static vg_tensor convolve(const vg_op_rule *rule, const vg_tensor inputs[3], con
         !vg_resolve_same_padding(op.ctx, rule->name, &op.in[WEIGHT].shape, &options))
         return vg_op_failed(&op);
     vg_shape shape = describe(&op, &options, transposed);
+    const vg_formula *joined = vg_formula_of(&op.in[INPUT], VG_FORMULA_JOINED);
+    if (joined && joined->operands[1].buffer && !joined->operands[2].buffer)
+        op.attributes.split = joined->operands[0].shape.dims[1];
     if (op.sources[WEIGHT]) op.saved[INPUT] = op.in[INPUT];
     if (op.sources[INPUT]) op.saved[WEIGHT] = op.in[WEIGHT];
     vg_call call = carry(&op.attributes, transposed, op.in[INPUT], op.in[WEIGHT]);

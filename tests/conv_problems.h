@@ -22,8 +22,13 @@ void solve_problem(vg_context *ctx, const conv_problem *p, vg_conv_algorithms al
                    vg_tensor results[RESULTS]);
 
 // The error allowed, as a share of the largest expected magnitude.
+static inline double rounding_tolerance(vg_dtype dtype) {
+    return dtype == VG_F32 ? 2e-5 : 1e-12;
+}
+
+// The same for algorithms that only multiply and add the given values, and so are exact on integers.
 static inline double tolerance_of(const conv_problem *p) {
-    return p->integers ? 0 : p->dtype == VG_F32 ? 2e-5 : 1e-12;
+    return p->integers ? 0 : rounding_tolerance(p->dtype);
 }
 
 void print_problem(const conv_problem *p);

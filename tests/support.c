@@ -34,6 +34,7 @@ vg_context *open_backend(int index) {
 
 const vg_conv_algorithms direct = {VG_CONV_DIRECT3D, VG_CONV_DIRECT3D, VG_CONV_WGRAD3D};
 const vg_conv_algorithms unfolding = {VG_CONV_IM2COL3D, VG_CONV_COL2IM3D, VG_CONV_IM2COL3D};
+const vg_conv_algorithms winograd = {VG_CONV_WINOGRAD3D, VG_CONV_WINOGRAD3D, VG_CONV_WINOGRAD3D};
 
 void run_everywhere(void **state) {
     backend_check check = *(const backend_check *)*state;

@@ -36,7 +36,7 @@ typedef void (*backend_check)(vg_context *ctx, vg_dtype dtype);
     }
 void run_everywhere(void **state);
 
-extern const vg_conv_algorithms direct, unfolding;
+extern const vg_conv_algorithms direct, unfolding, winograd;
 
 vg_tensor tensor_of(vg_context *ctx, vg_dtype dtype, vg_shape shape, const double *values, int64_t count);
 

@@ -46,32 +46,54 @@ static void train_one_step(vg_context *ctx) {
     for (int i = 0; i < COUNT_OF(optimizers); i++) vg_optimizer_step(optimizers[i]);
 }
 
+static vg_fit suits_if_forced(const vg_context *ctx, const vg_call *call) {
+    return !sound_row->fit || sound_row->fit(ctx, call) != VG_FIT_NONE ? VG_FIT_GOOD : VG_FIT_NONE;
+}
+
+static void expect_culprit(vg_context *ctx, const vg_backend *faulty, vg_kernel kernel, const char *algorithm) {
+    char culprit[80];
+    snprintf(culprit, sizeof culprit, ": %s (%s) on faulty", vg_signature_of(kernel)->name, algorithm);
+    ctx->backend = faulty;
+    vg_set_verify(ctx, true);
+    train_one_step(ctx);
+    expect_error(ctx, VG_ERROR_VERIFY, culprit, "element");
+    vg_context_destroy(ctx);
+}
+
+// The fault is in the first row of each kernel, and in every row of a convolution.
 static void verify_names_a_fault_in_any_kernel(void **state) {
     (void)state;
     static const float factors[] = {1.001F, NAN};
-    for (int trial = 0; trial < COUNT_OF(factors) * VG_KERNEL_COUNT; trial++) {
+    int kernels_seen = 0;
+    for (int trial = 0;; trial++) {
         vg_context *ctx = open_backend(1);
         vg_set_conv_algorithms(ctx, (vg_conv_algorithms){0});
         vg_kernel_row rows[2 * VG_KERNEL_COUNT] = {0};
-        vg_kernel kernel = (vg_kernel)(trial % VG_KERNEL_COUNT);
-        planted_factor = factors[trial / VG_KERNEL_COUNT];
-        sound_row = NULL;
-        for (int i = 0; ctx->backend->rows[i].algorithm; i++) {
-            rows[i] = ctx->backend->rows[i];
-            if (rows[i].kernel != kernel || sound_row) continue;
-            sound_row = &ctx->backend->rows[i];
-            rows[i].run = run_faulty;
+        const vg_kernel_row *sound = ctx->backend->rows;
+        int index = trial / COUNT_OF(factors);
+        planted_factor = factors[trial % COUNT_OF(factors)];
+        sound_row = &sound[index];
+        bool is_first = index == 0 || sound[index - 1].kernel != sound_row->kernel;
+        bool is_convolution = sound_row->kernel <= VG_KERNEL_CONV_WEIGHT_GRAD;
+        if (!sound_row->algorithm || !(is_first || (is_convolution && !ctx->device))) {
+            vg_context_destroy(ctx);
+            if (sound_row->algorithm) continue;
+            break;
         }
-        vg_backend faulty = {"faulty", rows};
-        ctx->backend = &faulty;
-        vg_set_verify(ctx, true);
-        train_one_step(ctx);
-        char culprit[80];
-        snprintf(culprit, sizeof culprit, ": %s (%s) on faulty", vg_signature_of(kernel)->name,
-                 sound_row ? sound_row->algorithm : "");
-        expect_error(ctx, VG_ERROR_VERIFY, culprit, "element");
-        vg_context_destroy(ctx);
+        for (int i = 0; sound[i].algorithm; i++) {
+            rows[i] = sound[i];
+        }
+        rows[index].run = run_faulty;
+        if (is_convolution && !ctx->device) { // it goes first, wherever it can run
+            rows[index].fit = suits_if_forced;
+            vg_kernel_row first = rows[0];
+            rows[0] = rows[index];
+            rows[index] = first;
+        }
+        expect_culprit(ctx, &(vg_backend){"faulty", rows, NULL}, sound_row->kernel, sound_row->algorithm);
+        kernels_seen += is_first;
     }
+    assert_int_equal(kernels_seen, COUNT_OF(factors) * VG_KERNEL_COUNT);
 }
 
 static void verify_accepts_a_sound_step(void **state) {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/context.h"
 #include "tests/support.h"
 
 static void expect_same_bits(vg_tensor actual, vg_tensor expected) {
@@ -103,8 +104,10 @@ typedef struct step_result {
     int64_t peak_bytes;
 } step_result;
 
-static step_result unet_step(vg_unet_options options, const char *const *checkpointed) {
+static step_result unet_step(vg_unet_options options, const char *const *checkpointed, bool fuses) {
     vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu", .threads = 2});
+    ctx->fuses = fuses;
+    vg_set_winograd(ctx, false); // its scratch memory would hide the activations of so small a volume
     vg_module *model = vg_unet(ctx, 1, 2, &options);
     for (; *checkpointed; checkpointed++) vg_module_set_checkpoint(vg_module_child(model, *checkpointed), true);
     vg_tensor logits = vg_forward(model, vg_randn(ctx, VG_F32, VG_SHAPE(2, 1, 24, 24, 24)));
@@ -116,16 +119,18 @@ static step_result unet_step(vg_unet_options options, const char *const *checkpo
 static void a_unet_needs_less_memory_for_the_same_gradients(void **state) {
     (void)state;
     static const char *const none[] = {NULL}, *const stages[] = {"down.0", "down.0.2", "down.1", NULL};
-    for (int levels = 1; levels <= 3; levels += 2) {
+    for (int trial = 0; trial < 4; trial++) {
+        int levels = trial % 2 ? 3 : 1;
+        bool fuses = trial / 2; // which leaves less to save
         vg_unet_options plain = {.levels = levels}, placed = {.levels = levels, .checkpoint = true};
-        step_result steps[] = {unet_step(plain, none), unet_step(placed, none),
-                               unet_step(plain, levels > 1 ? stages : none)};
+        step_result steps[] = {unet_step(plain, none, fuses), unet_step(placed, none, fuses),
+                               unet_step(plain, levels > 1 ? stages : none, fuses)};
         vg_tensors expected = vg_parameters(steps[0].model);
         for (int s = 1; s < COUNT_OF(steps); s++)
             for (int64_t i = 0; i < expected.count; i++)
                 expect_same_bits(vg_grad(vg_parameters(steps[s].model).items[i]), vg_grad(expected.items[i]));
-        if (levels > 1) assert_true(steps[1].peak_bytes < steps[0].peak_bytes * 55 / 100);
-        if (levels > 1) assert_true(steps[2].peak_bytes < steps[0].peak_bytes * 85 / 100);
+        if (levels > 1) assert_true(steps[1].peak_bytes < steps[0].peak_bytes * (fuses ? 80 : 55) / 100);
+        if (levels > 1) assert_true(steps[2].peak_bytes < steps[0].peak_bytes * (fuses ? 90 : 85) / 100);
         for (int s = 0; s < COUNT_OF(steps); s++) vg_context_destroy(steps[s].ctx);
     }
 }

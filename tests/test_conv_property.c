@@ -10,7 +10,8 @@ enum { MOST_BACKENDS = 8, MOST_PRODUCTS = 30000000 };
 static const char *const result_names[RESULTS] = {"output", "input gradient", "weight gradient",
                                                   "bias gradient"};
 
-static const vg_conv_algorithms *const choices[] = {&direct, &unfolding, &(const vg_conv_algorithms){0}};
+static const vg_conv_algorithms *const choices[] = {&direct, &unfolding, &winograd,
+                                                    &(const vg_conv_algorithms){0}};
 
 static void compare(vg_context *ctx, const conv_problem *p, int choice, const vg_tensor expected[RESULTS]) {
     vg_scope scope = vg_scope_begin(ctx);
@@ -19,7 +20,8 @@ static void compare(vg_context *ctx, const conv_problem *p, int choice, const vg
     if (!vg_ok(ctx)) print_problem(p);
     for (int i = 0; i < RESULTS; i++) {
         double error = relative_error(actual[i], expected[i]);
-        if (error <= tolerance_of(p)) continue;
+        bool may_round = choices[choice] != &direct && choices[choice] != &unfolding;
+        if (error <= (may_round ? rounding_tolerance(p->dtype) : tolerance_of(p))) continue;
         print_problem(p);
         fail_msg("the %s is off by %g on %s with algorithm set %d", result_names[i], error, vg_isa_name(ctx),
                  choice);

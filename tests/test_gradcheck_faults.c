@@ -212,7 +212,7 @@ static void run_with_factor(vg_context *ctx, const vg_call *call) {
 // A cpu context on which the kernel's results with that size on axis 1 are too large by a factor of 1.001.
 static vg_context *open_faulty(vg_kernel kernel, int64_t channels) {
     static vg_kernel_row rows[4 * VG_KERNEL_COUNT];
-    static const vg_backend faulty = {"faulty", rows};
+    static const vg_backend faulty = {"faulty", rows, NULL};
     vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu"});
     vg_set_conv_algorithms(ctx, (vg_conv_algorithms){0});
     sound_backend = ctx->backend;

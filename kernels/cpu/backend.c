@@ -7,10 +7,13 @@ static void run_simd(vg_context *ctx, const vg_call *call) {
 }
 
 static const vg_kernel_row rows[] = {
+    {VG_KERNEL_CONV_FORWARD, "winograd3d", VG_WANTS_CHANNELS_LAST, vg_cpu_winograd, vg_cpu_winograd_fit},
     {VG_KERNEL_CONV_FORWARD, "direct3d", VG_WANTS_CHANNELS_LAST, vg_cpu_direct, vg_cpu_direct_fit},
     {VG_KERNEL_CONV_FORWARD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_im2col_forward, NULL},
+    {VG_KERNEL_CONV_INPUT_GRAD, "winograd3d", VG_WANTS_CHANNELS_LAST, vg_cpu_winograd, vg_cpu_winograd_fit},
     {VG_KERNEL_CONV_INPUT_GRAD, "direct3d", VG_WANTS_CHANNELS_LAST, vg_cpu_direct, vg_cpu_direct_fit},
     {VG_KERNEL_CONV_INPUT_GRAD, "col2im3d", VG_WANTS_CHANNELS_LAST, vg_cpu_col2im, NULL},
+    {VG_KERNEL_CONV_WEIGHT_GRAD, "winograd3d", VG_WANTS_CHANNELS_LAST, vg_cpu_winograd, vg_cpu_winograd_fit},
     {VG_KERNEL_CONV_WEIGHT_GRAD, "wgrad3d", VG_WANTS_CHANNELS_LAST, vg_cpu_wgrad, vg_cpu_wgrad_fit},
     {VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_im2col_weight_grad, NULL},
     {VG_KERNEL_MATMUL, "few_rows", VG_WANTS_PLANAR, vg_cpu_few_rows, vg_cpu_few_rows_fit},
@@ -28,8 +31,8 @@ static const vg_kernel_row rows[] = {
     {VG_KERNEL_RESAMPLE_GRAD, "simd", VG_WANTS_EITHER, run_simd, NULL},
     {VG_KERNEL_MAX_POOL, "simd", VG_WANTS_CHANNELS_LAST, run_simd, NULL},
     {VG_KERNEL_MAX_POOL_GRAD, "simd", VG_WANTS_CHANNELS_LAST, run_simd, NULL},
-    {VG_KERNEL_NORM, "simd", VG_WANTS_CHANNELS_LAST, run_simd, NULL},
-    {VG_KERNEL_NORM_GRAD, "simd", VG_WANTS_CHANNELS_LAST, run_simd, NULL},
+    {VG_KERNEL_NORM, "simd", VG_WANTS_CHANNELS_LAST, vg_cpu_norm, NULL},
+    {VG_KERNEL_NORM_GRAD, "simd", VG_WANTS_CHANNELS_LAST, vg_cpu_norm_grad, NULL},
     {VG_KERNEL_TRACK_MOMENTS, "simd", VG_WANTS_PLANAR, run_simd, NULL},
     {VG_KERNEL_ROW_NORM, "simd", VG_WANTS_PLANAR, run_simd, NULL},
     {VG_KERNEL_ROW_NORM_GRAD, "simd", VG_WANTS_PLANAR, run_simd, NULL},
@@ -44,7 +47,7 @@ static const vg_kernel_row rows[] = {
     {0},
 };
 
-const vg_backend vg_cpu_backend = {"cpu", rows};
+const vg_backend vg_cpu_backend = {"cpu", rows, vg_cpu_fusions};
 
 // Counts cycles per panel row on a core that issues two loads and two multiply-adds per cycle. Between equal
 // counts the wider panel wins, because it loads less.

@@ -82,40 +82,23 @@ static vg_voxels dense_voxels(char *data, int64_t height, int64_t width, int64_t
     return (vg_voxels){data, {height * width * voxel_bytes, width * voxel_bytes, voxel_bytes}};
 }
 
-vg_voxels vg_sample_voxels(const vg_array *array, int64_t sample, int64_t channel) {
-    const int64_t *size = array->shape.dims;
-    int64_t element = vg_dtype_size(array->dtype);
-    vg_voxels voxels = dense_voxels(vg_array_data(array), size[3], size[4], size[1] * element);
-    voxels.data += sample * size[2] * voxels.step[0] + channel * element;
+vg_voxels vg_sample_voxels(const vg_volumes *volumes, int64_t sample, int64_t channel) {
+    const int64_t *size = volumes->size, element = volumes->simd->element_bytes;
+    vg_voxels voxels =
+        dense_voxels(volumes->parts[0].data, size[1], size[2], volumes->parts[0].channels * element);
+    voxels.data += sample * size[0] * voxels.step[0] + channel * element;
     return voxels;
 }
 
-vg_voxels vg_pack_box(const vg_simd *simd, char *target, const vg_array *array, int64_t sample,
-                      const vg_box *box, int64_t first_channel, int64_t channels, int64_t width) {
-    const int64_t *size = array->shape.dims + 2;
-    vg_voxels source = vg_sample_voxels(array, sample, first_channel);
-    int64_t voxel_bytes = width * simd->element_bytes, length = vg_box_size(box, 2);
-    vg_voxels packed = dense_voxels(target, vg_box_size(box, 1), length, voxel_bytes);
-    int64_t before = vg_clamp_int(-box->first[2], 0, length);
-    int64_t inside = vg_clamp_int(size[2] - box->first[2], before, length) - before,
-            after = length - before - inside;
-    for (int64_t d = box->first[0]; d < box->end[0]; d++) {
-        for (int64_t h = box->first[1]; h < box->end[1]; h++, target += packed.step[1]) {
-            if (d < 0 || d >= size[0] || h < 0 || h >= size[1] || inside == 0) {
-                memset(target, 0, (size_t)packed.step[1]);
-                continue;
-            }
-            char *from = vg_voxel_at(&source, (int64_t[]){d, h, box->first[2] + before}),
-                 *to = target + before * voxel_bytes;
-            if (before) memset(target, 0, (size_t)(before * voxel_bytes));
-            if (channels == width && source.step[2] == voxel_bytes)
-                memcpy(to, from, (size_t)(inside * voxel_bytes));
-            else
-                simd->pack((vg_grid){.data = to, .row_step = voxel_bytes},
-                           (vg_grid){from, source.step[2], simd->element_bytes}, inside, channels, width);
-            if (after) memset(to + inside * voxel_bytes, 0, (size_t)(after * voxel_bytes));
-        }
-    }
+vg_voxels vg_pack_box(char *target, const vg_volumes *source, int64_t sample, const vg_box *box,
+                      int64_t first_channel, int64_t channels, int64_t width) {
+    vg_line line = {sample, {0, 0, box->first[2]}, 1, vg_box_size(box, 2), first_channel, channels};
+    vg_voxels packed =
+        dense_voxels(target, vg_box_size(box, 1), line.count, width * source->simd->element_bytes);
+    for (line.first[0] = box->first[0]; line.first[0] < box->end[0]; line.first[0]++)
+        for (line.first[1] = box->first[1]; line.first[1] < box->end[1];
+             line.first[1]++, target += packed.step[1])
+            vg_read_line(source, &line, target, width);
     return packed;
 }
 
@@ -125,16 +108,15 @@ static bool is_inside(const vg_box *box, const int64_t size[3]) {
     return true;
 }
 
-vg_voxels vg_load_window(const vg_simd *simd, const vg_channel_plan *plan, char *target, const vg_array *array,
-                         int64_t sample, const vg_box *window, int64_t group, int64_t chunk, int64_t panel,
-                         bool read_once) {
+vg_voxels vg_load_window(const vg_channel_plan *plan, char *target, const vg_volumes *source, int64_t sample,
+                         const vg_box *window, int64_t group, int64_t chunk, int64_t panel, bool read_once) {
     if (plan->lanewise)
-        return vg_pack_box(simd, target, array, sample, window, panel * plan->panels.width,
+        return vg_pack_box(target, source, sample, window, panel * plan->panels.width,
                            vg_panel_columns(&plan->panels, panel), plan->panels.width);
     int64_t first_channel = group * plan->depth + chunk * plan->chunk, channels = vg_chunk_depth(plan, chunk);
-    if (!read_once || !is_inside(window, array->shape.dims + 2))
-        return vg_pack_box(simd, target, array, sample, window, first_channel, channels, channels);
-    vg_voxels voxels = vg_sample_voxels(array, sample, first_channel);
+    if (!read_once || !vg_volumes_are_plain(source) || !is_inside(window, source->size))
+        return vg_pack_box(target, source, sample, window, first_channel, channels, channels);
+    vg_voxels voxels = vg_sample_voxels(source, sample, first_channel);
     voxels.data = vg_voxel_at(&voxels, window->first);
     return voxels;
 }

@@ -5,6 +5,7 @@
 
 #include "core/arithmetic.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/volumes.h"
 
 // Work is cut into at least this many tasks where the shape allows, whatever the number of threads.
 enum { VG_WANTED_TASKS = 64 };
@@ -29,6 +30,12 @@ typedef struct vg_channel_plan {
 
 vg_channel_plan vg_plan_channels(const vg_simd *simd, int64_t groups, int64_t read, int64_t written,
                                  int64_t chunk);
+
+static inline const vg_simd *vg_simd_for_panels(const vg_context *ctx, const vg_call *call, bool backwards) {
+    const vg_conv *c = &call->params.conv;
+    bool lanewise = c->group_in == 1 && c->group_out == 1;
+    return vg_simd_for_columns(ctx, call, lanewise ? c->groups : backwards ? c->group_in : c->group_out);
+}
 
 static inline int64_t vg_chunk_depth(const vg_channel_plan *plan, int64_t chunk) {
     return vg_min(plan->chunk, plan->depth - chunk * plan->chunk);
@@ -63,22 +70,21 @@ typedef struct vg_voxels {
     int64_t step[3];
 } vg_voxels;
 
-// One sample of a channels-last array, from `channel` on.
-vg_voxels vg_sample_voxels(const vg_array *array, int64_t sample, int64_t channel);
+// One sample of plain volumes, from `channel` on.
+vg_voxels vg_sample_voxels(const vg_volumes *volumes, int64_t sample, int64_t channel);
 
 static inline char *vg_voxel_at(const vg_voxels *voxels, const int64_t index[3]) {
     return voxels->data + index[0] * voxels->step[0] + index[1] * voxels->step[1] + index[2] * voxels->step[2];
 }
 
-// Copies `channels` of the box, padded with zeros to `width`, to `target`. Voxels outside the array are zero.
-vg_voxels vg_pack_box(const vg_simd *simd, char *target, const vg_array *array, int64_t sample,
-                      const vg_box *box, int64_t first_channel, int64_t channels, int64_t width);
+// Copies `channels` of the box, padded with zeros to `width`, to `target`. Voxels outside the volume are zero.
+vg_voxels vg_pack_box(char *target, const vg_volumes *source, int64_t sample, const vg_box *box,
+                      int64_t first_channel, int64_t channels, int64_t width);
 
 // The window of one chunk, or of one panel if the plan is lanewise. It is packed to `target`, unless
-// `read_once` is set and the array itself will do.
-vg_voxels vg_load_window(const vg_simd *simd, const vg_channel_plan *plan, char *target, const vg_array *array,
-                         int64_t sample, const vg_box *window, int64_t group, int64_t chunk, int64_t panel,
-                         bool read_once);
+// `read_once` is set and the stored values will do.
+vg_voxels vg_load_window(const vg_channel_plan *plan, char *target, const vg_volumes *source, int64_t sample,
+                         const vg_box *window, int64_t group, int64_t chunk, int64_t panel, bool read_once);
 
 // A stretch of rows that share the loops of a product. It starts at a tile's boundary.
 typedef struct vg_stretch {

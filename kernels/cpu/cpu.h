@@ -6,6 +6,7 @@
 #include "core/backend.h"
 
 extern const vg_backend vg_cpu_backend;
+extern const vg_fusion vg_cpu_fusions[];
 
 enum { VG_MOST_TILE_VECTORS = 4 };
 
@@ -45,19 +46,69 @@ typedef struct vg_grid {
     int64_t row_step, column_step;
 } vg_grid;
 
+// c [rows, row_bytes] = a [rows, depth] b, in whole vectors. Steps are in bytes from one stored row to the
+// next. Fewer than VG_SCRATCH_SPARE_ROWS further rows of `a` may be read, and of `c` written.
+typedef struct vg_scratch_product {
+    int64_t rows, depth, row_bytes;
+    const char *a, *b;
+    char *c;
+    int64_t a_step, b_step, c_step;
+    bool transposed; // a is stored as [depth, rows]
+} vg_scratch_product;
+
+enum { VG_SCRATCH_SPARE_ROWS = 12, VG_MOST_POINTS = 6 };
+
+// Winograd's F(m, r) gives m outputs of a filter with r taps from products at m + r - 1 points. The first three
+// transforms lead to the points, from as many inputs, from r taps and from m outputs. The last two lead back.
+typedef enum vg_transform_kind {
+    VG_TRANSFORM_INPUT,
+    VG_TRANSFORM_FILTER,
+    VG_TRANSFORM_OUTPUT_GRAD,
+    VG_TRANSFORM_OUTPUT,
+    VG_TRANSFORM_FILTER_GRAD,
+} vg_transform_kind;
+
+static inline bool vg_transform_gathers(vg_transform_kind kind) {
+    return kind >= VG_TRANSFORM_OUTPUT;
+}
+
+// A line for each point or value, and the bytes that all of them move per trip of two loops.
+typedef struct vg_lines {
+    char *data;
+    int64_t line_step, steps[2];
+} vg_lines;
+
+// Each trip transforms `run_bytes` of whole vectors. Both sides may be the same lines.
+typedef struct vg_transform {
+    vg_transform_kind kind;
+    int points, values; // m or r; with one point, the transform is a copy
+    vg_lines plain, at_points;
+    int64_t counts[2], run_bytes;
+} vg_transform;
+
 typedef struct vg_simd {
     int64_t element_bytes, lanes;
     int tile_rows[VG_MOST_TILE_VECTORS + 1]; // by vectors per row; 0 if the registers do not allow it
 
     void (*multiply)(const vg_product *product);
+    void (*multiply_in_scratch)(const vg_scratch_product *product);
+    void (*transform)(const vg_transform *transform);
     // Computes the columns from `first` to below `end`.
     void (*multiply_few_rows)(const vg_thin_product *product, int64_t first, int64_t end);
     // Copies `columns` of each row, and zeros up to `width`. The target's columns are adjacent.
     void (*pack)(vg_grid target, vg_grid source, int64_t rows, int64_t columns, int64_t width);
-    // target += source. The columns of both are adjacent.
-    void (*add)(vg_grid target, vg_grid source, int64_t rows, int64_t columns);
+    // The same through a norm and its activation, but with zeros only to the end of a vector. `factors` has the
+    // three rows of core/formula.h.
+    void (*pack_normalized)(vg_grid target, vg_grid source, int64_t rows, int64_t columns, int64_t width,
+                            vg_grid factors, const vg_map *activation);
+    // target = a + b, row by row. The columns of all are adjacent.
+    void (*add)(vg_grid target, vg_grid a, vg_grid b, int64_t rows, int64_t columns);
     // Writes the 256 values of a block whose words are `step` apart.
     void (*decode_q4k)(void *target, const uint32_t *words, int64_t step);
+    // A norm's other outputs, and in place of the first the factors of core/formula.h.
+    void (*measure_norm)(vg_context *ctx, const vg_call *call, void *factors);
+    // A norm's gradients. That of its output first goes back through `activation`, if there are `factors`.
+    void (*norm_grad)(vg_context *ctx, const vg_call *call, const void *factors, const vg_map *activation);
 
     vg_kernel_function kernels[VG_KERNEL_COUNT]; // those that need no driver
 } vg_simd;
@@ -76,6 +127,9 @@ static inline const vg_simd *vg_simd_for(const vg_context *ctx, const vg_call *c
     return call->in[0].dtype == VG_F64 ? ctx->isa->f64 : ctx->isa->f32;
 }
 
+// For products with this many columns, which may fill only the vectors of a narrower instruction set.
+const vg_simd *vg_simd_for_columns(const vg_context *ctx, const vg_call *call, int64_t columns);
+
 // How `columns` output columns split into panels of equal width.
 typedef struct vg_panels {
     int64_t columns, count, width, row_bytes;
@@ -89,6 +143,8 @@ static inline int64_t vg_panel_columns(const vg_panels *panels, int64_t panel) {
     return left < panels->width ? left : panels->width;
 }
 
+void vg_cpu_winograd(vg_context *ctx, const vg_call *call);
+vg_fit vg_cpu_winograd_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_direct(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_wgrad(vg_context *ctx, const vg_call *call);
@@ -99,6 +155,8 @@ void vg_cpu_col2im(vg_context *ctx, const vg_call *call);
 void vg_cpu_matmul(vg_context *ctx, const vg_call *call);
 void vg_cpu_few_rows(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_few_rows_fit(const vg_context *ctx, const vg_call *call);
+void vg_cpu_norm(vg_context *ctx, const vg_call *call);
+void vg_cpu_norm_grad(vg_context *ctx, const vg_call *call);
 void vg_cpu_concat(vg_context *ctx, const vg_call *call);
 void vg_cpu_rearrange(vg_context *ctx, const vg_call *call);
 

@@ -18,8 +18,8 @@ typedef struct direct_job {
     const vg_simd *simd;
     const vg_conv *conv;
     bool backwards;
-    const vg_array *source, *target;
     const char *weights, *bias;
+    vg_volumes source, target;
     int64_t taps, phases[3];
     vg_channel_plan channels;
     vg_box_plan boxes;
@@ -40,15 +40,11 @@ typedef struct axis_class {
     int64_t first, end, first_tap, end_tap;
 } axis_class;
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    return b ? common_divisor(b, a % b) : a;
-}
-
 static axis_phase phase_of(const direct_job *job, int axis, int64_t phase) {
     const vg_conv *c = job->conv;
     int64_t kernel = c->kernel[axis], stride = c->stride[axis], dilation = c->dilation[axis];
     if (!job->backwards) return (axis_phase){c->out[axis], 0, 1, kernel, -c->padding[axis], dilation, 0, 1};
-    int64_t divisor = common_divisor(stride, dilation), tap = 0;
+    int64_t divisor = vg_common_divisor(stride, dilation), tap = 0;
     int64_t shift = phase + c->padding[axis] - (kernel - 1) * dilation;
     while (tap < kernel && (shift + tap * dilation) % stride != 0) tap++;
     axis_phase result = {vg_ceil_div(c->in[axis] - phase, stride),
@@ -78,11 +74,10 @@ static void plan_axis(direct_job *job, int axis) {
 
 static direct_job plan(const vg_context *ctx, const vg_call *call) {
     const vg_conv *c = &call->params.conv;
-    direct_job job = {vg_simd_for(ctx, call),
+    bool backwards = call->kernel == VG_KERNEL_CONV_INPUT_GRAD;
+    direct_job job = {vg_simd_for_panels(ctx, call, backwards),
                       c,
-                      call->kernel == VG_KERNEL_CONV_INPUT_GRAD,
-                      &call->in[0],
-                      &call->out[0],
+                      backwards,
                       vg_array_data(&call->in[1]),
                       vg_array_data(&call->in[2]),
                       .taps = vg_volume(c->kernel)};
@@ -145,7 +140,7 @@ static void pack_weights_task(const void *argument, int64_t task, int thread) {
 // Returns the number of classes. Beyond MOST_CLASSES, the last one takes in the rest.
 static int classify(const direct_job *job, int axis, const axis_phase *phase, const vg_box *box,
                     axis_class *classes) {
-    int64_t size = job->source->shape.dims[2 + axis], tap_step = vg_max(1, phase->read_step);
+    int64_t size = job->source.size[axis], tap_step = vg_max(1, phase->read_step);
     int count = 0;
     for (int64_t j = box->first[axis]; j < vg_min(box->end[axis], phase->positions); j++) {
         int64_t read = j * job->boxes.step[axis] + phase->read_first, first_tap = 0, end_tap = phase->taps;
@@ -239,7 +234,7 @@ static void loop_over_taps(const direct_job *job, const block *b, const phase_la
 
 static void run_phase(const direct_job *job, const block *b, int64_t phase) {
     const vg_panels *panels = &job->channels.panels;
-    vg_voxels target = vg_sample_voxels(job->target, b->sample, b->group * panels->columns);
+    vg_voxels target = vg_sample_voxels(&job->target, b->sample, b->group * panels->columns);
     phase_layout layout;
     for (int axis = 2; axis >= 0; phase /= job->phases[axis], axis--) {
         layout.axes[axis] = phase_of(job, axis, phase % job->phases[axis]);
@@ -280,7 +275,7 @@ static void direct_task(const void *argument, int64_t task, int thread) {
                .list_memory = scratch + job->window_bytes};
     vg_box window = vg_window_of(&job->boxes, &b.box);
     for (b.chunk = 0; b.chunk < channels->chunks; b.chunk++) {
-        b.window = vg_load_window(job->simd, channels, scratch, job->source, b.sample, &window, group, b.chunk,
+        b.window = vg_load_window(channels, scratch, &job->source, b.sample, &window, group, b.chunk,
                                   b.first_panel, job->taps == 1);
         for (int64_t phase = 0; phase < phases; phase++) run_phase(job, &b, phase);
     }
@@ -288,6 +283,9 @@ static void direct_task(const void *argument, int64_t task, int thread) {
 
 void vg_cpu_direct(vg_context *ctx, const vg_call *call) {
     direct_job job = plan(ctx, call);
+    if (!vg_open_volumes(ctx, call->op, job.simd, &call->in[0], &job.source) ||
+        !vg_open_volumes(ctx, call->op, job.simd, &call->out[0], &job.target))
+        return;
     const vg_channel_plan *channels = &job.channels;
     int64_t panels = channels->groups * channels->panels.count, positions = vg_volume(job.boxes.size);
     int64_t weight_bytes = vg_saturating_mul(panels * channels->depth * job.taps, channels->panels.row_bytes);

@@ -32,7 +32,9 @@ static bool begin_unfolding(vg_context *ctx, const vg_call *call, unfolding *u, 
     u->x_bytes = conv->groups * conv->group_in * u->simd->element_bytes;
     u->y_bytes = conv->groups * conv->group_out * u->simd->element_bytes;
     u->most_rows = vg_min(u->positions, vg_unfolded_positions(ctx, u->row_bytes + extra_row_bytes));
-    if (u->most_rows) u->rows = vg_take_data(ctx, u->most_rows * u->row_bytes, purpose);
+    if (u->most_rows && vg_array_fetch(ctx, purpose, &call->in[0]) &&
+        vg_array_fetch(ctx, purpose, &call->in[1]))
+        u->rows = vg_take_data(ctx, u->most_rows * u->row_bytes, purpose);
     return u->rows;
 }
 
@@ -141,9 +143,9 @@ static void gather_line(const unfolding *u, char *line, int64_t start, int64_t t
         vg_grid source = rows_of(u);
         source.data +=
             (start + first - u->first) * u->row_bytes + (tap + kw) * c->group_in * u->simd->element_bytes;
-        u->simd->add((vg_grid){.data = line + (first * c->stride[2] + shift) * u->x_bytes,
-                               .row_step = c->stride[2] * u->x_bytes},
-                     source, count, c->group_in);
+        vg_grid target = {line + (first * c->stride[2] + shift) * u->x_bytes,
+                          .row_step = c->stride[2] * u->x_bytes};
+        u->simd->add(target, target, source, count, c->group_in);
     }
 }
 

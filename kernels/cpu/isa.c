@@ -68,3 +68,14 @@ const vg_cpu_isa *vg_cpu_isa_at(int index) {
         if (instruction_sets[i].is_available() && index-- == 0) return &instruction_sets[i];
     return NULL;
 }
+
+const vg_simd *vg_simd_for_columns(const vg_context *ctx, const vg_call *call, int64_t columns) {
+    const vg_simd *simd = vg_simd_for(ctx, call);
+#if defined(__x86_64__)
+    const vg_simd *half = call->in[0].dtype == VG_F64 ? &vg_simd_avx2_f64 : &vg_simd_avx2_f32;
+    if (half->lanes < simd->lanes && columns <= half->lanes && has_avx2()) return half;
+#else
+    (void)columns;
+#endif
+    return simd;
+}

@@ -15,8 +15,8 @@ enum { MOST_TASK_PANELS = 8, MOST_SLICE_BYTES = 8 << 20 };
 typedef struct wgrad_job {
     const vg_simd *simd;
     const vg_conv *conv;
-    const vg_array *x, *dy;
     char *result;
+    vg_volumes x, dy;
     int64_t taps;
     vg_channel_plan channels;
     vg_box_plan boxes;
@@ -28,7 +28,7 @@ typedef struct wgrad_job {
 
 static wgrad_job plan(const vg_context *ctx, const vg_call *call) {
     const vg_conv *c = &call->params.conv;
-    wgrad_job job = {vg_simd_for(ctx, call),      c, &call->in[0], &call->in[1], vg_array_data(&call->out[0]),
+    wgrad_job job = {vg_simd_for_panels(ctx, call, false), c, vg_array_data(&call->out[0]),
                      .taps = vg_volume(c->kernel)};
     job.channels = vg_plan_channels(job.simd, c->groups, c->group_in, c->group_out,
                                     vg_clamp_int(CHUNK_ROWS / job.taps, job.simd->lanes, MOST_CHUNK));
@@ -138,12 +138,12 @@ static void wgrad_task(const void *argument, int64_t task, int thread) {
         int64_t sample = box / per_sample;
         b.box = vg_box_at(&job->boxes, box % per_sample);
         vg_box window = vg_window_of(&job->boxes, &b.box);
-        b.window = vg_load_window(job->simd, channels, window_memory, job->x, sample, &window, b.group, b.chunk,
+        b.window = vg_load_window(channels, window_memory, &job->x, sample, &window, b.group, b.chunk,
                                   first_panel, false);
         vg_row_list list = list_taps(job, &b, dy_memory + job->dy_bytes);
         for (int64_t panel = first_panel; panel < vg_min(first_panel + job->task_panels, panels->count);
              panel++) {
-            vg_voxels dy = vg_pack_box(job->simd, dy_memory, job->dy, sample, &b.box,
+            vg_voxels dy = vg_pack_box(dy_memory, &job->dy, sample, &b.box,
                                        b.group * panels->columns + panel * panels->width,
                                        vg_panel_columns(panels, panel), panels->width);
             vg_product product = {.c = sums_of(job, &b, panel),
@@ -171,7 +171,8 @@ static void combine_task(const void *argument, int64_t task, int thread) {
     int64_t element = job->simd->element_bytes, filter_bytes = job->taps * element;
     char *sums = sums_of(job, &b, panel);
     vg_grid later_slices = {.data = sums + job->slice_bytes, .row_step = job->slice_bytes};
-    job->simd->add((vg_grid){.data = sums}, later_slices, job->slices - 1, job->taps * depth * panels->width);
+    job->simd->add((vg_grid){.data = sums}, (vg_grid){.data = sums}, later_slices, job->slices - 1,
+                   job->taps * depth * panels->width);
 
     int64_t first_out = b.group * panels->columns + panel * panels->width;
     for (int64_t channel = 0; channel < depth; channel++) {
@@ -185,6 +186,9 @@ static void combine_task(const void *argument, int64_t task, int thread) {
 
 void vg_cpu_wgrad(vg_context *ctx, const vg_call *call) {
     wgrad_job job = plan(ctx, call);
+    if (!vg_open_volumes(ctx, call->op, job.simd, &call->in[0], &job.x) ||
+        !vg_open_volumes(ctx, call->op, job.simd, &call->in[1], &job.dy))
+        return;
     const vg_channel_plan *channels = &job.channels;
     job.window_bytes =
         vg_round_up(vg_window_voxels(&job.boxes) * vg_window_channels(channels) * job.simd->element_bytes, 64);

@@ -170,4 +170,4 @@ static const vg_kernel_row rows[] = {
     {0},
 };
 
-const vg_backend vg_cuda_backend = {"cuda", rows};
+const vg_backend vg_cuda_backend = {"cuda", rows, NULL};

@@ -88,4 +88,4 @@ static const vg_kernel_row rows[] = {
 };
 // clang-format on
 
-const vg_backend vg_reference_backend = {"reference", rows};
+const vg_backend vg_reference_backend = {"reference", rows, NULL};

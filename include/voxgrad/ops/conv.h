@@ -7,11 +7,12 @@
 VG_BEGIN_C
 
 typedef enum vg_conv_algorithm {
-    VG_CONV_AUTO = 0,     // chosen by a rule on the shapes
-    VG_CONV_IM2COL3D = 1, // forward or weight gradient: unfold, then GEMM
-    VG_CONV_DIRECT3D = 2, // forward or input gradient
-    VG_CONV_COL2IM3D = 3, // input gradient: GEMM, then gather
-    VG_CONV_WGRAD3D = 4,  // weight gradient, direct
+    VG_CONV_AUTO = 0,       // chosen by a rule on the shapes
+    VG_CONV_IM2COL3D = 1,   // forward or weight gradient: unfold, then GEMM
+    VG_CONV_DIRECT3D = 2,   // forward or input gradient
+    VG_CONV_COL2IM3D = 3,   // input gradient: GEMM, then gather
+    VG_CONV_WGRAD3D = 4,    // weight gradient, direct
+    VG_CONV_WINOGRAD3D = 5, // any pass, on cpu: fewer multiplications, and more rounding
 } vg_conv_algorithm;
 
 // The algorithm for each pass of a Conv3d. A transposed convolution runs `input_grad` forward and `forward`
@@ -45,6 +46,11 @@ VG_API vg_tensor vg_conv_transpose3d(vg_tensor input, vg_tensor weight, vg_tenso
 // Forces algorithms for each later convolution whose options do not. VOXGRAD_CONV sets the first choice, as
 // three names: "im2col3d,col2im3d,auto".
 VG_API bool vg_set_conv_algorithms(vg_context *ctx, vg_conv_algorithms algorithms);
+
+// Allows the automatic choice to be VG_CONV_WINOGRAD3D, as it does at first unless VOXGRAD_WINOGRAD=0. Without
+// it, convolutions only multiply and add the given values: they are exact on small integers, and a NaN or an
+// infinity reaches only the outputs whose kernel covers it. Returns the former setting.
+VG_API bool vg_set_winograd(vg_context *ctx, bool allowed);
 
 VG_END_C
 

@@ -2,6 +2,7 @@
 #ifndef VG_KERNELS_CPU_SIMD_ALL_H
 #define VG_KERNELS_CPU_SIMD_ALL_H
 
+#include "kernels/cpu/simd/activation.h"
 #include "kernels/cpu/simd/dropout.h"
 #include "kernels/cpu/simd/few_rows.h"
 #include "kernels/cpu/simd/losses.h"
@@ -13,13 +14,16 @@
 #include "kernels/cpu/simd/q4k_decode.h"
 #include "kernels/cpu/simd/reduce.h"
 #include "kernels/cpu/simd/row_norm.h"
+#include "kernels/cpu/simd/scratch_product.h"
 #include "kernels/cpu/simd/softmax.h"
 #include "kernels/cpu/simd/windows.h"
+#include "kernels/cpu/simd/winograd.h"
 
 // clang-format off
 #define SIMD_TABLE {                                                                  \
     sizeof(real), LANES, {DOT_ROWS, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
-    multiply, multiply_few_rows, pack, add_rows, decode_q4k, {                        \
+    multiply, multiply_in_scratch, transform, multiply_few_rows, pack, pack_normalized, add_rows, \
+    decode_q4k, measure_norm, norm_grad, {                        \
         [VG_KERNEL_MAP] = map,                                                        \
         [VG_KERNEL_REDUCE] = reduce,                                                  \
         [VG_KERNEL_ARGMAX] = argmax,                                                  \
@@ -28,8 +32,6 @@
         [VG_KERNEL_RESAMPLE_GRAD] = resample,                                         \
         [VG_KERNEL_MAX_POOL] = max_pool,                                              \
         [VG_KERNEL_MAX_POOL_GRAD] = max_pool_grad,                                    \
-        [VG_KERNEL_NORM] = norm,                                                      \
-        [VG_KERNEL_NORM_GRAD] = norm_grad,                                            \
         [VG_KERNEL_TRACK_MOMENTS] = track_moments,                                    \
         [VG_KERNEL_ROW_NORM] = row_norm,                                              \
         [VG_KERNEL_ROW_NORM_GRAD] = row_norm_grad,                                    \

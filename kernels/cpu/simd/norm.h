@@ -6,22 +6,25 @@
 
 #include <string.h>
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/activation.h"
 
 enum { SLAB_BYTES = 16 << 10, FEWEST_SLAB_ROWS = 64, SLABS_PER_APPLY_TASK = 4, ROWS_PER_BLOCK = 8 };
 
 // Each slab has these rows of per-channel values, and each sample the factors of
-// result = a * SCALE + (x - MEAN) * SLOPE + SHIFT.
+// dx = dy * SCALE + (x - MEAN) * SLOPE + SHIFT.
 enum { SUM, PRODUCT_SUM, CENTRE, SLAB_VALUES };
 enum { MEAN, SCALE, SLOPE, SHIFT, SAMPLE_VALUES };
 
 typedef struct channel_job {
-    const real *a, *x; // forward has no `a`; with fixed statistics, `x` has no part in the gradient
-    real *result;
+    const vg_call *call;
+    const real *dy, *x;
+    real *dx, *factors; // forward writes the factors, and backward reads them if it has an activation
+    vg_map activation;
     int64_t samples, positions, channels;
     int64_t pitch;            // channels, rounded up to whole vectors
     int64_t slab_rows, slabs; // per sample
-    double *totals;           // two rows, at the start of the scratch memory
+    int64_t unit;             // channels per task that combines slabs: whole groups
+    double *totals;           // two rows per sample, at the start of the scratch memory
     real *slab_values, *sample_values;
     int64_t scratch_bytes;
 } channel_job;
@@ -34,13 +37,15 @@ static bool begin_channel_job(vg_context *ctx, channel_job *job, const vg_call *
     job->pitch = vg_round_up(job->channels, LANES);
     job->slab_rows = vg_max(FEWEST_SLAB_ROWS, SLAB_BYTES / (job->pitch * (int64_t)sizeof(real)));
     job->slabs = vg_ceil_div(job->positions, job->slab_rows);
+    job->unit = vg_round_up(vg_max(4, 4096 / job->slabs), call->params.norm.group);
     int64_t sample_count = job->samples * SAMPLE_VALUES * job->pitch;
-    int64_t zeroed_bytes = 2 * job->pitch * (int64_t)sizeof(double) + sample_count * (int64_t)sizeof(real);
+    int64_t zeroed_bytes =
+        2 * job->samples * job->pitch * (int64_t)sizeof(double) + sample_count * (int64_t)sizeof(real);
     job->scratch_bytes =
         zeroed_bytes + job->samples * job->slabs * SLAB_VALUES * job->pitch * (int64_t)sizeof(real);
     if (!(job->totals = vg_take_data(ctx, job->scratch_bytes, call->op))) return false;
     memset(job->totals, 0, (size_t)zeroed_bytes);
-    job->sample_values = (real *)(job->totals + 2 * job->pitch);
+    job->sample_values = (real *)(job->totals + 2 * job->samples * job->pitch);
     job->slab_values = job->sample_values + sample_count;
     return true;
 }
@@ -57,25 +62,40 @@ INLINE int64_t rows_of_slab(const channel_job *job, int64_t slab) {
     return vg_min(job->slab_rows, job->positions - slab * job->slab_rows);
 }
 
-// SUM = sum(u) and PRODUCT_SUM = sum(u v), where v = x - centre, and u is `a` or else v.
-INLINE void sum_slab(const channel_job *job, int64_t sample, int64_t slab, const real *a, const real *x,
-                     const real *centre) {
+// The gradient at the norm's own output.
+INLINE vec gated(const channel_job *job, vg_map_function function, vec dy, vec x, channel_factors factors) {
+    return activate(function, broadcast((real)job->activation.constant), dy, normalize(x, factors));
+}
+
+INLINE channel_factors gate_of(const channel_job *job, vg_map_function function, int64_t sample, int64_t c) {
+    if (function == VG_MAP_COPY) return (channel_factors){0};
+    return load_factors(job->factors + 3 * sample * job->channels + c, job->channels, job->channels - c);
+}
+
+// With v = x - centre: the sum of x; that of v and of v v; or that of dy and of dy v.
+typedef enum slab_sums { SUMS_OF_X, SUMS_AROUND_CENTRE, SUMS_OF_GRADIENT } slab_sums;
+
+INLINE void sum_slab(const channel_job *job, int64_t sample, int64_t slab, slab_sums kind, const real *centre,
+                     vg_map_function function) {
     int64_t channels = job->channels, rows = rows_of_slab(job, slab);
     int64_t start = (sample * job->positions + slab * job->slab_rows) * channels;
     real *sums = slab_value(job, sample, slab, SUM), *product_sums = slab_value(job, sample, slab, PRODUCT_SUM);
     memset(sums, 0, 2 * (size_t)job->pitch * sizeof(real));
     for (int64_t first = 0; first < rows; first += ROWS_PER_BLOCK) {
         for (int64_t c = 0; c < channels; c += LANES) {
-            vec sum = {0}, product_sum = {0}, middle = x ? load(centre + c) : (vec){0};
-            for (int64_t row = first; row < vg_min(first + ROWS_PER_BLOCK, rows); row++) {
-                int64_t i = start + row * channels + c;
-                vec v = x ? load_up_to(x + i, channels - c) - middle : (vec){0};
-                vec u = a ? load_up_to(a + i, channels - c) : v;
+            vec sum = {0}, product_sum = {0}, middle = kind == SUMS_OF_X ? (vec){0} : load(centre + c);
+            channel_factors gate = gate_of(job, function, sample, c);
+            int64_t i = start + first * channels + c;
+            for (int64_t left = vg_min(ROWS_PER_BLOCK, rows - first); left > 0; left--, i += channels) {
+                vec x = load_up_to(job->x + i, channels - c), v = kind == SUMS_OF_X ? x : x - middle;
+                vec u = kind == SUMS_OF_GRADIENT
+                            ? gated(job, function, load_up_to(job->dy + i, channels - c), x, gate)
+                            : v;
                 sum += u;
-                if (x) product_sum = fused(u, v, product_sum);
+                if (kind != SUMS_OF_X) product_sum = fused(u, v, product_sum);
             }
             store(sums + c, load(sums + c) + sum);
-            if (x) store(product_sums + c, load(product_sums + c) + product_sum);
+            if (kind != SUMS_OF_X) store(product_sums + c, load(product_sums + c) + product_sum);
         }
     }
 }
@@ -86,44 +106,17 @@ static double total_over_slabs(const channel_job *job, int64_t sample, int which
     return total;
 }
 
-static void apply_task(const void *argument, int64_t task, int thread) {
-    (void)thread;
-    const channel_job *job = argument;
-    int64_t channels = job->channels, task_rows = SLABS_PER_APPLY_TASK * job->slab_rows;
-    int64_t per_sample = vg_ceil_div(job->positions, task_rows), sample = task / per_sample;
-    int64_t begin = task % per_sample * task_rows, end = vg_min(begin + task_rows, job->positions);
-    const real *a = job->a, *x = job->x;
-    real *result = job->result;
-    for (int64_t first = begin; first < end; first += ROWS_PER_BLOCK) {
-        for (int64_t c = 0; c < channels; c += LANES) {
-            vec mean = load(sample_value(job, sample, MEAN) + c),
-                scale = load(sample_value(job, sample, SCALE) + c);
-            vec slope = load(sample_value(job, sample, SLOPE) + c),
-                shift = load(sample_value(job, sample, SHIFT) + c);
-            int64_t i = (sample * job->positions + first) * channels + c;
-            for (int64_t row = first; row < vg_min(first + ROWS_PER_BLOCK, end); row++, i += channels) {
-                vec value = x ? fused(load_up_to(x + i, channels - c) - mean, slope, shift) : shift;
-                if (a) value = fused(load_up_to(a + i, channels - c), scale, value);
-                store_up_to(result + i, value, channels - c);
-            }
-        }
-    }
-}
-
-static void apply_factors(vg_context *ctx, const channel_job *job) {
-    vg_parallel(ctx, job->samples * vg_ceil_div(job->slabs, SLABS_PER_APPLY_TASK), apply_task, job);
-}
-
 // Two passes: squares are taken around the slab's own mean, so a large offset does not swamp the variance.
 static void moments_task(const void *argument, int64_t task, int thread) {
     (void)thread;
-    const channel_job *job = argument;
+    const channel_job copy = *(const channel_job *)argument, *job = &copy; // which no store can alias
+    task = job->samples * job->slabs - 1 - task; // the end was written last, and may still be in the cache
     int64_t sample = task / job->slabs, slab = task % job->slabs;
     real *centre = slab_value(job, sample, slab, CENTRE), rows = (real)rows_of_slab(job, slab);
-    sum_slab(job, sample, slab, job->x, NULL, NULL);
+    sum_slab(job, sample, slab, SUMS_OF_X, NULL, VG_MAP_COPY);
     for (int64_t c = 0; c < job->pitch; c += LANES)
         store(centre + c, load(slab_value(job, sample, slab, SUM) + c) / rows);
-    sum_slab(job, sample, slab, NULL, job->x, centre);
+    sum_slab(job, sample, slab, SUMS_AROUND_CENTRE, centre, VG_MAP_COPY);
 }
 
 typedef struct moments {
@@ -159,85 +152,154 @@ static void track_moments(vg_context *ctx, const vg_call *call) {
     }
 }
 
-static void norm(vg_context *ctx, const vg_call *call) {
+static void factors_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const channel_job *job = argument;
+    const vg_call *call = job->call;
     const vg_norm *settings = &call->params.norm;
-    channel_job job = {.x = input(call, 0), .result = output(call, 0)};
-    if (!begin_channel_job(ctx, &job, call)) return;
-    if (!settings->fixed) vg_parallel(ctx, job.samples * job.slabs, moments_task, &job);
     const real *weight = input(call, 1), *bias = input(call, 2);
-    for (int64_t sample = 0; sample < job.samples; sample++) {
-        real *statistics = output(call, 1) + 2 * sample * job.channels;
-        moments m = {0};
-        for (int64_t c = 0; c < job.channels; c++) {
-            if (settings->fixed)
-                m = (moments){input(call, 3)[c], input(call, 4)[c]};
-            else if (c % settings->group == 0)
-                m = combine_moments(&job, sample, c, settings->group);
-            if (output(call, 2)) {
-                output(call, 2)[c] = (real)m.mean;
-                output(call, 2)[job.channels + c] =
-                    (real)(m.variance * (double)job.positions / (double)(job.positions - 1));
-            }
-            double inverse_deviation = 1 / sqrt(m.variance + settings->eps);
-            double slope = inverse_deviation * (weight ? weight[c] : 1);
-            statistics[c] = sample_value(&job, sample, MEAN)[c] = (real)m.mean;
-            statistics[job.channels + c] = (real)inverse_deviation;
-            sample_value(&job, sample, SLOPE)[c] = (real)slope;
-            // The shift makes up for rounding the mean.
-            sample_value(&job, sample, SHIFT)[c] =
-                (real)((bias ? bias[c] : 0) + ((real)m.mean - m.mean) * slope);
+    const int64_t channels = job->channels, sample = task % job->samples,
+                  first = task / job->samples * job->unit;
+    real *statistics = output(call, 1) + 2 * sample * channels, *factors = job->factors + 3 * sample * channels;
+    moments m = {0};
+    for (int64_t c = first; c < vg_min(first + job->unit, channels); c++) {
+        if (settings->fixed)
+            m = (moments){input(call, 3)[c], input(call, 4)[c]};
+        else if (c % settings->group == 0)
+            m = combine_moments(job, sample, c, settings->group);
+        if (output(call, 2)) {
+            output(call, 2)[c] = (real)m.mean;
+            output(call, 2)[channels + c] =
+                (real)(m.variance * (double)job->positions / (double)(job->positions - 1));
         }
+        double inverse_deviation = 1 / sqrt(m.variance + settings->eps);
+        double slope = inverse_deviation * (weight ? weight[c] : 1);
+        statistics[c] = factors[c] = (real)m.mean;
+        statistics[channels + c] = (real)inverse_deviation;
+        factors[channels + c] = (real)slope;
+        // The shift makes up for rounding the mean.
+        factors[2 * channels + c] = (real)((bias ? bias[c] : 0) + ((real)m.mean - m.mean) * slope);
     }
-    apply_factors(ctx, &job);
+}
+
+// Few sums are not worth waking another thread for.
+static void combine_slabs(vg_context *ctx, const channel_job *job, vg_task_function task) {
+    bool is_small = job->samples * job->slabs * job->channels < 8192;
+    vg_threads_run(is_small ? NULL : ctx->threads, job->samples * vg_ceil_div(job->channels, job->unit), task,
+                   job);
+}
+
+static void measure_norm(vg_context *ctx, const vg_call *call, void *factors) {
+    channel_job job = {call, .x = input(call, 0), .factors = factors};
+    if (!begin_channel_job(ctx, &job, call)) return;
+    if (!call->params.norm.fixed) vg_parallel(ctx, job.samples * job.slabs, moments_task, &job);
+    combine_slabs(ctx, &job, factors_task);
     vg_give_data(ctx, job.totals, job.scratch_bytes);
 }
 
 static void gradient_sums_task(const void *argument, int64_t task, int thread) {
     (void)thread;
-    const channel_job *job = argument;
-    int64_t sample = task / job->slabs;
-    sum_slab(job, sample, task % job->slabs, job->a, job->x, sample_value(job, sample, MEAN));
+    const channel_job job = *(const channel_job *)argument;
+    int64_t sample = task / job.slabs, slab = task % job.slabs;
+    const real *mean = sample_value(&job, sample, MEAN);
+    if (job.activation.function == VG_MAP_LEAK)
+        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_LEAK);
+    else if (job.activation.function == VG_MAP_GATE)
+        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_GATE);
+    else
+        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_COPY);
 }
 
-// Sets the factors of one group's input gradient, and adds its share to the gradients of weight and bias.
-static void factor_group(const channel_job *job, const vg_call *call, int64_t sample, int64_t first,
-                         double *weight_grad, double *bias_grad) {
+// Sets the factors of one group's input gradient, and its sample's share in the gradients of weight and bias.
+static void factor_group(const channel_job *job, int64_t sample, int64_t first) {
+    const vg_call *call = job->call;
     const real *weight = input(call, 3);
     int64_t end = first + call->params.norm.group;
+    double *weight_grad = job->totals + 2 * sample * job->pitch, *bias_grad = weight_grad + job->pitch;
     double inverse_deviation = input(call, 2)[(2 * sample + 1) * job->channels + first];
     double share = inverse_deviation / (double)(job->positions * (end - first)), shift = 0, slope = 0;
     for (int64_t c = first; c < end; c++) {
-        double sum = total_over_slabs(job, sample, SUM, c), factor = weight ? weight[c] : 1;
-        double weighted_sum = total_over_slabs(job, sample, PRODUCT_SUM, c) * inverse_deviation;
+        double factor = weight ? weight[c] : 1;
+        bias_grad[c] = total_over_slabs(job, sample, SUM, c);
+        weight_grad[c] = total_over_slabs(job, sample, PRODUCT_SUM, c) * inverse_deviation;
         sample_value(job, sample, SCALE)[c] = (real)(inverse_deviation * factor);
-        shift -= share * factor * sum;
-        slope -= share * factor * weighted_sum * inverse_deviation;
-        weight_grad[c] += weighted_sum;
-        bias_grad[c] += sum;
+        shift -= share * factor * bias_grad[c];
+        slope -= share * factor * weight_grad[c] * inverse_deviation;
     }
-    for (int64_t c = first; c < end && !call->params.norm.fixed; c++) {
+    for (int64_t c = first; c < end; c++) {
         sample_value(job, sample, SLOPE)[c] = (real)slope;
         sample_value(job, sample, SHIFT)[c] = (real)shift;
     }
 }
 
-static void norm_grad(vg_context *ctx, const vg_call *call) {
-    channel_job job = {.a = input(call, 0), .x = input(call, 1), .result = output(call, 0)};
+static void gradient_factors_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const channel_job *job = argument;
+    int64_t first = task / job->samples * job->unit, end = vg_min(first + job->unit, job->channels);
+    for (; first < end; first += job->call->params.norm.group) factor_group(job, task % job->samples, first);
+}
+
+// With fixed statistics, x has no part in the gradient but through the activation.
+INLINE void input_grad_rows(const channel_job *job, int64_t sample, int64_t begin, int64_t end,
+                            vg_map_function function) {
+    const int64_t channels = job->channels;
+    const bool fixed = job->call->params.norm.fixed;
+    for (int64_t first = begin; first < end; first += ROWS_PER_BLOCK) {
+        for (int64_t c = 0; c < channels; c += LANES) {
+            vec scale = load(sample_value(job, sample, SCALE) + c);
+            channel_factors gate = gate_of(job, function, sample, c);
+            channel_factors pull = {load(sample_value(job, sample, MEAN) + c),
+                                    load(sample_value(job, sample, SLOPE) + c),
+                                    load(sample_value(job, sample, SHIFT) + c)};
+            int64_t i = (sample * job->positions + first) * channels + c;
+            for (int64_t left = vg_min(ROWS_PER_BLOCK, end - first); left > 0; left--, i += channels) {
+                vec x = load_up_to(job->x + i, channels - c);
+                vec dy = gated(job, function, load_up_to(job->dy + i, channels - c), x, gate);
+                store_up_to(job->dx + i, fused(dy, scale, fixed ? (vec){0} : normalize(x, pull)), channels - c);
+            }
+        }
+    }
+}
+
+INLINE int64_t input_grad_tasks(const channel_job *job) {
+    return job->samples * vg_ceil_div(job->slabs, SLABS_PER_APPLY_TASK);
+}
+
+// From the last rows to the first, since those that were summed last may still be in the cache.
+static void input_grad_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const channel_job job = *(const channel_job *)argument;
+    int64_t task_rows = SLABS_PER_APPLY_TASK * job.slab_rows,
+            per_sample = vg_ceil_div(job.positions, task_rows);
+    task = input_grad_tasks(&job) - 1 - task;
+    int64_t sample = task / per_sample, begin = task % per_sample * task_rows,
+            end = vg_min(begin + task_rows, job.positions);
+    if (job.activation.function == VG_MAP_LEAK)
+        input_grad_rows(&job, sample, begin, end, VG_MAP_LEAK);
+    else if (job.activation.function == VG_MAP_GATE)
+        input_grad_rows(&job, sample, begin, end, VG_MAP_GATE);
+    else
+        input_grad_rows(&job, sample, begin, end, VG_MAP_COPY);
+}
+
+static void norm_grad(vg_context *ctx, const vg_call *call, const void *factors, const vg_map *activation) {
+    channel_job job = {
+        call, input(call, 0), input(call, 1), output(call, 0), (real *)factors, .activation = *activation};
     if (!begin_channel_job(ctx, &job, call)) return;
     for (int64_t sample = 0; sample < job.samples; sample++)
         memcpy(sample_value(&job, sample, MEAN), input(call, 2) + 2 * sample * job.channels,
                (size_t)job.channels * sizeof(real));
     vg_parallel(ctx, job.samples * job.slabs, gradient_sums_task, &job);
-    double *weight_grad = job.totals, *bias_grad = job.totals + job.pitch;
-    for (int64_t sample = 0; sample < job.samples; sample++)
-        for (int64_t first = 0; first < job.channels; first += call->params.norm.group)
-            factor_group(&job, call, sample, first, weight_grad, bias_grad);
-    for (int64_t c = 0; c < job.channels; c++) {
-        if (output(call, 1)) output(call, 1)[c] = (real)weight_grad[c];
-        if (output(call, 2)) output(call, 2)[c] = (real)bias_grad[c];
+    combine_slabs(ctx, &job, gradient_factors_task);
+    for (int which = 0; which < 2; which++) {
+        for (int64_t c = 0; c < job.channels && output(call, 1 + which); c++) {
+            double total = 0;
+            for (int64_t sample = 0; sample < job.samples; sample++)
+                total += job.totals[(2 * sample + which) * job.pitch + c];
+            output(call, 1 + which)[c] = (real)total;
+        }
     }
-    if (call->params.norm.fixed) job.x = NULL;
-    if (job.result) apply_factors(ctx, &job);
+    if (job.dx) vg_parallel(ctx, input_grad_tasks(&job), input_grad_task, &job);
     vg_give_data(ctx, job.totals, job.scratch_bytes);
 }
 

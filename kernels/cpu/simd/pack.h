@@ -9,7 +9,15 @@ INLINE real *grid_row(vg_grid grid, int64_t row) {
 }
 
 static void pack(vg_grid target, vg_grid source, int64_t rows, int64_t columns, int64_t width) {
-    if (source.column_step != sizeof(real) || width < LANES / 2) {
+    const int64_t row_bytes = width * (int64_t)sizeof(real);
+    if (source.column_step == sizeof(real) && columns == width && source.row_step == row_bytes &&
+        target.row_step == row_bytes) {
+        const real *from = grid_row(source, 0);
+        real *to = grid_row(target, 0);
+        int64_t count = rows * width, j = 0;
+        for (; j + LANES <= count; j += LANES) store(to + j, load(from + j));
+        if (j < count) store_part(to + j, load_part(from + j, count - j), count - j);
+    } else if (source.column_step != sizeof(real) || width < LANES / 2) {
         int64_t step = source.column_step / (int64_t)sizeof(real);
         for (int64_t row = 0; row < rows; row++) {
             real *to = grid_row(target, row);
@@ -29,13 +37,15 @@ static void pack(vg_grid target, vg_grid source, int64_t rows, int64_t columns, 
     }
 }
 
-static void add_rows(vg_grid target, vg_grid source, int64_t rows, int64_t columns) {
+static void add_rows(vg_grid target, vg_grid a, vg_grid b, int64_t rows, int64_t columns) {
+    const int64_t whole = columns / LANES * LANES;
     for (int64_t row = 0; row < rows; row++) {
         real *to = grid_row(target, row);
-        const real *from = grid_row(source, row);
-        int64_t j = 0;
-        for (; j + LANES <= columns; j += LANES) store(to + j, load(to + j) + load(from + j));
-        for (; j < columns; j++) to[j] += from[j];
+        const real *left = grid_row(a, row), *right = grid_row(b, row);
+        for (int64_t j = 0; j < whole; j += LANES) store(to + j, load(left + j) + load(right + j));
+        if (whole == columns) continue;
+        vec last = load_part(left + whole, columns - whole) + load_part(right + whole, columns - whole);
+        store_part(to + whole, last, columns - whole);
     }
 }
 

@@ -1,0 +1,284 @@
+// winograd3d: the three passes, channels-last. plan.h says how the work is cut, and stages.h where it is kept.
+//
+// Forward and for the input gradient, a task takes one block and one range of the channels that are written,
+// and adds up chunks and pieces in order. For the weight gradient it takes one chunk and one range over a slice
+// of the blocks, and a second pass adds the slices in order.
+#include <string.h>
+
+#include "kernels/cpu/transpose.h"
+#include "kernels/cpu/winograd/stages.h"
+
+enum { SUM_TASK_BYTES = 16 << 10 };
+
+typedef struct winograd_job {
+    vg_winograd_plan plan;
+    bool of_weights;
+    vg_volumes read, written; // for the weight gradient, x and dy
+    char *weights;            // or their gradient
+    const char *bias;
+    bool is_prefilled;
+    int64_t *weight_rows;
+    char *scratch, *later_slices;
+    int64_t thread_bytes, weight_bytes;
+} winograd_job;
+
+// What a task is working on.
+typedef struct work {
+    const vg_winograd_plan *plan;
+    vg_winograd_scratch scratch;
+    int64_t first_group, groups, first_read, depth, first_written, columns; // channels within a group
+    vg_side read, written;
+    vg_tiling tiling;
+} work;
+
+static void select_channels(const winograd_job *job, work *w, int64_t groups, int64_t chunk, int64_t range) {
+    const vg_winograd_plan *plan = w->plan;
+    w->first_group = groups * plan->groups.size, w->groups = vg_cut_size(&plan->groups, groups);
+    w->first_read = chunk * plan->chunks.size, w->depth = vg_cut_size(&plan->chunks, chunk);
+    w->first_written = range * plan->ranges.size, w->columns = vg_cut_size(&plan->ranges, range);
+    w->read = (vg_side){&job->read,           w->first_group * plan->chunks.total + w->first_read,
+                        w->groups * w->depth, plan->read_pitch,
+                        VG_TRANSFORM_INPUT,   &w->scratch.read};
+    w->written = (vg_side){&job->written,
+                           w->first_group * plan->ranges.total + w->first_written,
+                           w->groups * w->columns,
+                           plan->written_pitch,
+                           job->of_weights ? VG_TRANSFORM_OUTPUT_GRAD : VG_TRANSFORM_OUTPUT,
+                           &w->scratch.written};
+}
+
+// Between the task's packed weights and `weights`, which are [out][in][tap].
+static void exchange_weights(const winograd_job *job, const work *w, char *weights) {
+    const vg_winograd_plan *plan = w->plan;
+    const vg_conv *c = plan->conv;
+    const int64_t element = plan->simd->element_bytes, in_step = plan->taps * element,
+                  out_step = c->group_in * in_step;
+    const int64_t row_bytes = plan->range_pitch * element;
+    for (int64_t g = 0; g < w->groups; g++) {
+        vg_rows packed = {w->scratch.packed + g * plan->chunks.size * row_bytes, .offsets = job->weight_rows};
+        vg_rows plain = {weights + (w->first_group + g) * c->group_out * out_step,
+                         .step = plan->backwards ? in_step : out_step};
+        plain.data += w->first_written * plain.step + w->first_read * (plan->backwards ? out_step : in_step);
+        if (job->of_weights)
+            vg_transpose(plain, packed, w->depth * plan->taps, w->columns, element);
+        else if (!plan->backwards)
+            vg_transpose(packed, plain, w->columns, w->depth * plan->taps, element);
+        else
+            for (int64_t i = 0; i < w->depth; i++, packed.data += row_bytes, plain.data += out_step)
+                vg_transpose(packed, plain, w->columns, plan->taps, element);
+    }
+}
+
+// Groups go in order, because each product may write past its own place into the next one's.
+static void multiply_at(const work *w, int point, bool of_weights) {
+    const vg_winograd_plan *plan = w->plan;
+    const int64_t element = plan->simd->element_bytes, row_bytes = plan->range_pitch * element;
+    const int64_t tiles = vg_volume(w->tiling.tiles), written_step = plan->written_pitch * element;
+    const char *read = vg_slot_at(&w->scratch.read, 2, point);
+    char *written = vg_slot_at(&w->scratch.written, 2, point),
+         *filters = vg_slot_at(&w->scratch.filters, 2, point);
+    for (int64_t g = 0; g < w->groups; g++) {
+        vg_scratch_product product = {tiles,
+                                      w->depth,
+                                      vg_round_up(w->columns, plan->simd->lanes) * element,
+                                      read,
+                                      filters,
+                                      written,
+                                      plan->read_pitch * element,
+                                      row_bytes,
+                                      written_step,
+                                      false};
+        if (of_weights)
+            product = (vg_scratch_product){w->depth, tiles,          product.row_bytes, read,      written,
+                                           filters,  product.a_step, written_step,      row_bytes, true};
+        plan->simd->multiply_in_scratch(&product);
+        read += w->depth * element;
+        written += w->columns * element;
+        filters += plan->chunks.size * row_bytes;
+    }
+}
+
+// ---- Forward, and the input gradient ----
+
+static void convolve_from(const work *w, int axis, int above, char *filters) {
+    const vg_tiling *t = &w->tiling;
+    if (axis > 0) vg_cross_axis(w->plan, t, &w->read, axis, above);
+    vg_cross_filters(w->plan, t, &w->scratch, VG_TRANSFORM_FILTER, axis, filters);
+    for (int point = 0; point < t->points[axis]; point++) {
+        if (axis == 2)
+            multiply_at(w, point, false);
+        else
+            convolve_from(w, axis + 1, point, vg_slot_at(&w->scratch.filters, axis, point));
+    }
+    if (axis > 0) vg_cross_axis(w->plan, t, &w->written, axis, above);
+}
+
+static bool writes_first(const vg_winograd_plan *plan, const vg_tiling *t) {
+    for (int axis = 0; axis < 3; axis++)
+        if (t->pieces[axis]->first_tap > 0 || (!plan->backwards && t->pieces[axis]->phase > 0)) return false;
+    return true;
+}
+
+static void convolve_task(const void *argument, int64_t task, int thread) {
+    const winograd_job *job = argument;
+    const vg_winograd_plan *plan = &job->plan;
+    work w = {plan, .scratch = vg_winograd_scratch_in(plan, job->scratch + thread * job->thread_bytes, false)};
+    int64_t block = task % plan->blocks, channels = task / plan->blocks;
+    for (int64_t chunk = 0; chunk < plan->chunks.count; chunk++) {
+        select_channels(job, &w, channels / plan->ranges.count, chunk, channels % plan->ranges.count);
+        if (*w.scratch.packed_source != channels * plan->chunks.count + chunk) {
+            if (w.columns < plan->range_pitch || w.depth < plan->chunks.size || w.groups < plan->groups.size)
+                memset(w.scratch.packed, 0, (size_t)(plan->taps * w.scratch.tap_bytes));
+            exchange_weights(job, &w, job->weights);
+            *w.scratch.packed_source = channels * plan->chunks.count + chunk;
+        }
+        for (int64_t piece = 0; piece < plan->pieces; piece++) {
+            vg_next_tiling(plan, block, piece, &w.tiling);
+            vg_load_planes(plan, &w.tiling, &w.read);
+            convolve_from(&w, 0, 0, w.scratch.packed + w.tiling.first_tap * w.scratch.tap_bytes);
+            vg_store_planes(plan, &w.tiling, &w.written, job->bias,
+                            job->is_prefilled || chunk > 0 || !writes_first(plan, &w.tiling));
+        }
+    }
+}
+
+// A task is one plane of the input gradient, of which the pieces reach only some voxels.
+static void prefill_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const winograd_job *job = argument;
+    const vg_volumes *x = &job->written;
+    const int64_t element = x->simd->element_bytes, voxels = x->size[1] * x->size[2];
+    const char *bias = job->bias;
+    for (const vg_volume_part *part = x->parts; part < x->parts + x->part_count; part++) {
+        int64_t voxel_bytes = part->channels * element;
+        vg_grid plane = {part->data + task * voxels * voxel_bytes, voxel_bytes, element};
+        x->simd->pack(plane, bias ? (vg_grid){(char *)bias, 0, element} : plane, voxels,
+                      bias ? part->channels : 0, part->channels);
+        if (bias) bias += voxel_bytes;
+    }
+}
+
+// ---- The weight gradient ----
+
+// Leaves the gradient at each point of `axis` in that level's slots.
+static void correlate_from(const work *w, int axis) {
+    const vg_tiling *t = &w->tiling;
+    for (int point = 0; point < t->points[axis]; point++) {
+        if (axis == 2) {
+            multiply_at(w, point, true);
+            continue;
+        }
+        vg_cross_axis(w->plan, t, &w->read, axis + 1, point);
+        vg_cross_axis(w->plan, t, &w->written, axis + 1, point);
+        correlate_from(w, axis + 1);
+        vg_cross_filters(w->plan, t, &w->scratch, VG_TRANSFORM_FILTER_GRAD, axis + 1,
+                         vg_slot_at(&w->scratch.filters, axis, point));
+    }
+}
+
+// Takes the gradient back along D, in place unless it is the first, and adds it to the task's sums.
+static void add_to_sums(const work *w, bool is_first) {
+    const vg_tiling *t = &w->tiling;
+    const vg_levels *filters = &w->scratch.filters;
+    const vg_simd *simd = w->plan->simd;
+    int64_t plane_bytes = t->taps[1] * t->taps[2] * w->scratch.tap_bytes;
+    vg_grid sums = {w->scratch.packed + t->first_tap * w->scratch.tap_bytes, .row_step = plane_bytes};
+    if (is_first) {
+        vg_cross_filters(w->plan, t, &w->scratch, VG_TRANSFORM_FILTER_GRAD, 0, sums.data);
+        return;
+    }
+    vg_lines slots = {filters->slots[0], .line_step = filters->slot_bytes[0]};
+    simd->transform(
+        &(vg_transform){VG_TRANSFORM_FILTER_GRAD, t->points[0], t->taps[0], slots, slots, {1, 1}, plane_bytes});
+    simd->add(sums, sums, (vg_grid){slots.data, .row_step = slots.line_step}, t->taps[0],
+              plane_bytes / simd->element_bytes);
+}
+
+static void correlate_task(const void *argument, int64_t task, int thread) {
+    const winograd_job *job = argument;
+    const vg_winograd_plan *plan = &job->plan;
+    work w = {plan, .scratch = vg_winograd_scratch_in(plan, job->scratch + thread * job->thread_bytes, true)};
+    int64_t range = task % plan->ranges.count, chunk = task / plan->ranges.count % plan->chunks.count;
+    int64_t rest = task / plan->ranges.count / plan->chunks.count, slice = rest / plan->groups.count;
+    select_channels(job, &w, rest % plan->groups.count, chunk, range);
+    int64_t first_block = slice * plan->blocks / plan->slices,
+            end_block = (slice + 1) * plan->blocks / plan->slices;
+    for (int64_t block = first_block; block < end_block; block++) {
+        for (int64_t piece = 0; piece < plan->pieces; piece++) {
+            vg_next_tiling(plan, block, piece, &w.tiling);
+            vg_load_planes(plan, &w.tiling, &w.read);
+            vg_load_planes(plan, &w.tiling, &w.written);
+            correlate_from(&w, 0);
+            add_to_sums(&w, block == first_block);
+        }
+    }
+    exchange_weights(job, &w, slice ? job->later_slices + (slice - 1) * job->weight_bytes : job->weights);
+}
+
+static void add_slices_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const winograd_job *job = argument;
+    int64_t first = task * SUM_TASK_BYTES, bytes = vg_min(SUM_TASK_BYTES, job->weight_bytes - first);
+    vg_grid total = {.data = job->weights + first};
+    job->plan.simd->add(total, total, (vg_grid){job->later_slices + first, .row_step = job->weight_bytes},
+                        job->plan.slices - 1, bytes / job->plan.simd->element_bytes);
+}
+
+// ---- The kernel ----
+
+static void run_tasks(vg_context *ctx, winograd_job *job) {
+    const vg_winograd_plan *plan = &job->plan;
+    int64_t channel_tasks = plan->groups.count * plan->ranges.count;
+    if (job->of_weights) {
+        vg_parallel(ctx, plan->slices * plan->chunks.count * channel_tasks, correlate_task, job);
+        if (plan->slices > 1)
+            vg_parallel(ctx, vg_ceil_div(job->weight_bytes, SUM_TASK_BYTES), add_slices_task, job);
+        return;
+    }
+    for (int thread = 0; thread < ctx->thread_count; thread++)
+        *vg_winograd_scratch_in(plan, job->scratch + thread * job->thread_bytes, false).packed_source = -1;
+    job->is_prefilled = plan->backwards && !vg_winograd_covers(plan);
+    if (job->is_prefilled) vg_parallel(ctx, plan->conv->batch * plan->conv->in[0], prefill_task, job);
+    vg_parallel(ctx, plan->blocks * channel_tasks, convolve_task, job);
+}
+
+void vg_cpu_winograd(vg_context *ctx, const vg_call *call) {
+    winograd_job job = {.of_weights = call->kernel == VG_KERNEL_CONV_WEIGHT_GRAD,
+                        .bias = vg_array_data(&call->in[2])};
+    const vg_array *weights = job.of_weights ? &call->out[0] : &call->in[1];
+    vg_plan_winograd(ctx, call, &job.plan);
+    if (!vg_open_volumes(ctx, call->op, job.plan.simd, &call->in[0], &job.read) ||
+        !vg_open_volumes(ctx, call->op, job.plan.simd, job.of_weights ? &call->in[1] : &call->out[0],
+                         &job.written))
+        return;
+    vg_winograd_scratch sizes = vg_winograd_scratch_in(&job.plan, NULL, job.of_weights);
+    job.weights = vg_array_data(weights);
+    job.weight_bytes = weights->buffer->bytes;
+    job.thread_bytes = sizes.bytes;
+    int64_t scratch_bytes = ctx->thread_count * job.thread_bytes;
+    int64_t slice_bytes = job.of_weights ? (job.plan.slices - 1) * job.weight_bytes : 0;
+    job.scratch = vg_take_data(ctx, scratch_bytes + slice_bytes, "convolution");
+    job.weight_rows = vg_take_weight_rows(ctx, &job.plan, sizes.tap_bytes);
+    if (vg_ok(ctx)) {
+        job.later_slices = job.scratch + scratch_bytes;
+        run_tasks(ctx, &job);
+    }
+    vg_give_data(ctx, job.weight_rows, vg_weight_rows_bytes(&job.plan));
+    vg_give_data(ctx, job.scratch, scratch_bytes + slice_bytes);
+}
+
+#include <stdlib.h>
+vg_fit vg_cpu_winograd_fit(const vg_context *ctx, const vg_call *call) {
+    vg_winograd_plan plan;
+    if (!vg_plan_winograd(ctx, call, &plan)) return VG_FIT_NONE;
+    if (getenv("SHOW"))
+        fprintf(stderr, "k%d m=%d%d%d box %ldx%ldx%ld vol %ld blocks %ld est %.2f ms\n", call->kernel,
+                plan.axes[0].tile, plan.axes[1].tile, plan.axes[2].tile, plan.box[0].size, plan.box[1].size,
+                plan.box[2].size, plan.volumes.size, plan.blocks, plan.cycles / 3.5e6);
+    const vg_conv *c = &call->params.conv;
+    double direct = (double)(c->batch * c->groups * c->group_in * vg_volume(c->out) * plan.taps) *
+                    (double)vg_round_up(c->group_out, 8) / 14;
+    return ctx->allows_winograd && call->in[0].dtype == VG_F32 && c->group_in > 2 && plan.cycles < direct
+               ? VG_FIT_GOOD
+               : VG_FIT_POOR;
+}
