@@ -46,6 +46,11 @@ void vg_plan_boxes(vg_box_plan *plan, int64_t most_positions, int64_t most_voxel
     for (axis = 0; axis < 3; axis++) plan->counts[axis] = vg_ceil_div(plan->positions[axis], plan->size[axis]);
 }
 
+vg_cut vg_cut_samples(const vg_box_plan *plan, int64_t batch, int64_t most_positions, int64_t most_voxels) {
+    int64_t most = vg_min(most_positions / vg_volume(plan->size), most_voxels / vg_window_voxels(plan));
+    return vg_cut_evenly(batch, vg_volume(plan->counts) > 1 ? 1 : vg_max(1, most), 1);
+}
+
 vg_box vg_box_at(const vg_box_plan *plan, int64_t index) {
     vg_box box;
     for (int axis = 2; axis >= 0; axis--) {
@@ -98,7 +103,7 @@ vg_voxels vg_pack_box(char *target, const vg_volumes *source, int64_t sample, co
     for (line.first[0] = box->first[0]; line.first[0] < box->end[0]; line.first[0]++)
         for (line.first[1] = box->first[1]; line.first[1] < box->end[1];
              line.first[1]++, target += packed.step[1])
-            vg_read_line(source, &line, target, width);
+            vg_read_line(source, &line, (vg_grid){target, .row_step = packed.step[2]}, width);
     return packed;
 }
 
@@ -119,6 +124,12 @@ vg_voxels vg_load_window(const vg_channel_plan *plan, char *target, const vg_vol
     vg_voxels voxels = vg_sample_voxels(source, sample, first_channel);
     voxels.data = vg_voxel_at(&voxels, window->first);
     return voxels;
+}
+
+void vg_list_weight_rows(int64_t *offsets, int64_t depth, int64_t taps, int64_t row_bytes, bool reversed) {
+    for (int64_t channel = 0; channel < depth; channel++)
+        for (int64_t tap = 0; tap < taps; tap++)
+            *offsets++ = ((reversed ? taps - 1 - tap : tap) * depth + channel) * row_bytes;
 }
 
 int64_t vg_row_list_bytes(int64_t rows, int64_t classes) {

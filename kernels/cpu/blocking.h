@@ -3,12 +3,8 @@
 #ifndef VG_KERNELS_CPU_BLOCKING_H
 #define VG_KERNELS_CPU_BLOCKING_H
 
-#include "core/arithmetic.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/tasks.h"
 #include "kernels/cpu/volumes.h"
-
-// Work is cut into at least this many tasks where the shape allows, whatever the number of threads.
-enum { VG_WANTED_TASKS = 64 };
 
 // Indices first <= i < end on each of D, H and W.
 typedef struct vg_box {
@@ -60,6 +56,9 @@ int64_t vg_window_voxels(const vg_box_plan *plan);
 vg_box vg_box_at(const vg_box_plan *plan, int64_t index);
 vg_box vg_window_of(const vg_box_plan *plan, const vg_box *box);
 
+// Where a box is a whole small volume, several samples share a block, and so the weights.
+vg_cut vg_cut_samples(const vg_box_plan *plan, int64_t batch, int64_t most_positions, int64_t most_voxels);
+
 // How well copying windows suits a kernel whose positions each read `taps` voxels.
 vg_fit vg_window_fit(const vg_context *ctx, const vg_simd *simd, const vg_channel_plan *channels,
                      const vg_box_plan *boxes, int64_t taps);
@@ -85,6 +84,10 @@ vg_voxels vg_pack_box(char *target, const vg_volumes *source, int64_t sample, co
 // `read_once` is set and the stored values will do.
 vg_voxels vg_load_window(const vg_channel_plan *plan, char *target, const vg_volumes *source, int64_t sample,
                          const vg_box *window, int64_t group, int64_t chunk, int64_t panel, bool read_once);
+
+// For each channel of a chunk and each tap, the offset of its row in packed weights [tap][channel][panel
+// width].
+void vg_list_weight_rows(int64_t *offsets, int64_t depth, int64_t taps, int64_t row_bytes, bool reversed);
 
 // A stretch of rows that share the loops of a product. It starts at a tile's boundary.
 typedef struct vg_stretch {

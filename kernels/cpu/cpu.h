@@ -25,6 +25,7 @@ typedef struct vg_product {
     const int64_t *a_rows, *c_rows; // byte offsets; `a_rows` is padded to whole tiles with valid ones
     vg_loop loops[3];               // outermost first
     int64_t run, a_run_step;        // the innermost loop, in which `b` moves by one panel row
+    const int64_t *a_steps;         // if set, the only loop is that one, and step i reads `a` at this offset
     int vectors;      // per panel row; 0 for a panel of one column, which needs adjacent values of `a`
     int64_t columns;  // of the panel that exist in `c`
     bool lanewise;    // `a` has a value per column, as in depthwise convolution
@@ -46,17 +47,26 @@ typedef struct vg_grid {
     int64_t row_step, column_step;
 } vg_grid;
 
-// c [rows, row_bytes] = a [rows, depth] b, in whole vectors. Steps are in bytes from one stored row to the
-// next. Fewer than VG_SCRATCH_SPARE_ROWS further rows of `a` may be read, and of `c` written.
+typedef struct vg_range {
+    const char *start;
+    int64_t bytes;
+} vg_range;
+
+enum { VG_SCRATCH_SPARE_ROWS = 8, VG_PREFETCH_STREAMS = 2, VG_MOST_POINTS = 6 };
+
+// c [rows, row_bytes] = start + a [rows, depth] b, in whole vectors. Steps are in bytes from one stored row to
+// the next. Unless `rows` is a multiple of VG_SCRATCH_SPARE_ROWS, fewer than that many further rows are
+// computed too.
 typedef struct vg_scratch_product {
     int64_t rows, depth, row_bytes;
     const char *a, *b;
     char *c;
     int64_t a_step, b_step, c_step;
-    bool transposed; // a is stored as [depth, rows]
+    bool transposed;   // a is stored as [depth, rows]
+    const char *start; // NULL for zeros
+    int64_t start_step;
+    vg_range prefetch[VG_PREFETCH_STREAMS]; // as much of these as there is time for
 } vg_scratch_product;
-
-enum { VG_SCRATCH_SPARE_ROWS = 12, VG_MOST_POINTS = 6 };
 
 // Winograd's F(m, r) gives m outputs of a filter with r taps from products at m + r - 1 points. The first three
 // transforms lead to the points, from as many inputs, from r taps and from m outputs. The last two lead back.
@@ -88,6 +98,7 @@ typedef struct vg_transform {
 
 typedef struct vg_simd {
     int64_t element_bytes, lanes;
+    int scratch_vectors;                     // of the widest tile of a vg_scratch_product
     int tile_rows[VG_MOST_TILE_VECTORS + 1]; // by vectors per row; 0 if the registers do not allow it
 
     void (*multiply)(const vg_product *product);
@@ -145,6 +156,8 @@ static inline int64_t vg_panel_columns(const vg_panels *panels, int64_t panel) {
 
 void vg_cpu_winograd(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_winograd_fit(const vg_context *ctx, const vg_call *call);
+void vg_cpu_patch(vg_context *ctx, const vg_call *call);
+vg_fit vg_cpu_patch_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_direct(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_wgrad(vg_context *ctx, const vg_call *call);

@@ -3,16 +3,20 @@
 // A task takes a box of output positions. For each chunk of input channels it copies the box's window, zero
 // padding included, into scratch that stays in the second-level cache, and runs the tile product with positions
 // as rows and taps and channels as loops. Positions are listed by which taps reach real data, so tiles at the
-// border skip the padding. Weights are packed as [group][panel][chunk][tap][channel][panel width].
+// border skip the padding. Weights are packed as [group][panel][chunk][tap][channel][panel width]: once
+// for all, or where they are large and few boxes use them, by each task as it needs them.
 //
 // The input gradient is the same with the kernel reversed and its channel roles swapped. Under a stride s, the
 // positions of each axis fall into s phases, each a convolution of stride 1 with its own subset of the taps.
+#include <string.h>
+
 #include "kernels/cpu/blocking.h"
+#include "kernels/cpu/transpose.h"
 
 // A chunk has as many channels as make 864 loop steps, 32 for a 3x3x3 kernel: enough to hide a tile's loads and
 // stores. Its window, one panel of its weights and the box's outputs then share a 512 KiB cache.
 enum { CHUNK_STEPS = 864, MOST_CHUNK = 128, WINDOW_BYTES = 160 << 10, BOX_POSITIONS = 1024 };
-enum { MOST_TASK_PANELS = 8, MOST_CLASSES = 8 };
+enum { MOST_TASK_PANELS = 8, MOST_CLASSES = 8, OWN_WEIGHT_BYTES = 256 << 10, SHORTEST_RUN = 16 };
 
 typedef struct direct_job {
     const vg_simd *simd;
@@ -23,9 +27,11 @@ typedef struct direct_job {
     int64_t taps, phases[3];
     vg_channel_plan channels;
     vg_box_plan boxes;
-    int64_t task_panels, panel_ranges;
+    vg_cut samples, panel_ranges;
+    bool tasks_pack_weights;
+    bool lists_steps; // with few channels, loops over the taps would be too short
     char *packed_weights, *scratch;
-    int64_t window_bytes, thread_bytes;
+    int64_t window_bytes, list_bytes, offset_bytes, thread_bytes; // the first for one sample
 } direct_job;
 
 // One axis of one phase. Position j writes index j * out_step + out_first. Its tap t reads index
@@ -93,15 +99,23 @@ static direct_job plan(const vg_context *ctx, const vg_call *call) {
         job.channels.panels = (vg_panels){columns, columns, 1, element, 0, job.simd->tile_rows[0]};
 
     int64_t positions = vg_max(BOX_POSITIONS / phases, BOX_POSITIONS / 8);
-    vg_plan_boxes(&job.boxes, positions, WINDOW_BYTES / (vg_window_channels(&job.channels) * element));
+    int64_t voxels = WINDOW_BYTES / (vg_window_channels(&job.channels) * element);
+    vg_plan_boxes(&job.boxes, positions, voxels);
+    job.samples = vg_cut_samples(&job.boxes, c->batch, positions, 2 * voxels);
+    const vg_panels *panels = &job.channels.panels;
+    job.lists_steps = (!backwards || vg_volume(c->stride) == 1) && !job.channels.lanewise &&
+                      job.channels.chunks == 1 && panels->vectors > 0 &&
+                      job.channels.depth * c->kernel[2] < SHORTEST_RUN;
 
     // A task reuses its window for as many panels as still leaves enough tasks.
-    int64_t panels = job.channels.panels.count,
-            boxes = c->batch * job.channels.groups * vg_volume(job.boxes.counts);
-    job.task_panels = job.channels.lanewise
-                          ? 1
-                          : vg_even_part(panels, vg_min(MOST_TASK_PANELS, panels * boxes / VG_WANTED_TASKS));
-    job.panel_ranges = vg_ceil_div(panels, job.task_panels);
+    int64_t blocks = job.samples.count * vg_volume(job.boxes.counts),
+            block_bytes = job.taps * job.channels.chunk * panels->row_bytes;
+    int64_t most_panels = vg_min(MOST_TASK_PANELS, panels->count * blocks * job.channels.groups /
+                                                       vg_tasks_for(ctx->thread_count));
+    job.tasks_pack_weights =
+        blocks <= 4 && panels->count * job.channels.chunks * block_bytes > OWN_WEIGHT_BYTES;
+    if (job.tasks_pack_weights) most_panels = vg_min(most_panels, OWN_WEIGHT_BYTES / block_bytes);
+    job.panel_ranges = vg_cut_evenly(panels->count, job.channels.lanewise ? 1 : most_panels, 1);
     return job;
 }
 
@@ -110,36 +124,58 @@ vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call) {
     return vg_window_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
 }
 
-static char *weight_block(const direct_job *job, int64_t group, int64_t panel, int64_t chunk) {
+// What a task is working on.
+typedef struct block {
+    int64_t first_sample, samples, group, chunk, first_panel, end_panel;
+    vg_box box;
+    vg_voxels window;
+    char *list_memory, *own_weights;
+    int64_t *offsets; // of the rows of weights while they are packed, then of the steps of a product
+} block;
+
+static char *weight_block(const direct_job *job, const block *b, int64_t panel) {
     const vg_channel_plan *channels = &job->channels;
-    int64_t channel = (group * channels->panels.count + panel) * channels->depth + chunk * channels->chunk;
-    return job->packed_weights + channel * job->taps * channels->panels.row_bytes;
+    int64_t channel_bytes = job->taps * channels->panels.row_bytes;
+    if (job->tasks_pack_weights)
+        return b->own_weights + (panel - b->first_panel) * channels->chunk * channel_bytes;
+    int64_t channel =
+        (b->group * channels->panels.count + panel) * channels->depth + b->chunk * channels->chunk;
+    return job->packed_weights + channel * channel_bytes;
+}
+
+static void pack_weights(const direct_job *job, const block *b, int64_t panel) {
+    const vg_channel_plan *channels = &job->channels;
+    const vg_panels *panels = &channels->panels;
+    int64_t depth = vg_chunk_depth(channels, b->chunk), columns = vg_panel_columns(panels, panel);
+    int64_t element = job->simd->element_bytes, in_step = job->taps * element,
+            out_step = job->conv->group_in * in_step;
+    int64_t depth_step = job->backwards ? out_step : in_step;
+    vg_rows target = {weight_block(job, b, panel), .offsets = b->offsets};
+    vg_rows source = {(char *)job->weights, .step = job->backwards ? in_step : out_step};
+    source.data += b->group * job->conv->group_out * out_step + panel * panels->width * source.step +
+                   b->chunk * channels->chunk * depth_step;
+    vg_list_weight_rows(b->offsets, depth, job->taps, panels->row_bytes, job->backwards);
+    if (columns < panels->width) memset(target.data, 0, (size_t)(depth * job->taps * panels->row_bytes));
+    if (!job->backwards)
+        vg_transpose(target, source, columns, depth * job->taps, element);
+    else
+        vg_transpose_each(target, panels->row_bytes, source, depth_step, depth, columns, job->taps, element);
 }
 
 static void pack_weights_task(const void *argument, int64_t task, int thread) {
-    (void)thread;
     const direct_job *job = argument;
     const vg_channel_plan *channels = &job->channels;
-    const vg_panels *panels = &channels->panels;
-    int64_t chunk = task % channels->chunks, panel = task / channels->chunks % panels->count;
-    int64_t group = task / channels->chunks / panels->count, depth = vg_chunk_depth(channels, chunk);
-    int64_t element = job->simd->element_bytes, in_step = job->taps * element,
-            out_step = job->conv->group_in * in_step;
-    int64_t column_step = job->backwards ? in_step : out_step, depth_step = job->backwards ? out_step : in_step;
-    vg_grid target = {.data = weight_block(job, group, panel, chunk), .row_step = depth * panels->row_bytes};
-    vg_grid source = {(char *)job->weights, job->backwards ? -element : element, column_step};
-    source.data += group * job->conv->group_out * out_step + panel * panels->width * column_step +
-                   chunk * channels->chunk * depth_step + (job->backwards ? in_step - element : 0);
-    for (int64_t channel = 0; channel < depth; channel++) {
-        job->simd->pack(target, source, job->taps, vg_panel_columns(panels, panel), panels->width);
-        target.data += panels->row_bytes;
-        source.data += depth_step;
-    }
+    block b = {.group = task / channels->chunks / channels->panels.count,
+               .chunk = task % channels->chunks,
+               .offsets = (int64_t *)(job->scratch + thread * job->thread_bytes)};
+    pack_weights(job, &b, task / channels->chunks % channels->panels.count);
 }
 
 // Returns the number of classes. Beyond MOST_CLASSES, the last one takes in the rest.
 static int classify(const direct_job *job, int axis, const axis_phase *phase, const vg_box *box,
                     axis_class *classes) {
+    classes[0] = (axis_class){box->first[axis], vg_min(box->end[axis], phase->positions), 0, phase->taps};
+    if (job->lists_steps) return 1;
     int64_t size = job->source.size[axis], tap_step = vg_max(1, phase->read_step);
     int count = 0;
     for (int64_t j = box->first[axis]; j < vg_min(box->end[axis], phase->positions); j++) {
@@ -161,20 +197,24 @@ static int classify(const direct_job *job, int axis, const axis_phase *phase, co
 typedef struct phase_layout {
     axis_phase axes[3];
     int64_t read_steps[3], write_steps[3];
+    int64_t samples, read_sample_step, write_sample_step;
 } phase_layout;
 
 static void list_class(vg_row_list *list, const phase_layout *layout, const vg_box *box, const axis_class *d,
                        const axis_class *h, const axis_class *w) {
     const int64_t *read = layout->read_steps, *write = layout->write_steps;
     int64_t row = list->rows, length = w->end - w->first, read_step = read[2], write_step = write[2];
-    for (int64_t i = d->first; i < d->end; i++) {
-        for (int64_t j = h->first; j < h->end; j++, row += length) {
-            int64_t a = (i - box->first[0]) * read[0] + (j - box->first[1]) * read[1] +
-                        (w->first - box->first[2]) * read_step;
-            int64_t c = i * write[0] + j * write[1] + w->first * write_step;
-            for (int64_t k = 0; k < length; k++) {
-                list->a_rows[row + k] = a + k * read_step;
-                list->c_rows[row + k] = c + k * write_step;
+    for (int64_t sample = 0; sample < layout->samples; sample++) {
+        for (int64_t i = d->first; i < d->end; i++) {
+            for (int64_t j = h->first; j < h->end; j++, row += length) {
+                int64_t a = sample * layout->read_sample_step + (i - box->first[0]) * read[0] +
+                            (j - box->first[1]) * read[1] + (w->first - box->first[2]) * read_step;
+                int64_t c =
+                    sample * layout->write_sample_step + i * write[0] + j * write[1] + w->first * write_step;
+                for (int64_t k = 0; k < length; k++) {
+                    list->a_rows[row + k] = a + k * read_step;
+                    list->c_rows[row + k] = c + k * write_step;
+                }
             }
         }
     }
@@ -184,7 +224,8 @@ static void list_class(vg_row_list *list, const phase_layout *layout, const vg_b
 
 static vg_row_list list_positions(const direct_job *job, const phase_layout *layout, const vg_box *box,
                                   char *memory) {
-    vg_row_list list = vg_row_list_in(memory, vg_volume(job->boxes.size), job->channels.panels.tile_rows);
+    vg_row_list list =
+        vg_row_list_in(memory, job->samples.size * vg_volume(job->boxes.size), job->channels.panels.tile_rows);
     axis_class classes[3][MOST_CLASSES];
     int counts[3];
     for (int axis = 0; axis < 3; axis++)
@@ -195,14 +236,6 @@ static vg_row_list list_positions(const direct_job *job, const phase_layout *lay
                 list_class(&list, layout, box, &classes[0][d], &classes[1][h], &classes[2][w]);
     return list;
 }
-
-// What a task is working on.
-typedef struct block {
-    int64_t sample, group, chunk, first_panel, end_panel;
-    vg_box box;
-    vg_voxels window;
-    char *list_memory;
-} block;
 
 // Sets the product's loops to a range of taps. `weights` is the packed block of its panel and chunk.
 static void loop_over_taps(const direct_job *job, const block *b, const phase_layout *layout,
@@ -223,6 +256,7 @@ static void loop_over_taps(const direct_job *job, const block *b, const phase_la
     product->b = weights + b_offset;
     product->run = depth;
     product->a_run_step = job->simd->element_bytes;
+    if (job->lists_steps) return;
     // The taps along W join the innermost loop where both operands simply continue.
     vg_loop *along_w = &product->loops[2];
     if (along_w->b_step != depth * row_bytes || (depth > 1 && along_w->a_step != depth * product->a_run_step))
@@ -232,10 +266,26 @@ static void loop_over_taps(const direct_job *job, const block *b, const phase_la
     along_w->count = 1;
 }
 
+// Turns the product's loops into one.
+static void list_steps(vg_product *product, int64_t *offsets) {
+    const vg_loop *loops = product->loops;
+    int64_t count = 0;
+    for (int64_t i = 0; i < loops[0].count; i++)
+        for (int64_t j = 0; j < loops[1].count; j++)
+            for (int64_t k = 0; k < loops[2].count; k++)
+                for (int64_t step = 0; step < product->run; step++)
+                    offsets[count++] = i * loops[0].a_step + j * loops[1].a_step + k * loops[2].a_step +
+                                       step * product->a_run_step;
+    product->a_steps = offsets;
+    product->run = count;
+}
+
 static void run_phase(const direct_job *job, const block *b, int64_t phase) {
     const vg_panels *panels = &job->channels.panels;
-    vg_voxels target = vg_sample_voxels(&job->target, b->sample, b->group * panels->columns);
-    phase_layout layout;
+    vg_voxels target = vg_sample_voxels(&job->target, b->first_sample, b->group * panels->columns);
+    phase_layout layout = {.samples = b->samples,
+                           .read_sample_step = job->window_bytes,
+                           .write_sample_step = job->target.size[0] * target.step[0]};
     for (int axis = 2; axis >= 0; phase /= job->phases[axis], axis--) {
         layout.axes[axis] = phase_of(job, axis, phase % job->phases[axis]);
         layout.read_steps[axis] = job->boxes.step[axis] * b->window.step[axis];
@@ -253,8 +303,8 @@ static void run_phase(const direct_job *job, const block *b, int64_t phase) {
                 job->bias + b->group * panels->columns * job->simd->element_bytes + panel * panels->row_bytes;
         for (int64_t i = 0; i < list.stretch_count; i++) {
             vg_select_stretch(&list, i, &product);
-            loop_over_taps(job, b, &layout, &list.stretches[i].loops,
-                           weight_block(job, b->group, panel, b->chunk), &product);
+            loop_over_taps(job, b, &layout, &list.stretches[i].loops, weight_block(job, b, panel), &product);
+            if (job->lists_steps) list_steps(&product, b->offsets);
             job->simd->multiply(&product);
         }
     }
@@ -263,20 +313,28 @@ static void run_phase(const direct_job *job, const block *b, int64_t phase) {
 static void direct_task(const void *argument, int64_t task, int thread) {
     const direct_job *job = argument;
     const vg_channel_plan *channels = &job->channels;
-    char *scratch = job->scratch + thread * job->thread_bytes;
-    int64_t boxes = vg_volume(job->boxes.counts), phases = vg_volume(job->phases);
-    int64_t range = task % job->panel_ranges, group = task / job->panel_ranges % channels->groups;
-    int64_t box = task / job->panel_ranges / channels->groups;
-    block b = {box / boxes,
-               group,
-               .first_panel = range * job->task_panels,
-               .end_panel = vg_min((range + 1) * job->task_panels, channels->panels.count),
+    char *scratch = job->scratch + thread * job->thread_bytes,
+         *windows = scratch + job->offset_bytes + job->list_bytes;
+    int64_t boxes = vg_volume(job->boxes.counts), phases = vg_volume(job->phases),
+            ranges = job->panel_ranges.count;
+    int64_t range = task % ranges, box = task / ranges / channels->groups;
+    block b = {box / boxes * job->samples.size,
+               vg_cut_size(&job->samples, box / boxes),
+               task / ranges % channels->groups,
+               .first_panel = range * job->panel_ranges.size,
+               .end_panel = range * job->panel_ranges.size + vg_cut_size(&job->panel_ranges, range),
                .box = vg_box_at(&job->boxes, box % boxes),
-               .list_memory = scratch + job->window_bytes};
+               .list_memory = scratch + job->offset_bytes,
+               .own_weights = windows + job->samples.size * job->window_bytes,
+               .offsets = (int64_t *)scratch};
     vg_box window = vg_window_of(&job->boxes, &b.box);
     for (b.chunk = 0; b.chunk < channels->chunks; b.chunk++) {
-        b.window = vg_load_window(channels, scratch, &job->source, b.sample, &window, group, b.chunk,
-                                  b.first_panel, job->taps == 1);
+        for (int64_t i = b.samples - 1; i >= 0; i--)
+            b.window =
+                vg_load_window(channels, windows + i * job->window_bytes, &job->source, b.first_sample + i,
+                               &window, b.group, b.chunk, b.first_panel, job->taps == 1 && b.samples == 1);
+        for (int64_t panel = b.first_panel; job->tasks_pack_weights && panel < b.end_panel; panel++)
+            pack_weights(job, &b, panel);
         for (int64_t phase = 0; phase < phases; phase++) run_phase(job, &b, phase);
     }
 }
@@ -288,18 +346,25 @@ void vg_cpu_direct(vg_context *ctx, const vg_call *call) {
         return;
     const vg_channel_plan *channels = &job.channels;
     int64_t panels = channels->groups * channels->panels.count, positions = vg_volume(job.boxes.size);
-    int64_t weight_bytes = vg_saturating_mul(panels * channels->depth * job.taps, channels->panels.row_bytes);
+    int64_t channel_bytes = job.taps * channels->panels.row_bytes;
+    int64_t shared_bytes =
+        job.tasks_pack_weights ? 0 : vg_saturating_mul(panels * channels->depth, channel_bytes);
+    int64_t own_bytes = job.tasks_pack_weights ? job.panel_ranges.size * channels->chunk * channel_bytes : 0;
+    int64_t classes = vg_min(positions, MOST_CLASSES * MOST_CLASSES * MOST_CLASSES);
     job.window_bytes =
         vg_round_up(vg_window_voxels(&job.boxes) * vg_window_channels(channels) * job.simd->element_bytes, 64);
-    int64_t classes = vg_min(positions, MOST_CLASSES * MOST_CLASSES * MOST_CLASSES);
-    job.thread_bytes = vg_round_up(job.window_bytes + vg_row_list_bytes(positions, classes), 128);
-    job.packed_weights = vg_take_data(ctx, weight_bytes, "convolution");
+    job.list_bytes = vg_round_up(vg_row_list_bytes(job.samples.size * positions, classes), 64);
+    job.offset_bytes = vg_round_up(channels->chunk * job.taps * (int64_t)sizeof(int64_t), 64);
+    job.thread_bytes =
+        vg_round_up(job.offset_bytes + job.list_bytes + job.samples.size * job.window_bytes + own_bytes, 128);
+    job.packed_weights = vg_take_data(ctx, shared_bytes, "convolution");
     job.scratch = vg_take_data(ctx, ctx->thread_count * job.thread_bytes, "convolution");
     if (vg_ok(ctx)) {
-        vg_parallel(ctx, panels * channels->chunks, pack_weights_task, &job);
-        vg_parallel(ctx, job.conv->batch * vg_volume(job.boxes.counts) * channels->groups * job.panel_ranges,
+        if (!job.tasks_pack_weights) vg_parallel(ctx, panels * channels->chunks, pack_weights_task, &job);
+        vg_parallel(ctx,
+                    job.samples.count * vg_volume(job.boxes.counts) * channels->groups * job.panel_ranges.count,
                     direct_task, &job);
     }
     vg_give_data(ctx, job.scratch, ctx->thread_count * job.thread_bytes);
-    vg_give_data(ctx, job.packed_weights, weight_bytes);
+    vg_give_data(ctx, job.packed_weights, shared_bytes);
 }

@@ -26,7 +26,9 @@ static void store_task(const void *argument, int64_t task, int thread) {
     vg_line line = {
         task / job->sample_tasks, {0, 0, first}, 1, vg_min(job->task_voxels, voxels - first), 0, job->channels};
     int64_t offset = (line.sample * voxels + first) * job->channels * simd->element_bytes;
-    vg_read_line(&job->volumes, &line, job->target + offset, job->channels);
+    vg_read_line(&job->volumes, &line,
+                 (vg_grid){job->target + offset, .row_step = job->channels * simd->element_bytes},
+                 job->channels);
 }
 
 static void compute_volumes(vg_context *ctx, const vg_formula *formula, const vg_array *target) {

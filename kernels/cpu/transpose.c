@@ -1,12 +1,13 @@
-// Squares of 4 x 4 go through 128-bit vectors, which every CPU has. A strip of 16 source rows fills whole cache
-// lines of the target. At an edge, the last square overlaps the one before.
+// Squares of 4 x 4 go through 128-bit vectors, which every CPU has. A strip of eight source rows fits
+// in one set of the cache, however far apart they are. At an edge, the last square overlaps the one before.
 #include "kernels/cpu/transpose.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 #include "core/arithmetic.h"
 
-enum { SIDE = 4, STRIP_ROWS = 16 };
+enum { SIDE = 4, STRIP_ROWS = 8, LINE_ELEMENTS = 16 };
 
 typedef float quad __attribute__((vector_size(SIDE * sizeof(float)), aligned(sizeof(float)), may_alias));
 
@@ -33,11 +34,14 @@ static inline void transpose_square(char *const to[SIDE], int64_t to_byte, char 
     *(quad *)(to[3] + to_byte) = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
 }
 
-static void transpose_strip(vg_rows target, vg_rows source, int64_t first, int64_t count, int64_t columns) {
+static void transpose_strip(vg_rows target, vg_rows source, int64_t first, int64_t count, int64_t columns,
+                            int64_t ahead) {
     char *from[STRIP_ROWS];
     for (int64_t i = 0; i < count; i++) from[i] = row_at(source, first + i);
     for (int64_t next = 0; next < columns; next += SIDE) {
         int64_t j = vg_min(next, columns - SIDE);
+        if (next % LINE_ELEMENTS == 0)
+            for (int64_t i = 0; i < count; i++) __builtin_prefetch(from[i] + j * sizeof(float) + ahead, 0, 2);
         char *to[SIDE] = {row_at(target, j), row_at(target, j + 1), row_at(target, j + 2),
                           row_at(target, j + 3)};
         for (int64_t next_row = 0; next_row < count; next_row += SIDE) {
@@ -54,14 +58,29 @@ static inline void transpose_singly(vg_rows target, vg_rows source, int64_t rows
             memcpy(row_at(target, j) + i * bytes, row_at(source, i) + j * bytes, bytes);
 }
 
-void vg_transpose(vg_rows target, vg_rows source, int64_t rows, int64_t columns, int64_t element_bytes) {
-    if (element_bytes == sizeof(double))
+// Each strip fetches what lies `ahead` bytes on, or with 0 the next strip.
+static void transpose(vg_rows target, vg_rows source, int64_t rows, int64_t columns, int64_t element_bytes,
+                      int64_t ahead) {
+    if (element_bytes == sizeof(double)) {
         transpose_singly(target, source, rows, columns, sizeof(double));
-    else if (rows < SIDE || columns < SIDE)
+    } else if (rows < SIDE || columns < SIDE) {
         transpose_singly(target, source, rows, columns, sizeof(float));
-    else
+    } else {
         for (int64_t next = 0; next < rows; next += STRIP_ROWS) {
             int64_t first = vg_min(next, rows - SIDE);
-            transpose_strip(target, source, first, vg_min(STRIP_ROWS, rows - first), columns);
+            bool has_next = first + 2 * STRIP_ROWS <= rows && !source.offsets;
+            transpose_strip(target, source, first, vg_min(STRIP_ROWS, rows - first), columns,
+                            ahead || !has_next ? ahead : STRIP_ROWS * source.step);
         }
+    }
+}
+
+void vg_transpose(vg_rows target, vg_rows source, int64_t rows, int64_t columns, int64_t element_bytes) {
+    transpose(target, source, rows, columns, element_bytes, 0);
+}
+
+void vg_transpose_each(vg_rows target, int64_t target_step, vg_rows source, int64_t source_step, int64_t count,
+                       int64_t rows, int64_t columns, int64_t element_bytes) {
+    for (int64_t i = 0; i < count; i++, target.data += target_step, source.data += source_step)
+        transpose(target, source, rows, columns, element_bytes, vg_min(2, count - 1 - i) * source_step);
 }

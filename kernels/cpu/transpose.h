@@ -14,4 +14,8 @@ typedef struct vg_rows {
 // Element j of the source's row i becomes element i of the target's row j. Elements have 4 or 8 bytes.
 void vg_transpose(vg_rows target, vg_rows source, int64_t rows, int64_t columns, int64_t element_bytes);
 
+// The same for `count` matrices, each so many bytes after the last.
+void vg_transpose_each(vg_rows target, int64_t target_step, vg_rows source, int64_t source_step, int64_t count,
+                       int64_t rows, int64_t columns, int64_t element_bytes);
+
 #endif

@@ -64,15 +64,16 @@ static bool next_segment(const vg_volumes *volumes, const vg_line *line, const s
     return true;
 }
 
-void vg_read_line(const vg_volumes *volumes, const vg_line *line, char *target, int64_t width) {
+void vg_read_line(const vg_volumes *volumes, const vg_line *line, vg_grid target, int64_t width) {
     const vg_simd *simd = volumes->simd;
-    const int64_t element = simd->element_bytes, voxel_bytes = width * element;
+    const int64_t element = simd->element_bytes, voxel_bytes = target.row_step;
     span inside = inside_of(volumes, line);
     int64_t end = inside.first + inside.count;
-    if (inside.first) memset(target, 0, (size_t)(inside.first * voxel_bytes));
-    if (end < line->count) memset(target + end * voxel_bytes, 0, (size_t)((line->count - end) * voxel_bytes));
+    if (inside.first) memset(target.data, 0, (size_t)(inside.first * voxel_bytes));
+    if (end < line->count)
+        memset(target.data + end * voxel_bytes, 0, (size_t)((line->count - end) * voxel_bytes));
     for (segment s = {0}; inside.count && next_segment(volumes, line, &inside, &s);) {
-        vg_grid to = {target + inside.first * voxel_bytes + s.in_line * element, voxel_bytes, element};
+        vg_grid to = {target.data + inside.first * voxel_bytes + s.in_line * element, voxel_bytes, element};
         int64_t room = s.in_line + s.channels == line->channels ? width - s.in_line : s.channels;
         if (!s.part->factors) {
             simd->pack(to, s.stored, inside.count, s.channels, room);
@@ -103,4 +104,32 @@ void vg_write_line(const vg_volumes *volumes, const vg_line *line, vg_grid sourc
         else
             simd->pack(s.stored, from, inside.count, s.channels, s.channels);
     }
+}
+
+typedef struct fill_job {
+    const vg_volumes *volumes;
+    const char *bias;
+} fill_job;
+
+// A task is one plane.
+static void fill_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const fill_job *job = argument;
+    const vg_volumes *x = job->volumes;
+    const int64_t element = x->simd->element_bytes, voxels = x->size[1] * x->size[2];
+    char *bias = (char *)job->bias;
+    for (const vg_volume_part *part = x->parts; part < x->parts + x->part_count; part++) {
+        int64_t voxel_bytes = part->channels * element;
+        vg_grid plane = {part->data + task * voxels * voxel_bytes, voxel_bytes, element};
+        if (!bias) {
+            memset(plane.data, 0, (size_t)(voxels * voxel_bytes));
+            continue;
+        }
+        x->simd->pack(plane, (vg_grid){bias, 0, element}, voxels, part->channels, part->channels);
+        bias += voxel_bytes;
+    }
+}
+
+void vg_fill_volumes(vg_context *ctx, const vg_volumes *volumes, int64_t samples, const char *bias) {
+    vg_parallel(ctx, samples * volumes->size[0], fill_task, &(fill_job){volumes, bias});
 }

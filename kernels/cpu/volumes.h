@@ -44,12 +44,16 @@ typedef struct vg_line {
     int64_t first_channel, channels;
 } vg_line;
 
-// Gives each voxel `width` elements of `target`. Those beyond its channels are zero, like voxels outside.
-void vg_read_line(const vg_volumes *volumes, const vg_line *line, char *target, int64_t width);
+// Gives each voxel `width` elements of `target`. Those beyond its channels are zero, like voxels outside,
+// for which the target's rows must be adjacent.
+void vg_read_line(const vg_volumes *volumes, const vg_line *line, vg_grid target, int64_t width);
 
 // Writes the voxels that are inside from `source`, adding them to what is there if `accumulate` is set, else to
 // `bias` unless it is NULL. The bias has all of the volume's channels.
 void vg_write_line(const vg_volumes *volumes, const vg_line *line, vg_grid source, const char *bias,
                    bool accumulate);
+
+// Sets every voxel to `bias`, or to zero if that is NULL.
+void vg_fill_volumes(vg_context *ctx, const vg_volumes *volumes, int64_t samples, const char *bias);
 
 #endif

@@ -21,7 +21,8 @@
 
 // clang-format off
 #define SIMD_TABLE {                                                                  \
-    sizeof(real), LANES, {DOT_ROWS, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
+    sizeof(real), LANES, WIDEST_SCRATCH_TILE, \
+    {DOT_ROWS, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
     multiply, multiply_in_scratch, transform, multiply_few_rows, pack, pack_normalized, add_rows, \
     decode_q4k, measure_norm, norm_grad, {                        \
         [VG_KERNEL_MAP] = map,                                                        \

@@ -18,9 +18,9 @@ enum {
 #define TILE_ROWS(vectors) \
     ((vectors) > MOST_VECTORS ? 0 : MOST_SUMS / (vectors) > MOST_ROWS ? MOST_ROWS : MOST_SUMS / (vectors))
 
-// How the innermost loop reads a: a value per column, or one value for all that is far from or next to the
-// last.
-typedef enum a_access { A_LANEWISE, A_STRIDED, A_ADJACENT } a_access;
+// How the innermost loop reads a: a value per column, or one value for all that is far from the last, next to
+// it, or wherever a list says.
+typedef enum a_access { A_LANEWISE, A_STRIDED, A_ADJACENT, A_LISTED } a_access;
 
 typedef vec tile_sums[MOST_ROWS][MOST_VECTORS];
 
@@ -103,7 +103,8 @@ INLINE void multiply_tiles(const vg_product *p, int vectors, a_access access) {
     const int rows = TILE_ROWS(vectors);
     const vg_loop outer = p->loops[0], middle = p->loops[1], inner = p->loops[2];
     const int64_t run = p->run, a_step = p->a_run_step;
-    const int64_t trips = run > 0 && middle.count > 0 && inner.count > 0 ? outer.count : 0;
+    const int64_t trips =
+        access != A_LISTED && run > 0 && middle.count > 0 && inner.count > 0 ? outer.count : 0;
     for (int64_t first_row = 0; first_row < p->rows; first_row += rows) {
         const char *a[MOST_ROWS];
         tile_sums sums;
@@ -113,6 +114,8 @@ INLINE void multiply_tiles(const vg_product *p, int vectors, a_access access) {
             UNROLLED
             for (int v = 0; v < vectors; v++) sums[r][v] = (vec){0};
         }
+        for (int64_t step = 0; access == A_LISTED && step < run; step++)
+            multiply_step(sums, a, p->a_steps[step], p->b + step * vectors * sizeof(vec), vectors, access);
         for (int64_t i = 0; i < trips; i++)
             for (int64_t j = 0; j < middle.count; j++)
                 for (int64_t k = 0; k < inner.count; k++)
@@ -126,6 +129,8 @@ INLINE void multiply_tiles(const vg_product *p, int vectors, a_access access) {
 INLINE void multiply_with_width(const vg_product *p, int vectors) {
     if (p->lanewise)
         multiply_tiles(p, vectors, A_LANEWISE);
+    else if (p->a_steps)
+        multiply_tiles(p, vectors, A_LISTED);
     else if (p->a_run_step == sizeof(real))
         multiply_tiles(p, vectors, A_ADJACENT);
     else

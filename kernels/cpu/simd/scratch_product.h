@@ -1,5 +1,5 @@
 // The product of two small matrices in scratch memory (vg_scratch_product in cpu.h). Their depth is often only
-// 16, so a tile does nothing but multiply and store: it has no edges, no list of rows and nothing to add.
+// 16, so a tile has no edges and no list of rows.
 //
 // Tiles are two or three units high, which covers any number of units above one without waste.
 #ifndef VG_KERNELS_CPU_SIMD_SCRATCH_PRODUCT_H
@@ -7,73 +7,135 @@
 
 #include "kernels/cpu/simd/vector.h"
 
-enum { WIDEST_SCRATCH_TILE = REGISTERS / 8, ROWS_PER_POINTER = 3, MOST_POINTERS = 4 };
+enum { WIDEST_SCRATCH_TILE = REGISTERS / 8, ROWS_PER_POINTER = 3, MOST_POINTERS = 4, CACHE_LINE = 64 };
 
-// An address adds a step once or twice to a pointer, so one pointer serves three rows.
-INLINE void scratch_tile(const vg_scratch_product *p, const char *a, const char *b, char *c, int rows,
-                         int vectors, bool transposed) {
-    const int64_t row_step = transposed ? (int64_t)sizeof(real) : p->a_step;
-    const int64_t depth_step = transposed ? p->a_step : (int64_t)sizeof(real), b_step = p->b_step;
-    const int pointer_count = transposed ? 1 : (rows + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER;
-    const char *pointers[MOST_POINTERS];
-    vec sums[VG_SCRATCH_SPARE_ROWS][WIDEST_SCRATCH_TILE];
+// A trip of the loop takes about 24 cycles, and asks for one address of each stream, which keeps memory evenly
+// busy.
+enum { STEPS_PER_TRIP = VECTOR_BYTES == 64 ? 1 : REGISTERS == 32 ? 2 : 4 };
+
+typedef struct prefetch_cursors {
+    uintptr_t at[VG_PREFETCH_STREAMS], step[VG_PREFETCH_STREAMS];
+} prefetch_cursors;
+
+// An address adds a step once or twice to a pointer, so one pointer serves three rows. A transposed `a` needs
+// one.
+typedef struct scratch_operands {
+    const char *a[MOST_POINTERS], *b;
+    int64_t a_step, b_step;
+} scratch_operands;
+
+typedef vec scratch_sums[ROWS_PER_POINTER * MOST_POINTERS][WIDEST_SCRATCH_TILE];
+
+INLINE void scratch_steps(scratch_sums sums, scratch_operands *o, int steps, int rows, int vectors,
+                          bool transposed) {
+    const int pointers = transposed ? 0 : (rows + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER;
     UNROLLED
-    for (int i = 0; i < pointer_count; i++) pointers[i] = a + i * ROWS_PER_POINTER * row_step;
+    for (int step = 0; step < steps; step++) {
+        vec b_row[WIDEST_SCRATCH_TILE];
+        UNROLLED
+        for (int v = 0; v < vectors; v++) b_row[v] = load(o->b + v * sizeof(vec));
+        UNROLLED
+        for (int r = 0; r < rows; r++) {
+            const char *row =
+                transposed ? o->a[0] : o->a[r / ROWS_PER_POINTER] + r % ROWS_PER_POINTER * o->a_step;
+            vec value = broadcast(((const real *)row)[transposed ? r : step]);
+            UNROLLED
+            for (int v = 0; v < vectors; v++) sums[r][v] = fused(value, b_row[v], sums[r][v]);
+        }
+        o->b += o->b_step;
+        if (transposed) o->a[0] += o->a_step;
+        __asm__("" : "+r"(o->a[0]), "+r"(o->b)); // or the compiler keeps a pointer for every step
+    }
+    UNROLLED
+    for (int i = 0; i < pointers; i++) {
+        o->a[i] += steps * sizeof(real);
+        __asm__("" : "+r"(o->a[i]));
+    }
+}
+
+INLINE void scratch_tile(const vg_scratch_product *p, const char *a, const char *b, char *c, const char *start,
+                         prefetch_cursors *cursors, int rows, int vectors, bool transposed) {
+    const int pointers = transposed ? 1 : (rows + ROWS_PER_POINTER - 1) / ROWS_PER_POINTER;
+    scratch_operands operands = {.b = b, .a_step = p->a_step, .b_step = p->b_step};
+    scratch_sums sums;
+    UNROLLED
+    for (int i = 0; i < pointers; i++) operands.a[i] = a + i * ROWS_PER_POINTER * p->a_step;
     UNROLLED
     for (int r = 0; r < rows; r++) {
         UNROLLED
         for (int v = 0; v < vectors; v++) sums[r][v] = (vec){0};
     }
-    const char *end = b + p->depth * b_step;
-    do {
-        vec b_row[WIDEST_SCRATCH_TILE];
+    if (start) {
         UNROLLED
-        for (int v = 0; v < vectors; v++) b_row[v] = load(b + v * sizeof(vec));
-        UNROLLED
-        for (int r = 0; r < rows; r++) {
-            const char *row = transposed ? pointers[0] + r * row_step
-                                         : pointers[r / ROWS_PER_POINTER] + r % ROWS_PER_POINTER * row_step;
-            vec value = broadcast(*(const real *)row);
+        for (int r = 0; r < rows; r++, start += p->start_step) {
             UNROLLED
-            for (int v = 0; v < vectors; v++) sums[r][v] = fused(value, b_row[v], sums[r][v]);
+            for (int v = 0; v < vectors; v++) sums[r][v] = load(start + v * sizeof(vec));
         }
+    }
+    int64_t left = p->depth;
+    for (; left >= STEPS_PER_TRIP; left -= STEPS_PER_TRIP) {
+        scratch_steps(sums, &operands, STEPS_PER_TRIP, rows, vectors, transposed);
         UNROLLED
-        for (int i = 0; i < pointer_count; i++) {
-            pointers[i] += depth_step;
-            __asm__("" : "+r"(pointers[i]));
+        for (int i = 0; i < VG_PREFETCH_STREAMS; i++) {
+            __builtin_prefetch((const void *)cursors->at[i], 0, 2); // NOLINT(performance-no-int-to-ptr)
+            cursors->at[i] += cursors->step[i];
         }
-        b += b_step;
-    } while (b != end);
-    const int64_t c_step = p->c_step;
+    }
+    for (; STEPS_PER_TRIP > 1 && left > 0; left--) {
+        __asm__("" : "+r"(left)); // keeps this rare loop short
+        scratch_steps(sums, &operands, 1, rows, vectors, transposed);
+    }
     UNROLLED
-    for (int r = 0; r < rows; r++, c += c_step) {
+    for (int r = 0; r < rows; r++, c += p->c_step) {
         UNROLLED
         for (int v = 0; v < vectors; v++) store(c + v * sizeof(vec), sums[r][v]);
     }
 }
 
-INLINE void scratch_panel(const vg_scratch_product *p, int64_t first_byte, int vectors, bool transposed) {
+INLINE void scratch_panel(const vg_scratch_product *p, prefetch_cursors *cursors, int64_t first_byte,
+                          int vectors, bool transposed) {
     const int unit = vectors == WIDEST_SCRATCH_TILE ? 2 : 4;
     const int64_t row_step = transposed ? (int64_t)sizeof(real) : p->a_step;
-    const char *a = p->a, *b = p->b + first_byte;
-    char *c = p->c + first_byte;
-    int64_t units = (p->rows + unit - 1) / unit;
-    for (; units == 3 || units > 4; units -= 3, a += 3 * unit * row_step, c += 3 * unit * p->c_step)
-        scratch_tile(p, a, b, c, 3 * unit, vectors, transposed);
-    for (; units > 0; units -= 2, a += 2 * unit * row_step, c += 2 * unit * p->c_step)
-        scratch_tile(p, a, b, c, 2 * unit, vectors, transposed);
+    for (int64_t row = 0, units = (p->rows + unit - 1) / unit; units > 0;) {
+        const char *a = p->a + row * row_step, *b = p->b + first_byte;
+        const char *start = p->start ? p->start + row * p->start_step + first_byte : NULL;
+        char *c = p->c + row * p->c_step + first_byte;
+        if (units == 3 || units > 4) {
+            scratch_tile(p, a, b, c, start, cursors, 3 * unit, vectors, transposed);
+            units -= 3, row += 3 * unit;
+        } else {
+            scratch_tile(p, a, b, c, start, cursors, 2 * unit, vectors, transposed);
+            units -= 2, row += 2 * unit;
+        }
+    }
+}
+
+INLINE prefetch_cursors begin_prefetching(const vg_scratch_product *p) {
+    const int64_t vectors = p->row_bytes / (int64_t)sizeof(vec), narrow = vectors % WIDEST_SCRATCH_TILE;
+    int64_t tiles =
+        vectors / WIDEST_SCRATCH_TILE * ((p->rows + 5) / 6) + (narrow + 1) / 2 * ((p->rows + 11) / 12);
+    float per_trip = STEPS_PER_TRIP / (float)(tiles * p->depth);
+    prefetch_cursors cursors;
+    UNROLLED
+    for (int i = 0; i < VG_PREFETCH_STREAMS; i++) {
+        cursors.at[i] = (uintptr_t)p->prefetch[i].start;
+        cursors.step[i] =
+            (uintptr_t)vg_min(CACHE_LINE, (int64_t)((float)p->prefetch[i].bytes * per_trip + 0.9F));
+    }
+    return cursors;
 }
 
 INLINE void scratch_panels(const vg_scratch_product *p, bool transposed) {
+    const int64_t vector_bytes = sizeof(vec), widest_bytes = WIDEST_SCRATCH_TILE * vector_bytes;
+    prefetch_cursors cursors = begin_prefetching(p);
     int64_t first = 0;
-    for (; first + WIDEST_SCRATCH_TILE * sizeof(vec) <= (size_t)p->row_bytes;
-         first += WIDEST_SCRATCH_TILE * sizeof(vec))
-        scratch_panel(p, first, WIDEST_SCRATCH_TILE, transposed);
-    if (WIDEST_SCRATCH_TILE > 2 && first + 2 * sizeof(vec) <= (size_t)p->row_bytes) {
-        scratch_panel(p, first, 2, transposed);
-        first += 2 * sizeof(vec);
+    for (; first + widest_bytes <= p->row_bytes; first += widest_bytes)
+        scratch_panel(p, &cursors, first, WIDEST_SCRATCH_TILE, transposed);
+    if (WIDEST_SCRATCH_TILE > 2 && first + 2 * vector_bytes <= p->row_bytes) {
+        scratch_panel(p, &cursors, first, 2, transposed);
+        first += 2 * vector_bytes;
     }
-    if (first < p->row_bytes) scratch_panel(p, first, 1, transposed);
+    if (first < p->row_bytes) scratch_panel(p, &cursors, first, 1, transposed);
 }
 
 static void multiply_in_scratch(const vg_scratch_product *product) {

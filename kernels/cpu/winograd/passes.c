@@ -8,7 +8,8 @@
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/winograd/stages.h"
 
-enum { SUM_TASK_BYTES = 16 << 10 };
+#include <stdlib.h>
+static int PF;
 
 typedef struct winograd_job {
     vg_winograd_plan plan;
@@ -18,8 +19,9 @@ typedef struct winograd_job {
     const char *bias;
     bool is_prefilled;
     int64_t *weight_rows;
-    char *scratch, *later_slices;
-    int64_t thread_bytes, weight_bytes;
+    vg_slices slices;
+    char *scratch;
+    int64_t threads, thread_bytes;
 } winograd_job;
 
 // What a task is working on.
@@ -29,6 +31,7 @@ typedef struct work {
     int64_t first_group, groups, first_read, depth, first_written, columns; // channels within a group
     vg_side read, written;
     vg_tiling tiling;
+    vg_prefetch_list *prefetches;
 } work;
 
 static void select_channels(const winograd_job *job, work *w, int64_t groups, int64_t chunk, int64_t range) {
@@ -64,8 +67,7 @@ static void exchange_weights(const winograd_job *job, const work *w, char *weigh
         else if (!plan->backwards)
             vg_transpose(packed, plain, w->columns, w->depth * plan->taps, element);
         else
-            for (int64_t i = 0; i < w->depth; i++, packed.data += row_bytes, plain.data += out_step)
-                vg_transpose(packed, plain, w->columns, plan->taps, element);
+            vg_transpose_each(packed, row_bytes, plain, out_step, w->depth, w->columns, plan->taps, element);
     }
 }
 
@@ -87,15 +89,34 @@ static void multiply_at(const work *w, int point, bool of_weights) {
                                       plan->read_pitch * element,
                                       row_bytes,
                                       written_step,
-                                      false};
+                                      .transposed = false};
         if (of_weights)
-            product = (vg_scratch_product){w->depth, tiles,          product.row_bytes, read,      written,
-                                           filters,  product.a_step, written_step,      row_bytes, true};
+            product = (vg_scratch_product){
+                w->depth, tiles,          product.row_bytes, read,      written,
+                filters,  product.a_step, written_step,      row_bytes, .transposed = true};
+        vg_take_prefetches(w->prefetches, &product);
         plan->simd->multiply_in_scratch(&product);
         read += w->depth * element;
         written += w->columns * element;
         filters += plan->chunks.size * row_bytes;
     }
+}
+
+// Lists what follows the current piece: its own output, then the input of the next piece or of `next_block`.
+static void plan_prefetches(const work *w, int64_t block, int64_t piece, int64_t next_block) {
+    const vg_winograd_plan *plan = w->plan;
+    const bool writes = w->written.kind == VG_TRANSFORM_OUTPUT, is_last = piece + 1 == plan->pieces;
+    vg_tiling next = w->tiling;
+    vg_clear_prefetches(w->prefetches);
+    if (PF && (!is_last || next_block < plan->blocks)) {
+        vg_next_tiling(plan, is_last ? next_block : block, is_last ? 0 : piece + 1, &next);
+        vg_prefetch_planes(plan, &next, &w->read, w->prefetches);
+        if (!writes && is_last) vg_prefetch_planes(plan, &next, &w->written, w->prefetches);
+    }
+    if (PF && writes && (piece == 0 || plan->backwards))
+        vg_prefetch_planes(plan, &w->tiling, &w->written, w->prefetches);
+    const int *points = w->tiling.points;
+    vg_share_prefetches(w->prefetches, w->groups * points[0] * points[1] * points[2]);
 }
 
 // ---- Forward, and the input gradient ----
@@ -122,7 +143,9 @@ static bool writes_first(const vg_winograd_plan *plan, const vg_tiling *t) {
 static void convolve_task(const void *argument, int64_t task, int thread) {
     const winograd_job *job = argument;
     const vg_winograd_plan *plan = &job->plan;
-    work w = {plan, .scratch = vg_winograd_scratch_in(plan, job->scratch + thread * job->thread_bytes, false)};
+    vg_prefetch_list prefetches;
+    work w = {plan, vg_winograd_scratch_in(plan, job->scratch + thread * job->thread_bytes, false),
+              .prefetches = &prefetches};
     int64_t block = task % plan->blocks, channels = task / plan->blocks;
     for (int64_t chunk = 0; chunk < plan->chunks.count; chunk++) {
         select_channels(job, &w, channels / plan->ranges.count, chunk, channels % plan->ranges.count);
@@ -135,26 +158,11 @@ static void convolve_task(const void *argument, int64_t task, int thread) {
         for (int64_t piece = 0; piece < plan->pieces; piece++) {
             vg_next_tiling(plan, block, piece, &w.tiling);
             vg_load_planes(plan, &w.tiling, &w.read);
+            plan_prefetches(&w, block, piece, block + job->threads); // if the threads keep taking turns
             convolve_from(&w, 0, 0, w.scratch.packed + w.tiling.first_tap * w.scratch.tap_bytes);
             vg_store_planes(plan, &w.tiling, &w.written, job->bias,
                             job->is_prefilled || chunk > 0 || !writes_first(plan, &w.tiling));
         }
-    }
-}
-
-// A task is one plane of the input gradient, of which the pieces reach only some voxels.
-static void prefill_task(const void *argument, int64_t task, int thread) {
-    (void)thread;
-    const winograd_job *job = argument;
-    const vg_volumes *x = &job->written;
-    const int64_t element = x->simd->element_bytes, voxels = x->size[1] * x->size[2];
-    const char *bias = job->bias;
-    for (const vg_volume_part *part = x->parts; part < x->parts + x->part_count; part++) {
-        int64_t voxel_bytes = part->channels * element;
-        vg_grid plane = {part->data + task * voxels * voxel_bytes, voxel_bytes, element};
-        x->simd->pack(plane, bias ? (vg_grid){(char *)bias, 0, element} : plane, voxels,
-                      bias ? part->channels : 0, part->channels);
-        if (bias) bias += voxel_bytes;
     }
 }
 
@@ -197,7 +205,9 @@ static void add_to_sums(const work *w, bool is_first) {
 static void correlate_task(const void *argument, int64_t task, int thread) {
     const winograd_job *job = argument;
     const vg_winograd_plan *plan = &job->plan;
-    work w = {plan, .scratch = vg_winograd_scratch_in(plan, job->scratch + thread * job->thread_bytes, true)};
+    vg_prefetch_list prefetches;
+    work w = {plan, vg_winograd_scratch_in(plan, job->scratch + thread * job->thread_bytes, true),
+              .prefetches = &prefetches};
     int64_t range = task % plan->ranges.count, chunk = task / plan->ranges.count % plan->chunks.count;
     int64_t rest = task / plan->ranges.count / plan->chunks.count, slice = rest / plan->groups.count;
     select_channels(job, &w, rest % plan->groups.count, chunk, range);
@@ -208,20 +218,14 @@ static void correlate_task(const void *argument, int64_t task, int thread) {
             vg_next_tiling(plan, block, piece, &w.tiling);
             vg_load_planes(plan, &w.tiling, &w.read);
             vg_load_planes(plan, &w.tiling, &w.written);
+            plan_prefetches(&w, block, piece,
+                            block + 1 < end_block ? block + 1
+                                                  : (slice + job->threads) * plan->blocks / plan->slices);
             correlate_from(&w, 0);
             add_to_sums(&w, block == first_block);
         }
     }
-    exchange_weights(job, &w, slice ? job->later_slices + (slice - 1) * job->weight_bytes : job->weights);
-}
-
-static void add_slices_task(const void *argument, int64_t task, int thread) {
-    (void)thread;
-    const winograd_job *job = argument;
-    int64_t first = task * SUM_TASK_BYTES, bytes = vg_min(SUM_TASK_BYTES, job->weight_bytes - first);
-    vg_grid total = {.data = job->weights + first};
-    job->plan.simd->add(total, total, (vg_grid){job->later_slices + first, .row_step = job->weight_bytes},
-                        job->plan.slices - 1, bytes / job->plan.simd->element_bytes);
+    exchange_weights(job, &w, vg_slice_at(&job->slices, slice));
 }
 
 // ---- The kernel ----
@@ -231,14 +235,12 @@ static void run_tasks(vg_context *ctx, winograd_job *job) {
     int64_t channel_tasks = plan->groups.count * plan->ranges.count;
     if (job->of_weights) {
         vg_parallel(ctx, plan->slices * plan->chunks.count * channel_tasks, correlate_task, job);
-        if (plan->slices > 1)
-            vg_parallel(ctx, vg_ceil_div(job->weight_bytes, SUM_TASK_BYTES), add_slices_task, job);
         return;
     }
     for (int thread = 0; thread < ctx->thread_count; thread++)
         *vg_winograd_scratch_in(plan, job->scratch + thread * job->thread_bytes, false).packed_source = -1;
     job->is_prefilled = plan->backwards && !vg_winograd_covers(plan);
-    if (job->is_prefilled) vg_parallel(ctx, plan->conv->batch * plan->conv->in[0], prefill_task, job);
+    if (job->is_prefilled) vg_fill_volumes(ctx, &job->written, plan->conv->batch, job->bias);
     vg_parallel(ctx, plan->blocks * channel_tasks, convolve_task, job);
 }
 
@@ -253,18 +255,15 @@ void vg_cpu_winograd(vg_context *ctx, const vg_call *call) {
         return;
     vg_winograd_scratch sizes = vg_winograd_scratch_in(&job.plan, NULL, job.of_weights);
     job.weights = vg_array_data(weights);
-    job.weight_bytes = weights->buffer->bytes;
+    job.threads = ctx->thread_count;
+    PF = getenv("PF") ? atoi(getenv("PF")) : 1;
     job.thread_bytes = sizes.bytes;
-    int64_t scratch_bytes = ctx->thread_count * job.thread_bytes;
-    int64_t slice_bytes = job.of_weights ? (job.plan.slices - 1) * job.weight_bytes : 0;
-    job.scratch = vg_take_data(ctx, scratch_bytes + slice_bytes, "convolution");
+    job.scratch = vg_take_data(ctx, job.threads * job.thread_bytes, "convolution");
     job.weight_rows = vg_take_weight_rows(ctx, &job.plan, sizes.tap_bytes);
-    if (vg_ok(ctx)) {
-        job.later_slices = job.scratch + scratch_bytes;
-        run_tasks(ctx, &job);
-    }
+    if (vg_begin_slices(ctx, &job.slices, weights, job.of_weights ? job.plan.slices : 1)) run_tasks(ctx, &job);
+    vg_end_slices(ctx, &job.slices, job.plan.simd);
     vg_give_data(ctx, job.weight_rows, vg_weight_rows_bytes(&job.plan));
-    vg_give_data(ctx, job.scratch, scratch_bytes + slice_bytes);
+    vg_give_data(ctx, job.scratch, job.threads * job.thread_bytes);
 }
 
 #include <stdlib.h>

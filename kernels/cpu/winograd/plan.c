@@ -6,12 +6,7 @@ static int64_t tune(const char *n, int64_t d) {
     return v ? atol(v) : d;
 }
 
-enum { MOST_TAPS = VG_MOST_POINTS - 1, MOST_SLICE_BYTES = 8 << 20 };
-
-static vg_cut cut_evenly(int64_t total, int64_t most, int64_t multiple) {
-    int64_t size = vg_min(total, multiple * vg_even_part(vg_ceil_div(total, multiple), most / multiple));
-    return (vg_cut){total, size, vg_ceil_div(total, size)};
-}
+enum { MOST_TAPS = VG_MOST_POINTS - 1 };
 
 static bool plan_axis(const vg_conv *c, int axis, bool backwards, vg_winograd_axis *planned) {
     int64_t divisor = vg_common_divisor(c->stride[axis], c->dilation[axis]), kernel = c->kernel[axis];
@@ -85,11 +80,11 @@ static void cut_blocks(vg_winograd_plan *plan, int64_t most_tiles) {
     plan->blocks = 1;
     for (int axis = 2; axis >= 0; axis--) {
         const vg_winograd_axis *a = &plan->axes[axis];
-        plan->box[axis] = cut_evenly(a->positions, most_tiles * a->tile, a->tile);
+        plan->box[axis] = vg_cut_evenly(a->positions, most_tiles * a->tile, a->tile);
         most_tiles = plan->box[axis].count > 1 ? 1 : vg_max(1, most_tiles / vg_ceil_div(a->positions, a->tile));
         plan->blocks *= plan->box[axis].count;
     }
-    plan->volumes = cut_evenly(plan->volumes.total, most_tiles, 1);
+    plan->volumes = vg_cut_evenly(plan->volumes.total, most_tiles, 1);
     plan->blocks *= plan->volumes.count;
 }
 
@@ -105,9 +100,9 @@ static void cut_channels(vg_winograd_plan *plan) {
     int64_t read = plan->backwards ? c->group_out : c->group_in,
             written = plan->backwards ? c->group_in : c->group_out;
     int64_t lanes = plan->simd->lanes, most = tune("CH", 64);
-    plan->chunks = cut_evenly(read, most, lanes);
-    plan->ranges = cut_evenly(written, tune("RA", 64), lanes);
-    plan->groups = cut_evenly(c->groups, vg_max(1, 32 / vg_max(read, written)), 1);
+    plan->chunks = vg_cut_evenly(read, most, lanes);
+    plan->ranges = vg_cut_evenly(written, tune("RA", 64), lanes);
+    plan->groups = vg_cut_evenly(c->groups, vg_max(1, 32 / vg_max(read, written)), 1);
     set_pitches(plan);
 }
 
@@ -144,7 +139,8 @@ static void choose_tiles(vg_winograd_plan *plan) {
 static int64_t slices_of_blocks(const vg_winograd_plan *plan) {
     const vg_conv *c = plan->conv;
     int64_t weight_bytes = c->groups * c->group_in * c->group_out * plan->taps * plan->simd->element_bytes;
-    return vg_clamp_int(vg_min(MOST_SLICE_BYTES / weight_bytes, VG_WANTED_TASKS), 1, plan->blocks);
+    return vg_count_slices(weight_bytes, plan->blocks,
+                           plan->groups.count * plan->chunks.count * plan->ranges.count);
 }
 
 bool vg_plan_winograd(const vg_context *ctx, const vg_call *call, vg_winograd_plan *plan) {

@@ -25,15 +25,6 @@ typedef struct vg_winograd_axis {
     vg_piece pieces[VG_MOST_PIECES];
 } vg_winograd_axis;
 
-// How many of some things a task or a block takes, and how many such parts there are.
-typedef struct vg_cut {
-    int64_t total, size, count;
-} vg_cut;
-
-static inline int64_t vg_cut_size(const vg_cut *cut, int64_t index) {
-    return vg_min(cut->size, cut->total - index * cut->size);
-}
-
 typedef struct vg_winograd_plan {
     const vg_simd *simd;
     const vg_conv *conv;

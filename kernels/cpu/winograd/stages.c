@@ -2,8 +2,9 @@
 
 #include <string.h>
 
-// A transform walks up to twelve slots in step. This distance puts them in different sets of the cache.
-enum { PAGE_BYTES = 4096, SLOT_STAGGER = 5 * 64 };
+// A transform walks up to twelve slots in step. This distance puts them in different sets of the cache, and
+// a line more does the same for taps.
+enum { PAGE_BYTES = 4096, CACHE_LINE = 64, SLOT_STAGGER = 5 * CACHE_LINE };
 
 static int64_t extent(const vg_tiling *t, int axis, vg_transform_kind kind) {
     return t->tiles[axis] * t->outputs[axis] + (kind == VG_TRANSFORM_INPUT ? t->taps[axis] - 1 : 0);
@@ -47,8 +48,8 @@ static vg_levels take_levels(char *memory, int64_t *used, const int64_t items[3]
 vg_winograd_scratch vg_winograd_scratch_in(const vg_winograd_plan *plan, char *memory, bool keeps_both) {
     const int64_t element = plan->simd->element_bytes, row_bytes = plan->range_pitch * element;
     vg_winograd_scratch s = {.packed_source = (int64_t *)memory,
-                             .bytes = 64,
-                             .tap_bytes = plan->groups.size * plan->chunks.size * row_bytes};
+                             .bytes = CACHE_LINE,
+                             .tap_bytes = plan->groups.size * plan->chunks.size * row_bytes + CACHE_LINE};
     level_sizes most = measure_levels(plan);
     s.filters =
         take_levels(memory, &s.bytes, most.taps, s.tap_bytes, VG_SCRATCH_SPARE_ROWS * row_bytes, most.points);
@@ -72,70 +73,73 @@ static vg_transform transform_on(const vg_tiling *t, int axis, vg_transform_kind
                           .counts = {1, 1}};
 }
 
-// Visits each row of the planes: its line in the volumes at each depth, and its transform in place.
-typedef struct plane_walk {
+// The planes of one tile along D: their first line in the volumes, and the steps to the next plane and row.
+typedef struct slab {
     vg_line line;
-    vg_lattice lattice;
-    vg_transform transform;
-    int64_t next_row, height;
-    int depths;         // of the untransformed row that belong to the block
-    int64_t tile_first; // the position of the first of them
-} plane_walk;
+    int64_t depth_step, row_step;
+} slab;
 
-static plane_walk begin_walk(const vg_winograd_plan *plan, const vg_tiling *t, const vg_side *side) {
-    plane_walk walk = {.line = {.count = extent(t, 2, side->kind),
-                                .first_channel = side->first_channel,
-                                .channels = side->channels},
-                       .transform = transform_on(t, 0, side->kind),
-                       .height = extent(t, 1, side->kind),
-                       .depths = side->kind == VG_TRANSFORM_INPUT ? t->points[0] : t->outputs[0]};
-    walk.transform.run_bytes = walk.line.count * side->pitch * plan->simd->element_bytes;
-    walk.transform.plain.line_step = side->levels->slot_bytes[0];
-    return walk;
+static slab slab_at(const vg_winograd_plan *plan, const vg_tiling *t, const vg_side *side, int64_t tile) {
+    vg_lattice lattice =
+        vg_lattice_of(plan, t, t->first_volume + tile / t->volume_tiles, side->kind == VG_TRANSFORM_INPUT);
+    slab s = {
+        {lattice.sample, {0}, lattice.step[2], extent(t, 2, side->kind), side->first_channel, side->channels},
+        lattice.step[0],
+        lattice.step[1]};
+    for (int axis = 0; axis < 3; axis++)
+        s.line.first[axis] = lattice.first[axis] + t->first[axis] * lattice.step[axis];
+    s.line.first[0] += tile % t->volume_tiles * t->outputs[0] * s.depth_step;
+    return s;
 }
 
-static bool next_row(const vg_winograd_plan *plan, const vg_tiling *t, const vg_side *side, plane_walk *walk) {
-    int64_t row = walk->next_row++, tile = row / walk->height, h = row % walk->height;
-    if (tile == t->tiles[0]) return false;
-    if (h == 0) {
-        walk->lattice =
-            vg_lattice_of(plan, t, t->first_volume + tile / t->volume_tiles, side->kind == VG_TRANSFORM_INPUT);
-        walk->tile_first = t->first[0] + tile % t->volume_tiles * t->outputs[0];
-        walk->line.sample = walk->lattice.sample;
-        walk->line.step = walk->lattice.step[2];
-        walk->line.first[2] = walk->lattice.first[2] + t->first[2] * walk->lattice.step[2];
+static int planes_per_slab(const vg_tiling *t, const vg_side *side) {
+    return side->kind == VG_TRANSFORM_INPUT ? t->points[0] : t->outputs[0];
+}
+
+// Row by row, so that the transform, which works in place, finds each in the first-level cache. Blocks are
+// whole tiles, so whatever lies beyond a block lies beyond the volume too, and is not written.
+static void move_planes(const vg_winograd_plan *plan, const vg_tiling *t, const vg_side *side, const char *bias,
+                        bool accumulate) {
+    const int64_t height = extent(t, 1, side->kind), voxel_bytes = side->pitch * plan->simd->element_bytes;
+    const bool stores = side->kind == VG_TRANSFORM_OUTPUT;
+    vg_transform transform = transform_on(t, 0, side->kind);
+    transform.run_bytes = extent(t, 2, side->kind) * voxel_bytes;
+    transform.plain = (vg_lines){side->levels->slots[0], .line_step = side->levels->slot_bytes[0]};
+    for (int64_t tile = 0; tile < t->tiles[0]; tile++) {
+        slab s = slab_at(plan, t, side, tile);
+        for (int64_t h = 0; h < height;
+             h++, s.line.first[1] += s.row_step, transform.plain.data += transform.run_bytes) {
+            transform.at_points = transform.plain;
+            if (stores) plan->simd->transform(&transform);
+            vg_line line = s.line;
+            for (int depth = 0; depth < planes_per_slab(t, side); depth++, line.first[0] += s.depth_step) {
+                vg_grid row = {transform.plain.data + depth * transform.plain.line_step,
+                               .row_step = voxel_bytes};
+                if (stores)
+                    vg_write_line(side->volumes, &line, row, bias, accumulate);
+                else
+                    vg_read_line(side->volumes, &line, row, side->pitch);
+            }
+            if (!stores) plan->simd->transform(&transform);
+        }
     }
-    walk->line.first[1] = walk->lattice.first[1] + (t->first[1] + h) * walk->lattice.step[1];
-    walk->transform.plain.data = side->levels->slots[0] + row * walk->transform.run_bytes;
-    walk->transform.at_points = walk->transform.plain;
-    return true;
-}
-
-// Points the walk's line at one depth of the row, and returns where that lies in the planes.
-static char *select_depth(plane_walk *walk, int depth) {
-    walk->line.first[0] = walk->lattice.first[0] + (walk->tile_first + depth) * walk->lattice.step[0];
-    return walk->transform.plain.data + depth * walk->transform.plain.line_step;
 }
 
 void vg_load_planes(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side) {
-    for (plane_walk walk = begin_walk(plan, tiling, side); next_row(plan, tiling, side, &walk);) {
-        for (int depth = 0; depth < walk.depths; depth++) {
-            char *row = select_depth(&walk, depth);
-            vg_read_line(side->volumes, &walk.line, row, side->pitch);
-        }
-        plan->simd->transform(&walk.transform);
-    }
+    move_planes(plan, tiling, side, NULL, false);
 }
 
-// Blocks are whole tiles, so whatever lies beyond a block lies beyond the volume too, and is not written.
 void vg_store_planes(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side,
                      const char *bias, bool accumulate) {
-    for (plane_walk walk = begin_walk(plan, tiling, side); next_row(plan, tiling, side, &walk);) {
-        plan->simd->transform(&walk.transform);
-        for (int depth = 0; depth < walk.depths; depth++) {
-            vg_grid row = {select_depth(&walk, depth), .row_step = side->pitch * plan->simd->element_bytes};
-            vg_write_line(side->volumes, &walk.line, row, bias, accumulate);
-        }
+    move_planes(plan, tiling, side, bias, accumulate);
+}
+
+void vg_prefetch_planes(const vg_winograd_plan *plan, const vg_tiling *t, const vg_side *side,
+                        vg_prefetch_list *list) {
+    for (int64_t tile = 0; tile < t->tiles[0]; tile++) {
+        slab s = slab_at(plan, t, side, tile);
+        for (int depth = 0; depth < planes_per_slab(t, side); depth++, s.line.first[0] += s.depth_step)
+            vg_prefetch_lines(list, side->volumes, &s.line, extent(t, 1, side->kind), s.row_step);
     }
 }
 

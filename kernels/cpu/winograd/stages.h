@@ -7,6 +7,7 @@
 #ifndef VG_KERNELS_CPU_WINOGRAD_STAGES_H
 #define VG_KERNELS_CPU_WINOGRAD_STAGES_H
 
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/winograd/plan.h"
 
 // One level for each axis. Planes are [D tile][H][W][channel], rows are [D tile][H tile][W][channel], and
@@ -43,6 +44,10 @@ typedef struct vg_side {
 void vg_load_planes(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side);
 void vg_store_planes(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side,
                      const char *bias, bool accumulate);
+
+// Lists the memory that either of them will touch.
+void vg_prefetch_planes(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side,
+                        vg_prefetch_list *list);
 
 // Transforms along H or W, between slot `point` of the level above and that axis's slots.
 void vg_cross_axis(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side, int axis,
