@@ -8,11 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from programs import CompareError, Programs, note
+from programs import CompareError, Program, Programs, Word, note
 
 Result = TypeVar("Result")
+Network = tuple[Word, ...]  # the arguments of vg-bench
 
 LAYOUTS = ("contiguous", "channels_last")
+FAR_BEHIND = 1.15
+NETWORK_TITLES = {"step": "U-Net step", "infer": "U-Net inference", "resnet": "ResNet-18 step"}
 OPTIMIZERS = {"adamw": "AdamW", "one-cycle": "AdamW + OneCycleLR", "sgd": "SGD + momentum + weight decay"}
 LOSS_STEPS = 20
 F64_LOSS_LIMIT = 1e-9
@@ -74,7 +77,8 @@ def best_conv_times(rounds: Sequence[list[list[str]]]) -> list[list[float]]:
     ]
 
 
-def compare_conv(programs: Programs, shapes: Path, rounds: int) -> None:
+def compare_conv(programs: Programs, shapes: Path, rounds: int) -> dict[str, float]:
+    """Returns the speed-up, under a label for the chart."""
     voxgrad, onednn = programs.voxgrad, programs.onednn
     runs = {"voxgrad": lambda: voxgrad.lines("conv", shapes), "oneDNN": lambda: onednn.lines(shapes)}
     results = interleave("conv", rounds, runs)
@@ -84,44 +88,88 @@ def compare_conv(programs: Programs, shapes: Path, rounds: int) -> None:
     rows, ratios = [], []
     for name, ours, theirs in zip(names, our_times, their_times, strict=True):
         pairs = [*zip(ours, theirs, strict=True), (sum(ours), sum(theirs))]
-        ratios.append(sum(ours) / sum(theirs))
+        ratios.append(sum(theirs) / sum(ours))
         rows.append([name, *(f"{our:.2f} / {their:.2f}" for our, their in pairs), f"{ratios[-1]:.2f}"])
 
     print(f"## Conv3d against oneDNN {onednn.version()}\n")
+    print(f"{shapes.name} in f32. Milliseconds, voxgrad / oneDNN, best of {rounds} round(s).\n")
+    print_table(["layer", "forward", "input gradient", "weight gradient", "all three", "speed-up"], rows)
+    mean = statistics.geometric_mean(ratios)
+    print(f"Geometric mean of the speed-ups: **{mean:.2f}**\n", flush=True)
+    return {f"Conv3d, mean of {len(ratios)} layers (oneDNN)": mean}
+
+
+def time_network(programs: Programs, network: Network, rounds: int, *, compiled: bool) -> dict[str, Step]:
+    """The best of each program. A layout that is far behind after one round takes no further turn."""
+    pytorch = functools.partial(programs.torch_script("torch_time.py").numbers, *network)
+    runs = {"voxgrad": functools.partial(programs.voxgrad.numbers, *network)}
+    runs |= {layout: functools.partial(pytorch, layout) for layout in LAYOUTS}
+    title = " ".join(map(str, network))
+    best = {name: Step(*numbers) for name, [numbers] in interleave(title, 1, runs).items()}
+    faster, slower = sorted(LAYOUTS, key=best.__getitem__)
+    if best[slower].ms > FAR_BEHIND * best[faster].ms:
+        del runs[slower]
+    if compiled:
+        note(f"{title}: torch.compile")
+        best["compiled"] = Step(*pytorch(faster, "--compile"))
+    later = interleave(f"{title}, again", rounds - 1, runs)
+    later["voxgrad"].append(runs["voxgrad"]())  # so that it has a turn on both sides of PyTorch's
+    return best | {name: min([best[name], *(Step(*numbers) for numbers in later[name])]) for name in later}
+
+
+def compare_networks(
+    programs: Programs, networks: Sequence[Network], rounds: int, *, compiled: bool
+) -> dict[str, float]:
+    """Returns the speed-ups, under labels for the chart."""
+    rows, speed_ups = [], {}
+    for network in networks:
+        best = time_network(programs, network, rounds, compiled=compiled)
+        ours, theirs = best["voxgrad"], min(best[layout] for layout in LAYOUTS)
+        label = f"{NETWORK_TITLES[str(network[0])]} {' '.join(map(str, network[1:]))}"
+        speed_ups[f"{label} (PyTorch)"] = theirs.ms / ours.ms
+        times = [f"{ours.ms:.0f}", " / ".join(f"{best[layout].ms:.0f}" for layout in LAYOUTS)]
+        memory = f"{ours.peak_mib:.0f} / {theirs.peak_mib - theirs.start_up_mib:.0f}"
+        rows.append([label, *times, f"{theirs.ms / ours.ms:.2f}", memory])
+        if compiled:
+            rows[-1].append(f"{best['compiled'].ms:.0f} ({best['compiled'].ms / ours.ms:.2f})")
+    print(f"## Networks against PyTorch {programs.pytorch.version()}\n")
     print(
-        f"{shapes.name} in f32. Milliseconds, voxgrad / oneDNN, best of {rounds} round(s). Lower is better.\n"
+        f"f32, best of {rounds} round(s). PyTorch's times are {' / '.join(LAYOUTS)}, and the rest uses the "
+        "faster.\nMemory is voxgrad's whole peak RSS / PyTorch's growth over start-up.\n"
     )
-    print_table(["layer", "forward", "input gradient", "weight gradient", "all three", "time ratio"], rows)
-    print(f"Geometric mean of the time ratios: **{statistics.geometric_mean(ratios):.2f}**\n", flush=True)
+    header = ["network", "voxgrad ms", "PyTorch ms", "speed-up", "MiB"]
+    print_table([*header, "compiled ms (speed-up)"] if compiled else header, rows)
+    return speed_ups
 
 
-def step_row(programs: Programs, unet: Unet, rounds: int) -> list[str]:
-    runs = {"voxgrad": functools.partial(programs.voxgrad.numbers, "step", *unet)}
-    runs |= {layout: functools.partial(programs.pytorch.numbers, "step", *unet, layout) for layout in LAYOUTS}
-    results = interleave(f"step {unet}", rounds, runs)
-    best = {name: min(Step(*numbers) for numbers in results[name]) for name in runs}
-    ours, theirs = best["voxgrad"], min(best[layout] for layout in LAYOUTS)
-    growth_mib = theirs.peak_mib - theirs.start_up_mib
-    return [
-        str(unet),
-        f"{ours.ms:.1f}",
-        " / ".join(f"{best[layout].ms:.1f}" for layout in LAYOUTS),
-        f"{ours.ms / theirs.ms:.2f}",
-        f"{ours.peak_mib:.0f}",
-        f"{growth_mib:.0f}",
-        f"{ours.peak_mib / growth_mib:.2f}" if growth_mib > 0 else "none",
-    ]
-
-
-def compare_step(programs: Programs, unets: Sequence[Unet], rounds: int) -> None:
-    rows = [step_row(programs, unet, rounds) for unet in unets]
-    print(f"## U-Net training step against PyTorch {programs.pytorch.version()}\n")
+def compare_scaling(programs: Programs, unets: Sequence[Unet], rounds: int) -> None:
+    rows = []
+    for unet in unets:
+        depth, height, width = map(int, unet.size.split("x"))
+        larger = unet._replace(size=f"{5 * depth // 2}x{2 * height}x{2 * width}")
+        if 5 * depth % 2**unet.levels:
+            larger = unet._replace(size=f"{5 * depth}x{2 * height}x{width}")
+        runs = {
+            "one thread": functools.partial(
+                Program("env", "VOXGRAD_THREADS=1", *programs.voxgrad.command).numbers, "step", *unet
+            ),
+            "all threads": functools.partial(programs.voxgrad.numbers, "step", *unet),
+            "ten times the voxels": functools.partial(programs.voxgrad.numbers, "step", *larger),
+        }
+        alone, usual, large = (
+            min(Step(*numbers) for numbers in results)
+            for results in interleave(f"scaling {unet}", rounds, runs).values()
+        )
+        ratios = (alone.ms / usual.ms, large.ms / usual.ms, large.peak_mib / usual.peak_mib)
+        rows.append([str(unet), *(f"{ratio:.2f}" for ratio in ratios)])
+    print(f"## Scaling\n\nRatios between U-Net steps, best of {rounds} round(s).\n")
+    print_table(
+        ["width levels batch size", "one thread / all", "time for 10x the voxels", "memory for 10x"], rows
+    )
+    forward, backward = programs.voxgrad.numbers("op")
     print(
-        f"f32, best of {rounds} round(s). PyTorch's times are {' / '.join(LAYOUTS)}, and both ratios use the "
-        "faster.\nMemory is voxgrad's whole peak RSS against PyTorch's growth over start-up. Lower is better.\n"
+        f"An op on 2x2 tensors takes {forward:.2f} us with its recording, and {backward:.2f} us in backward.\n"
     )
-    times, memory = ["voxgrad ms", "PyTorch ms", "time ratio"], ["voxgrad MiB", "PyTorch MiB", "memory ratio"]
-    print_table(["width levels batch size", *times, *memory], rows)
 
 
 def largest_relative_difference(ours: Sequence[float], theirs: Sequence[float]) -> float:

@@ -32,6 +32,14 @@ static const command COMMANDS[] = {
      "    With --checkpoint, backward computes most activations again, to save memory.\n"
      "    Prints: step_ms peak_rss_mib rss_before_model_mib\n",
      "--checkpoint"},
+    {"infer", " WIDTH LEVELS BATCH DxHxW", 4, infer_command,
+     "    Times that U-Net's forward pass without gradients. Prints the same.\n", NULL},
+    {"resnet", " BATCH DxHxW", 2, resnet_command,
+     "    Times one training step of a ResNet-18: cross-entropy, then AdamW. Prints the same.\n", NULL},
+    {"op", "", 0, op_command,
+     "    Times sums and products of 2x2 tensors, with recording and freeing them.\n"
+     "    Prints, per op: forward_us backward_us\n",
+     NULL},
     {"gemv", " ROWS COLS BATCH MATRICES", 4, gemv_command,
      "    Times BATCH inputs through a Q4_K matrix, cycling over MATRICES of them. Prints: ms_per_matrix\n",
      NULL},

@@ -1,4 +1,4 @@
-// vg-bench step: the time and memory of one U-Net training step.
+// vg-bench step, infer, resnet and op: the time and memory of whole networks, and the cost of an op by itself.
 #include <math.h>
 
 #include "bench/commands.h"
@@ -6,29 +6,108 @@
 #include "bench/parse.h"
 #include "bench/unet.h"
 
+enum { TINY_OPS = 100 };
+
+static int report(vg_context *ctx, bool (*run)(void *state), training *state, double start_up_mib) {
+    double ms = fastest_ms(STEP_EFFORT, run, state);
+    if (isnan(ms)) {
+        vg_fail(ctx, VG_ERROR_VERIFY, "the result is not finite"); // an earlier error takes precedence
+        return EXIT_FAILURE;
+    }
+    printf("%.3f %.1f %.1f\n", ms, peak_rss_mib(), start_up_mib);
+    return EXIT_SUCCESS;
+}
+
+static bool parse_images(char **arguments, vg_shape *shape) {
+    *shape = VG_SHAPE(0, UNET_CHANNELS, 0, 0, 0);
+    return parse_argument("BATCH", arguments[0], 1, shape->dims) &&
+           parse_argument("the size", arguments[1], 3, shape->dims + 2);
+}
+
 static bool run_step(void *state) {
     return isfinite(train_step(state));
 }
 
-int step_command(vg_context *ctx, char **arguments) {
+// Reading a sum makes sure that the logits are computed.
+static bool run_inference(void *work) {
+    const training *state = work;
+    vg_context *ctx = vg_context_of(state->images);
+    vg_scope scope = vg_scope_begin(ctx);
+    vg_set_grad_enabled(ctx, false);
+    double total = vg_item(vg_sum(vg_forward(state->model, state->images)));
+    vg_scope_end(scope);
+    return isfinite(total);
+}
+
+static int time_unet(vg_context *ctx, char **arguments, bool trains) {
     vg_unet_options unet;
-    int64_t batch, size[3];
-    if (!parse_unet(arguments, &unet) || !parse_argument("BATCH", arguments[2], 1, &batch) ||
-        !parse_argument("the size", arguments[3], 3, size))
-        return EXIT_USAGE;
+    vg_shape shape;
+    if (!parse_unet(arguments, &unet) || !parse_images(arguments + 2, &shape)) return EXIT_USAGE;
     unet.checkpoint = arguments[4] != NULL;
 
     double start_up_mib = peak_rss_mib();
-    training state = {.model = vg_unet(ctx, UNET_CHANNELS, UNET_CLASSES, &unet)};
-    state.optimizer = default_adamw(ctx, vg_parameters(state.model));
-    state.images = vg_randn(ctx, VG_F32, VG_SHAPE(batch, UNET_CHANNELS, size[0], size[1], size[2]));
-    state.labels = vg_randint(ctx, VG_I64, VG_SHAPE(batch, size[0], size[1], size[2]), 0, UNET_CLASSES);
-
-    double step_ms = fastest_ms(STEP_EFFORT, run_step, &state);
-    if (isnan(step_ms)) {
-        vg_fail(ctx, VG_ERROR_VERIFY, "the loss is not finite"); // an earlier error takes precedence
-        return EXIT_FAILURE;
+    const int64_t *size = shape.dims;
+    training state = {.model = vg_unet(ctx, UNET_CHANNELS, UNET_CLASSES, &unet),
+                      .images = vg_randn(ctx, VG_F32, shape)};
+    if (trains) {
+        state.optimizer = default_adamw(ctx, vg_parameters(state.model));
+        state.labels = vg_randint(ctx, VG_I64, VG_SHAPE(size[0], size[2], size[3], size[4]), 0, UNET_CLASSES);
     }
-    printf("%.3f %.1f %.1f\n", step_ms, peak_rss_mib(), start_up_mib);
+    return report(ctx, trains ? run_step : run_inference, &state, start_up_mib);
+}
+
+int step_command(vg_context *ctx, char **arguments) {
+    return time_unet(ctx, arguments, true);
+}
+
+int infer_command(vg_context *ctx, char **arguments) {
+    return time_unet(ctx, arguments, false);
+}
+
+static bool run_resnet_step(void *work) {
+    const training *state = work;
+    vg_scope scope = vg_scope_begin(vg_context_of(state->images));
+    vg_tensor loss = vg_cross_entropy(vg_forward(state->model, state->images), state->labels, NULL);
+    vg_backward(loss);
+    vg_optimizer_step(state->optimizer);
+    double value = vg_item(loss);
+    vg_scope_end(scope);
+    return isfinite(value);
+}
+
+int resnet_command(vg_context *ctx, char **arguments) {
+    vg_shape shape;
+    if (!parse_images(arguments, &shape)) return EXIT_USAGE;
+    double start_up_mib = peak_rss_mib();
+    training state = {.model = vg_resnet(ctx, UNET_CHANNELS, UNET_CLASSES, NULL),
+                      .images = vg_randn(ctx, VG_F32, shape)};
+    state.optimizer = default_adamw(ctx, vg_parameters(state.model));
+    state.labels = vg_randint(ctx, VG_I64, VG_SHAPE(shape.dims[0]), 0, UNET_CLASSES);
+    return report(ctx, run_resnet_step, &state, start_up_mib);
+}
+
+typedef struct tiny_chain {
+    vg_tensor leaf;
+    bool goes_back;
+} tiny_chain;
+
+static bool run_tiny_chain(void *work) {
+    const tiny_chain *chain = work;
+    vg_context *ctx = vg_context_of(chain->leaf);
+    vg_scope scope = vg_scope_begin(ctx);
+    vg_tensor x = chain->leaf;
+    for (int i = 0; i < TINY_OPS; i++) x = i % 2 ? vg_add(x, chain->leaf) : vg_mul(x, chain->leaf);
+    if (chain->goes_back) vg_backward_from(x, chain->leaf, NULL);
+    vg_scope_end(scope);
+    return vg_synchronize(ctx);
+}
+
+int op_command(vg_context *ctx, char **arguments) {
+    (void)arguments;
+    tiny_chain chain = {.leaf = vg_set_requires_grad(vg_full(ctx, VG_F32, VG_SHAPE(2, 2), 0.5), true)};
+    double forward_ms = fastest_ms(KERNEL_EFFORT, run_tiny_chain, &chain);
+    chain.goes_back = true;
+    double both_ms = fastest_ms(KERNEL_EFFORT, run_tiny_chain, &chain);
+    if (vg_ok(ctx)) printf("%.3f %.3f\n", 1e3 * forward_ms / TINY_OPS, 1e3 * (both_ms - forward_ms) / TINY_OPS);
     return EXIT_SUCCESS;
 }

@@ -1,4 +1,4 @@
-// The training that `step` times and `losses` checks. peers/torch_unet.py is the same in PyTorch.
+// The training that `step` times and `losses` checks. peers/torch_unet.py has the same in PyTorch.
 #ifndef VG_BENCH_UNET_H
 #define VG_BENCH_UNET_H
 

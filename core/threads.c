@@ -144,12 +144,3 @@ void vg_threads_run(vg_threads *pool, int64_t tasks, vg_task_function function, 
     run_unclaimed_tasks(pool, 0);
     wait_until(pool, is_finished);
 }
-
-int vg_usable_cpus(void) {
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return online > 0 ? (int)online : 1;
-}

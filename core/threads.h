@@ -17,6 +17,4 @@ void vg_threads_destroy(vg_threads *pool);
 // Returns when all tasks are done. The caller works too, and alone if `pool` is NULL. Calls do not nest.
 void vg_threads_run(vg_threads *pool, int64_t tasks, vg_task_function function, const void *job);
 
-int vg_usable_cpus(void);
-
 #endif

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "core/cpus.h"
 #include "core/options.h"
 #include "kernels/conv_algorithms.h"
 #include "kernels/cpu/cpu.h"

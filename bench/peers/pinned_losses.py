@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torch_unet import CLASSES, make_optimizer, make_unet, train_step
+from torch_unet import CLASSES, descend, make_optimizer, make_unet, unet_loss
 
 STEPS = 20
 SHAPE = (2, 1, 8, 12, 8)
@@ -27,7 +27,7 @@ def losses(name: str) -> list[float]:
     found = []
     for step in range(STEPS):
         images = noise(SHAPE, 100 + step)
-        found.append(train_step(unet, optimizer, images, ((images[:, 0] + 1) * CLASSES / 2).long()))
+        found.append(descend(optimizer, unet_loss(unet, images, ((images[:, 0] + 1) * CLASSES / 2).long())))
         if schedule:
             schedule.step()
     return found

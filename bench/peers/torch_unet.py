@@ -1,8 +1,7 @@
-"""What `vg-bench step` and `vg-bench losses` do, done by PyTorch. bench/compare runs it."""
+"""The U-Net of vg-bench in PyTorch. As a script, does what `vg-bench losses` does. bench/compare runs it."""
 
 import argparse
 import itertools
-import timeit
 from pathlib import Path
 
 import torch
@@ -11,8 +10,6 @@ from torch import Tensor, nn
 CHANNELS = 1
 CLASSES = 3
 DICE_SMOOTH = 1e-5
-TIMED_STEPS = 6
-LAYOUTS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last_3d}
 DTYPES = {"f32": torch.float32, "f64": torch.float64}
 
 
@@ -54,10 +51,12 @@ def soft_dice(logits: Tensor, labels: Tensor) -> Tensor:
     return 1 - torch.mean((2 * overlap + DICE_SMOOTH) / (total + DICE_SMOOTH))
 
 
-def train_step(unet: nn.ModuleDict, optimizer: torch.optim.Optimizer, images: Tensor, labels: Tensor) -> float:
+def unet_loss(unet: nn.ModuleDict, images: Tensor, labels: Tensor) -> Tensor:
     logits = unet.head(features(unet, images))
-    loss = soft_dice(logits, labels) + nn.functional.cross_entropy(logits, labels)
-    del logits  # backward needs none of it, and it would count towards the peak
+    return soft_dice(logits, labels) + nn.functional.cross_entropy(logits, labels)
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> float:
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
@@ -69,32 +68,6 @@ def make_optimizer(name: str, parameters: list[Tensor]) -> torch.optim.Optimizer
     if name == "sgd":
         return torch.optim.SGD(parameters, lr=1e-2, momentum=0.9, weight_decay=1e-3)
     return torch.optim.AdamW(parameters, lr=1e-3, weight_decay=1e-2, fused=True)
-
-
-def peak_rss_mib() -> float:
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) / 1024
-
-
-def time_step(options: argparse.Namespace) -> None:
-    """Prints step_ms, peak_rss_mib and rss_before_model_mib."""
-    make_optimizer(
-        "adamw", [torch.ones(1)]
-    )  # the first optimizer imports much of PyTorch: not the model's cost
-    start_up_mib = peak_rss_mib()
-    layout = LAYOUTS[options.layout]
-    if options.device != "cpu":  # a default device slows every call a little
-        torch.set_default_device(options.device)
-    # On a GPU: cuDNN's fastest algorithms, but in f32 like ours.
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    unet = make_unet(options.width, options.levels).to(memory_format=layout)
-    optimizer = make_optimizer("adamw", list(unet.parameters()))
-    images = torch.randn(options.batch, CHANNELS, *options.size).contiguous(memory_format=layout)
-    labels = torch.randint(0, CLASSES, (options.batch, *options.size))
-    _warm_up, *seconds = timeit.repeat(
-        lambda: train_step(unet, optimizer, images, labels), number=1, repeat=1 + TIMED_STEPS
-    )
-    print(f"{1000 * min(seconds):.3f} {peak_rss_mib():.1f} {start_up_mib:.1f}")
 
 
 def write_start(options: argparse.Namespace) -> None:
@@ -126,7 +99,9 @@ def print_losses(options: argparse.Namespace) -> None:
     if options.optimizer == "one-cycle":
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=3e-3, total_steps=steps)
     for step in range(steps):
-        print(train_step(unet, optimizer, batches[f"images.{step}"].to(dtype), batches[f"labels.{step}"]))
+        print(
+            descend(optimizer, unet_loss(unet, batches[f"images.{step}"].to(dtype), batches[f"labels.{step}"]))
+        )
         if schedule:
             schedule.step()
 
@@ -140,18 +115,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--version", action="version", version=torch.__version__)
     commands = parser.add_subparsers(required=True, dest="command")
-    actions = {"step": time_step, "start": write_start, "losses": print_losses}
-    step, start, losses = (commands.add_parser(name, help=action.__doc__) for name, action in actions.items())
-    for command in (step, start, losses):
+    actions = {"start": write_start, "losses": print_losses}
+    start, losses = (commands.add_parser(name, help=action.__doc__) for name, action in actions.items())
+    for command in (start, losses):
         command.add_argument("width", type=int)
         command.add_argument("levels", type=int)
-    for command in (step, start):
-        command.add_argument("batch", type=int)
-        command.add_argument("size", type=volume_size, metavar="DxHxW")
+    start.add_argument("batch", type=int)
+    start.add_argument("size", type=volume_size, metavar="DxHxW")
     for command in (start, losses):
         command.add_argument("folder", type=Path)
-    step.add_argument("layout", choices=LAYOUTS)
-    step.add_argument("--device", default="cpu")
     start.add_argument("steps", type=int)
     losses.add_argument("dtype", choices=DTYPES)
     losses.add_argument("optimizer", choices=["adamw", "one-cycle", "sgd"])

@@ -15,7 +15,7 @@ typedef struct vg_context vg_context;
 typedef struct vg_context_options {
     const char *device; // VOXGRAD_DEVICE: "cuda", "cuda:N", "cpu" or "reference"; default: cuda, else cpu
     const char *isa;    // VOXGRAD_ISA: "avx512", "avx2", "neon" or "portable"; default: the CPU's widest
-    int threads;        // VOXGRAD_THREADS: 1 to 1024; default: the CPUs that the process may run on
+    int threads;        // VOXGRAD_THREADS: 1 to 1024; default: the CPUs that affinity and quota allow
     uint64_t reserved[16];
 } vg_context_options;
 

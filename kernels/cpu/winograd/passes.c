@@ -8,12 +8,8 @@
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/winograd/stages.h"
 
-#include <stdlib.h>
-static int PF;
-
 typedef struct winograd_job {
     vg_winograd_plan plan;
-    bool of_weights;
     vg_volumes read, written; // for the weight gradient, x and dy
     char *weights;            // or their gradient
     const char *bias;
@@ -46,7 +42,7 @@ static void select_channels(const winograd_job *job, work *w, int64_t groups, in
                            w->first_group * plan->ranges.total + w->first_written,
                            w->groups * w->columns,
                            plan->written_pitch,
-                           job->of_weights ? VG_TRANSFORM_OUTPUT_GRAD : VG_TRANSFORM_OUTPUT,
+                           job->plan.of_weights ? VG_TRANSFORM_OUTPUT_GRAD : VG_TRANSFORM_OUTPUT,
                            &w->scratch.written};
 }
 
@@ -62,7 +58,7 @@ static void exchange_weights(const winograd_job *job, const work *w, char *weigh
         vg_rows plain = {weights + (w->first_group + g) * c->group_out * out_step,
                          .step = plan->backwards ? in_step : out_step};
         plain.data += w->first_written * plain.step + w->first_read * (plan->backwards ? out_step : in_step);
-        if (job->of_weights)
+        if (job->plan.of_weights)
             vg_transpose(plain, packed, w->depth * plan->taps, w->columns, element);
         else if (!plan->backwards)
             vg_transpose(packed, plain, w->columns, w->depth * plan->taps, element);
@@ -108,12 +104,12 @@ static void plan_prefetches(const work *w, int64_t block, int64_t piece, int64_t
     const bool writes = w->written.kind == VG_TRANSFORM_OUTPUT, is_last = piece + 1 == plan->pieces;
     vg_tiling next = w->tiling;
     vg_clear_prefetches(w->prefetches);
-    if (PF && (!is_last || next_block < plan->blocks)) {
+    if ((!is_last || next_block < plan->blocks)) {
         vg_next_tiling(plan, is_last ? next_block : block, is_last ? 0 : piece + 1, &next);
         vg_prefetch_planes(plan, &next, &w->read, w->prefetches);
         if (!writes && is_last) vg_prefetch_planes(plan, &next, &w->written, w->prefetches);
     }
-    if (PF && writes && (piece == 0 || plan->backwards))
+    if (writes && (piece == 0 || plan->backwards))
         vg_prefetch_planes(plan, &w->tiling, &w->written, w->prefetches);
     const int *points = w->tiling.points;
     vg_share_prefetches(w->prefetches, w->groups * points[0] * points[1] * points[2]);
@@ -232,52 +228,44 @@ static void correlate_task(const void *argument, int64_t task, int thread) {
 
 static void run_tasks(vg_context *ctx, winograd_job *job) {
     const vg_winograd_plan *plan = &job->plan;
-    int64_t channel_tasks = plan->groups.count * plan->ranges.count;
-    if (job->of_weights) {
-        vg_parallel(ctx, plan->slices * plan->chunks.count * channel_tasks, correlate_task, job);
+    if (plan->of_weights) {
+        vg_parallel(ctx, vg_winograd_tasks(plan), correlate_task, job);
         return;
     }
     for (int thread = 0; thread < ctx->thread_count; thread++)
-        *vg_winograd_scratch_in(plan, job->scratch + thread * job->thread_bytes, false).packed_source = -1;
+        *(int64_t *)(job->scratch + thread * job->thread_bytes) = -1;
     job->is_prefilled = plan->backwards && !vg_winograd_covers(plan);
     if (job->is_prefilled) vg_fill_volumes(ctx, &job->written, plan->conv->batch, job->bias);
-    vg_parallel(ctx, plan->blocks * channel_tasks, convolve_task, job);
+    vg_parallel(ctx, vg_winograd_tasks(plan), convolve_task, job);
 }
 
 void vg_cpu_winograd(vg_context *ctx, const vg_call *call) {
-    winograd_job job = {.of_weights = call->kernel == VG_KERNEL_CONV_WEIGHT_GRAD,
-                        .bias = vg_array_data(&call->in[2])};
-    const vg_array *weights = job.of_weights ? &call->out[0] : &call->in[1];
+    winograd_job job = {.bias = vg_array_data(&call->in[2])};
     vg_plan_winograd(ctx, call, &job.plan);
+    vg_spread_winograd(&job.plan, ctx->thread_count);
+    const vg_array *weights = job.plan.of_weights ? &call->out[0] : &call->in[1];
     if (!vg_open_volumes(ctx, call->op, job.plan.simd, &call->in[0], &job.read) ||
-        !vg_open_volumes(ctx, call->op, job.plan.simd, job.of_weights ? &call->in[1] : &call->out[0],
+        !vg_open_volumes(ctx, call->op, job.plan.simd, job.plan.of_weights ? &call->in[1] : &call->out[0],
                          &job.written))
         return;
-    vg_winograd_scratch sizes = vg_winograd_scratch_in(&job.plan, NULL, job.of_weights);
+    vg_winograd_scratch sizes = vg_winograd_scratch_in(&job.plan, NULL, job.plan.of_weights);
     job.weights = vg_array_data(weights);
     job.threads = ctx->thread_count;
-    PF = getenv("PF") ? atoi(getenv("PF")) : 1;
     job.thread_bytes = sizes.bytes;
     job.scratch = vg_take_data(ctx, job.threads * job.thread_bytes, "convolution");
     job.weight_rows = vg_take_weight_rows(ctx, &job.plan, sizes.tap_bytes);
-    if (vg_begin_slices(ctx, &job.slices, weights, job.of_weights ? job.plan.slices : 1)) run_tasks(ctx, &job);
+    if (vg_begin_slices(ctx, &job.slices, weights, job.plan.of_weights ? job.plan.slices : 1))
+        run_tasks(ctx, &job);
     vg_end_slices(ctx, &job.slices, job.plan.simd);
     vg_give_data(ctx, job.weight_rows, vg_weight_rows_bytes(&job.plan));
     vg_give_data(ctx, job.scratch, job.threads * job.thread_bytes);
 }
 
-#include <stdlib.h>
+// It has to be clearly faster, since it rounds more. f64 is for checking, which wants the least rounding.
 vg_fit vg_cpu_winograd_fit(const vg_context *ctx, const vg_call *call) {
+    bool is_wanted = ctx->allows_winograd && call->in[0].dtype == VG_F32;
     vg_winograd_plan plan;
-    if (!vg_plan_winograd(ctx, call, &plan)) return VG_FIT_NONE;
-    if (getenv("SHOW"))
-        fprintf(stderr, "k%d m=%d%d%d box %ldx%ldx%ld vol %ld blocks %ld est %.2f ms\n", call->kernel,
-                plan.axes[0].tile, plan.axes[1].tile, plan.axes[2].tile, plan.box[0].size, plan.box[1].size,
-                plan.box[2].size, plan.volumes.size, plan.blocks, plan.cycles / 3.5e6);
-    const vg_conv *c = &call->params.conv;
-    double direct = (double)(c->batch * c->groups * c->group_in * vg_volume(c->out) * plan.taps) *
-                    (double)vg_round_up(c->group_out, 8) / 14;
-    return ctx->allows_winograd && call->in[0].dtype == VG_F32 && c->group_in > 2 && plan.cycles < direct
-               ? VG_FIT_GOOD
-               : VG_FIT_POOR;
+    if ((!is_wanted && !call->forced_algorithm) || !vg_plan_winograd(ctx, call, &plan)) return VG_FIT_NONE;
+    if (vg_winograd_scratch_in(&plan, NULL, plan.of_weights).bytes > ctx->workspace_limit) return VG_FIT_POOR;
+    return vg_winograd_cycles(&plan) < 0.95 * vg_direct_cycles(&plan) ? VG_FIT_GOOD : VG_FIT_POOR;
 }

@@ -1,11 +1,10 @@
 #include "kernels/cpu/winograd/plan.h"
 #include <math.h>
-#include <stdlib.h>
-static int64_t tune(const char *n, int64_t d) {
-    const char *v = getenv(n);
-    return v ? atol(v) : d;
-}
 
+// A block transforms the weights for itself, which takes as long as multiplying five tiles, and the voxels once
+// for each chunk and range. These sizes keep both at a tenth of the time; larger ones lose as much in the
+// caches.
+enum { MOST_CHANNELS = 64, MOST_GROUP_CHANNELS = 32, BLOCK_VOXELS = 3072, MOST_BLOCK_TILES = 256 };
 enum { MOST_TAPS = VG_MOST_POINTS - 1 };
 
 static bool plan_axis(const vg_conv *c, int axis, bool backwards, vg_winograd_axis *planned) {
@@ -41,39 +40,6 @@ static int longest_piece(const vg_winograd_axis *axis) {
     return taps;
 }
 
-// ---- The cost ----
-
-// What one axis adds to a block, summed over its pieces: the rows of all products, and the products.
-typedef struct axis_load {
-    double rows, products, read, written;
-} axis_load;
-
-static axis_load load_of(const vg_winograd_axis *axis, int64_t length) {
-    axis_load load = {0};
-    for (int i = 0; i < axis->piece_count; i++) {
-        int taps = axis->pieces[i].taps, outputs = taps == 1 ? 1 : axis->tile, points = outputs + taps - 1;
-        int64_t covered = vg_round_up(length, outputs);
-        load.rows += (double)(covered / outputs * points);
-        load.products += points;
-        load.written += (double)covered;
-    }
-    return load;
-}
-
-// In cycles of a core that does 16 multiply-adds in each, as fitted to timings on Zen 4.
-static double estimate_cycles(const vg_winograd_plan *plan) {
-    axis_load d = load_of(&plan->axes[0], plan->box[0].size), h = load_of(&plan->axes[1], plan->box[1].size),
-              w = load_of(&plan->axes[2], plan->box[2].size);
-    double volumes = (double)plan->volumes.size, products = d.products * h.products * w.products;
-    double rows = volumes * d.rows * h.rows * w.rows,
-           filters = (double)(plan->groups.size * plan->chunks.size * plan->range_pitch);
-    double transformed = rows + volumes * d.rows * (h.rows + 2 * h.written) * w.written;
-    double multiplying = filters * (fmax(rows, 4 * products) + 7 * products) / 16;
-    double transforming = transformed * (double)(plan->read_pitch + plan->written_pitch) / 5;
-    return (multiplying + transforming + 100 * products * (double)plan->groups.size) * (double)plan->blocks *
-           (double)(plan->groups.count * plan->chunks.count * plan->ranges.count);
-}
-
 // ---- Blocks ----
 
 static void cut_blocks(vg_winograd_plan *plan, int64_t most_tiles) {
@@ -99,18 +65,17 @@ static void cut_channels(vg_winograd_plan *plan) {
     const vg_conv *c = plan->conv;
     int64_t read = plan->backwards ? c->group_out : c->group_in,
             written = plan->backwards ? c->group_in : c->group_out;
-    int64_t lanes = plan->simd->lanes, most = tune("CH", 64);
-    plan->chunks = vg_cut_evenly(read, most, lanes);
-    plan->ranges = vg_cut_evenly(written, tune("RA", 64), lanes);
-    plan->groups = vg_cut_evenly(c->groups, vg_max(1, 32 / vg_max(read, written)), 1);
+    plan->chunks = vg_cut_evenly(read, MOST_CHANNELS, plan->simd->lanes);
+    plan->ranges = vg_cut_evenly(written, MOST_CHANNELS, plan->simd->lanes);
+    plan->groups = vg_cut_evenly(c->groups, MOST_GROUP_CHANNELS / vg_max(read, written), 1);
     set_pitches(plan);
 }
 
 static int64_t tiles_per_block(const vg_winograd_plan *plan) {
     int64_t tile_voxels = 1;
     for (int axis = 0; axis < 3; axis++) tile_voxels *= plan->axes[axis].tile;
-    int64_t voxels = tune("T", 48) * 64;
-    return vg_min(tune("MT", 256), voxels / tile_voxels);
+    bool is_light = plan->pieces == 1 && plan->read_pitch + plan->written_pitch < MOST_CHANNELS;
+    return vg_min(MOST_BLOCK_TILES, (is_light ? 2 : 1) * BLOCK_VOXELS / tile_voxels);
 }
 
 // Larger tiles multiply less, but waste more at the edges and have more weights to transform.
@@ -121,16 +86,14 @@ static void choose_tiles(vg_winograd_plan *plan) {
         int taps = longest_piece(&plan->axes[axis]);
         least[axis] = taps == 1 ? 1 : 2;
         most[axis] = taps == 1 ? 1 : VG_MOST_POINTS + 1 - taps;
-        if (taps > 1 && tune("M", 0))
-            least[axis] = most[axis] = (int)(tune("M", 0) / (axis == 0 ? 100 : axis == 1 ? 10 : 1) % 10);
     }
-    plan->cycles = INFINITY;
+    double best = INFINITY;
     for (trial.axes[0].tile = least[0]; trial.axes[0].tile <= most[0]; trial.axes[0].tile++)
         for (trial.axes[1].tile = least[1]; trial.axes[1].tile <= most[1]; trial.axes[1].tile++)
             for (trial.axes[2].tile = least[2]; trial.axes[2].tile <= most[2]; trial.axes[2].tile++) {
                 cut_blocks(&trial, tiles_per_block(&trial));
-                trial.cycles = estimate_cycles(&trial);
-                if (trial.cycles < plan->cycles) *plan = trial;
+                double cycles = vg_winograd_cycles(&trial);
+                if (cycles < best) *plan = trial, best = cycles;
             }
 }
 
@@ -149,6 +112,7 @@ bool vg_plan_winograd(const vg_context *ctx, const vg_call *call, vg_winograd_pl
     *plan = (vg_winograd_plan){vg_simd_for_columns(ctx, call, backwards ? c->group_in : c->group_out),
                                c,
                                backwards,
+                               call->kernel == VG_KERNEL_CONV_WEIGHT_GRAD,
                                .taps = vg_volume(c->kernel),
                                .pieces = 1,
                                .volumes.total = c->batch};
@@ -161,6 +125,45 @@ bool vg_plan_winograd(const vg_context *ctx, const vg_call *call, vg_winograd_pl
     choose_tiles(plan);
     plan->slices = slices_of_blocks(plan);
     return true;
+}
+
+int64_t vg_winograd_tasks(const vg_winograd_plan *plan) {
+    return plan->groups.count * plan->ranges.count *
+           (plan->of_weights ? plan->slices * plan->chunks.count : plan->blocks);
+}
+
+// Tasks run in rounds, and as they are uneven, a part of one more is lost.
+static double time_with(const vg_winograd_plan *plan, int64_t threads) {
+    int64_t tasks = vg_winograd_tasks(plan);
+    return vg_winograd_cycles(plan) / (double)tasks * ((double)vg_ceil_div(tasks, threads) + 0.15);
+}
+
+// The weight gradient's sums run over the blocks, and those of the other passes over the chunks.
+void vg_spread_winograd(vg_winograd_plan *plan, int64_t threads) {
+    if (threads == 1 || vg_winograd_tasks(plan) >= 8 * threads) return;
+    const vg_winograd_plan whole = *plan;
+    const int64_t lanes = plan->simd->lanes;
+    int64_t tiles = plan->volumes.size;
+    for (int axis = 0; axis < 3; axis++) tiles *= vg_ceil_div(plan->box[axis].size, plan->axes[axis].tile);
+    double best = time_with(plan, threads);
+    for (int64_t narrower = 1; narrower <= 8; narrower *= 2) {
+        for (int64_t smaller = 1; smaller <= 16; smaller *= 2) {
+            vg_winograd_plan trial = whole;
+            if (whole.groups.size > 1)
+                trial.groups = vg_cut_evenly(whole.groups.total, whole.groups.size / narrower, 1);
+            else
+                trial.ranges =
+                    vg_cut_evenly(whole.ranges.total, vg_max(lanes, whole.ranges.size / narrower), lanes);
+            if (!whole.of_weights)
+                cut_blocks(&trial, vg_ceil_div(tiles, smaller));
+            else if (whole.groups.size == 1)
+                trial.chunks =
+                    vg_cut_evenly(whole.chunks.total, vg_max(lanes, whole.chunks.size / smaller), lanes);
+            set_pitches(&trial);
+            double time = time_with(&trial, threads);
+            if (time < best) *plan = trial, best = time;
+        }
+    }
 }
 
 // ---- Where a piece reads and writes ----

@@ -28,7 +28,8 @@ typedef struct vg_winograd_axis {
 typedef struct vg_winograd_plan {
     const vg_simd *simd;
     const vg_conv *conv;
-    bool backwards; // the input gradient, which reads y's channels and writes x's
+    bool backwards;  // the input gradient, which reads y's channels and writes x's
+    bool of_weights; // the weight gradient, whose plan is otherwise that of the forward pass
     vg_winograd_axis axes[3];
     int64_t taps, pieces; // over all three axes
     vg_cut volumes, box[3];
@@ -38,11 +39,19 @@ typedef struct vg_winograd_plan {
     vg_cut groups, chunks, ranges;
     int64_t range_pitch, read_pitch, written_pitch; // elements per row of weights, and per voxel
     int64_t slices;                                 // of the blocks, whose weight gradients are summed apart
-    double cycles;                                  // an estimate for one core
 } vg_winograd_plan;
 
-// False if an axis has too many pieces. What decides the order of a sum depends on shapes alone.
+// Decides, from shapes alone, all that the order of a sum depends on. False if an axis has too many pieces.
 bool vg_plan_winograd(const vg_context *ctx, const vg_call *call, vg_winograd_plan *plan);
+
+// Cuts the plan finer where that pays with so many threads, in ways that change no sum.
+void vg_spread_winograd(vg_winograd_plan *plan, int64_t threads);
+
+int64_t vg_winograd_tasks(const vg_winograd_plan *plan);
+
+// Estimated times on one core, of the plan and of the direct kernels on the same layer.
+double vg_winograd_cycles(const vg_winograd_plan *plan);
+double vg_direct_cycles(const vg_winograd_plan *plan);
 
 // Whether the pieces of an input gradient write every voxel.
 bool vg_winograd_covers(const vg_winograd_plan *plan);

@@ -25,7 +25,7 @@ typedef struct vg_winograd_scratch {
     vg_levels read, written, filters;
     char *packed; // [tap][group][chunk][range]
     int64_t tap_bytes, bytes;
-    int64_t *packed_source; // which weights `packed` holds, or -1
+    int64_t *packed_source; // at the start of the memory: which weights `packed` holds, or -1
 } vg_winograd_scratch;
 
 // Without `memory`, only the sizes are valid. Unless `keeps_both` is set, what is written takes the place of
