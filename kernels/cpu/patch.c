@@ -1,6 +1,6 @@
-// patch3d: convolutions whose kernel is no larger than their stride, such as 1x1x1 and 2x2x2 with stride 2,
-// channels-last. No voxel of x is used twice, so x is a matrix with a row per position of y and a column per
-// tap and channel, and each pass is one matrix product. Most such layers are bound by memory.
+// im2col3d and col2im3d for convolutions whose kernel is no larger than their stride, such as 1x1x1 and 2x2x2
+// with stride 2, channels-last. No voxel of x is used twice, so x is a matrix with a row per position of y and
+// a column per tap and channel, and each pass is one matrix product. Most such layers are bound by memory.
 //
 // A task walks a stretch of rows in short blocks. It uses a block where it lies if that is a plain matrix of
 // whole vectors, and else through scratch; meanwhile the next block is fetched. Forward and for the input
@@ -48,59 +48,65 @@ typedef struct window {
 
 // ---- Between volumes and matrices ----
 
-typedef enum motion { READ, WRITE, PREFETCH } motion;
-
-typedef struct mover {
-    motion motion;
-    vg_grid scratch;
-    const char *bias;
-    vg_prefetch_list *prefetches;
-} mover;
-
-static void move_line(const window *w, const mover *m, const vg_line *line, int64_t row, int64_t column) {
-    const vg_volumes *volumes = &w->of->volumes;
-    const int64_t element = volumes->simd->element_bytes;
-    vg_grid grid = {m->scratch.data + row * m->scratch.row_step + column * element, m->scratch.row_step,
-                    element};
-    if (m->motion == READ) vg_read_line(volumes, line, grid, line->channels);
-    if (m->motion == WRITE) vg_write_line(volumes, line, grid, m->bias, false);
+// The voxels that one tap has in the window's rows from `row` on, as far as they are one line.
+static vg_line line_at(const window *w, int64_t row) {
+    const matrix *of = w->of;
+    vg_line line = {w->first_row + row, .step = of->stride[2]};
+    line.count = vg_min(w->rows - row, of->positions[2] - line.sample % of->positions[2]);
+    for (int axis = 2; axis >= 0; line.sample /= of->positions[axis--])
+        line.first[axis] = line.sample % of->positions[axis] * of->stride[axis];
+    return line;
 }
 
-// Each line of positions, for each tap.
-static void move(const window *w, const mover *m) {
+// Reads the window into `scratch`, or writes it from there.
+static void move(const window *w, vg_grid scratch, bool writes, const char *bias) {
     const matrix *of = w->of;
+    const int64_t element = of->volumes.simd->element_bytes, first_channel = w->first_column % of->channels;
+    int64_t first_tap[3];
+    for (int64_t axis = 2, tap = w->first_column / of->channels; axis >= 0; tap /= of->kernel[axis--])
+        first_tap[axis] = tap % of->kernel[axis];
     for (int64_t row = 0; row < w->rows;) {
-        int64_t at[3], sample = w->first_row + row;
-        for (int axis = 2; axis >= 0; sample /= of->positions[axis--]) at[axis] = sample % of->positions[axis];
-        vg_line line = {sample, .step = of->stride[2],
-                        .count = vg_min(w->rows - row, of->positions[2] - at[2])};
-        int64_t tap = w->first_column / of->channels, k[3];
-        for (int axis = 2; axis >= 0; tap /= of->kernel[axis--]) k[axis] = tap % of->kernel[axis];
-        line.first_channel = w->first_column % of->channels;
+        const vg_line corner = line_at(w, row);
+        vg_line line = corner;
+        int64_t tap[3] = {first_tap[0], first_tap[1], first_tap[2]};
+        line.first_channel = first_channel;
         for (int64_t column = 0; column < w->columns; column += line.channels, line.first_channel = 0) {
+            vg_grid grid = {scratch.data + row * scratch.row_step + column * element, scratch.row_step,
+                            element};
             line.channels = vg_min(w->columns - column, of->channels - line.first_channel);
-            for (int axis = 0; axis < 3; axis++) line.first[axis] = at[axis] * of->stride[axis] + k[axis];
-            if (m->motion != PREFETCH)
-                move_line(w, m, &line, row, column);
-            else if (k[2] == 0)
-                vg_prefetch_lines(m->prefetches, &of->volumes, &line, 1, 1);
-            for (int axis = 2; axis >= 0 && ++k[axis] == of->kernel[axis]; axis--) k[axis] = 0;
+            for (int axis = 0; axis < 3; axis++) line.first[axis] = corner.first[axis] + tap[axis];
+            if (writes)
+                vg_write_line(&of->volumes, &line, grid, bias, false);
+            else
+                vg_read_line(&of->volumes, &line, grid, line.channels);
+            for (int axis = 2; axis >= 0 && ++tap[axis] == of->kernel[axis]; axis--) tap[axis] = 0;
         }
-        row += line.count;
+        row += corner.count;
     }
 }
 
+// Plane by plane, so that neighbouring lines join. A window of a few columns leaves it to the hardware.
 static void prefetch(vg_prefetch_list *list, window w) {
-    move(&w, &(mover){PREFETCH, .prefetches = list});
+    const matrix *of = w.of;
+    for (int64_t plane = 0; plane < of->kernel[0] && 2 * w.columns >= of->columns; plane++) {
+        for (int64_t row = 0; row < w.rows;) {
+            vg_line line = line_at(&w, row);
+            row += line.count;
+            line.first[0] += plane;
+            line.channels = of->channels;
+            if (of->kernel[2] == of->stride[2]) line.count *= line.step, line.step = 1;
+            vg_prefetch_lines(list, &of->volumes, &line, of->kernel[1], 1);
+        }
+    }
 }
 
-// The window in the volumes themselves, or no data if it is not a plain matrix there. A product may run over
-// the end of a row unless it is whole vectors, and over the last row.
-static vg_grid in_place(const patch_job *job, const window *w, bool needs_whole_vectors) {
+// The window in the volumes themselves, or no data if it is not a plain matrix there. Unless the product may
+// overrun it, its rows must be whole vectors.
+static vg_grid in_place(const patch_job *job, const window *w, bool may_overrun) {
     const matrix *of = w->of;
     const int64_t element = job->simd->element_bytes;
     bool is_dense = vg_volume(of->stride) == 1 && vg_volumes_are_plain(&of->volumes);
-    if (!is_dense || w->rows != job->block_rows || (needs_whole_vectors && w->columns % job->simd->lanes))
+    if (!is_dense || w->rows != job->block_rows || (!may_overrun && w->columns % job->simd->lanes))
         return (vg_grid){0};
     return (vg_grid){of->volumes.parts[0].data + (w->first_row * of->columns + w->first_column) * element,
                      of->columns * element, element};
@@ -108,9 +114,8 @@ static vg_grid in_place(const patch_job *job, const window *w, bool needs_whole_
 
 static vg_grid read_window(const window *w, vg_grid found, char *scratch) {
     if (found.data) return found;
-    mover reader = {READ, .scratch = {scratch, .row_step = w->of->pitch}};
-    move(w, &reader);
-    return reader.scratch;
+    move(w, (vg_grid){scratch, .row_step = w->of->pitch}, false, NULL);
+    return (vg_grid){scratch, .row_step = w->of->pitch};
 }
 
 // With room for a last strip that is not full.
@@ -158,53 +163,69 @@ static void pack_weights(const patch_job *job, const window *written, int64_t de
     }
 }
 
+// c = a weights + bias for one block, in products that are each a panel wide and at most BLOCK_ROWS high. The
+// last panel goes first, so that whatever it writes past the end of a row is written again.
+static void multiply_block(const patch_job *job, const window *written, vg_grid a, const char *packed,
+                           vg_grid c, const char *bias, vg_prefetch_list *prefetches) {
+    const int64_t element = job->simd->element_bytes, row_bytes = job->panel_columns * element,
+                  depth = job->depths.total;
+    const int64_t panels = vg_ceil_div(written->columns, job->panel_columns);
+    vg_share_prefetches(prefetches, vg_ceil_div(written->rows, BLOCK_ROWS) * job->depths.count * panels);
+    for (int64_t row = 0; row < written->rows; row += BLOCK_ROWS) {
+        for (int64_t step = 0; step < depth; step += job->depths.size) {
+            for (int64_t panel = panels - 1; panel >= 0; panel--) {
+                int64_t columns = vg_min(job->panel_columns, written->columns - panel * job->panel_columns);
+                vg_scratch_product product = {.rows = vg_min(BLOCK_ROWS, written->rows - row),
+                                              .depth = vg_min(job->depths.size, depth - step),
+                                              .row_bytes = vg_round_up(columns, job->simd->lanes) * element,
+                                              .a = a.data + row * a.row_step + step * element,
+                                              .b = packed + (panel * depth + step) * row_bytes,
+                                              .c = c.data + row * c.row_step + panel * row_bytes,
+                                              .a_step = a.row_step,
+                                              .b_step = row_bytes,
+                                              .c_step = c.row_step,
+                                              .start = bias ? bias + panel * row_bytes : NULL};
+                if (step > 0) product.start = product.c, product.start_step = product.c_step;
+                vg_take_prefetches(prefetches, &product);
+                job->simd->multiply_in_scratch(&product);
+            }
+        }
+    }
+}
+
 static void product_task(const void *argument, int64_t task, int thread) {
     const patch_job *job = argument;
     const matrix *from = job->kernel == VG_KERNEL_CONV_FORWARD ? &job->x : &job->y,
                  *to = from == &job->x ? &job->y : &job->x;
-    const int64_t element = job->simd->element_bytes, range = task / job->stretches.count,
-                  depth = from->columns;
-    const int64_t row_bytes = job->panel_columns * element;
+    const int64_t range = task / job->stretches.count, stretch = task % job->stretches.count;
     int64_t *packed_range = (int64_t *)(job->scratch + thread * job->thread_bytes);
-    char *packed = (char *)packed_range + CACHE_LINE, *a_scratch = packed + job->weight_bytes,
-         *c_scratch = a_scratch + block_bytes(job, from);
+    char *packed = (char *)packed_range + CACHE_LINE, *a_scratch = packed + job->weight_bytes;
+    char *bias = a_scratch - vg_round_up(to->pitch, CACHE_LINE); // in whole vectors
+    vg_grid c_scratch = {a_scratch + block_bytes(job, from), .row_step = to->pitch};
     window read = columns_of(from, 0), written = columns_of(to, range);
-    if (*packed_range != range) pack_weights(job, &written, depth, packed, (int64_t *)a_scratch);
+    if (*packed_range != range) pack_weights(job, &written, from->columns, packed, (int64_t *)a_scratch);
+    if (job->bias && to->columns == to->channels) {
+        const int64_t element = job->simd->element_bytes;
+        job->simd->pack((vg_grid){.data = bias},
+                        (vg_grid){(char *)job->bias + written.first_column * element, 0, element}, 1,
+                        written.columns, vg_round_up(written.columns, job->simd->lanes));
+    }
     *packed_range = range;
 
-    int64_t first = task % job->stretches.count * job->stretches.size,
-            end = vg_min(first + job->stretches.size, job->stretches.total);
-    int64_t panels = vg_ceil_div(written.columns, job->panel_columns);
     vg_prefetch_list prefetches;
-    for (; first < end; first += job->block_rows) {
+    for (int64_t first = stretch * job->stretches.size, end = first + vg_cut_size(&job->stretches, stretch);
+         first < end; first += job->block_rows) {
         read = with_rows(job, read, first, end), written = with_rows(job, written, first, end);
-        vg_grid a = read_window(&read, in_place(job, &read, false), a_scratch),
-                c = in_place(job, &written, true);
+        vg_grid a = read_window(&read, in_place(job, &read, true), a_scratch);
+        bool next_rows_follow = to->ranges.count == 1 && job->depths.count == 1 &&
+                                first + job->block_rows + job->simd->lanes <= end;
+        vg_grid c = in_place(job, &written, next_rows_follow);
         vg_clear_prefetches(&prefetches);
+        prefetch(&prefetches, with_rows(job, written, c.data ? first + job->block_rows : first, end));
         prefetch(&prefetches, with_rows(job, read, first + job->block_rows, end));
-        prefetch(&prefetches, with_rows(job, written, first + job->block_rows, end));
-        vg_share_prefetches(&prefetches, panels * job->depths.count);
-        vg_grid sums = c.data ? c : (vg_grid){c_scratch, .row_step = to->pitch};
-        const char *bias = c.data && job->bias ? job->bias + written.first_column * element : NULL;
-        for (int64_t step = 0; step < depth; step += job->depths.size) {
-            for (int64_t panel = 0; panel < panels; panel++) {
-                int64_t columns = vg_min(job->panel_columns, written.columns - panel * job->panel_columns);
-                vg_scratch_product product = {read.rows,
-                                              vg_min(job->depths.size, depth - step),
-                                              vg_round_up(columns, job->simd->lanes) * element,
-                                              a.data + step * element,
-                                              packed + (panel * depth + step) * row_bytes,
-                                              sums.data + panel * row_bytes,
-                                              a.row_step,
-                                              row_bytes,
-                                              sums.row_step,
-                                              .start = bias ? bias + panel * row_bytes : NULL};
-                if (step > 0) product.start = product.c, product.start_step = product.c_step;
-                vg_take_prefetches(&prefetches, &product);
-                job->simd->multiply_in_scratch(&product);
-            }
-        }
-        if (!c.data) move(&written, &(mover){WRITE, sums, .bias = job->bias});
+        multiply_block(job, &written, a, packed, c.data ? c : c_scratch, c.data && job->bias ? bias : NULL,
+                       &prefetches);
+        if (!c.data) move(&written, c_scratch, true, job->bias);
     }
 }
 
@@ -240,10 +261,8 @@ static strips read_strips(const patch_job *job, window w, int64_t width, vg_grid
     for (int64_t first = w.first_column, end = first + w.columns; w.first_column < end;
          w.first_column += width) {
         w.columns = vg_min(width, end - w.first_column);
-        move(&w, &(mover){READ,
-                          {scratch + (w.first_column - first) / width * w.rows * strip_bytes,
-                           .row_step = strip_bytes},
-                          .bias = NULL});
+        char *strip = scratch + (w.first_column - first) / width * w.rows * strip_bytes;
+        move(&w, (vg_grid){strip, .row_step = strip_bytes}, false, NULL);
     }
     return (strips){scratch, strip_bytes, w.rows * strip_bytes};
 }
@@ -262,10 +281,11 @@ static void gradient_task(const void *argument, int64_t task, int thread) {
     for (int64_t first = begin; first < end; first += job->block_rows) {
         x = with_rows(job, x, first, end), dy = with_rows(job, dy, first, end);
         // The last block has no rows behind it to run over into.
-        bool has_room = first + job->block_rows + VG_SCRATCH_SPARE_ROWS <= job->stretches.total;
-        strips b = read_strips(job, x, job->panel_columns, in_place(job, &x, true), x_scratch);
-        strips a = read_strips(job, dy, STRIP_COLUMNS, has_room ? in_place(job, &dy, false) : (vg_grid){0},
-                               dy_scratch);
+        bool has_room =
+            first + job->block_rows + vg_max(job->simd->lanes, VG_SCRATCH_SPARE_ROWS) <= job->stretches.total;
+        strips b = read_strips(job, x, job->panel_columns, in_place(job, &x, has_room), x_scratch);
+        strips a =
+            read_strips(job, dy, STRIP_COLUMNS, has_room ? in_place(job, &dy, true) : (vg_grid){0}, dy_scratch);
         vg_clear_prefetches(&prefetches);
         prefetch(&prefetches, with_rows(job, x, first + job->block_rows, end));
         prefetch(&prefetches, with_rows(job, dy, first + job->block_rows, end));
@@ -340,7 +360,8 @@ static int64_t plan_product(patch_job *job, int64_t rows) {
         vg_cut_evenly(rows, vg_ceil_div(rows, vg_min(most_stretches, vg_ceil_div(wanted, to->ranges.count))),
                       job->block_rows);
     job->weight_bytes =
-        vg_round_up(vg_round_up(to->ranges.size, job->panel_columns) * from->columns * element, CACHE_LINE);
+        vg_round_up(vg_round_up(to->ranges.size, job->panel_columns) * from->columns * element, CACHE_LINE) +
+        vg_round_up(to->pitch, CACHE_LINE);
     return to->ranges.count * job->stretches.count;
 }
 

@@ -111,8 +111,13 @@ INLINE void multiply_tiles(const vg_product *p, int vectors, a_access access) {
         UNROLLED
         for (int r = 0; r < rows; r++) {
             a[r] = p->a + p->a_rows[first_row + r];
+            __asm__("" : "+r"(a[r])); // or the compiler keeps the sum's terms apart, and spills them
             UNROLLED
             for (int v = 0; v < vectors; v++) sums[r][v] = (vec){0};
+        }
+        if (access == A_LISTED && first_row + 3 * rows <= p->rows) { // a tile is too short to hide its stores
+            UNROLLED
+            for (int r = 0; r < rows; r++) __builtin_prefetch(p->c + p->c_rows[first_row + 2 * rows + r], 1);
         }
         for (int64_t step = 0; access == A_LISTED && step < run; step++)
             multiply_step(sums, a, p->a_steps[step], p->b + step * vectors * sizeof(vec), vectors, access);

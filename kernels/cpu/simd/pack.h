@@ -24,10 +24,13 @@ static void pack(vg_grid target, vg_grid source, int64_t rows, int64_t columns, 
             const real *from = grid_row(source, row);
             for (int64_t j = 0; j < width; j++) to[j] = j < columns ? from[j * step] : 0;
         }
-    } else if (columns == width && width % LANES == 0) {
-        for (int64_t row = 0; row < rows; row++)
-            for (int64_t j = 0; j < width; j += LANES)
-                store(grid_row(target, row) + j, load(grid_row(source, row) + j));
+    } else if (columns == width && width >= LANES) { // the last vector overlaps, which is faster than a mask
+        for (int64_t row = 0; row < rows; row++) {
+            real *to = grid_row(target, row);
+            const real *from = grid_row(source, row);
+            for (int64_t j = 0; j < width - LANES; j += LANES) store(to + j, load(from + j));
+            store(to + width - LANES, load(from + width - LANES));
+        }
     } else {
         for (int64_t row = 0; row < rows; row++)
             for (int64_t j = 0; j < width; j += LANES) {

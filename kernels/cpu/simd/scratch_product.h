@@ -9,13 +9,28 @@
 
 enum { WIDEST_SCRATCH_TILE = REGISTERS / 8, ROWS_PER_POINTER = 3, MOST_POINTERS = 4, CACHE_LINE = 64 };
 
-// A trip of the loop takes about 24 cycles, and asks for one address of each stream, which keeps memory evenly
-// busy.
-enum { STEPS_PER_TRIP = VECTOR_BYTES == 64 ? 1 : REGISTERS == 32 ? 2 : 4 };
+// A trip of the loop asks for one address of each stream, which keeps memory evenly busy. It takes about 24
+// cycles, or 12 in a tile of one vector, which is more often bound by memory.
+INLINE int steps_per_trip(int vectors) {
+    return VECTOR_BYTES == 64 ? 1 : REGISTERS == 32 || vectors == 1 ? 2 : 4;
+}
 
 typedef struct prefetch_cursors {
     uintptr_t at[VG_PREFETCH_STREAMS], step[VG_PREFETCH_STREAMS];
 } prefetch_cursors;
+
+INLINE void prefetch_next(prefetch_cursors *cursors) {
+    UNROLLED
+    for (int i = 0; i < VG_PREFETCH_STREAMS; i++) {
+        __builtin_prefetch((const void *)cursors->at[i], 0, 2); // NOLINT(performance-no-int-to-ptr)
+        cursors->at[i] += cursors->step[i];
+    }
+}
+
+INLINE int64_t trips_of(const vg_scratch_product *p, int vectors, int64_t tile_rows) {
+    const uint64_t depth = (uint64_t)p->depth, steps = (uint64_t)steps_per_trip(vectors);
+    return (int64_t)(depth / steps + depth % steps) * ((p->rows + tile_rows - 1) / tile_rows);
+}
 
 // An address adds a step once or twice to a pointer, so one pointer serves three rows. A transposed `a` needs
 // one.
@@ -73,17 +88,15 @@ INLINE void scratch_tile(const vg_scratch_product *p, const char *a, const char 
         }
     }
     int64_t left = p->depth;
-    for (; left >= STEPS_PER_TRIP; left -= STEPS_PER_TRIP) {
-        scratch_steps(sums, &operands, STEPS_PER_TRIP, rows, vectors, transposed);
-        UNROLLED
-        for (int i = 0; i < VG_PREFETCH_STREAMS; i++) {
-            __builtin_prefetch((const void *)cursors->at[i], 0, 2); // NOLINT(performance-no-int-to-ptr)
-            cursors->at[i] += cursors->step[i];
-        }
+    const int steps = steps_per_trip(vectors);
+    for (; left >= steps; left -= steps) {
+        scratch_steps(sums, &operands, steps, rows, vectors, transposed);
+        prefetch_next(cursors);
     }
-    for (; STEPS_PER_TRIP > 1 && left > 0; left--) {
+    for (; steps > 1 && left > 0; left--) {
         __asm__("" : "+r"(left)); // keeps this rare loop short
         scratch_steps(sums, &operands, 1, rows, vectors, transposed);
+        prefetch_next(cursors);
     }
     UNROLLED
     for (int r = 0; r < rows; r++, c += p->c_step) {
@@ -112,9 +125,9 @@ INLINE void scratch_panel(const vg_scratch_product *p, prefetch_cursors *cursors
 
 INLINE prefetch_cursors begin_prefetching(const vg_scratch_product *p) {
     const int64_t vectors = p->row_bytes / (int64_t)sizeof(vec), narrow = vectors % WIDEST_SCRATCH_TILE;
-    int64_t tiles =
-        vectors / WIDEST_SCRATCH_TILE * ((p->rows + 5) / 6) + (narrow + 1) / 2 * ((p->rows + 11) / 12);
-    float per_trip = STEPS_PER_TRIP / (float)(tiles * p->depth);
+    int64_t trips = vectors / WIDEST_SCRATCH_TILE * trips_of(p, WIDEST_SCRATCH_TILE, 6) +
+                    narrow / 2 * trips_of(p, 2, 12) + narrow % 2 * trips_of(p, 1, 12);
+    float per_trip = 1 / (float)trips;
     prefetch_cursors cursors;
     UNROLLED
     for (int i = 0; i < VG_PREFETCH_STREAMS; i++) {

@@ -52,7 +52,9 @@ static double reach_of(const vg_conv *c, int axis) {
 double vg_direct_cycles(const vg_winograd_plan *plan) {
     const vg_conv *c = plan->conv;
     const bool lanewise = c->group_in == 1 && c->group_out == 1;
-    int64_t columns = vg_round_up(plan->ranges.total, plan->simd->lanes);
+    int64_t lanes = plan->simd->lanes, columns = vg_round_up(plan->ranges.total, lanes);
+    if (plan->chunks.total % lanes == 0)
+        columns = vg_min(columns, 2 * plan->ranges.total); // summed along the vector
     double filters =
         (double)(lanewise ? 2 * c->groups : c->groups * plan->chunks.total * columns) * (double)plan->taps;
     double outputs = (double)(c->batch * vg_volume(c->out)), inputs = (double)(c->batch * vg_volume(c->in));
