@@ -12,6 +12,7 @@ enum { EXIT_USAGE = 2 };
 
 int conv_command(vg_context *ctx, char **arguments);
 int frozen_command(vg_context *ctx, char **arguments);
+int error_command(vg_context *ctx, char **arguments);
 int step_command(vg_context *ctx, char **arguments);
 int infer_command(vg_context *ctx, char **arguments);
 int resnet_command(vg_context *ctx, char **arguments);

@@ -1,4 +1,4 @@
-// vg-bench conv and frozen: each pass of a convolution alone, reached through the tape as in training.
+// vg-bench conv, frozen and error: each pass of a convolution alone, reached through the tape as in training.
 #include <math.h>
 #include <string.h>
 
@@ -84,26 +84,72 @@ static void time_frozen(layer *conv, const conv_shape *shape) {
     if (vg_ok(conv->ctx)) printf("%s %.3f %.3f %.2f\n", shape->name, plain, packed, packed / plain);
 }
 
-static int time_shapes(vg_context *ctx, const char *path, void (*time)(layer *conv, const conv_shape *shape)) {
+// The output and both gradients, of the layer's values in this type.
+static void solve(const layer *conv, vg_dtype dtype, vg_conv_algorithms algorithms, vg_tensor results[3]) {
+    layer cast = *conv;
+    cast.options.algorithms = algorithms;
+    cast.input = vg_set_requires_grad(vg_detach(vg_cast(conv->input, dtype)), true);
+    cast.weight = vg_set_requires_grad(vg_detach(vg_cast(conv->weight, dtype)), true);
+    vg_tensor output = convolve(&cast);
+    vg_backward_from(output, vg_cast(conv->output_grad, dtype), NULL);
+    results[0] = vg_detach(output), results[1] = vg_grad(cast.input), results[2] = vg_grad(cast.weight);
+}
+
+static double largest_magnitude(vg_tensor tensor) {
+    return vg_item(vg_amax(vg_reshape(vg_abs(tensor), VG_SHAPE(-1)), VG_AXES(0), false));
+}
+
+// The input is as after a ReLU, and the rest is normal.
+static void print_errors(layer *conv, const conv_shape *shape) {
+    static const struct {
+        const char *name;
+        vg_conv_algorithms algorithms;
+    } families[] = {{"direct", {VG_CONV_DIRECT3D, VG_CONV_DIRECT3D, VG_CONV_WGRAD3D}},
+                    {"unfolding", {VG_CONV_IM2COL3D, VG_CONV_COL2IM3D, VG_CONV_IM2COL3D}},
+                    {"winograd", {VG_CONV_WINOGRAD3D, VG_CONV_WINOGRAD3D, VG_CONV_WINOGRAD3D}}};
+    conv->input = vg_relu(vg_randn(conv->ctx, VG_F32, vg_shape_of(conv->input)));
+    conv->output_grad = vg_randn(conv->ctx, VG_F32, vg_shape_of(conv->output_grad));
+    vg_tensor exact[3], rounded[3];
+    solve(conv, VG_F64, (vg_conv_algorithms){0}, exact);
+    for (size_t family = 0; family < sizeof families / sizeof *families; family++) {
+        vg_scope scope = vg_scope_begin(conv->ctx);
+        double errors[3];
+        solve(conv, VG_F32, families[family].algorithms, rounded);
+        for (int i = 0; i < 3; i++)
+            errors[i] =
+                largest_magnitude(vg_sub(vg_cast(rounded[i], VG_F64), exact[i])) / largest_magnitude(exact[i]);
+        if (vg_ok(conv->ctx))
+            printf("%s %s %.1e %.1e %.1e\n", shape->name, families[family].name, errors[0], errors[1],
+                   errors[2]);
+        vg_scope_end(scope);
+    }
+}
+
+static int measure_shapes(vg_context *ctx, const char *path,
+                          void (*measure)(layer *conv, const conv_shape *shape)) {
     int count;
     conv_shape *shapes = read_shapes(path, &count);
     if (!shapes) return EXIT_FAILURE;
     for (int i = 0; i < count && vg_ok(ctx); i++) {
         vg_scope scope = vg_scope_begin(ctx);
         layer conv = make_layer(ctx, &shapes[i]);
-        time(&conv, &shapes[i]);
+        measure(&conv, &shapes[i]);
         vg_scope_end(scope);
         vg_trim_memory(ctx);
-        if (!vg_ok(ctx)) fprintf(stderr, "vg-bench: %s could not be timed\n", shapes[i].name);
+        if (!vg_ok(ctx)) fprintf(stderr, "vg-bench: %s could not be measured\n", shapes[i].name);
     }
     free(shapes);
     return EXIT_SUCCESS;
 }
 
 int conv_command(vg_context *ctx, char **arguments) {
-    return time_shapes(ctx, arguments[0], time_passes);
+    return measure_shapes(ctx, arguments[0], time_passes);
 }
 
 int frozen_command(vg_context *ctx, char **arguments) {
-    return time_shapes(ctx, arguments[0], time_frozen);
+    return measure_shapes(ctx, arguments[0], time_frozen);
+}
+
+int error_command(vg_context *ctx, char **arguments) {
+    return measure_shapes(ctx, arguments[0], print_errors);
 }

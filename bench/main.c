@@ -27,6 +27,10 @@ static const command COMMANDS[] = {
     {"frozen", " FILE", 1, frozen_command,
      "    Times forward plus input gradient of the same layers. Prints for each: name f32_ms q4k_ms ratio\n",
      NULL},
+    {"error", " FILE", 1, error_command,
+     "    Measures each family of algorithms on the same layers: the largest error in f32, over the largest\n"
+     "    result in f64. Prints for each: name family forward input_grad weight_grad\n",
+     NULL},
     {"step", " WIDTH LEVELS BATCH DxHxW [--checkpoint]", 4, step_command,
      "    Times one training step of a U-Net: soft Dice plus cross-entropy, then AdamW.\n"
      "    With --checkpoint, backward computes most activations again, to save memory.\n"

@@ -97,10 +97,33 @@ static void in_a_check_that_passes_or_fails(void **state) {
     run_out_everywhere(check, 3);
 }
 
+static void in_a_fused_unet(void **state) {
+    (void)state;
+    vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu", .threads = 1});
+    vg_module *model = vg_unet(ctx, 1, 2, &(vg_unet_options){.width = 16, .levels = 2});
+    vg_tensor images = vg_randn(ctx, VG_F32, VG_SHAPE(1, 1, 4, 8, 8)), first = vg_parameters(model).items[0];
+    int64_t idle_bytes = vg_memory(ctx).used_bytes, limit = 0;
+    for (;; limit++) {
+        vg_scope scope = vg_scope_begin(ctx);
+        allocations_left = limit;
+        vg_backward(vg_sum(vg_forward(model, images)));
+        bool ran_out = allocations_left < 0;
+        allocations_left = -1;
+        vg_scope_end(scope);
+        if (!ran_out) break;
+        expect_error(ctx, VG_ERROR_MEMORY, "out of memory");
+        assert_false(vg_has_grad(first));
+        assert_int_equal(vg_memory(ctx).used_bytes, idle_bytes);
+    }
+    assert_true(limit > 200 && vg_has_grad(first));
+    vg_context_destroy(ctx);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(in_nested_checkpoints_and_a_custom_op),
         cmocka_unit_test(in_a_check_that_passes_or_fails),
+        cmocka_unit_test(in_a_fused_unet),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -96,8 +96,8 @@ static void ten_steps_give_the_same_bits_with_any_thread_count(void **state) {
     (void)state;
     const char *isa;
     for (int index = 0; index < sweep_size(1, 99) && (isa = vg_available_isa(index)); index++) {
-        for (int family = 0; family < 2; family++) {
-            vg_conv_algorithms algorithms = family ? unfolding : direct;
+        for (int family = 0; family < 3; family++) {
+            vg_conv_algorithms algorithms = family == 2 ? winograd : family ? unfolding : direct;
             int64_t side = sweep_size(12, 32);
             uint64_t alone = ten_steps(isa, 1, algorithms, side);
             assert_int_equal(ten_steps(isa, 2, algorithms, side), alone);

@@ -219,6 +219,21 @@ static void the_shared_cases_pass_on_every_backend(void **state) {
     }
 }
 
+static void the_shared_cases_pass_with_each_algorithm_forced(void **state) {
+    (void)state;
+    static char *const choices[] = {"VOXGRAD_CONV=winograd3d,winograd3d,winograd3d",
+                                    "VOXGRAD_CONV=direct3d,direct3d,wgrad3d",
+                                    "VOXGRAD_CONV=im2col3d,col2im3d,im2col3d"};
+    test_path folder = shared_path("cases");
+    for (int index = 0; index < sweep_size(1, 99) && vg_available_isa(index); index++) {
+        char isa[64];
+        snprintf(isa, sizeof isa, "VOXGRAD_ISA=%s", vg_available_isa(index));
+        for (int i = 0; i < COUNT_OF(choices); i++)
+            expect_outcome(run_with((char *[]){"VOXGRAD_DEVICE=cpu", isa, choices[i], NULL}, folder.text), 0,
+                           "pass ", "");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_correct_case_passes),
@@ -236,6 +251,7 @@ int main(void) {
         cmocka_unit_test(finding_no_case_is_a_failure),
         cmocka_unit_test(bad_usage_exits_with_2_and_a_bad_variable_with_1),
         cmocka_unit_test(the_shared_cases_pass_on_every_backend),
+        cmocka_unit_test(the_shared_cases_pass_with_each_algorithm_forced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

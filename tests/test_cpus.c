@@ -1,0 +1,67 @@
+// The default number of threads follows the affinity mask and a container's quota.
+#include <limits.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "core/cpus.h"
+#include "tests/support.h"
+
+static void write_file(const char *name, const char *text) {
+    test_path path = scratch_path(name);
+    for (char *slash = strchr(path.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path.text, 0700);
+        *slash = '/';
+    }
+    FILE *file = fopen(path.text, "w");
+    assert_non_null(file);
+    fputs(text, file);
+    fclose(file);
+}
+
+static int quota_with(const char *memberships, const char *root) {
+    write_file("memberships", memberships);
+    return vg_cpu_quota(scratch_path("memberships").text, scratch_path(root).text);
+}
+
+static void the_tightest_quota_of_a_group_and_its_ancestors_counts(void **state) {
+    (void)state;
+    write_file("v2/pods/cpu.max", "250000 100000\n");
+    write_file("v2/pods/free/cpu.max", "max 100000\n");
+    write_file("v2/pods/tight/cpu.max", "5000 100000\n");
+    assert_int_equal(quota_with("0::/pods/free\n", "v2"), 3);
+    assert_int_equal(quota_with("0::/pods/tight", "v2"), 1);
+    assert_int_equal(quota_with("0::/\n", "v2"), INT_MAX);
+    assert_int_equal(quota_with("nonsense\n\n0:\n", "v2"), INT_MAX);
+    assert_int_equal(vg_cpu_quota(scratch_path("missing").text, scratch_path("v2").text), INT_MAX);
+}
+
+static void a_container_of_version_1_sees_its_group_as_the_root(void **state) {
+    (void)state;
+    write_file("v1/cpu,cpuacct/cpu.cfs_quota_us", "400000\n");
+    write_file("v1/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+    assert_int_equal(quota_with("5:cpuset:/docker/a\n4:cpu,cpuacct:/docker/a\n0::/\n", "v1"), 4);
+    write_file("v1/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+    assert_int_equal(quota_with("4:cpu,cpuacct:/docker/a\n", "v1"), INT_MAX);
+}
+
+static void one_allowed_cpu_means_one_thread(void **state) {
+    (void)state;
+    cpu_set_t former, one;
+    if (sched_getaffinity(0, sizeof former, &former) != 0) skip();
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    assert_int_equal(vg_usable_cpus(), 1);
+    sched_setaffinity(0, sizeof former, &former);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_tightest_quota_of_a_group_and_its_ancestors_counts),
+        cmocka_unit_test(a_container_of_version_1_sees_its_group_as_the_root),
+        cmocka_unit_test(one_allowed_cpu_means_one_thread),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
