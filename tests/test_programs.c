@@ -328,7 +328,7 @@ static void vg_bench_prints_three_figures(void **state) {
     assert_int_equal(count_positive_numbers(RUN("vg-bench", "step", "2", "2", "1", "4x4x4").out), 3);
     assert_int_equal(count_positive_numbers(RUN("vg-bench", "infer", "2", "2", "1", "4x4x4").out), 3);
     outcome errors = RUN("vg-bench", "error", in_folder("shapes.txt").text);
-    expect_outcome(errors, 0, "winograd ", "");
+    expect_outcome(errors, 0, "small direct ", "");
     assert_int_equal(count_positive_numbers(strstr(errors.out, "winograd ") + strlen("winograd")), 3);
     write_text("shapes.txt", "\nsmall 1 4 4 6x6x6 3x3x3 0x0x0 1x1x1 1x1x1 2\n");
     expect_outcome(RUN("vg-bench", "conv", in_folder("shapes.txt").text), 1, "", "stride");

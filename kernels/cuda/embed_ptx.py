@@ -5,6 +5,7 @@ Use NVRTC 12.0 (conda-forge's cuda-nvrtc=12.0): drivers refuse PTX that is newer
 
 import ctypes
 import hashlib
+import re
 import sys
 from pathlib import Path
 
@@ -51,6 +52,12 @@ def compile_family(nvrtc: ctypes.CDLL, source: Path, real: str) -> str:
     return fetch(nvrtc, program, "PTX")
 
 
+def compact(ptx: str) -> str:
+    """Without layout, comments and NVRTC's unused table of targets, which are a fifth of the text."""
+    lines = (" ".join(line.split()).replace(", ", ",") for line in ptx.splitlines())
+    return "".join(f"{line}\n" for line in lines if line and not re.match(r"//|\.global .*2nv6target", line))
+
+
 def main(library: str) -> None:
     nvrtc = ctypes.CDLL(library)
     for source in sorted(HERE.glob("device/*.cu")):
@@ -58,7 +65,7 @@ def main(library: str) -> None:
         for name, real in TYPES.items():
             heading = f"// Written by embed_ptx.py from sources with SHA-256 {digest}\n"
             (HERE / "ptx" / f"{source.stem}_{name}.ptx").write_text(
-                heading + compile_family(nvrtc, source, real)
+                heading + compact(compile_family(nvrtc, source, real))
             )
 
 
