@@ -33,7 +33,7 @@ if(VOXGRAD_FORMATS)
   list(PREPEND system_libraries ZLIB::ZLIB voxgrad_jansson)
   list(PREPEND system_library_names z jansson)
 else()
-  list(FILTER sources EXCLUDE REGEX "^io/|^nn/weight_files")
+  list(FILTER sources EXCLUDE REGEX "^io/|^nn/weight_files|^nn/pipeline/")
 endif()
 
 # Gives the kernel variants whose names start with `prefix` further flags.

@@ -189,6 +189,13 @@ void vg_module_set_training(vg_module *module, bool training) {
     for (int64_t i = 0; i < module->part_count; i++) vg_module_set_training(module->parts[i].child, training);
 }
 
+void vg_evaluate_for_now(vg_module *module, bool begin) {
+    if (begin) module->was_evaluating = module->evaluating;
+    module->evaluating = begin || module->was_evaluating;
+    for (int64_t i = 0; i < module->part_count; i++)
+        if (module->parts[i].child) vg_evaluate_for_now(module->parts[i].child, begin);
+}
+
 bool vg_module_is_training(const vg_module *module) {
     return module && !vg_checkpoint_recall(module->ctx, &module->evaluating);
 }

@@ -46,7 +46,7 @@ struct vg_module {
     bool evaluating; // read it through vg_module_is_training, which a checkpoint's repeat answers as before
     struct vg_quantize_report *quantize_report;
     vg_dtype cast_to;    // for a model whose every weight is Q4_K
-    bool was_evaluating; // before a summary
+    bool was_evaluating; // before a summary or a prediction
     bool is_checkpoint;
     vg_tensor sign_of_life; // an empty tensor, whose death tells a checkpoint that the module is gone
     max_align_t state[];
@@ -55,6 +55,9 @@ struct vg_module {
 // vg_forward after its checks: plainly, or as a checkpoint.
 vg_tensor vg_module_run(vg_module *module, vg_tensor input);
 vg_tensor vg_module_run_as_checkpoint(vg_module *module, vg_tensor input);
+
+// Puts the module and all beneath it into evaluation, or each back into the mode that it had.
+void vg_evaluate_for_now(vg_module *module, bool begin);
 
 // Fills `module->flat` unless it is current. Fails while an error is recorded.
 bool vg_module_flatten(vg_module *module);

@@ -1,43 +1,21 @@
 // Optimizers. State is allocated when the optimizer is made, so that every step uses memory as the first did.
+#include "nn/optimizer.h"
+
 #include <inttypes.h>
 #include <math.h>
 
 #include "core/options.h"
-#include "graph/node.h"
-#include "nn/schedule.h"
 #include "voxgrad/autograd.h"
 
-enum { MOST_STATES = VG_MAX_OUTPUTS - 1 };
-
-typedef struct member {
-    vg_tensor parameter;
-    vg_array states[MOST_STATES];
-    int64_t steps;
-    double rate_factor, weight_decay;
-} member;
-
-struct vg_optimizer {
-    vg_resource resource;
-    vg_context *ctx;
-    const char *name;
-    vg_kernel kernel;
-    vg_update settings;
-    int state_count;
-    vg_schedule schedule;
-    int64_t schedule_step;
-    int64_t count;
-    member members[];
-};
-
 static int64_t optimizer_bytes(int64_t count) {
-    return (int64_t)sizeof(vg_optimizer) + count * (int64_t)sizeof(member);
+    return (int64_t)sizeof(vg_optimizer) + count * (int64_t)sizeof(vg_optimized);
 }
 
 static void destroy(vg_resource *resource) {
     vg_optimizer *optimizer = (vg_optimizer *)resource;
     vg_context *ctx = optimizer->ctx;
     for (int64_t i = 0; i < optimizer->count; i++)
-        for (int state = 0; state < MOST_STATES; state++)
+        for (int state = 0; state < VG_MOST_STATES; state++)
             vg_array_drop(ctx, &optimizer->members[i].states[state]);
     vg_resource_remove(ctx, resource);
     vg_give_record(ctx, optimizer, optimizer_bytes(optimizer->count));
@@ -56,7 +34,7 @@ static vg_slot *slot_of(const vg_optimizer *optimizer, int64_t index) {
 }
 
 // Gives a parameter the state that it lacks, and brings all of it into the parameter's type and layout.
-static void prepare_state(const vg_optimizer *optimizer, member *m, const vg_array *parameter) {
+static void prepare_state(const vg_optimizer *optimizer, vg_optimized *m, const vg_array *parameter) {
     vg_context *ctx = optimizer->ctx;
     for (int i = 0; i < optimizer->state_count && vg_ok(ctx); i++) {
         vg_array state = m->states[i].buffer ? vg_array_as(ctx, optimizer->name, &m->states[i],
@@ -120,7 +98,7 @@ static vg_optimizer *create(vg_context *ctx, vg_kernel kernel, vg_tensors parame
     vg_resource_add(ctx, &optimizer->resource, destroy);
     for (int64_t i = 0; i < parameters.count; i++)
         optimizer->members[i] =
-            (member){parameters.items[i], .rate_factor = 1, .weight_decay = settings.weight_decay};
+            (vg_optimized){parameters.items[i], .rate_factor = 1, .weight_decay = settings.weight_decay};
     check_members(optimizer);
     if (prepare_trainable(optimizer)) return optimizer;
     vg_optimizer_destroy(optimizer);
@@ -165,8 +143,8 @@ vg_optimizer *vg_adam(vg_context *ctx, vg_tensors parameters, double learning_ra
                        options);
 }
 
-static member *member_for(vg_optimizer *optimizer, vg_tensor parameter) {
-    for (member *m = optimizer->members; m < optimizer->members + optimizer->count; m++)
+static vg_optimized *member_for(vg_optimizer *optimizer, vg_tensor parameter) {
+    for (vg_optimized *m = optimizer->members; m < optimizer->members + optimizer->count; m++)
         if (m->parameter.context == parameter.context && m->parameter.slot == parameter.slot &&
             m->parameter.generation == parameter.generation)
             return m;
@@ -190,7 +168,7 @@ bool vg_optimizer_set_group(vg_optimizer *optimizer, vg_tensors parameters, cons
             vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: parameter %" PRId64 " is not one of the optimizer's", caller,
                     i);
     for (int64_t i = 0; parameters.items && i < parameters.count && vg_ok(ctx); i++) {
-        member *m = member_for(optimizer, parameters.items[i]);
+        vg_optimized *m = member_for(optimizer, parameters.items[i]);
         m->rate_factor = rate_factor;
         m->weight_decay = weight_decay;
     }
@@ -207,7 +185,7 @@ static void prepare_update(vg_optimizer *optimizer, int64_t index) {
     vg_context *ctx = optimizer->ctx;
     vg_slot *slot = slot_of(optimizer, index);
     vg_array *gradient = gradient_of(slot);
-    for (int i = 0; slot && slot->array.dtype == VG_Q4_K && i < MOST_STATES;
+    for (int i = 0; slot && slot->array.dtype == VG_Q4_K && i < VG_MOST_STATES;
          i++) // quantized since the last step
         vg_array_drop(ctx, &optimizer->members[index].states[i]);
     if (!gradient || !vg_array_unshare(ctx, optimizer->name, &slot->array)) return;
@@ -220,7 +198,7 @@ static void prepare_update(vg_optimizer *optimizer, int64_t index) {
 }
 
 static void update(vg_optimizer *optimizer, int64_t index, vg_update settings) {
-    member *m = &optimizer->members[index];
+    vg_optimized *m = &optimizer->members[index];
     const vg_slot *slot = slot_of(optimizer, index);
     vg_array *gradient = gradient_of(slot);
     if (!gradient) return;

@@ -45,23 +45,15 @@ static void print_tree(const vg_module *module, const char *name, int indent, in
         if (part->child) print_tree(part->child, part->name, indent + INDENT, width, stream);
 }
 
-// Evaluation lets batch norm take a batch of one.
-static void set_evaluating(vg_module *module, bool begin) {
-    if (begin) module->was_evaluating = module->evaluating;
-    module->evaluating = begin || module->was_evaluating;
-    for (int64_t i = 0; i < module->part_count; i++)
-        if (module->parts[i].child) set_evaluating(module->parts[i].child, begin);
-}
-
 static void run_without_a_trace(vg_module *module, vg_tensor example) {
     vg_context *ctx = module->ctx;
     vg_rng rng = ctx->rng;
     bool replaying = ctx->replaying;
     ctx->replaying = true;
     vg_scope scope = vg_no_grad_begin(ctx);
-    set_evaluating(module, true);
+    vg_evaluate_for_now(module, true);
     vg_forward(module, example);
-    set_evaluating(module, false);
+    vg_evaluate_for_now(module, false);
     vg_scope_end(scope);
     ctx->replaying = replaying;
     ctx->rng = rng;

@@ -1,4 +1,6 @@
 // A module's tensors, or those that finetuning changes, in a safetensors or GGUF file.
+#include "nn/weight_files.h"
+
 #include <string.h>
 
 #include "core/options.h"
@@ -7,8 +9,6 @@
 #include "nn/patterns.h"
 #include "voxgrad/autograd.h"
 #include "voxgrad/finetune.h"
-#include "voxgrad/gguf.h"
-#include "voxgrad/safetensors.h"
 
 static bool is_gguf(const char *path) {
     return path && vg_has_extension(path, ".gguf");
@@ -26,16 +26,17 @@ static bool is_finetuned(const vg_module *module, int64_t index) {
            strncmp(last_name(list->paths[index]), "lora_", strlen("lora_")) == 0;
 }
 
-static bool save(vg_module *module, const char *path, const vg_save_options *options, bool is_partial) {
-    const char *caller = is_partial ? "lora_save" : "module_save";
+static bool save(vg_module *module, const char *caller, const char *path, const vg_save_options *options,
+                 bool is_partial, const char *const *extra_names, vg_tensors extras) {
     if (!vg_module_flatten(module) || (options && !VG_CHECK_RESERVED(module->ctx, caller, options)))
         return false;
     vg_context *ctx = module->ctx;
     const vg_parameter_list *list = &module->flat;
-    int64_t bytes = (list->total + 1) * (int64_t)(sizeof(vg_tensor) + sizeof(char *)), count = 0;
+    int64_t room = list->total + extras.count;
+    int64_t bytes = (room + 1) * (int64_t)(sizeof(vg_tensor) + sizeof(char *)), count = 0;
     vg_tensor *tensors = vg_take_record(ctx, bytes, caller);
     if (!tensors) return false;
-    const char **names = (const char **)(tensors + list->total);
+    const char **names = (const char **)(tensors + room);
     vg_scope scope = vg_scope_begin(ctx);
     for (int64_t i = 0; i < list->total; i++) {
         if (is_partial && !is_finetuned(module, i)) continue;
@@ -43,6 +44,10 @@ static bool save(vg_module *module, const char *path, const vg_save_options *opt
         bool widens = is_gguf(path) && vg_dtype_of(list->tensors[i]) == VG_U8;
         tensors[count] = widens ? vg_cast(list->tensors[i], VG_I32) : list->tensors[i];
         names[count++] = list->paths[i];
+    }
+    for (int64_t i = 0; i < extras.count; i++) {
+        tensors[count] = extras.items[i];
+        names[count++] = extra_names[i];
     }
     if (is_partial && count == 0)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "lora_save: nothing differs from the base, and nothing trains");
@@ -66,20 +71,55 @@ static void mark_base(const vg_module *module, const char *skip) {
 }
 
 bool vg_module_save(vg_module *module, const char *path, const vg_save_options *options) {
-    bool saved = save(module, path, options, false);
+    bool saved = save(module, "module_save", path, options, false, NULL, (vg_tensors){0});
     if (saved) mark_base(module, NULL);
     return saved;
 }
 
 bool vg_lora_save(vg_module *module, const char *path, const vg_save_options *options) {
-    return save(module, path, options, true);
+    return save(module, "lora_save", path, options, true, NULL, (vg_tensors){0});
 }
 
-// One of the two files is open.
+bool vg_save_with_extras(vg_module *module, const char *caller, const char *path,
+                         const vg_save_options *options, const char *const *names, vg_tensors extras) {
+    return save(module, caller, path, options, false, names, extras);
+}
+
+vg_weight_file vg_weight_file_open(vg_context *ctx, const char *path) {
+    return is_gguf(path) ? (vg_weight_file){.gguf = vg_gguf_open(ctx, path)}
+                         : (vg_weight_file){.safetensors = vg_safetensors_open(ctx, path)};
+}
+
+void vg_weight_file_close(vg_weight_file file) {
+    vg_gguf_close(file.gguf);
+    vg_safetensors_close(file.safetensors);
+}
+
+vg_tensor vg_weight_file_read(vg_weight_file file, const char *name) {
+    return file.gguf ? vg_gguf_read(file.gguf, name) : vg_safetensors_read(file.safetensors, name);
+}
+
+const char *vg_weight_file_metadata(vg_weight_file file, const char *key) {
+    return file.gguf ? vg_gguf_metadata(file.gguf, key) : vg_safetensors_metadata(file.safetensors, key);
+}
+
+bool vg_read_metadata(vg_context *ctx, const char *path, const char *key, char *text, size_t capacity) {
+    if (!key || !text || capacity == 0)
+        return vg_fail(ctx, VG_ERROR_ARGUMENT, "read_metadata: needs a key, and room for the text");
+    vg_weight_file file = vg_weight_file_open(ctx, path);
+    const char *found = vg_weight_file_metadata(file, key);
+    size_t length = (size_t)snprintf(text, capacity, "%s", found ? found : "");
+    if (!found) vg_fail(ctx, VG_ERROR_FORMAT, "read_metadata: %s has no \"%s\" in its metadata", path, key);
+    if (length >= capacity)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "read_metadata: %s: \"%s\" needs %zu bytes, but there is room for %zu",
+                path, key, length + 1, capacity);
+    vg_weight_file_close(file);
+    return vg_ok(ctx);
+}
+
 typedef struct source {
     const char *caller, *path, *skip;
-    vg_safetensors *safetensors;
-    vg_gguf *gguf;
+    vg_weight_file file;
     bool is_partial;
 } source;
 
@@ -89,29 +129,19 @@ static source open_source(vg_module *module, const char *path, const vg_load_opt
                    .is_partial = is_partial};
     if (options) VG_CHECK_RESERVED(module->ctx, from.caller, options);
     if (from.skip) vg_check_pattern(module, from.caller, from.skip, VG_ANY_TENSOR);
-    if (is_gguf(path))
-        from.gguf = vg_gguf_open(module->ctx, path);
-    else
-        from.safetensors = vg_safetensors_open(module->ctx, path);
+    from.file = vg_weight_file_open(module->ctx, path);
     return from;
 }
 
-static void close_source(const source *from) {
-    vg_gguf_close(from->gguf);
-    vg_safetensors_close(from->safetensors);
-}
-
 static const char *name_at(const source *from, int64_t index) {
-    return from->gguf ? vg_gguf_name(from->gguf, index) : vg_safetensors_name(from->safetensors, index);
+    return from->file.gguf ? vg_gguf_name(from->file.gguf, index)
+                           : vg_safetensors_name(from->file.safetensors, index);
 }
 
 static bool has(const source *from, const char *name) {
-    return (vg_gguf_has(from->gguf, name) || vg_safetensors_has(from->safetensors, name)) &&
-           !vg_pattern_selects(from->skip, name);
-}
-
-static vg_tensor read_tensor(const source *from, const char *name) {
-    return from->gguf ? vg_gguf_read(from->gguf, name) : vg_safetensors_read(from->safetensors, name);
+    return (vg_gguf_has(from->file.gguf, name) || vg_safetensors_has(from->file.safetensors, name)) &&
+           !vg_pattern_selects(from->skip, name) &&
+           strncmp(name, VG_EXTRA_PREFIX, strlen(VG_EXTRA_PREFIX)) != 0;
 }
 
 static vg_tensor make_loaded(vg_module *module, int64_t index, void *argument) {
@@ -125,7 +155,7 @@ static vg_tensor make_loaded(vg_module *module, int64_t index, void *argument) {
         return VG_NONE;
     }
     vg_scope scope = vg_scope_begin(ctx);
-    vg_tensor stored = read_tensor(from, name), current = module->flat.tensors[index];
+    vg_tensor stored = vg_weight_file_read(from->file, name), current = module->flat.tensors[index];
     vg_shape wanted = vg_shape_of(current), found = vg_shape_of(stored);
     if (!vg_shape_equal(wanted, found))
         vg_fail(ctx, VG_ERROR_SHAPE, "%s: %s \"%s\" is %s, but in %s it is %s", from->caller, kind, name,
@@ -157,7 +187,7 @@ bool vg_module_load(vg_module *module, const char *path, const vg_load_options *
     source from = open_source(module, path, options, false);
     load(module, &from);
     if (vg_ok(module->ctx)) mark_base(module, from.skip);
-    close_source(&from);
+    vg_weight_file_close(from.file);
     return vg_ok(module->ctx);
 }
 
@@ -172,7 +202,7 @@ static int64_t stored_rank(vg_context *ctx, const source *from, const char *path
         found += has(from, name);
     }
     if (found == VG_COUNT_OF(parts)) {
-        vg_tensor b = read_tensor(from, name);
+        vg_tensor b = vg_weight_file_read(from->file, name);
         rank = vg_numel(b) > 0 ? vg_shape_of(b).dims[1] : 0;
         vg_release(b);
     }
@@ -206,6 +236,6 @@ bool vg_lora_load(vg_module *module, const char *path, const vg_load_options *op
     }
     ctx->rng = rng;
     load(module, &from);
-    close_source(&from);
+    vg_weight_file_close(from.file);
     return vg_finish_adapting(ctx, &added);
 }

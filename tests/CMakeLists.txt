@@ -2,7 +2,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 # The static library, because some tests reach below the public interface.
-add_library(test_support STATIC support.c files.c programs.c conv_problems.c difference.c)
+add_library(test_support STATIC support.c files.c programs.c scan_folder.c conv_problems.c difference.c)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(test_support PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")

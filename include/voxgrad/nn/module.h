@@ -99,6 +99,10 @@ typedef struct vg_load_options {
 // is, and is frozen. A missing or extra name or a wrong shape is an error, and changes nothing.
 VG_API bool vg_module_load(vg_module *module, const char *path, const vg_load_options *options);
 
+// Copies the text that such a file has under `key` in its metadata. Fails if there is none, or if it needs more
+// than `capacity` bytes.
+VG_API bool vg_read_metadata(vg_context *ctx, const char *path, const char *key, char *text, size_t capacity);
+
 VG_END_C
 
 #endif

@@ -1,0 +1,106 @@
+// Sets of scans: a folder, an npz file or a function of yours. Triples are in the order D, H, W.
+#ifndef VOXGRAD_DATASET_H
+#define VOXGRAD_DATASET_H
+
+#include "voxgrad/nifti.h"
+
+VG_BEGIN_C
+
+typedef struct vg_scan {
+    vg_tensor image;            // [C, D, H, W]
+    vg_tensor labels;           // a class per voxel [D, H, W], one for the whole scan [], or VG_NONE
+    vg_nifti_geometry geometry; // may be all zeros
+    uint64_t reserved[8];
+} vg_scan;
+
+// The size of a voxel along D, H and W in millimetres, by the transform that vg_nifti_affine takes.
+VG_API void vg_voxel_size(const vg_nifti_geometry *geometry, double spacing[3]);
+
+// A list of cases. It belongs to the context, and never changes. The calls that only describe it record no
+// error and take NULL for an empty list; their strings last as long as it does.
+typedef struct vg_dataset vg_dataset;
+
+typedef struct vg_dataset_options {
+    const char *images; // "imagesTr": a folder, absolute or within the path; or an npz's array, "images"
+    const char *labels; // "labelsTr" or "labels", likewise
+    bool unlabelled;    // read no labels; the path may then also be one scan, or a plain folder of scans
+    int64_t channels;   // if set, a scan with another number is an error
+    int64_t classes; // up to 256, with the background; a larger label is an error. By default, dataset.json's
+    uint64_t reserved[16];
+} vg_dataset_options;
+
+// Lists the cases of a folder in the layout of the Decathlon or of nnU-Net v2, in the order of their names
+// unless dataset.json gives one; or reads an ".npz" file into memory. NULL if there is no case, one occurs
+// twice or lacks a file, or dataset.json or folds.csv is malformed. See docs/data.md.
+VG_API vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_options *options);
+
+// Makes case `index` in the current scope of `ctx`, with tensors of any type, and reports a failure by vg_fail.
+// It must give the same scan each time. A loader calls it from its threads, each with a context of its own.
+typedef vg_scan (*vg_scan_reader)(vg_context *ctx, int64_t index, void *user);
+
+// A set of `count` cases named "case_0" and so on. `user` must outlast it, its parts and their loaders.
+// `options->images` and `options->labels` do not apply.
+VG_API vg_dataset *vg_dataset_create(vg_context *ctx, int64_t count, vg_scan_reader reader, void *user,
+                                     const vg_dataset_options *options);
+
+// A new set of the cases at `count` indices. Fails if one is out of range, or there is none.
+VG_API vg_dataset *vg_dataset_select(const vg_dataset *dataset, const int64_t *indices, int64_t count);
+
+// New sets of the cases outside `fold`, and of those in it. Each fails if it would be empty.
+VG_API vg_dataset *vg_dataset_training(const vg_dataset *dataset, int64_t fold);
+VG_API vg_dataset *vg_dataset_held_out(const vg_dataset *dataset, int64_t fold);
+
+// Frees the set; the sets and loaders made from it live on. NULL is ignored.
+VG_API void vg_dataset_destroy(vg_dataset *dataset);
+
+// The number of cases.
+VG_API int64_t vg_dataset_count(const vg_dataset *dataset);
+
+// A case's name, which has no extension or channel number; NULL if there is no such case.
+VG_API const char *vg_dataset_name(const vg_dataset *dataset, int64_t index);
+
+// A case's fold: by folds.csv, or else its first position modulo 5. -1 if there is no such case.
+VG_API int64_t vg_dataset_fold(const vg_dataset *dataset, int64_t index);
+
+// The name that dataset.json gives a class; NULL if none.
+VG_API const char *vg_dataset_class_name(const vg_dataset *dataset, int64_t label);
+
+// Something that the user should hear but that is no error, such as listed cases with no scan; else "".
+VG_API const char *vg_dataset_warning(const vg_dataset *dataset);
+
+// Reads a case into the current scope of `ctx`, as an f32 image and u8 labels. That may be any context, so
+// several threads can read at once. Fails, naming the file, if it is damaged, a voxel is not finite, a label is
+// no class, or the files of the case are on different grids.
+VG_API vg_scan vg_dataset_read(vg_context *ctx, const vg_dataset *dataset, int64_t index);
+
+#define VG_MAX_WINDOWS 16
+
+// Values are clipped to [low, high] and become (value - mean) / deviation.
+typedef struct vg_intensity_window {
+    double low, high;
+    double mean, deviation; // if the deviation is 0, the window is mapped to [-1, 1]
+} vg_intensity_window;
+
+// Triples are along the axes after reorientation; see vg_preprocessing.
+typedef struct vg_survey {
+    int64_t cases, channels, classes;
+    double spacing[3]; // the median voxel size, in millimetres
+    double extent[3];  // the median size of a scan, in millimetres
+    // For the channels that dataset.json calls CT: the foreground's 0.5th and 99.5th percentiles, mean and
+    // deviation. Otherwise zeros.
+    vg_intensity_window windows[VG_MAX_WINDOWS];
+    // A class keeps to one side in six of seven cases, or has "left" or "right" in its name. Mirror images are
+    // then unlike the data.
+    bool has_sides;
+    uint32_t checksum; // of all voxels, labels, transforms and folds
+    uint64_t reserved[16];
+} vg_survey;
+
+// Reads every case once, one at a time, and so finds all that vg_dataset_read would refuse later. It also fails
+// if the numbers of channels differ, if all labels are 0, or if the classes were not declared and the labels
+// skip a number. Gives zeros on failure.
+VG_API vg_survey vg_dataset_survey(const vg_dataset *dataset);
+
+VG_END_C
+
+#endif

@@ -1,0 +1,83 @@
+// Batches of random patches, made ahead of time by background threads. Triples are in the order D, H, W.
+#ifndef VOXGRAD_LOADER_H
+#define VOXGRAD_LOADER_H
+
+#include "voxgrad/dataset.h"
+
+VG_BEGIN_C
+
+// What happens to a scan before a model sees it. Its axes are swapped and reversed so that D, H and W point
+// most nearly up, to the front and to the right (RAS). Then it is resampled linearly and normalised.
+typedef struct vg_preprocessing {
+    bool keep_orientation;
+    double spacing[3]; // in millimetres; the scan's own
+    // By channel. One without a window gets mean 0 and variance 1 over each scan.
+    vg_intensity_window windows[VG_MAX_WINDOWS];
+    uint64_t reserved[16];
+} vg_preprocessing;
+
+// All zeros changes nothing.
+typedef struct vg_augmentation {
+    bool flips[3];          // each of these axes is reversed in half of the patches
+    double rotation[3];     // the largest angle around each axis, in degrees
+    double scaling;         // sizes change by a factor of up to 1 + scaling, either way
+    double gamma;           // the exponent on intensities is up to 1 + gamma, or down to its inverse
+    double noise;           // the largest deviation of Gaussian noise, after normalisation
+    double spatial_share;   // 0.3: the share of patches that are rotated and scaled
+    double intensity_share; // 0.2: the share that get gamma, and independently noise
+    uint64_t reserved[16];
+} vg_augmentation;
+
+typedef struct vg_loader_options {
+    int64_t patch[3]; // required. Beyond a scan, images and labels are 0
+    int64_t batch;    // 2: the samples of a step
+    // The loader makes `sample_count` of them, from `first_sample` on; by default all that follow it. Processes
+    // that share a step each take a range.
+    int64_t first_sample, sample_count;
+    uint64_t seed;
+    double foreground_share; // 1/3: the share of patches placed around a voxel of a random foreground class
+    vg_preprocessing preprocessing;
+    vg_augmentation augmentation;
+    // 1 GiB, for waiting batches and preprocessed scans. Each thread also holds the scan that it is reading.
+    int64_t memory_limit;
+    // Where preprocessed scans that exceed the limit go, in a file that has no name and ends with the loader.
+    // Without a folder, they are read and preprocessed again for each patch.
+    const char *spill_folder;
+    int threads; // a quarter of the context's, from 1 to 8
+    uint64_t reserved[16];
+} vg_loader_options;
+
+// It belongs to the dataset's context.
+typedef struct vg_loader vg_loader;
+
+// NULL on a bad option, or if the first case cannot be read or has no labels.
+VG_API vg_loader *vg_loader_create(const vg_dataset *dataset, const vg_loader_options *options);
+
+// Stops the threads and frees the loader; NULL is ignored.
+VG_API void vg_loader_destroy(vg_loader *loader);
+
+typedef struct vg_batch {
+    vg_tensor images; // f32 [N, C, D, H, W]
+    vg_tensor labels; // u8 [N, D, H, W], or [N] if each scan has one label
+    uint64_t reserved[8];
+} vg_batch;
+
+// The batch of a step, counted from 0, in the current scope. A sample depends only on the seed, the step and
+// its index in the step, never on threads, limits or earlier calls. Any order works; the loader runs ahead on
+// the steps that follow. Fails if one of the step's cases cannot be read.
+VG_API vg_batch vg_loader_batch(vg_loader *loader, int64_t step);
+
+typedef struct vg_loader_stats {
+    double waited_seconds; // spent inside vg_loader_batch
+    int64_t held_bytes;    // that count towards the memory limit
+    int64_t spilled_bytes;
+    int64_t scans_read;
+    uint64_t reserved[8];
+} vg_loader_stats;
+
+// The totals so far; zeros for NULL.
+VG_API vg_loader_stats vg_loader_statistics(vg_loader *loader);
+
+VG_END_C
+
+#endif

@@ -1,0 +1,51 @@
+// Scores for masks and for classifiers. Classes may be stored in any type, but must be whole numbers.
+#ifndef VOXGRAD_METRICS_H
+#define VOXGRAD_METRICS_H
+
+#include "voxgrad/tensor.h"
+
+VG_BEGIN_C
+
+#define VG_MAX_CLASSES 256
+
+// How well one class is found. If neither mask has it, the three scores are NaN.
+typedef struct vg_class_score {
+    double dice, iou;
+    // The 95% Hausdorff distance: the larger of the two 95th percentiles of the distances from one surface to
+    // the other. A surface is the voxels with a face outside the class. NaN unless both masks have the class.
+    double hausdorff95;
+    int64_t cases, distance_cases; // how many masks the overlaps, and the distance, are a mean of
+    uint64_t reserved[8];
+} vg_class_score;
+
+typedef struct vg_score_options {
+    double spacing[3]; // {1, 1, 1}: the size of a voxel along D, H and W
+    bool no_distances; // leave hausdorff95 NaN, and take masks of any shape
+    uint64_t reserved[8];
+} vg_score_options;
+
+// Compares two masks [D, H, W] and fills `scores[0]` to `scores[classes - 1]`. The background, class 0, gets no
+// distance. Fails if the shapes differ or a value is no class.
+VG_API bool vg_score_mask(vg_tensor predicted, vg_tensor expected, int64_t classes, vg_class_score *scores,
+                          const vg_score_options *options);
+
+// Takes `scores` into `means`, which start as zeros. Each mean leaves out NaN; a mean of nothing is NaN.
+VG_API void vg_accumulate_scores(vg_class_score *means, const vg_class_score *scores, int64_t classes);
+
+// The mean Dice of the classes from 1 on that have one; NaN if none has.
+VG_API double vg_foreground_dice(const vg_class_score *scores, int64_t classes);
+
+// Both take `scores` [N, C] for C classes, or logits [N] or [N, 1] for two, and N `labels`. They give NaN on
+// failure, which a NaN score is.
+
+// The share of samples whose label has the highest score, the first of equal ones; or whose logit is positive
+// just if the label is 1.
+VG_API double vg_accuracy(vg_tensor scores, vg_tensor labels);
+
+// The area under the ROC curve, where a tie counts half. For C columns, which should be probabilities, it is
+// the mean of each class against the rest. Fails if a class has no sample.
+VG_API double vg_auc(vg_tensor scores, vg_tensor labels);
+
+VG_END_C
+
+#endif

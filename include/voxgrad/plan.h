@@ -1,0 +1,55 @@
+// A plan describes a segmentation model in full: its U-Net, its preprocessing and its training.
+#ifndef VOXGRAD_PLAN_H
+#define VOXGRAD_PLAN_H
+
+#include "voxgrad/predict.h"
+
+VG_BEGIN_C
+
+// The metadata key under which a file of weights holds its plan, and room enough for any plan as text.
+#define VG_PLAN_KEY "voxgrad.plan"
+#define VG_PLAN_BYTES 8192
+
+typedef struct vg_plan {
+    int64_t channels, classes;
+    int64_t width, levels; // of the U-Net
+    int64_t lora_rank;     // of the adapters on its body; 0 for none
+    int64_t patch[3];
+    int64_t batch, steps, seed;
+    double learning_rate, weight_decay; // for AdamW; the decay is VG_ZERO for none
+    vg_preprocessing preprocessing;
+    vg_augmentation augmentation;
+    uint64_t reserved[32];
+} vg_plan;
+
+typedef struct vg_plan_options {
+    int64_t memory;       // 4 GiB: what a training step may take
+    int64_t patch_voxels; // 128^3: the most that a chosen patch has
+    uint64_t reserved[16];
+} vg_plan_options;
+
+// Chooses each field that is zero from the survey, by the rules in docs/command.md; the augmentation is chosen
+// if all of it is zero. Fails if the given fields do not fit each other or the data.
+VG_API bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey,
+                             const vg_plan_options *options);
+
+// A new model for a complete plan; NULL on failure.
+VG_API vg_module *vg_plan_model(vg_context *ctx, const vg_plan *plan);
+
+// The pattern, as in finetune.h, of the model's body: all but its head. The string is static.
+VG_API const char *vg_plan_body(const vg_plan *plan);
+
+// The options that follow from a plan. Prediction mirrors the axes that training did.
+VG_API vg_loader_options vg_plan_loading(const vg_plan *plan);
+VG_API vg_predict_options vg_plan_prediction(const vg_plan *plan);
+
+// Writes the plan as JSON with a format version. Fails if that needs more than `capacity` bytes.
+VG_API bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t capacity);
+
+// Builds the model of a file that has a plan under VG_PLAN_KEY, loads its weights, and fills `plan`. NULL if
+// the file has no plan, or one that is malformed or of a later version.
+VG_API vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan);
+
+VG_END_C
+
+#endif

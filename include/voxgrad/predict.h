@@ -1,0 +1,34 @@
+// Labelling whole scans with a model that takes patches. Triples are in the order D, H, W.
+#ifndef VOXGRAD_PREDICT_H
+#define VOXGRAD_PREDICT_H
+
+#include "voxgrad/loader.h"
+#include "voxgrad/metrics.h"
+#include "voxgrad/nn/module.h"
+
+VG_BEGIN_C
+
+typedef struct vg_predict_options {
+    int64_t patch[3];               // required; as in training
+    vg_preprocessing preprocessing; // as in training
+    double overlap;                 // 0.5: the least share of a side that neighbouring windows have in common
+    bool flips[3];                  // also average over the mirror images along these axes
+    // 512 MiB, for the class probabilities. A lower limit gives the same mask, but runs some windows again.
+    int64_t memory_limit;
+    uint64_t reserved[16];
+} vg_predict_options;
+
+// Slides a window over the preprocessed `image` [C, D, H, W], and blends the softmax of the model's logits
+// [1, classes, D, H, W] with Gaussian weights. Returns each voxel's most likely class as u8 [D, H, W] in the
+// current scope, on the image's own grid: save it with the same `geometry`, which may be NULL. The model must
+// take f32; it runs in evaluation mode, which is undone afterwards. Fails on a voxel or a logit that is NaN.
+VG_API vg_tensor vg_predict(vg_module *model, vg_tensor image, const vg_nifti_geometry *geometry,
+                            const vg_predict_options *options);
+
+// Predicts each case and scores it against its labels. `means` gets `classes` means over the cases.
+VG_API bool vg_evaluate(vg_module *model, const vg_dataset *dataset, int64_t classes, vg_class_score *means,
+                        const vg_predict_options *options);
+
+VG_END_C
+
+#endif

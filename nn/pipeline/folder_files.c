@@ -1,0 +1,80 @@
+#include "nn/pipeline/folder_files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "io/input.h"
+
+static const char caller[] = "dataset_open";
+
+const char *vg_join_path(vg_context *ctx, const char *folder, const char *name) {
+    if (*name == '/') return name;
+    while (strncmp(name, "./", 2) == 0) name += 2;
+    size_t length = strlen(folder), bytes = length + strlen(name) + 2;
+    char *path = vg_scratch(ctx, caller, (int64_t)bytes, 1);
+    if (path)
+        snprintf(path, bytes, "%s%s%s", folder, length == 0 || folder[length - 1] == '/' ? "" : "/", name);
+    return path ? path : "";
+}
+
+size_t vg_stem_length(const char *name) {
+    return strlen(name) - strlen(vg_has_extension(name, ".nii.gz") ? ".nii.gz"
+                                 : vg_has_extension(name, ".nii")  ? ".nii"
+                                                                   : "");
+}
+
+const char *vg_stem_of(vg_context *ctx, const char *path) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    size_t length = vg_stem_length(name);
+    char *stem = vg_scratch(ctx, caller, (int64_t)length + 1, 1);
+    return stem ? memcpy(stem, name, length) : "";
+}
+
+// Names with a leading dot are other programs' notes, such as the "._" files in the Decathlon's archives.
+static int is_scan(const struct dirent *entry) {
+    return entry->d_name[0] != '.' && vg_stem_length(entry->d_name) < strlen(entry->d_name);
+}
+
+// Neither the locale nor the extension may change the order, which decides folds and batches.
+static int by_stem(const struct dirent **first, const struct dirent **second) {
+    size_t a = vg_stem_length((*first)->d_name), b = vg_stem_length((*second)->d_name);
+    int order = memcmp((*first)->d_name, (*second)->d_name, a < b ? a : b);
+    return order ? order : (a > b) - (a < b);
+}
+
+json_t *vg_scans_in(vg_context *ctx, const char *folder) {
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_scan, by_stem);
+    if (count <= 0)
+        vg_fail(ctx, VG_ERROR_IO, "cannot find scans in %s: %s", folder,
+                count ? strerror(errno) : "it has no .nii or .nii.gz file");
+    json_t *scans = json_object();
+    for (int i = 0; i < count; i++) {
+        const char *stem = vg_stem_of(ctx, entries[i]->d_name),
+                   *path = vg_join_path(ctx, folder, entries[i]->d_name);
+        if (json_object_get(scans, stem))
+            vg_fail(ctx, VG_ERROR_FORMAT, "case %s occurs twice: %s and %s", stem, vg_case_text(scans, stem),
+                    path);
+        if (json_object_set_new_nocheck(scans, stem, json_string_nocheck(path)) != 0)
+            vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for the names in %s", folder);
+        free(entries[i]);
+    }
+    free(entries);
+    return scans;
+}
+
+char *vg_read_text(vg_context *ctx, const char *path) {
+    if (!vg_ok(ctx) || (access(path, F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR))) return NULL;
+    vg_input input;
+    char *text = vg_input_open(&input, &(vg_file){ctx, caller, path})
+                     ? vg_scratch(ctx, caller, input.size + 1, 1)
+                     : NULL;
+    if (text && vg_input_read(&input, text, input.size, "text") && (int64_t)strlen(text) < input.size)
+        vg_fail(ctx, VG_ERROR_FORMAT, "%s is not UTF-8 text; save it in that encoding", path);
+    vg_input_close(&input);
+    if (!text || !vg_ok(ctx)) return NULL;
+    return strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? text + 3 : text;
+}
