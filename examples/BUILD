@@ -6,7 +6,7 @@ vg_library(
     srcs = glob(["common/*.c"]),
     hdrs = glob(["common/*.h"]),
     includes = ["common"],
-    deps = ["//:voxgrad"],
+    deps = ["//cli:program"],
 )
 
 # An example is one file, or a folder with a main.c.

@@ -7,7 +7,7 @@ target_link_libraries(segment_q4k PRIVATE voxgrad)
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.c)
 add_library(examples_common STATIC ${common_sources})
 target_include_directories(examples_common PUBLIC common)
-target_link_libraries(examples_common PUBLIC voxgrad voxgrad_jansson m)
+target_link_libraries(examples_common PUBLIC cli_program)
 
 foreach(example train_unet finetune_q4k classify)
   file(GLOB example_sources CONFIGURE_DEPENDS ${example}/*.c)

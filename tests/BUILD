@@ -11,6 +11,7 @@ program_folder(
     name = "bin",
     programs = [
         "//bench:vg-bench",
+        "//cli:voxgrad",
         "//examples",
         "//tests/cases:vg-cases",
     ],

@@ -16,7 +16,7 @@ static void read_text(const char *path, char *text, size_t capacity) {
     fclose(file);
 }
 
-outcome run_program(char *const *environment, const char *const *arguments) {
+pid_t start_program(char *const *environment, const char *const *arguments) {
     test_path out = scratch_path("stdout"), err = scratch_path("stderr"), program;
     snprintf(program.text, sizeof program.text, "%s/%s", PROGRAM_DIR, arguments[0]);
     posix_spawn_file_actions_t redirect;
@@ -24,7 +24,6 @@ outcome run_program(char *const *environment, const char *const *arguments) {
     posix_spawn_file_actions_addopen(&redirect, STDOUT_FILENO, out.text, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     posix_spawn_file_actions_addopen(&redirect, STDERR_FILENO, err.text, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     pid_t child;
-    int status;
     // An emulator does not follow into other programs by itself.
     const char *emulator = getenv("VG_TEST_EMULATOR"), *line[MOST_ARGUMENTS + 2] = {emulator, program.text};
     for (int i = 1; arguments[i]; i++) {
@@ -35,13 +34,21 @@ outcome run_program(char *const *environment, const char *const *arguments) {
     assert_int_equal(posix_spawnp(&child, emulator ? emulator : program.text, &redirect, NULL,
                                   (char *const *)command, environment),
                      0);
-    assert_int_equal(waitpid(child, &status, 0), child);
     posix_spawn_file_actions_destroy(&redirect);
+    return child;
+}
 
+outcome wait_for_program(pid_t child) {
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
     outcome result = {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1};
-    read_text(out.text, result.out, sizeof result.out);
-    read_text(err.text, result.err, sizeof result.err);
+    read_text(scratch_path("stdout").text, result.out, sizeof result.out);
+    read_text(scratch_path("stderr").text, result.err, sizeof result.err);
     return result;
+}
+
+outcome run_program(char *const *environment, const char *const *arguments) {
+    return wait_for_program(start_program(environment, arguments));
 }
 
 void expect_outcome(outcome result, int status, const char *out_start, const char *err_part) {

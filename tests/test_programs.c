@@ -1,52 +1,15 @@
 // The examples and vg-bench, run as a user would run them.
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/programs.h"
-
-#define RUN(...) run_program(environ, (const char *[]){__VA_ARGS__, NULL})
-
-enum { SCANS = 6, DEPTH = 6, HEIGHT = 9, WIDTH = 11 };
-
-static test_path folder;
-
-static test_path in_folder(const char *name) {
-    test_path path;
-    assert_true(snprintf(path.text, sizeof path.text, "%s/%s", folder.text, name) < (int)sizeof path.text);
-    return path;
-}
-
-static void write_text(const char *name, const char *text) {
-    FILE *file = fopen(in_folder(name).text, "w");
-    assert_non_null(file);
-    fputs(text, file);
-    fclose(file);
-}
-
-// Scans c0 to c5, in which a voxel's intensity is its class. All slices are alike, so thick ones lose nothing.
-static void make_folder(vg_context *ctx, const char *name) {
-    folder = scratch_path(name);
-    assert_int_equal(mkdir(folder.text, 0700) + mkdir(in_folder("imagesTr").text, 0700) +
-                         mkdir(in_folder("labelsTr").text, 0700),
-                     0);
-    for (int i = 0; i < 2 * SCANS; i++) {
-        char file[64];
-        snprintf(file, sizeof file, "%sTr/c%d.nii.gz", i % 2 ? "labels" : "images", i / 2);
-        vg_seed(ctx, (uint64_t)i / 2);
-        vg_tensor volume = vg_add(vg_randint(ctx, VG_F32, VG_SHAPE(HEIGHT, WIDTH), 0, 3),
-                                  vg_zeros(ctx, VG_F32, VG_SHAPE(DEPTH, 1, 1)));
-        vg_nifti_write(vg_cast(volume, i % 2 ? VG_U8 : VG_F32), in_folder(file).text,
-                       &(vg_nifti_geometry){.spacing = {0.5, 1, 2}});
-    }
-    expect_ok(ctx);
-}
+#include "tests/scan_folder.h"
 
 // The patch is larger than the scans on one axis and smaller on two.
 static outcome train(const char *steps) {
-    return RUN("train_unet", folder.text, "--out", in_folder("run").text, "--steps", steps, "--width", "8",
-               "--levels", "1", "--patch", "8x6x8");
+    return RUN("train_unet", in_folder("").text, "--out", in_folder("run").text, "--steps", steps, "--width",
+               "8", "--levels", "1", "--patch", "8x6x8");
 }
 
 // Training a network of real size takes many minutes under an emulator.
@@ -63,9 +26,9 @@ static void conv_update_learns_its_filter(void **state) {
 
 static void finetune_q4k_recovers_from_a_shift(void **state) {
     skip_if_emulated();
-    make_folder(*state, "shifted");
-    outcome result = RUN("finetune_q4k", folder.text, "--out", in_folder("run").text, "--pretrain-steps", "10",
-                         "--steps", "20", "--rate", "0.05", "--compare");
+    make_scan_folder(*state, "shifted");
+    outcome result = RUN("finetune_q4k", in_folder("").text, "--out", in_folder("run").text, "--pretrain-steps",
+                         "10", "--steps", "20", "--rate", "0.05", "--compare");
     expect_outcome(result, 0, "original scans, f32", "2 scans to pretrain on, 2 to finetune on, 2 held out");
     char *rest = strstr(result.out, "\ndice ");
     assert_true(rest && strstr(result.out, "finetuned over f32") && strstr(result.out, "all layers"));
@@ -81,7 +44,8 @@ static void finetune_q4k_recovers_from_a_shift(void **state) {
     expect_values(vg_amax(mask, VG_ALL_AXES, false), 0, VALUES(2));
     expect_outcome(RUN("segment_q4k", "scan.nii", "mask.nii", "absent.gguf"), 1, "", "absent.gguf");
     expect_outcome(RUN("finetune_q4k", "--rank", "0"), 2, "", "finetune_q4k: --rank");
-    expect_outcome(RUN("finetune_q4k", folder.text, "--out", folder.text, "--base", "absent"), 1, "", "absent");
+    expect_outcome(RUN("finetune_q4k", in_folder("").text, "--out", in_folder("").text, "--base", "absent"), 1,
+                   "", "absent");
 }
 
 // Class 1 is the brighter.
@@ -118,7 +82,7 @@ static void vg_bench_times_a_quantized_product(void **state) {
 
 static void train_unet_learns_a_folder_and_saves_its_results(void **state) {
     vg_context *ctx = *state;
-    make_folder(ctx, "plain");
+    make_scan_folder(ctx, "plain");
     write_text("imagesTr/._c0.nii.gz", "not a scan");
     outcome result = train("150");
     expect_outcome(result, 0, "dice 0.9", "4 scans to train on, 2 held out; 3 classes");
@@ -134,151 +98,28 @@ static void train_unet_learns_a_folder_and_saves_its_results(void **state) {
                                in_folder("run/weights.safetensors").text, NULL));
 }
 
-static void train_unet_follows_folds_and_dataset_json(void **state) {
-    make_folder(*state, "described");
-    write_text(
-        "folds.csv",
-        "\xEF\xBB\xBF\"case\";\"fold\"\r\nc0;1\r\n\"c1.nii.gz\"; 0\r\n;\r\nc2;0.0\r\nc3;0\r\nc4;2\r\nc5;2\r\n");
-    expect_outcome(train("1"), 0, "dice ", "3 scans to train on, 3 held out");
-    write_text("dataset.json",
-               "{\"labels\": {\"0\": \"a\", \"1\": \"b\", \"2\": \"c\", \"3\": \"d\"}, \"training\": ["
-               "{\"image\": \"./imagesTr/c0.nii.gz\", \"label\": \"./labelsTr/c0.nii.gz\"},"
-               "{\"image\": \"./imagesTr/c1.nii.gz\", \"label\": \"./labelsTr/c1.nii.gz\"}]}");
-    expect_outcome(train("1"), 0, "dice ", "1 scans to train on, 1 held out; 4 classes");
-    write_text("dataset.json", "{\"labels\": {\"0\": \"a\", \"1\": \"b\"}}");
-    expect_outcome(train("1"), 1, "", "names labels up to 1, but the scans have label 2");
-    write_text("dataset.json", "{\n\"labels\": ");
-    expect_outcome(train("1"), 1, "", "dataset.json, line 2");
-}
-
-static void train_unet_names_what_is_wrong_with_a_folder(void **state) {
-    vg_context *ctx = *state;
-    make_folder(ctx, "faulty");
-    write_text("folds.csv", "case,fold\nc0,0\nc1,one\n");
-    expect_outcome(train("1"), 1, "", "folds.csv, line 3");
-    write_text("folds.csv", "c0,0\nc1,1\n");
-    expect_outcome(train("1"), 1, "", "no line for case c2");
-    remove(in_folder("folds.csv").text);
-    write_text("run", "a file, not a folder");
-    expect_outcome(train("1"), 1, "", "cannot write to folder");
-
-    vg_nifti_write(vg_full(ctx, VG_F32, VG_SHAPE(DEPTH, HEIGHT, WIDTH), NAN),
-                   in_folder("imagesTr/c4.nii.gz").text, NULL);
-    expect_outcome(train("1"), 1, "", "c4: channel 0 has NaN");
-    vg_nifti_write(vg_zeros(ctx, VG_U8, VG_SHAPE(2, 3, 4)), in_folder("labelsTr/c3.nii.gz").text, NULL);
-    expect_outcome(train("1"), 1, "", "c3: the image has 11x9x6 voxels, but its labels 4x3x2");
-    assert_int_equal(truncate(in_folder("imagesTr/c2.nii.gz").text, 200), 0);
-    expect_outcome(train("1"), 1, "", "truncated");
-    remove(in_folder("labelsTr/c1.nii.gz").text);
-    expect_outcome(train("1"), 1, "", "labelsTr/c1.nii.gz");
-    expect_outcome(RUN("train_unet", in_folder("nowhere").text), 1, "", "No such file");
-    expect_outcome(RUN("train_unet", "--steps", "many"), 2, "", "--steps needs a whole number");
-}
-
-// Trains with each text as the file `name`, and expects the message next to it.
-static void expect_messages(const char *name, int status, const char *const (*cases)[2]) {
-    for (; (*cases)[0]; cases++) {
-        write_text(name, (*cases)[0]);
-        expect_outcome(train("1"), status, status ? "" : "dice ", (*cases)[1]);
-    }
-}
-
-static void train_unet_finds_the_columns_of_folds_by_name(void **state) {
-    make_folder(*state, "columns");
-    static const char *const good[][2] = {
-        {"case,site,fold\nc0,0,1\nc1,0,1\nc2,0,1\nc3,\"a, b\",1\nc4,1,0\nc5,,1\n", "run/c4_mask"},
-        {"fold,case\n1,c0\n1,c1\n1,c2\n0,c3\n1,c4\n1,c5\n", "run/c3_mask"},
-        {"Val_Fold,id\n1,c0\n1,c1\n0,c2\n1,c3\n1,c4\n1,c5\n", "run/c2_mask"},
-        {"scaffold,0\nc0,0\nc1,1\nc2,1\nc3,1\nc4,1\nc5,1\nc6,1\n", "folds.csv lists 2 case(s) with no scan\n"},
-        {NULL}};
-    expect_messages("folds.csv", 0, good);
-    write_text("folds.csv", good[0][0]);
-    assert_null(strstr(train("1").err, "warning"));
-    static const char *const bad[][2] = {
-        {"c0,0,1\n", "has 3 columns, so it needs a header"},
-        {"id,site,fold\nc0,0,1\n", "has 3 columns, so it needs a header"},
-        {"case,fold,old_fold\nc0,0,1\n", "has 2 columns with \"fold\""},
-        {"c0,0\nc1,0,1\n", "line 2: has 3 columns instead of 2"},
-        {"c0,NA\nc1,0\n", "line 1: needs a case and a whole fold number, but has \"c0\" and \"NA\""},
-        {"scaffold,NA\nc1,0\n", "line 1: needs a case"},
-        {"c0,\nc1,0\n", "line 1: needs a case"},
-        {"case,fold\nc0,NA\nc1,0\n", "line 2: needs a case"},
-        {"case,fold\nc0,\nc1,0\n", "line 2: needs a case"},
-        {NULL}};
-    expect_messages("folds.csv", 1, bad);
-}
-
-static void train_unet_checks_dataset_json(void **state) {
-    make_folder(*state, "declared");
-    static const char *const good[][2] = {
-        {"{\"labels\": {\"0\": \"a\", \"1\": \"b\", \"2\": \"c\", \"4\": \"d\"}}", "; 5 classes"},
-        {"{\"labels\": {\"background\": 0, \"b\": 6, \"c\": 2}}", "; 7 classes"},
-        {NULL}};
-    expect_messages("dataset.json", 0, good);
-    static const char *const bad[][2] = {
-        {"[]", "the top level must be an object"},
-        {"3", "the top level must be an object"},
-        {"{\"training\": {}}", "\"training\" must be an array"},
-        {"{\"training\": []}", "\"training\" is empty"},
-        {"{\"labels\": [0, 1]}", "\"labels\" must be an object"},
-        {"{\"labels\": {\"1.5\": \"a\"}}", "label \"1.5\" must be a whole number"},
-        {"{\"labels\": {\"a\": 1.5}}", "label \"a\" must be a whole number"},
-        {"{\"labels\": {\"a\": 256}}", "label \"a\" must be a whole number from 0 to 255"},
-        {NULL}};
-    expect_messages("dataset.json", 1, bad);
-}
-
-static void train_unet_refuses_a_case_that_occurs_twice(void **state) {
-    vg_context *ctx = *state;
-    make_folder(ctx, "twice");
-    vg_tensor zeros = vg_zeros(ctx, VG_U8, VG_SHAPE(DEPTH, HEIGHT, WIDTH));
-    vg_nifti_write(zeros, in_folder("imagesTr/c4.nii").text, NULL);
-    vg_nifti_write(zeros, in_folder("labelsTr/c4.nii").text, NULL);
-    expect_outcome(train("1"), 1, "", "case c4 occurs twice");
-    write_text("dataset.json", "{\"training\": ["
-                               "{\"image\": \"imagesTr/c0.nii.gz\", \"label\": \"labelsTr/c0.nii.gz\"},"
-                               "{\"image\": \"./imagesTr/c0.nii.gz\", \"label\": \"./labelsTr/c0.nii.gz\"}]}");
-    expect_outcome(train("1"), 1, "", "case c0 occurs twice");
-}
-
-// Voxels of 2 mm, with x = step * column + start.
-static void write_placed(vg_context *ctx, const char *name, double step, double start) {
-    vg_nifti_geometry geometry = {
-        .spacing = {2, 2, 2}, .sform_code = 1, .sform = {{step, 0, 0, start}, {0, 2}, {0, 0, 2}}};
-    assert_true(
-        vg_nifti_write(vg_zeros(ctx, VG_U8, VG_SHAPE(DEPTH, HEIGHT, WIDTH)), in_folder(name).text, &geometry));
-}
-
-static void train_unet_refuses_labels_on_another_grid(void **state) {
-    make_folder(*state, "grids");
-    write_placed(*state, "imagesTr/c1.nii.gz", 2, 50);
-    expect_outcome(train("1"), 0, "dice ", ""); // the labels have no transform
-    write_placed(*state, "labelsTr/c1.nii.gz", 2.0001, 50.01);
-    expect_outcome(train("1"), 0, "dice ", "");
-    write_placed(*state, "labelsTr/c1.nii.gz", 2, 51);
-    expect_outcome(train("1"), 1, "", "c1: the labels are on another grid than the image, up to 0.5 voxels");
-    write_placed(*state, "labelsTr/c1.nii.gz", -2, 50);
-    expect_outcome(train("1"), 1, "", "up to 20 voxels");
-}
-
 static void train_unet_checks_its_output_and_patch(void **state) {
     vg_context *ctx = *state;
-    make_folder(ctx, "options");
+    make_scan_folder(ctx, "options");
     test_path out = in_folder("a/b/c");
     char device[512];
     if (strcmp(vg_device_name(ctx), "cuda") == 0)
         snprintf(device, sizeof device, "; cuda (%s)\n", vg_device_note(ctx));
     else
         snprintf(device, sizeof device, "; cpu (%s), ", vg_isa_name(ctx));
-    expect_outcome(RUN("train_unet", folder.text, "--out", out.text, "--steps", "1", "--patch", "4x4x8"), 0,
-                   "dice ", device);
+    expect_outcome(RUN("train_unet", in_folder("").text, "--out", out.text, "--steps", "1", "--patch", "4x4x8"),
+                   0, "dice ", device);
     assert_int_equal(access(in_folder("a/b/c/weights.safetensors").text, R_OK), 0);
+    expect_outcome(RUN("train_unet", in_folder("nowhere").text), 1, "", "No such file");
+    expect_outcome(RUN("train_unet", "--steps", "many"), 2, "", "--steps needs a whole number");
+    expect_outcome(RUN("train_unet", in_folder("").text, "--out", in_folder("a/b/c/weights.safetensors").text),
+                   1, "", "cannot write to folder");
     expect_outcome(RUN("train_unet", "--out", ""), 2, "", "--out needs a folder");
 
-    const char *wanted = "--levels 3 needs a --patch whose sides are multiples of 4, one of them at least 8";
-    expect_outcome(RUN("train_unet", folder.text, "--out", out.text, "--patch", "4x4x4"), 1, "", wanted);
-    expect_outcome(RUN("train_unet", folder.text, "--out", out.text, "--patch", "8x2x8"), 1, "", wanted);
-    expect_outcome(RUN("train_unet", folder.text, "--out", out.text, "--levels", "5"), 1, "",
+    const char *wanted = "3 levels need a patch whose sides are multiples of 4, one of them at least 8";
+    expect_outcome(RUN("train_unet", in_folder("").text, "--out", out.text, "--patch", "4x4x4"), 1, "", wanted);
+    expect_outcome(RUN("train_unet", in_folder("").text, "--out", out.text, "--patch", "8x2x8"), 1, "", wanted);
+    expect_outcome(RUN("train_unet", in_folder("").text, "--out", out.text, "--levels", "5"), 1, "",
                    "but it is 16x16x16");
 
     // run_program sends standard output to this path.
@@ -320,7 +161,7 @@ static int count_positive_numbers(const char *text) {
 }
 
 static void vg_bench_prints_three_figures(void **state) {
-    make_folder(*state, "bench");
+    make_scan_folder(*state, "bench");
     write_text("shapes.txt", "# a comment\nsmall 1 4 4 6x6x6 3x3x3 1x1x1 1x1x1 1x1x1 2\n");
     outcome conv = RUN("vg-bench", "conv", in_folder("shapes.txt").text);
     expect_outcome(conv, 0, "small ", "");
@@ -349,12 +190,6 @@ int main(void) {
         CONTEXT_TEST(classify_learns_from_an_npz),
         cmocka_unit_test(vg_bench_times_a_quantized_product),
         CONTEXT_TEST(train_unet_learns_a_folder_and_saves_its_results),
-        CONTEXT_TEST(train_unet_follows_folds_and_dataset_json),
-        CONTEXT_TEST(train_unet_names_what_is_wrong_with_a_folder),
-        CONTEXT_TEST(train_unet_finds_the_columns_of_folds_by_name),
-        CONTEXT_TEST(train_unet_checks_dataset_json),
-        CONTEXT_TEST(train_unet_refuses_a_case_that_occurs_twice),
-        CONTEXT_TEST(train_unet_refuses_labels_on_another_grid),
         CONTEXT_TEST(train_unet_checks_its_output_and_patch),
         cmocka_unit_test(train_unet_runs_on_phantoms),
         cmocka_unit_test(train_unet_reads_the_hippocampus_folder),

@@ -89,9 +89,8 @@ static vg_tensor predict(vg_module *model, vg_tensor volumes) {
     return total;
 }
 
-// The share of pairs from the two classes that are ranked rightly, where a tie counts half.
 static double auc_on(vg_context *ctx, vg_module *model, const split *data) {
-    double *scores = allocate(ctx, data->count, sizeof *scores), right = 0, pairs = 0;
+    double *scores = allocate(ctx, data->count, sizeof *scores);
     if (!scores) return NAN;
     vg_module_set_training(model, false);
     for (int64_t first = 0; first < data->count; first += BATCH) {
@@ -102,14 +101,12 @@ static double auc_on(vg_context *ctx, vg_module *model, const split *data) {
         vg_read(predict(model, volumes), VG_F64, scores + first, count);
         vg_scope_end(scope);
     }
-    for (int64_t i = 0; i < data->count; i++) {
-        for (int64_t j = 0; data->labels[i] && j < data->count; j++) {
-            pairs += !data->labels[j];
-            if (!data->labels[j]) right += scores[i] > scores[j] ? 1 : scores[i] == scores[j] ? 0.5 : 0;
-        }
-    }
+    vg_scope scope = vg_scope_begin(ctx);
+    double auc = vg_auc(vg_from_data(ctx, VG_F64, VG_SHAPE(data->count), scores),
+                        vg_from_data(ctx, VG_U8, VG_SHAPE(data->count), data->labels));
+    vg_scope_end(scope);
     free(scores);
-    return right / pairs;
+    return auc;
 }
 
 static void train_and_score(vg_context *ctx, const split splits[SPLITS], const settings *run) {

@@ -1,6 +1,7 @@
 #include <math.h>
+#include <stdlib.h>
 
-#include "dataset.h"
+#include "training.h"
 
 enum { PHANTOMS = 40, SIDE = 32 };
 
@@ -23,18 +24,18 @@ static void draw_phantom(vg_rng *rng, float *image, uint8_t *labels) {
     }
 }
 
-void make_phantoms(vg_context *ctx, dataset *data) {
-    static float image[SIDE * SIDE * SIDE];
-    static uint8_t labels[SIDE * SIDE * SIDE];
-    vg_shape shape = VG_SHAPE(1, SIDE, SIDE, SIDE);
-    vg_rng rng = {.seed = 1};
-    for (int index = 0; index < PHANTOMS; index++) {
-        char name[32];
-        snprintf(name, sizeof name, "phantom_%02d", index);
-        draw_phantom(&rng, image, labels);
-        vg_scope scope = vg_scope_begin(ctx);
-        add_scan(ctx, data, name, vg_from_data(ctx, VG_F32, shape, image),
-                 vg_from_data(ctx, VG_U8, shape, labels), &(vg_nifti_geometry){0}, index % 5 == 0);
-        vg_scope_end(scope);
-    }
+static vg_scan read_phantom(vg_context *ctx, int64_t index, void *user) {
+    (void)user;
+    float *image = allocate(ctx, SIDE * SIDE * SIDE, sizeof *image);
+    uint8_t *labels = allocate(ctx, SIDE * SIDE * SIDE, 1);
+    if (image && labels) draw_phantom(&(vg_rng){.seed = 1, .stream = (uint64_t)index}, image, labels);
+    vg_scan scan = {.image = vg_from_data(ctx, VG_F32, VG_SHAPE(1, SIDE, SIDE, SIDE), image),
+                    .labels = vg_from_data(ctx, VG_U8, VG_SHAPE(SIDE, SIDE, SIDE), labels)};
+    free(image);
+    free(labels);
+    return scan;
+}
+
+vg_dataset *make_phantoms(vg_context *ctx) {
+    return vg_dataset_create(ctx, PHANTOMS, read_phantom, NULL, NULL);
 }

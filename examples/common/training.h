@@ -1,25 +1,23 @@
-// Training a segmentation model on patches, and scoring it on whole scans.
+// What train_unet and finetune_q4k share: their data, their training loop and their score.
 #ifndef EXAMPLES_TRAINING_H
 #define EXAMPLES_TRAINING_H
 
-#include "dataset.h"
+#include "program.h"
 
-typedef struct recipe {
-    int64_t steps, batch, seed;
-    int64_t patch[3];
-    double learning_rate; // at the peak of one cycle
-} recipe;
+typedef struct task {
+    vg_dataset *training, *held_out;
+} task;
 
-// Trains the parameters that are not frozen, on soft Dice plus cross-entropy with AdamW.
-void train(vg_context *ctx, vg_module *model, const dataset *data, const recipe *plan);
+// Noisy volumes, each with a bright ball (class 1) and a dark box (class 2).
+vg_dataset *make_phantoms(vg_context *ctx);
 
-typedef struct scores {
-    double dice[UINT8_MAX + 1]; // by class
-    double mean;                // over the foreground classes that have a score
-} scores;
+// Opens and checks the folder, or makes phantoms if it is NULL, and fills in what the plan leaves open.
+task open_task(vg_context *ctx, const char *folder, int64_t fold, vg_plan *plan);
 
-// Averages over the held-out scans. A scan that neither has nor is given a class says nothing about it, and a
-// class that none says anything about scores NaN.
-scores score(vg_context *ctx, vg_module *model, const dataset *data, const int64_t patch[3]);
+// Trains the parameters that are not frozen, on soft Dice plus cross-entropy with AdamW over one cycle.
+void train(vg_context *ctx, vg_module *model, const vg_dataset *scans, const vg_plan *plan);
+
+// Labels whole scans, and gives the mean Dice of the foreground classes.
+double mean_dice(vg_module *model, const vg_dataset *scans, const vg_plan *plan);
 
 #endif

@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "patches.h"
-#include "program.h"
 #include "settings.h"
 #include "tasks.h"
 
@@ -22,17 +20,17 @@ static void report_dice(vg_context *ctx, const char *title, double dice) {
     fflush(stdout);
 }
 
-static vg_module *new_unet(vg_context *ctx, const dataset *data, const char *weights) {
-    vg_module *model = vg_unet(ctx, data->channels, data->classes, NULL);
+static vg_module *new_unet(vg_context *ctx, const vg_plan *plan, const char *weights) {
+    vg_module *model = vg_plan_model(ctx, plan);
     if (weights) vg_module_load(model, weights, NULL);
     return model;
 }
 
-static double finetune(vg_context *ctx, vg_module *model, const dataset *shifted, const settings *run) {
+static double finetune(vg_context *ctx, vg_module *model, task shifted, const settings *run) {
     vg_seed(ctx, (uint64_t)run->finetuning.seed + 1);
     vg_lora_add(model, body, &(vg_lora_options){.rank = run->rank});
-    train(ctx, model, shifted, &run->finetuning);
-    return score(ctx, model, shifted, run->finetuning.patch).mean;
+    train(ctx, model, shifted.training, &run->finetuning);
+    return mean_dice(model, shifted.held_out, &run->finetuning);
 }
 
 // Compares the blocks in memory with those that were saved before finetuning.
@@ -51,22 +49,25 @@ static void check_base_is_unchanged(vg_context *ctx, vg_module *model, const vg_
     vg_gguf_close(file);
 }
 
-static void run_example(vg_context *ctx, const dataset *original, const dataset *shifted, const settings *run) {
+static void run_example(vg_context *ctx, task original, task shifted, const settings *run) {
     file_path f32_base = path_in(run->out, "base.safetensors"), q4k_base = path_in(run->out, "base.gguf"),
               adapter = path_in(run->out, "adapter.safetensors");
-    const int64_t *patch = run->pretraining.patch;
+    const vg_plan *plan = &run->pretraining;
     vg_seed(ctx, (uint64_t)run->pretraining.seed);
-    vg_module *model = new_unet(ctx, original, run->base);
-    if (!run->base) train(ctx, model, original, &run->pretraining);
+    vg_module *model = new_unet(ctx, plan, run->base);
+    if (!run->base) train(ctx, model, original.training, &run->pretraining);
     vg_module_save(model, f32_base.text, NULL);
-    report_dice(ctx, "original scans, f32", score(ctx, model, original, patch).mean);
+    report_dice(ctx, "original scans, f32", mean_dice(model, original.held_out, plan));
 
     const vg_quantize_report *report = vg_module_quantize(model, body, NULL);
     vg_quantize_report_print(report, stdout);
-    vg_module_save(model, q4k_base.text, NULL);
-    report_dice(ctx, "original scans, Q4_K", score(ctx, model, original, patch).mean);
+    char description[VG_PLAN_BYTES];
+    vg_plan_to_json(ctx, plan, description, sizeof description);
+    vg_module_save(model, q4k_base.text,
+                   &(vg_save_options){.metadata = (const char *[]){VG_PLAN_KEY, description, NULL}});
+    report_dice(ctx, "original scans, Q4_K", mean_dice(model, original.held_out, plan));
 
-    double before = score(ctx, model, shifted, patch).mean;
+    double before = mean_dice(model, shifted.held_out, plan);
     report_dice(ctx, "shifted scans, Q4_K", before);
     double after = finetune(ctx, model, shifted, run);
     report_dice(ctx, "shifted scans, finetuned over Q4_K", after);
@@ -74,7 +75,7 @@ static void run_example(vg_context *ctx, const dataset *original, const dataset 
     check_base_is_unchanged(ctx, model, report, q4k_base.text);
     if (run->compare)
         report_dice(ctx, "shifted scans, finetuned over f32",
-                    finetune(ctx, new_unet(ctx, original, f32_base.text), shifted, run));
+                    finetune(ctx, new_unet(ctx, plan, f32_base.text), shifted, run));
     if (!vg_ok(ctx)) return;
     printf("bytes on disk: %" PRId64 " in f32, %" PRId64 " in Q4_K, %" PRId64 " for the adapter\n",
            file_bytes(f32_base.text), file_bytes(q4k_base.text), file_bytes(adapter.text));
@@ -84,22 +85,19 @@ static void run_example(vg_context *ctx, const dataset *original, const dataset 
 int main(int argc, char **argv) {
     settings run = read_settings(argc, argv);
     vg_context *ctx = vg_context_create(NULL);
-    dataset original = {0}, shifted = {0};
-    if (run.folder)
-        load_decathlon(ctx, &original, run.folder, run.fold);
-    else
-        make_phantoms(ctx, &original);
-    choose_patch(&original, 4, run.pretraining.patch);
-    memcpy(run.finetuning.patch, run.pretraining.patch, sizeof run.finetuning.patch);
-    split_off_shifted_task(ctx, &original, &shifted);
+    task original = open_task(ctx, run.folder, run.fold, &run.pretraining);
+    task shifted = split_off_shifted_task(ctx, &original);
+    vg_plan asked = run.finetuning;
+    run.finetuning = run.pretraining;
+    run.finetuning.steps = asked.steps;
+    run.finetuning.learning_rate = asked.learning_rate;
     if (vg_ok(ctx)) make_folder(ctx, run.out);
     if (vg_ok(ctx)) {
         fprintf(stderr, "%" PRId64 " scans to pretrain on, %" PRId64 " to finetune on, %" PRId64 " held out; ",
-                original.count - original.held_out, shifted.count - shifted.held_out, original.held_out);
+                vg_dataset_count(original.training), vg_dataset_count(shifted.training),
+                vg_dataset_count(original.held_out));
         show_device(ctx);
-        run_example(ctx, &original, &shifted, &run);
+        run_example(ctx, original, shifted, &run);
     }
-    free_dataset(&original);
-    free_dataset(&shifted);
     return finish(ctx);
 }

@@ -33,7 +33,7 @@ settings read_settings(int argc, char **argv) {
                                             {"compare", 0, NULL, 'c'},
                                             {"help", 0, NULL, 'h'},
                                             {0}};
-    const recipe usual = {.batch = 2, .learning_rate = 1e-2};
+    const vg_plan usual = {.width = 16, .levels = 3, .batch = 2, .learning_rate = 1e-2};
     settings given = {.out = "finetune-output", .rank = 2, .pretraining = usual, .finetuning = usual};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {

@@ -10,7 +10,7 @@ typedef struct settings {
     const char *base; // weights that take the place of pretraining, or NULL
     int64_t fold, rank;
     bool compare;
-    recipe pretraining, finetuning; // without their patch
+    vg_plan pretraining, finetuning; // the data decides the rest
 } settings;
 
 // Exits after --help or a bad argument.

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { THICKNESS = 3, ONE_IN = 3 };
 
@@ -16,37 +15,35 @@ static void invert_and_thicken(float *volume, const int64_t size[3]) {
             for (int64_t d = 0; d < slices; d++) voxel[d * plane] = -sum / (float)slices;
         }
     }
-    standardise(volume, volume_of(size));
 }
 
-static void add_shifted(vg_context *ctx, dataset *shifted, const scan *subject) {
-    int64_t voxels = volume_of(subject->size);
-    scan *copy = &shifted->scans[shifted->count++];
-    *copy = *subject;
-    copy->image = allocate(ctx, shifted->channels * voxels, sizeof(float));
-    copy->labels = allocate(ctx, voxels, 1);
-    if (!copy->image || !copy->labels) return;
-    memcpy(copy->image, subject->image, (size_t)(shifted->channels * voxels) * sizeof(float));
-    memcpy(copy->labels, subject->labels, (size_t)voxels);
-    for (int64_t c = 0; c < shifted->channels; c++) invert_and_thicken(copy->image + c * voxels, copy->size);
+static vg_scan read_shifted(vg_context *ctx, int64_t index, void *original) {
+    vg_scan scan = vg_dataset_read(ctx, original, index);
+    vg_shape shape = vg_shape_of(scan.image);
+    int64_t count = vg_numel(scan.image);
+    float *values = allocate(ctx, count, sizeof *values);
+    if (values && vg_read(scan.image, VG_F32, values, count))
+        for (int64_t c = 0; c < shape.dims[0]; c++)
+            invert_and_thicken(values + c * (count / shape.dims[0]), shape.dims + 1);
+    scan.image = vg_from_data(ctx, VG_F32, shape, values);
+    free(values);
+    return scan;
 }
 
-void split_off_shifted_task(vg_context *ctx, dataset *original, dataset *shifted) {
-    if (original->count - original->held_out < 2)
-        vg_fail(ctx, VG_ERROR_ARGUMENT, "two tasks need two scans to train on, but there are %" PRId64,
-                original->count - original->held_out);
-    *shifted = (dataset){allocate(ctx, original->count, sizeof(scan)), 0, original->held_out,
-                         original->channels, original->classes};
-    if (!shifted->scans) return;
-    int64_t kept = 0, training = 0;
-    for (int64_t i = 0; i < original->count; i++) {
-        scan *subject = &original->scans[i];
-        bool moves = !subject->held_out && training++ % ONE_IN == 0;
-        if (moves || subject->held_out) add_shifted(ctx, shifted, subject);
-        if (moves)
-            free(subject->image), free(subject->labels);
-        else
-            original->scans[kept++] = *subject;
-    }
-    original->count = kept;
+static vg_dataset *shifted(vg_context *ctx, vg_dataset *original) {
+    return vg_dataset_create(ctx, vg_dataset_count(original), read_shifted, original, NULL);
+}
+
+task split_off_shifted_task(vg_context *ctx, task *original) {
+    int64_t count = vg_dataset_count(original->training), moved = 0, kept = 0;
+    if (count < 2)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "two tasks need two scans to train on, but there are %" PRId64, count);
+    int64_t *indices = allocate(ctx, 2 * count, sizeof *indices);
+    if (!indices) return (task){0};
+    for (int64_t i = 0; i < count; i++) indices[i % ONE_IN ? kept++ : count + moved++] = i;
+    task other = {shifted(ctx, vg_dataset_select(original->training, indices + count, moved)),
+                  shifted(ctx, original->held_out)};
+    original->training = vg_dataset_select(original->training, indices, kept);
+    free(indices);
+    return other;
 }

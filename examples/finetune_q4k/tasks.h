@@ -2,10 +2,10 @@
 #ifndef FINETUNE_Q4K_TASKS_H
 #define FINETUNE_Q4K_TASKS_H
 
-#include "dataset.h"
+#include "training.h"
 
-// Moves every third training scan from `original` to `shifted` and copies the held-out ones. In `shifted`,
-// contrast is inverted and slices are three times as thick.
-void split_off_shifted_task(vg_context *ctx, dataset *original, dataset *shifted);
+// Moves every third training scan from `original` to the task that it returns, which also has the held-out
+// ones. There, contrast is inverted and slices are three times as thick.
+task split_off_shifted_task(vg_context *ctx, task *original);
 
 #endif

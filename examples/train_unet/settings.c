@@ -13,20 +13,11 @@ static const char usage[] =
     "  --fold K         the fold of folds.csv to hold out, or else which of every five cases (0)\n"
     "  --steps N        training steps (500, or 150 on phantoms)\n"
     "  --batch N        patches per step (2)\n"
-    "  --patch DxHxW    patch size (the median scan, up to 64 a side)\n"
+    "  --patch DxHxW    patch size (the median scan, up to 64^3 voxels)\n"
     "  --width N        channels of the first level (16)\n"
     "  --levels N       resolution levels (3)\n"
     "  --rate X         peak learning rate of the one cycle (0.01)\n"
     "  --seed N         for the weights and the batches (0)\n";
-
-static void read_patch(int64_t patch[3]) {
-    char *rest = optarg;
-    for (int axis = 0; axis < 3; axis++) {
-        patch[axis] = strtoll(rest, &rest, 10);
-        if (patch[axis] < 1 || patch[axis] > 4096 || *rest++ != (axis < 2 ? 'x' : '\0'))
-            refuse("--patch", "three sizes from 1 to 4096, as in 40x56x40", optarg);
-    }
-}
 
 settings read_settings(int argc, char **argv) {
     static const struct option options[] = {{"out", 1, NULL, 'o'},
@@ -40,8 +31,8 @@ settings read_settings(int argc, char **argv) {
                                             {"seed", 1, NULL, 's'},
                                             {"help", 0, NULL, 'h'},
                                             {0}};
-    settings given = {
-        .out = "unet-output", .width = 16, .levels = 3, .plan = {.batch = 2, .learning_rate = 1e-2}};
+    settings given = {.out = "unet-output",
+                      .plan = {.width = 16, .levels = 3, .batch = 2, .learning_rate = 1e-2}};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'o': given.out = optarg; break;
@@ -49,8 +40,8 @@ settings read_settings(int argc, char **argv) {
         case 'n': given.plan.steps = whole_number("--steps", 1, INT32_MAX); break;
         case 'b': given.plan.batch = whole_number("--batch", 1, 4096); break;
         case 'p': read_patch(given.plan.patch); break;
-        case 'w': given.width = whole_number("--width", 1, 4096); break;
-        case 'l': given.levels = whole_number("--levels", 1, 8); break;
+        case 'w': given.plan.width = whole_number("--width", 1, 4096); break;
+        case 'l': given.plan.levels = whole_number("--levels", 1, 8); break;
         case 'r': given.plan.learning_rate = positive_number("--rate"); break;
         case 's': given.plan.seed = whole_number("--seed", 0, UINT32_MAX); break;
         case 'h': fputs(usage, stdout); exit(0);

@@ -7,8 +7,8 @@
 typedef struct settings {
     const char *folder; // NULL for phantoms
     const char *out;
-    int64_t fold, width, levels;
-    recipe plan; // a patch of zeros is chosen from the data
+    int64_t fold;
+    vg_plan plan; // a patch of zeros is chosen from the data
 } settings;
 
 // Exits after --help or a bad argument.

@@ -1,6 +1,6 @@
-// What the example programs share: arguments, progress and their output folder.
-#ifndef EXAMPLES_PROGRAM_H
-#define EXAMPLES_PROGRAM_H
+// What the command shares with the examples: arguments, progress and their output folder.
+#ifndef CLI_PROGRAM_H
+#define CLI_PROGRAM_H
 
 #include <limits.h>
 #include <voxgrad/voxgrad.h>
@@ -8,9 +8,10 @@
 // Says on stderr what `option` needs, and exits with status 2.
 _Noreturn void refuse(const char *option, const char *wanted, const char *text);
 
-// Both read getopt's current argument, or refuse it.
+// These read getopt's current argument, or refuse it.
 int64_t whole_number(const char *option, int64_t least, int64_t most);
 double positive_number(const char *option);
+void read_patch(int64_t patch[3]);
 
 // The one argument that getopt left over, or NULL.
 const char *last_argument(int argc, char **argv, const char *wanted);
@@ -20,8 +21,11 @@ void *allocate(vg_context *ctx, int64_t count, size_t size);
 
 double seconds_now(void);
 
-// One line that keeps changing on a terminal, twenty lines elsewhere.
-void show_progress(int64_t done, int64_t steps, double loss, double seconds);
+// A bar on a terminal, twenty lines elsewhere.
+void show_progress(int64_t done, int64_t steps, double loss, double seconds_per_step);
+
+// Passes on the set's warning, if it has one, and returns the set.
+vg_dataset *warn_about(vg_dataset *dataset);
 
 // Ends a line on stderr with the device in use.
 void show_device(vg_context *ctx);
@@ -33,6 +37,7 @@ typedef struct file_path {
     char text[PATH_MAX];
 } file_path;
 
+// Empty if it would be too long.
 file_path path_in(const char *folder, const char *name);
 
 // Reports the context's error or a failure to write the results, destroys it and gives the exit status.

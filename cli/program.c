@@ -31,6 +31,15 @@ double positive_number(const char *option) {
     return value;
 }
 
+void read_patch(int64_t patch[3]) {
+    char *rest = optarg;
+    for (int axis = 0; axis < 3; axis++) {
+        patch[axis] = strtoll(rest, &rest, 10);
+        if (patch[axis] < 1 || patch[axis] > 4096 || *rest++ != (axis < 2 ? 'x' : '\0'))
+            refuse("--patch", "three sizes from 1 to 4096, as in 40x56x40", optarg);
+    }
+}
+
 const char *last_argument(int argc, char **argv, const char *wanted) {
     if (argc - optind > 1) refuse("the command", wanted, argv[optind + 1]);
     return optind < argc ? argv[optind] : NULL;
@@ -48,12 +57,22 @@ double seconds_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-void show_progress(int64_t done, int64_t steps, double loss, double seconds) {
+void show_progress(int64_t done, int64_t steps, double loss, double seconds_per_step) {
+    static const char bar[] = "====================                    ";
+    enum { MARKS = sizeof bar / 2 };
     bool terminal = isatty(STDERR_FILENO);
-    if (!terminal && done * 20 / steps == (done - 1) * 20 / steps) return;
-    fprintf(stderr, "%sstep %" PRId64 "/%" PRId64 "  loss %.4f  %.0f ms/step  %.0f s left%s",
-            terminal ? "\r\033[K" : "", done, steps, loss, 1e3 * seconds / (double)done,
-            seconds * (double)(steps - done) / (double)done, terminal && done < steps ? "" : "\n");
+    if (!terminal && done * MARKS / steps == (done - 1) * MARKS / steps) return;
+    if (terminal) fprintf(stderr, "\r\033[K[%.*s] ", MARKS, bar + MARKS - done * MARKS / steps);
+    long long left = llround(seconds_per_step * (double)(steps - done));
+    fprintf(stderr, "step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f ms/step  %lld:%02lld:%02lld left%s", done,
+            steps, loss, 1e3 * seconds_per_step, left / 3600, left / 60 % 60, left % 60,
+            terminal && done < steps ? "" : "\n");
+}
+
+vg_dataset *warn_about(vg_dataset *dataset) {
+    if (*vg_dataset_warning(dataset))
+        fprintf(stderr, "%s: warning: %s\n", program_invocation_short_name, vg_dataset_warning(dataset));
+    return dataset;
 }
 
 void show_device(vg_context *ctx) {
@@ -78,7 +97,7 @@ void make_folder(vg_context *ctx, const char *folder) {
 
 file_path path_in(const char *folder, const char *name) {
     file_path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", folder, name);
+    if (snprintf(path.text, sizeof path.text, "%s/%s", folder, name) >= PATH_MAX) path.text[0] = '\0';
     return path;
 }
 

@@ -1,0 +1,15 @@
+add_library(cli_program STATIC program.c)
+target_include_directories(cli_program PUBLIC .)
+target_link_libraries(cli_program PUBLIC voxgrad m)
+
+file(GLOB command_sources CONFIGURE_DEPENDS *.c)
+list(FILTER command_sources EXCLUDE REGEX "/program\\.c$")
+add_executable(voxgrad_command ${command_sources})
+set_target_properties(voxgrad_command PROPERTIES OUTPUT_NAME voxgrad)
+target_link_libraries(voxgrad_command PRIVATE cli_program voxgrad_jansson)
+
+if(VOXGRAD_INSTALL)
+  file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(voxgrad_command PROPERTIES INSTALL_RPATH "$ORIGIN/${libraries_from_programs}")
+  install(TARGETS voxgrad_command)
+endif()

@@ -1,0 +1,36 @@
+// The training loop of `train` and `finetune`, with its checkpoints and its log.
+#ifndef CLI_FIT_H
+#define CLI_FIT_H
+
+#include "program.h"
+
+// The metadata key under which a checkpoint says what data it was trained on.
+#define RUN_KEY "voxgrad.run"
+
+typedef struct training_run {
+    vg_context *ctx;
+    vg_plan plan;
+    vg_module *model;
+    vg_dataset *training, *held_out; // the second may be NULL
+    const char *folder;
+    file_path checkpoint;
+    bool resuming;
+    char identity[128];  // the text under RUN_KEY
+    int64_t save_every;  // steps; 0 for once a minute
+    int64_t cache_bytes; // for preprocessed scans
+} training_run;
+
+typedef struct training_outcome {
+    int64_t done;   // steps, with those before resuming
+    double seconds; // of this process's steps,
+    double waiting; // and the share of them spent waiting for data
+    int signal;     // that stopped the run, or 0
+} training_outcome;
+
+// Trains until the plan's last step, SIGINT or SIGTERM, and then saves a checkpoint.
+training_outcome fit(const training_run *run);
+
+// Soft Dice plus cross-entropy.
+vg_tensor segmentation_loss(vg_tensor logits, vg_tensor labels);
+
+#endif

@@ -1,0 +1,144 @@
+// `inspect`: describes a scan, a model or a set of scans.
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "arguments.h"
+#include "commands.h"
+#include "results.h"
+#include "run_folder.h"
+
+static bool is_named(const char *path, const char *pattern) {
+    return fnmatch(pattern, path, FNM_CASEFOLD) == 0;
+}
+
+// Of the finite voxels.
+typedef struct intensities {
+    double low, high, mean;
+    int64_t others;
+} intensities;
+
+static intensities intensities_of(vg_context *ctx, vg_tensor image) {
+    intensities found = {.low = NAN, .high = NAN};
+    int64_t count = vg_numel(image);
+    float *values = allocate(ctx, count, sizeof *values);
+    if (values && vg_read(image, VG_F32, values, count))
+        for (int64_t i = 0; i < count; i++) {
+            found.others += !isfinite(values[i]);
+            if (!isfinite(values[i])) continue;
+            found.low = fmin(found.low, values[i]);
+            found.high = fmax(found.high, values[i]);
+            found.mean += values[i];
+        }
+    found.mean /= (double)(count - found.others);
+    free(values);
+    return found;
+}
+
+static json_t *inspect_scan(vg_context *ctx, const char *path, bool as_text) {
+    vg_nifti_geometry geometry;
+    vg_tensor image = vg_nifti_read(ctx, path, &geometry, NULL);
+    vg_shape shape = vg_shape_of(image);
+    const int64_t *size = shape.dims;
+    intensities values = intensities_of(ctx, image);
+    double spacing[3], affine[3][4];
+    vg_voxel_size(&geometry, spacing);
+    vg_nifti_affine(&geometry, affine);
+    char orientation[4] = "";
+    for (int column = 0; column < 3; column++) {
+        int nearest = 0;
+        for (int row = 1; row < 3; row++)
+            if (fabs(affine[row][column]) > fabs(affine[nearest][column])) nearest = row;
+        orientation[column] = (affine[nearest][column] < 0 ? "LPI" : "RAS")[nearest];
+    }
+    const char *transform = geometry.sform_code > 0 ? "sform" : geometry.qform_code > 0 ? "qform" : "none";
+    if (as_text && vg_ok(ctx)) {
+        printf("size      x %" PRId64 ", y %" PRId64 ", z %" PRId64 " in %" PRId64 " channel(s)\n", size[3],
+               size[2], size[1], size[0]);
+        printf("voxel     x %g, y %g, z %g mm\n", spacing[2], spacing[1], spacing[0]);
+        printf("values    %g to %g, mean %g; %" PRId64 " not finite\n", values.low, values.high, values.mean,
+               values.others);
+        printf("axes      %s; transform: %s\n", orientation, transform);
+        for (int row = 0; row < 3; row++)
+            printf("%20.4f %10.4f %10.4f %10.4f\n", affine[row][0], affine[row][1], affine[row][2],
+                   affine[row][3]);
+    }
+    return json_pack(
+        "{s:s, s:[I,I,I], s:I, s:o, s:s, s:s, s:[o,o,o], s:o, s:o, s:o, s:I}", "kind", "scan", "size_xyz",
+        (json_int_t)size[3], (json_int_t)size[2], (json_int_t)size[1], "channels", (json_int_t)size[0],
+        "spacing_xyz", numbers_json((double[]){spacing[2], spacing[1], spacing[0]}, 3), "orientation",
+        orientation, "transform", transform, "affine", numbers_json(affine[0], 4), numbers_json(affine[1], 4),
+        numbers_json(affine[2], 4), "min", number_json(values.low), "max", number_json(values.high), "mean",
+        number_json(values.mean), "not_finite", (json_int_t)values.others);
+}
+
+// The steps that a checkpoint has done; -1 for any other file.
+static int64_t steps_done(vg_context *ctx, const char *path) {
+    enum { ROOM = 1 << 20 };
+    char *text = allocate(ctx, ROOM, 1);
+    if (!text) return -1;
+    json_t *state =
+        vg_read_metadata(ctx, path, "voxgrad.training", text, ROOM) ? json_loads(text, 0, NULL) : NULL;
+    vg_clear_error(ctx);
+    int64_t steps = state ? json_integer_value(json_object_get(state, "steps")) : -1;
+    json_decref(state);
+    free(text);
+    return steps;
+}
+
+static json_t *inspect_model(vg_context *ctx, const char *path, bool as_text) {
+    vg_plan plan;
+    vg_module *model = vg_plan_load(ctx, path, &plan);
+    vg_tensors parameters = vg_parameters(model);
+    int64_t count = 0, bytes = 0, done = steps_done(ctx, path);
+    for (int64_t i = 0; i < parameters.count; i++) {
+        count += vg_numel(parameters.items[i]);
+        bytes += vg_storage_bytes(parameters.items[i]);
+    }
+    if (as_text && vg_ok(ctx)) {
+        print_plan(&plan, stdout);
+        if (done >= 0) printf("saved     after step %" PRId64 "\n", done);
+        printf("\n");
+        vg_module_summary(model, VG_NONE, stdout);
+    }
+    return json_pack("{s:s, s:o, s:I, s:I, s:o}", "kind", "model", "plan", plan_json(ctx, &plan), "parameters",
+                     (json_int_t)count, "bytes", (json_int_t)bytes, "steps_done",
+                     done >= 0 ? json_integer(done) : json_null());
+}
+
+static json_t *inspect_dataset(vg_context *ctx, const char *path, bool as_text) {
+    vg_dataset *dataset = warn_about(vg_dataset_open(ctx, path, NULL));
+    vg_survey survey = vg_dataset_survey(dataset);
+    const double *spacing = survey.spacing, *extent = survey.extent;
+    if (as_text && vg_ok(ctx))
+        printf("cases     %" PRId64 ", with %" PRId64 " channel(s) and %" PRId64 " classes\n"
+               "median    %gx%gx%g mm, in voxels of %gx%gx%g mm\nchecksum  %" PRIu32 "\n",
+               survey.cases, survey.channels, survey.classes, extent[0], extent[1], extent[2], spacing[0],
+               spacing[1], spacing[2], survey.checksum);
+    return json_pack("{s:s, s:I, s:I, s:I, s:o, s:o, s:I}", "kind", "dataset", "cases",
+                     (json_int_t)survey.cases, "channels", (json_int_t)survey.channels, "classes",
+                     (json_int_t)survey.classes, "median_extent", numbers_json(extent, 3), "median_spacing",
+                     numbers_json(spacing, 3), "checksum", (json_int_t)survey.checksum);
+}
+
+int inspect_command(int argc, char **argv) {
+    arguments line = read_arguments(
+        argc, argv,
+        &(syntax){
+            "PATH", 1, 1,
+            "Describes a NIfTI scan, a model, a checkpoint or a run; or checks training data as train does.",
+            .examples = "  voxgrad inspect scan.nii.gz\n  voxgrad inspect run --json\n  voxgrad inspect "
+                        "Task04_Hippocampus\n"});
+    vg_context *ctx = vg_context_create(NULL);
+    const char *path = line.operands[0];
+    json_t *result;
+    if (is_named(path, "*.safetensors") || is_named(path, "*.gguf") || exists(path_in(path, "log.csv").text))
+        result = inspect_model(ctx, find_model(ctx, path).text, !line.json);
+    else if (is_folder(path) || is_named(path, "*.npz"))
+        result = inspect_dataset(ctx, path, !line.json);
+    else
+        result = inspect_scan(ctx, path, !line.json);
+    emit_json(ctx, line.json, result);
+    return finish(ctx);
+}

@@ -1,0 +1,51 @@
+// The voxgrad command: picks a subcommand.
+#include <signal.h>
+#include <string.h>
+
+#include "commands.h"
+#include "program.h"
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {"train", train_command, "train a U-Net on a folder of labelled scans"},
+    {"predict", predict_command, "write a mask for each scan"},
+    {"evaluate", evaluate_command, "score masks against labels"},
+    {"quantize", quantize_command, "store a model's weights in 4.5 bits"},
+    {"finetune", finetune_command, "adapt a model to other scans with LoRA"},
+    {"gradcheck", gradcheck_command, "compare a model's gradients with finite differences"},
+    {"inspect", inspect_command, "describe a scan, a model or a folder of scans"},
+    {"devices", devices_command, "list what this machine can compute on"},
+};
+enum { COMMANDS = sizeof commands / sizeof *commands };
+
+static void print_usage(FILE *stream) {
+    fputs("usage: voxgrad COMMAND [arguments]\nTrains 3D segmentation models on scans, and applies them.\n\n",
+          stream);
+    for (int i = 0; i < COMMANDS; i++) fprintf(stream, "  %-11s%s\n", commands[i].name, commands[i].summary);
+    fputs("\nEach takes --help and --json. voxgrad --version prints the version.\n\nExamples:\n"
+          "  voxgrad train Task04_Hippocampus --fold 0 --out run\n"
+          "  voxgrad predict run Task04_Hippocampus --fold 0 --out masks\n"
+          "  voxgrad evaluate masks Task04_Hippocampus --fold 0\n",
+          stream);
+}
+
+int main(int argc, char **argv) {
+    // A write beyond a quota then fails with an error, like one to a full disk.
+    signal(SIGXFSZ, SIG_IGN);
+    const char *word = argc > 1 ? argv[1] : "";
+    for (int i = 0; i < COMMANDS; i++)
+        if (strcmp(word, commands[i].name) == 0) return commands[i].run(argc - 1, argv + 1);
+    if (strcmp(word, "--version") == 0) {
+        printf("voxgrad %s\n", vg_version());
+    } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+        print_usage(stdout);
+    } else {
+        if (*word) fprintf(stderr, "voxgrad: there is no command \"%s\"\n", word);
+        print_usage(stderr);
+        return 2;
+    }
+    return fflush(stdout) == 0 ? 0 : 1;
+}

@@ -1,0 +1,50 @@
+// `quantize`: stores the body of a model as Q4_K.
+#include <string.h>
+#include <strings.h>
+
+#include "arguments.h"
+#include "commands.h"
+#include "results.h"
+#include "run_folder.h"
+
+static json_t *report_json(const vg_quantize_report *report, const char *path) {
+    json_t *layers = json_array();
+    for (const vg_quantized_layer *layer = report->layers; layer < report->layers + report->count; layer++)
+        json_array_append_new(layers, json_pack("{s:s, s:I, s:o}", "name", layer->name, "bytes",
+                                                (json_int_t)layer->bytes, "relative_error",
+                                                number_json(layer->relative_error)));
+    return json_pack("{s:o, s:I, s:I, s:o}", "model", name_json(path), "bytes_before",
+                     (json_int_t)report->bytes_before, "bytes", (json_int_t)report->bytes, "layers", layers);
+}
+
+int quantize_command(int argc, char **argv) {
+    const char *out = NULL;
+    bool overwrite = false;
+    const flag flags[] = {{"out", "FILE.gguf", "the quantized model", .text = &out, .required = true},
+                          {"overwrite", "", "replace that file", .on = &overwrite},
+                          {0}};
+    arguments line = read_arguments(
+        argc, argv,
+        &(syntax){
+            "MODEL",
+            1,
+            1,
+            "Merges any adapters, stores every convolution but the head as Q4_K, and prints each layer's "
+            "error.",
+            "  voxgrad quantize run --out small.gguf\n  voxgrad predict small.gguf scan.nii.gz --out masks\n",
+            {flags}});
+    const char *extension = out ? strrchr(out, '.') : NULL;
+    if (!extension || strcasecmp(extension, ".gguf") != 0) refuse("--out", "a name that ends in .gguf", out);
+    vg_context *ctx = vg_context_create(NULL);
+    check_replaceable(ctx, out, overwrite);
+    vg_plan plan;
+    vg_module *model = vg_plan_load(ctx, find_model(ctx, line.operands[0]).text, &plan);
+    if (plan.lora_rank) vg_lora_merge(model);
+    plan.lora_rank = 0;
+    const vg_quantize_report *report = vg_module_quantize(model, vg_plan_body(&plan), NULL);
+    if (report && save_model(ctx, model, &plan, out)) {
+        if (!line.json) vg_quantize_report_print(report, stdout);
+        emit_json(ctx, line.json, report_json(report, out));
+    }
+    return finish(ctx);
+}

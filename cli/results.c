@@ -1,0 +1,86 @@
+#include "results.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+json_t *number_json(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+json_t *numbers_json(const double *values, int count) {
+    json_t *array = json_array();
+    for (int i = 0; i < count; i++) json_array_append_new(array, number_json(values[i]));
+    return array;
+}
+
+json_t *name_json(const char *name) {
+    json_t *text = name ? json_string(name) : json_null();
+    if (text) return text;
+    file_path plain;
+    snprintf(plain.text, sizeof plain.text, "%s", name);
+    for (char *c = plain.text; *c; c++)
+        if (*c & 0x80) *c = '?';
+    return json_string(plain.text);
+}
+
+json_t *plan_json(vg_context *ctx, const vg_plan *plan) {
+    char text[VG_PLAN_BYTES];
+    return vg_plan_to_json(ctx, plan, text, sizeof text) ? json_loads(text, 0, NULL) : json_null();
+}
+
+void print_plan(const vg_plan *plan, FILE *stream) {
+    const double *spacing = plan->preprocessing.spacing;
+    const vg_augmentation *changes = &plan->augmentation;
+    fprintf(stream,
+            "network   U-Net of width %" PRId64 " with %" PRId64 " levels, from %" PRId64
+            " channel(s) to %" PRId64 " classes",
+            plan->width, plan->levels, plan->channels, plan->classes);
+    if (plan->lora_rank) fprintf(stream, ", with adapters of rank %" PRId64, plan->lora_rank);
+    fprintf(stream, "\npatch     %" PRId64 "x%" PRId64 "x%" PRId64 " voxels of %.4gx%.4gx%.4g mm\n",
+            plan->patch[0], plan->patch[1], plan->patch[2], spacing[0], spacing[1], spacing[2]);
+    for (int64_t c = 0; c < plan->channels && c < VG_MAX_WINDOWS; c++) {
+        const vg_intensity_window *window = &plan->preprocessing.windows[c];
+        if (window->low < window->high)
+            fprintf(stream, "window    %g to %g in channel %" PRId64 "\n", window->low, window->high, c);
+    }
+    fprintf(stream, "training  %" PRId64 " steps of batch %" PRId64 " at a peak rate of %g; flips: %s%s%s%s\n",
+            plan->steps, plan->batch, plan->learning_rate, changes->flips[2] ? "x" : "",
+            changes->flips[1] ? "y" : "", changes->flips[0] ? "z" : "",
+            changes->flips[0] || changes->flips[1] || changes->flips[2] ? "" : "none");
+}
+
+json_t *scores_json(const vg_dataset *names, const vg_class_score *scores, int64_t classes) {
+    json_t *list = json_array();
+    for (int64_t c = 1; c < classes; c++)
+        json_array_append_new(list, json_pack("{s:I, s:o, s:o, s:o, s:o, s:I, s:I}", "class", (json_int_t)c,
+                                              "name", name_json(vg_dataset_class_name(names, c)), "dice",
+                                              number_json(scores[c].dice), "iou", number_json(scores[c].iou),
+                                              "hausdorff95", number_json(scores[c].hausdorff95), "cases",
+                                              (json_int_t)scores[c].cases, "distance_cases",
+                                              (json_int_t)scores[c].distance_cases));
+    return json_pack("{s:o, s:o}", "mean_dice", number_json(vg_foreground_dice(scores, classes)), "classes",
+                     list);
+}
+
+void print_scores(const vg_dataset *names, const vg_class_score *scores, int64_t classes) {
+    printf("class    Dice     IoU  HD95 mm  cases\n");
+    for (int64_t c = 1; c < classes; c++) {
+        const char *name = vg_dataset_class_name(names, c);
+        printf("%5" PRId64 "  %6.4f  %6.4f  %7.2f  %5" PRId64 "%s%s", c, scores[c].dice, scores[c].iou,
+               scores[c].hausdorff95, scores[c].cases, name ? "  " : "", name ? name : "");
+        if (scores[c].distance_cases < scores[c].cases)
+            printf("  (no distance in %" PRId64 ", where one mask lacks the class)",
+                   scores[c].cases - scores[c].distance_cases);
+        printf("\n");
+    }
+    printf("mean Dice %.4f\n", vg_foreground_dice(scores, classes));
+}
+
+void emit_json(vg_context *ctx, bool wanted, json_t *result) {
+    if (wanted && !result) vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for the result");
+    if (wanted && vg_ok(ctx)) {
+        json_dumpf(result, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
+        printf("\n");
+    }
+    json_decref(result);
+}

@@ -1,0 +1,26 @@
+// What several subcommands print: as text, or with --json as one object.
+#ifndef CLI_RESULTS_H
+#define CLI_RESULTS_H
+
+#include <jansson.h>
+
+#include "program.h"
+
+// null for NaN and infinity.
+json_t *number_json(double value);
+json_t *numbers_json(const double *values, int count);
+
+// A file's name need not be UTF-8; if it is not, its other bytes become question marks.
+json_t *name_json(const char *name);
+
+json_t *plan_json(vg_context *ctx, const vg_plan *plan);
+void print_plan(const vg_plan *plan, FILE *stream);
+
+// Both leave out the background.
+json_t *scores_json(const vg_dataset *names, const vg_class_score *scores, int64_t classes);
+void print_scores(const vg_dataset *names, const vg_class_score *scores, int64_t classes);
+
+// Releases the result, and first prints it if it is `wanted` and there is no error.
+void emit_json(vg_context *ctx, bool wanted, json_t *result);
+
+#endif

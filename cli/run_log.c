@@ -1,0 +1,52 @@
+#include "run_log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char header[] = "step,loss,learning_rate,seconds,held_out_dice\n";
+
+static void check(const run_log *log, bool succeeded) {
+    if (!succeeded) vg_fail(log->ctx, VG_ERROR_IO, "cannot write %s/log.csv: %s", log->folder, strerror(errno));
+}
+
+void rewind_log(const run_log *log) {
+    fseeko(log->file, sizeof header - 1, SEEK_SET);
+}
+
+bool next_row(const run_log *log, log_row *row) {
+    char line[256], *rest = line;
+    if (!fgets(line, sizeof line, log->file) || !strchr(line, '\n')) return false;
+    row->step = strtoll(line, &rest, 10);
+    double *columns[] = {&row->loss, &row->learning_rate, &row->seconds, &row->dice};
+    for (int i = 0; i < 4; i++) *columns[i] = *rest == ',' && rest[1] != '\n' ? strtod(rest + 1, &rest) : NAN;
+    return row->step > 0;
+}
+
+run_log open_log(vg_context *ctx, const char *folder, int64_t done) {
+    run_log log = {ctx, folder, vg_ok(ctx) ? fopen(path_in(folder, "log.csv").text, "a+e") : NULL};
+    check(&log, log.file);
+    if (!log.file) return log;
+    off_t kept = 0;
+    rewind_log(&log);
+    for (log_row row; next_row(&log, &row) && row.step <= done;) kept = ftello(log.file);
+    check(&log, fseeko(log.file, 0, SEEK_END) == 0 && ftruncate(fileno(log.file), kept) == 0);
+    if (kept == 0) fputs(header, log.file);
+    return log;
+}
+
+void append_row(const run_log *log, log_row row) {
+    if (!vg_ok(log->ctx)) return;
+    fseeko(log->file, 0, SEEK_END);
+    fprintf(log->file, "%" PRId64 ",%.9g,%.6g,%.4f,", row.step, row.loss, row.learning_rate, row.seconds);
+    if (!isnan(row.dice)) fprintf(log->file, "%.4f", row.dice);
+    check(log, fputc('\n', log->file) != EOF && fflush(log->file) == 0);
+}
+
+void sync_log(const run_log *log) {
+    if (vg_ok(log->ctx))
+        check(log, fflush(log->file) == 0 && (fsync(fileno(log->file)) == 0 || errno == EINVAL));
+}

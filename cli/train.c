@@ -1,0 +1,171 @@
+// `train` and `finetune`: from the data to a plan and a model, and from the trained model to its scores.
+#include <inttypes.h>
+#include <string.h>
+
+#include "commands.h"
+#include "fit.h"
+#include "overlay.h"
+#include "results.h"
+#include "run_folder.h"
+#include "train_settings.h"
+
+enum { USUAL_RANK = 4, FINETUNING_DIVISOR = 4, SIGNAL_STATUS = 128 };
+
+static vg_survey load_data(const train_settings *given, training_run *run) {
+    vg_dataset *all =
+        warn_about(vg_dataset_open(run->ctx, given->data, &(vg_dataset_options){.classes = given->classes}));
+    run->training = given->fold == NO_FOLD ? all : vg_dataset_training(all, given->fold);
+    run->held_out = given->fold == NO_FOLD ? NULL : vg_dataset_held_out(all, given->fold);
+    if (vg_ok(run->ctx)) fprintf(stderr, "checking %" PRId64 " cases\n", vg_dataset_count(all));
+    vg_survey survey = vg_dataset_survey(all);
+    vg_scope scope = vg_scope_begin(run->ctx);
+    if (vg_shape_of(vg_dataset_read(run->ctx, all, 0).labels).rank != 3)
+        vg_fail(run->ctx, VG_ERROR_SHAPE,
+                "%s has one label for each scan, but segmentation needs one for each voxel", given->data);
+    vg_scope_end(scope);
+    snprintf(run->identity, sizeof run->identity,
+             "{\"version\":1,\"fold\":%" PRId64 ",\"cases\":%" PRId64 ",\"checksum\":%" PRIu32 "}", given->fold,
+             survey.cases, survey.checksum);
+    return survey;
+}
+
+// The flags go in first because choices depend on them, and again because augmentation is chosen as a whole.
+static void complete_plan(const train_settings *given, const vg_survey *survey, training_run *run) {
+    // On a CPU, a larger patch makes a run take weeks.
+    int64_t side = strcmp(vg_device_name(run->ctx), "cuda") == 0 ? 128 : 96;
+    train_settings before = *given;
+    before.flips = NULL;
+    override_plan(&before, &run->plan);
+    vg_plan_complete(run->ctx, &run->plan, survey,
+                     &(vg_plan_options){.memory = given->memory / 2, .patch_voxels = side * side * side});
+    override_plan(given, &run->plan);
+    vg_seed(run->ctx, (uint64_t)run->plan.seed);
+}
+
+static void start_from_base(const train_settings *given, const vg_survey *survey, training_run *run) {
+    vg_context *ctx = run->ctx;
+    file_path path = find_model(ctx, given->base);
+    vg_plan base, *plan = &run->plan;
+    vg_module_destroy(vg_plan_load(ctx, path.text, &base));
+    *plan = base;
+    plan->classes = plan->steps = plan->seed = 0;
+    plan->learning_rate = 0;
+    plan->lora_rank = USUAL_RANK;
+    plan->augmentation.flips[2] &= !survey->has_sides;
+    complete_plan(given, survey, run);
+    if (!given->plan.steps) plan->steps /= FINETUNING_DIVISOR;
+
+    bool has_new_head = plan->classes != base.classes;
+    if (has_new_head && vg_ok(ctx))
+        fprintf(stderr, "the model has %" PRId64 " classes and the data %" PRId64 ", so the head starts anew\n",
+                base.classes, plan->classes);
+    base.classes = plan->classes;
+    run->model = vg_plan_model(ctx, &base);
+    vg_module_load(run->model, path.text, &(vg_load_options){.skip = has_new_head ? "head" : NULL});
+    if (base.lora_rank) vg_lora_merge(run->model);
+    if (!given->keep_float) vg_module_quantize(run->model, vg_plan_body(plan), NULL);
+    vg_lora_add(run->model, vg_plan_body(plan), &(vg_lora_options){.rank = plan->lora_rank});
+}
+
+static void start_from_checkpoint(const train_settings *given, training_run *run) {
+    vg_context *ctx = run->ctx;
+    char identity[sizeof run->identity];
+    run->model = vg_plan_load(ctx, run->checkpoint.text, &run->plan);
+    if (vg_read_metadata(ctx, run->checkpoint.text, RUN_KEY, identity, sizeof identity) &&
+        strcmp(identity, run->identity) != 0)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s was trained on other data or another fold: %s, not %s",
+                run->checkpoint.text, identity, run->identity);
+    vg_plan asked = run->plan;
+    override_plan(given, &asked);
+    json_t *stored = plan_json(ctx, &run->plan), *wanted = plan_json(ctx, &asked), *value;
+    const char *key;
+    json_object_foreach(stored, key, value) {
+        if (!json_equal(value, json_object_get(wanted, key)))
+            vg_fail(ctx, VG_ERROR_ARGUMENT,
+                    "the options change \"%s\", but a resumed run keeps its plan; see voxgrad inspect %s", key,
+                    run->checkpoint.text);
+    }
+    json_decref(stored);
+    json_decref(wanted);
+}
+
+static void prepare(const train_settings *given, training_run *run) {
+    vg_context *ctx = run->ctx;
+    vg_survey survey = load_data(given, run);
+    claim_run_folder(ctx, given->out, given->resume || given->overwrite);
+    run->resuming = given->resume && exists(run->checkpoint.text);
+    if (given->resume && !run->resuming && holds_weights(given->out))
+        vg_fail(ctx, VG_ERROR_IO,
+                "cannot resume: %s is missing, and starting anew would replace the weights beside it",
+                run->checkpoint.text);
+    if (run->resuming) {
+        start_from_checkpoint(given, run);
+    } else if (given->base) {
+        start_from_base(given, &survey, run);
+    } else {
+        complete_plan(given, &survey, run);
+        run->model = vg_plan_model(ctx, &run->plan);
+    }
+    if (!run->resuming) clear_run_folder(ctx, given->out);
+    if (!vg_ok(ctx)) return;
+    fprintf(stderr, "data      %" PRId64 " cases to train on, %" PRId64 " held out\n",
+            vg_dataset_count(run->training), vg_dataset_count(run->held_out));
+    print_plan(&run->plan, stderr);
+    fputs("device    ", stderr);
+    show_device(ctx);
+}
+
+static void draw_preview(const training_run *run, const vg_predict_options *options) {
+    vg_scope scope = vg_scope_begin(run->ctx);
+    vg_scan scan = vg_dataset_read(run->ctx, run->held_out ? run->held_out : run->training, 0);
+    draw_overlay(run->ctx, &scan, vg_predict(run->model, scan.image, &scan.geometry, options),
+                 path_in(run->folder, "preview.png").text);
+    vg_scope_end(scope);
+}
+
+static void conclude(const train_settings *given, const training_run *run, const training_outcome *outcome) {
+    vg_context *ctx = run->ctx;
+    file_path path = path_in(run->folder, given->base ? "model.gguf" : "model.safetensors");
+    if (!save_model(ctx, run->model, &run->plan, path.text)) return;
+    fprintf(stderr, "saved %s after %.0f s, %.2f%% of them waiting for data\n", path.text, outcome->seconds,
+            100 * outcome->waiting);
+    vg_trim_memory(ctx);
+    vg_predict_options options = vg_plan_prediction(&run->plan);
+    draw_preview(run, &options);
+    vg_class_score means[VG_MAX_CLASSES];
+    bool scored = run->held_out && vg_evaluate(run->model, run->held_out, run->plan.classes, means, &options);
+    if (scored && !given->json) print_scores(run->held_out, means, run->plan.classes);
+    emit_json(ctx, given->json,
+              json_pack("{s:o, s:o, s:f, s:f, s:o}", "model", name_json(path.text), "plan",
+                        plan_json(ctx, &run->plan), "seconds", outcome->seconds, "waiting_share",
+                        outcome->waiting, "held_out",
+                        scored ? scores_json(run->held_out, means, run->plan.classes) : json_null()));
+}
+
+static int train_or_finetune(int argc, char **argv, bool finetuning) {
+    train_settings given = read_train_settings(argc, argv, finetuning);
+    vg_context *ctx = vg_context_create(NULL);
+    training_run run = {.ctx = ctx,
+                        .folder = given.out,
+                        .checkpoint =
+                            path_in(given.out, finetuning ? "checkpoint.gguf" : "checkpoint.safetensors"),
+                        .save_every = given.save_every,
+                        .cache_bytes = given.memory / 4};
+    prepare(&given, &run);
+    if (!vg_ok(ctx)) return finish(ctx);
+    training_outcome outcome = fit(&run);
+    if (!outcome.signal)
+        conclude(&given, &run, &outcome);
+    else if (vg_ok(ctx))
+        fprintf(stderr, "stopped and saved after step %" PRId64 "; add --resume to go on\n", outcome.done);
+    int status = finish(ctx);
+    return status == 0 && outcome.signal ? SIGNAL_STATUS + outcome.signal : status;
+}
+
+int train_command(int argc, char **argv) {
+    return train_or_finetune(argc, argv, false);
+}
+
+int finetune_command(int argc, char **argv) {
+    return train_or_finetune(argc, argv, true);
+}

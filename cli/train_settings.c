@@ -1,0 +1,119 @@
+#include "train_settings.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const syntax train_syntax = {
+    "DATA", 1, 1,
+    "Trains a U-Net on DATA: a folder in the layout of the Decathlon or nnU-Net, or an .npz file.\n"
+    "What no option sets is chosen from the data. Ctrl-C saves a checkpoint and stops.",
+    .examples = "  voxgrad train Task04_Hippocampus --fold 0 --out run\n"
+                "  voxgrad train Task04_Hippocampus --fold 0 --out run --resume\n"
+                "  voxgrad train Task09_Spleen --fold all --out run --spacing 3x1.5x1.5 --window -57,164\n"};
+
+static const syntax finetune_syntax = {
+    "MODEL DATA", 2, 2,
+    "Freezes MODEL as Q4_K, and trains low-rank adapters, its norms and its head on DATA. It keeps the "
+    "model's\n"
+    "patch and preprocessing, and gets a new head if DATA has other classes. Ctrl-C saves and stops.",
+    .examples =
+        "  voxgrad finetune run OtherScanner --out tuned\n  voxgrad predict tuned scan.nii.gz --out masks\n"};
+
+// The total and not what is free, so that one machine always makes the same plan.
+static int64_t machine_memory(void) {
+    static const char *const limits[] = {"/sys/fs/cgroup/memory.max",
+                                         "/sys/fs/cgroup/memory/memory.limit_in_bytes"};
+    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    for (int i = 0; i < 2; i++) {
+        char text[32];
+        FILE *file = fopen(limits[i], "re");
+        int64_t limit = file && fgets(text, sizeof text, file) ? strtoll(text, NULL, 10) : 0;
+        if (limit > 0 && limit < bytes) bytes = limit;
+        if (file) fclose(file);
+    }
+    return bytes;
+}
+
+static void check_combination(const train_settings *given) {
+    if (given->resume && given->overwrite) refuse("a run", "either --resume or --overwrite", "both");
+    if (given->flips && strcmp(given->flips, "none") != 0 && given->flips[strspn(given->flips, "xyz")])
+        refuse("--flips", "some of the letters xyz, or none", given->flips);
+    char text[64];
+    snprintf(text, sizeof text, "%g,%g", given->window[0], given->window[1]);
+    if (given->window[0] >= given->window[1]) refuse("--window", "LOW below HIGH", text);
+}
+
+train_settings read_train_settings(int argc, char **argv, bool finetuning) {
+    train_settings given = {.plan.seed = -1, .window = {NAN, NAN}};
+    vg_plan *plan = &given.plan;
+    double gibibytes = 0;
+    const flag shared[] = {
+        {"out", "RUN", "the folder for the model, its checkpoint, log and pictures", .text = &given.out,
+         .required = true},
+        {"fold", "K", "the fold to hold out, or \"all\" to train on every case (0)", .fold = &given.fold},
+        {"resume", "", "go on from RUN's checkpoint, or start if it has none", .on = &given.resume},
+        {"overwrite", "", "replace the run in RUN", .on = &given.overwrite},
+        {"steps", "N", "training steps", .whole = &plan->steps, 1, INT32_MAX},
+        {"batch", "N", "patches per step", .whole = &plan->batch, 1, 4096},
+        {"patch", "DxHxW", "the size of a patch, in voxels along z, y and x", .patch = plan->patch},
+        {"rate", "X", "the peak learning rate (0.005)", .positive = &plan->learning_rate},
+        {"seed", "N", "for the weights and the batches (0)", .whole = &plan->seed, 0, INT64_MAX},
+        {"classes", "N", "with the background (by dataset.json, or the labels)", .whole = &given.classes, 2,
+         VG_MAX_CLASSES},
+        {"flips", "AXES", "to mirror: some of xyz, or none (x, unless classes have sides)",
+         .text = &given.flips},
+        {"no-augment", "", "no flips, rotation, scaling, gamma or noise", .on = &given.no_augment},
+        {"memory", "GIB", "half is for a step, a quarter for scans (the machine's)", .positive = &gibibytes},
+        {"save-every", "N", "steps between checkpoints (once a minute)", .whole = &given.save_every, 1,
+         INT32_MAX},
+        {0}};
+    const flag for_training[] = {
+        {"width", "N", "channels of the first level (16)", .whole = &plan->width, 1, 4096},
+        {"levels", "N", "resolution levels", .whole = &plan->levels, 1, 8},
+        {"spacing", "DxHxW", "the voxel size to resample to, in mm (the median)",
+         .numbers = plan->preprocessing.spacing, .most = 3},
+        {"window", "LOW,HIGH", "clip the first channel to this range, as for CT", .numbers = given.window,
+         .most = 2},
+        {0}};
+    const flag for_finetuning[] = {{"rank", "N", "of the adapters (4)", .whole = &plan->lora_rank, 1, 256},
+                                   {"float", "", "do not quantize the frozen weights", .on = &given.keep_float},
+                                   {0}};
+    syntax rules = finetuning ? finetune_syntax : train_syntax;
+    rules.flags[0] = shared;
+    rules.flags[1] = finetuning ? for_finetuning : for_training;
+    arguments line = read_arguments(argc, argv, &rules);
+    given.base = finetuning ? line.operands[0] : NULL;
+    given.data = line.operands[line.count - 1];
+    given.json = line.json;
+    given.memory = gibibytes > 0 ? (int64_t)ldexp(fmin(fmax(gibibytes, 1e-6), 1e6), 30) : machine_memory();
+    check_combination(&given);
+    return given;
+}
+
+static void override(int64_t *value, int64_t given) {
+    if (given) *value = given;
+}
+
+void override_plan(const train_settings *given, vg_plan *plan) {
+    const vg_plan *flags = &given->plan;
+    override(&plan->width, flags->width);
+    override(&plan->levels, flags->levels);
+    override(&plan->lora_rank, flags->lora_rank);
+    override(&plan->batch, flags->batch);
+    override(&plan->steps, flags->steps);
+    if (flags->seed >= 0) plan->seed = flags->seed;
+    if (flags->learning_rate > 0) plan->learning_rate = flags->learning_rate;
+    if (!isnan(given->window[0]))
+        plan->preprocessing.windows[0] =
+            (vg_intensity_window){.low = given->window[0], .high = given->window[1]};
+    if (given->no_augment)
+        plan->augmentation = (vg_augmentation){.spatial_share = VG_ZERO, .intensity_share = VG_ZERO};
+    for (int axis = 0; axis < 3; axis++) {
+        override(&plan->patch[axis], flags->patch[axis]);
+        if (flags->preprocessing.spacing[axis] != 0)
+            plan->preprocessing.spacing[axis] = flags->preprocessing.spacing[axis];
+        if (given->flips) plan->augmentation.flips[axis] = strchr(given->flips, "zyx"[axis]);
+    }
+}

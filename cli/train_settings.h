@@ -1,0 +1,25 @@
+// The arguments of `train` and `finetune`.
+#ifndef CLI_TRAIN_SETTINGS_H
+#define CLI_TRAIN_SETTINGS_H
+
+#include "arguments.h"
+
+typedef struct train_settings {
+    const char *base; // the model to finetune; NULL for `train`
+    const char *data, *out;
+    int64_t fold, classes, save_every;
+    int64_t memory; // in bytes
+    bool resume, overwrite, json, keep_float;
+    // What the flags say about the plan. Zeros, and a negative seed, say nothing.
+    vg_plan plan;
+    double window[2];
+    const char *flips;
+    bool no_augment;
+} train_settings;
+
+train_settings read_train_settings(int argc, char **argv, bool finetuning);
+
+// Puts what the flags say into the plan.
+void override_plan(const train_settings *given, vg_plan *plan);
+
+#endif
