@@ -108,8 +108,8 @@ VG_API vg_memory_stats vg_memory(const vg_context *ctx);
 // Gives wholly unused pool memory back to the system.
 VG_API void vg_trim_memory(vg_context *ctx);
 
-// Caps the buffer in which a convolution unfolds its input; 64 MiB at first. The cap decides how sums are
-// split, so it can change the last bits of a result. Fails unless `bytes` is positive.
+// Caps the buffer in which a convolution unfolds or transforms its input; 64 MiB at first. The cap decides how
+// sums are split, so it can change the last bits of a result. Fails unless `bytes` is positive.
 VG_API bool vg_set_workspace_limit(vg_context *ctx, int64_t bytes);
 
 VG_END_C
