@@ -15,6 +15,7 @@ Network = tuple[Word, ...]  # the arguments of vg-bench
 
 LAYOUTS = ("contiguous", "channels_last")
 FAR_BEHIND = 1.15
+LONG_STEP_MS = 5000  # the runs of one round then span long enough
 NETWORK_TITLES = {"step": "U-Net step", "infer": "U-Net inference", "resnet": "ResNet-18 step"}
 OPTIMIZERS = {"adamw": "AdamW", "one-cycle": "AdamW + OneCycleLR", "sgd": "SGD + momentum + weight decay"}
 LOSS_STEPS = 20
@@ -112,8 +113,7 @@ def time_network(programs: Programs, network: Network, rounds: int, *, compiled:
     if compiled:
         note(f"{title}: torch.compile")
         best["compiled"] = Step(*pytorch(faster, "--compile"))
-    later = interleave(f"{title}, again", rounds - 1, runs)
-    later["voxgrad"].append(runs["voxgrad"]())  # so that it has a turn on both sides of PyTorch's
+    later = interleave(f"{title}, again", 0 if best[faster].ms > LONG_STEP_MS else rounds - 1, runs)
     return best | {name: min([best[name], *(Step(*numbers) for numbers in later[name])]) for name in later}
 
 
@@ -123,7 +123,7 @@ def compare_networks(
     """Returns the speed-ups, under labels for the chart."""
     rows, speed_ups = [], {}
     for network in networks:
-        best = time_network(programs, network, rounds, compiled=compiled)
+        best = time_network(programs, network, rounds, compiled=compiled and network[0] == "step")
         ours, theirs = best["voxgrad"], min(best[layout] for layout in LAYOUTS)
         label = f"{NETWORK_TITLES[str(network[0])]} {' '.join(map(str, network[1:]))}"
         speed_ups[f"{label} (PyTorch)"] = theirs.ms / ours.ms
@@ -131,11 +131,13 @@ def compare_networks(
         memory = f"{ours.peak_mib:.0f} / {theirs.peak_mib - theirs.start_up_mib:.0f}"
         rows.append([label, *times, f"{theirs.ms / ours.ms:.2f}", memory])
         if compiled:
-            rows[-1].append(f"{best['compiled'].ms:.0f} ({best['compiled'].ms / ours.ms:.2f})")
+            ms = best["compiled"].ms if "compiled" in best else None
+            rows[-1].append(f"{ms:.0f} ({ms / ours.ms:.2f})" if ms else "")
     print(f"## Networks against PyTorch {programs.pytorch.version()}\n")
     print(
-        f"f32, best of {rounds} round(s). PyTorch's times are {' / '.join(LAYOUTS)}, and the rest uses the "
-        "faster.\nMemory is voxgrad's whole peak RSS / PyTorch's growth over start-up.\n"
+        f"f32, best of {rounds} round(s), or of one for torch.compile and for steps over {LONG_STEP_MS} ms.\n"
+        f"PyTorch's times are {' / '.join(LAYOUTS)}, and the rest uses the faster.\n"
+        "Memory is voxgrad's whole peak RSS / PyTorch's growth over start-up.\n"
     )
     header = ["network", "voxgrad ms", "PyTorch ms", "speed-up", "MiB"]
     print_table([*header, "compiled ms (speed-up)"] if compiled else header, rows)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/formula.h"
 #include "kernels/delegate.h"
 #include "kernels/profile.h"
 #include "kernels/verify.h"
@@ -113,8 +114,13 @@ static vg_array owned_input(vg_context *ctx, const char *op, const vg_call *call
     return vg_run(ctx, op, &expand) ? expand.out[0] : (vg_array){0};
 }
 
-static bool is_convolution(vg_kernel kernel) {
-    return kernel <= VG_KERNEL_CONV_WEIGHT_GRAD;
+// Convolutions apply some formulas as they read. All others are stored before the kernel starts, since storing
+// one frees its operands, which the kernel may be reading through another view.
+static bool can_stay_a_formula(const vg_call *call, int index) {
+    const vg_array *input = &call->in[index];
+    return call->kernel <= VG_KERNEL_CONV_WEIGHT_GRAD &&
+           is_activation(signatures[call->kernel].activations_in, index) &&
+           (vg_formula_of(input, VG_FORMULA_NORMALIZED) || vg_formula_of(input, VG_FORMULA_JOINED));
 }
 
 // Replaces the borrowed inputs by owned ones in the right layout, and gives the outputs their buffers.
@@ -129,8 +135,7 @@ static void prepare(vg_context *ctx, const char *op, vg_call *call, const vg_ker
                 owned_input(ctx, op, call, i, is_activation(signature->activations_in, i) ? layout : VG_PLANAR);
     for (int i = 0; i < VG_MAX_INPUTS && row; i++) {
         if (!call->in[i].buffer) continue;
-        bool applies_formula = is_convolution(call->kernel) && is_activation(signature->activations_in, i);
-        if (call->in[i].buffer->formula && !applies_formula) vg_array_fetch(ctx, op, &call->in[i]);
+        if (call->in[i].buffer->formula && !can_stay_a_formula(call, i)) vg_array_fetch(ctx, op, &call->in[i]);
         vg_array_send(ctx, op, &call->in[i]);
     }
     for (int i = 0; i < VG_MAX_OUTPUTS && row; i++) vg_array_send(ctx, op, &call->out[i]);

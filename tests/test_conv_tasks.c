@@ -40,7 +40,7 @@ static const conv_problem layers[] = {
      .size = {12, 20, 40},
      .kernel = CUBE(3),
      .options.padding = CUBE(1)},
-    {.batch = 2, .group_in = 24, .group_out = 54, .size = {5, 21, 23}, .kernel = CUBE(1)},
+    {.batch = 2, .group_in = 24, .group_out = 54, .size = {11, 21, 23}, .kernel = CUBE(1)},
     {.batch = 1, .group_in = 32, .group_out = 3, .size = {9, 30, 30}, .kernel = CUBE(1)},
     {.batch = 1, .group_in = 600, .group_out = 290, .size = {2, 10, 11}, .kernel = CUBE(1)},
     {.batch = 2,
@@ -62,10 +62,10 @@ static vg_context *open_cpu(const char *isa, int threads) {
     return vg_context_create(&(vg_context_options){.device = "cpu", .isa = isa, .threads = threads});
 }
 
-static void check_layer(vg_context *const contexts[], int count, conv_problem p) {
+static void check_layer(vg_context *const contexts[], int count, conv_problem p, int families) {
     const vg_conv_algorithms choices[] = {direct, unfolding, winograd};
     vg_tensor exact[RESULTS], alone[RESULTS], shared[RESULTS];
-    for (int choice = 0; choice < COUNT_OF(choices); choice++) {
+    for (int choice = 0; choice < families; choice++) {
         solve_problem(contexts[0], &p, choices[choice], choice ? alone : exact);
         for (int i = 0; i < RESULTS && choice; i++)
             if (!(relative_error(alone[i], exact[i]) <=
@@ -96,10 +96,33 @@ static void large_layers_agree_and_do_not_depend_on_the_threads(void **state) {
             p.options.groups += !p.options.groups;
             vg_scope scopes[COUNT_OF(contexts)];
             for (int i = 0; i < COUNT_OF(contexts); i++) scopes[i] = vg_scope_begin(contexts[i]);
-            check_layer(contexts, sweep_size(2, COUNT_OF(contexts)), p);
+            check_layer(contexts, sweep_size(2, COUNT_OF(contexts)), p, 3);
             for (int i = 0; i < COUNT_OF(contexts); i++) vg_scope_end(scopes[i]);
         }
         for (int i = 0; i < COUNT_OF(contexts); i++) expect_ok(contexts[i]), vg_context_destroy(contexts[i]);
+    }
+}
+
+// Rows that are no whole vectors are written where they lie, over the start of the next row.
+static void thin_products_are_right_for_every_width(void **state) {
+    (void)state;
+    for (int index = 0; vg_available_isa(index); index++) {
+        vg_context *contexts[] = {open_cpu(vg_available_isa(index), 1), open_cpu(vg_available_isa(index), 7)};
+        for (int width = 1; width < 132; width += sweep_size(11, 1)) {
+            conv_problem p = {width,
+                              width % 4 ? VG_F32 : VG_F64,
+                              .has_bias = true,
+                              .batch = 1,
+                              .group_in = width % 2 ? 3 : width,
+                              .group_out = width,
+                              .size = {7, 31, 33},
+                              .kernel = CUBE(1),
+                              .options.groups = 1};
+            vg_scope scopes[] = {vg_scope_begin(contexts[0]), vg_scope_begin(contexts[1])};
+            check_layer(contexts, 2, p, 2);
+            for (int i = 0; i < 2; i++) vg_scope_end(scopes[i]);
+        }
+        for (int i = 0; i < 2; i++) expect_ok(contexts[i]), vg_context_destroy(contexts[i]);
     }
 }
 
@@ -151,6 +174,7 @@ static void a_nan_spreads_only_over_its_own_tiles(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(large_layers_agree_and_do_not_depend_on_the_threads),
+        cmocka_unit_test(thin_products_are_right_for_every_width),
         cmocka_unit_test(the_rule_picks_winograd_where_it_pays_and_is_allowed),
         cmocka_unit_test(a_nan_spreads_only_over_its_own_tiles),
     };

@@ -180,6 +180,46 @@ static void wrapped_memory_is_read_at_once(void **state) {
     vg_context_destroy(ctx);
 }
 
+// Nothing but the result keeps the norm's input and factors alive.
+static vg_tensor lone_activation(vg_tensor x) {
+    vg_scope scope = vg_scope_begin(vg_context_of(x));
+    return vg_scope_return(scope, vg_relu(normalize(as_conv_output(x))));
+}
+
+// The gradient of an activation is its own output, and then that of a convolution is a view of its input.
+static void two_operands_may_be_one_formula(void **state) {
+    (void)state;
+    vg_context *contexts[] = {open_cpu(NULL, true), open_cpu(NULL, false)};
+    vg_tensor grads[2][2];
+    for (int i = 0; i < 2; i++) {
+        vg_context *ctx = contexts[i];
+        vg_tensor x = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(1, 8, 16, 16, 16))), y = lone_activation(x);
+        vg_backward_from(y, vg_detach(y), NULL);
+        grads[i][0] = vg_grad(x);
+        vg_tensor input = lone_activation(vg_detach(x)),
+                  weight = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(64, 8, 2, 2, 2)));
+        vg_tensor voxels = vg_reshape(vg_permute(input, VG_AXES(0, 2, 3, 4, 1)), VG_SHAPE(1, 8, 8, 8, 64));
+        vg_backward_from(vg_conv3d(input, weight, VG_NONE, &(vg_conv_options){.stride = {2, 2, 2}}),
+                         vg_permute(voxels, VG_AXES(0, 4, 1, 2, 3)), NULL);
+        grads[i][1] = vg_grad(weight);
+        expect_ok(ctx);
+    }
+    for (int i = 0; i < 2; i++) expect_identical(grads[0][i], grads[1][i]);
+    for (int i = 0; i < 2; i++) vg_context_destroy(contexts[i]);
+}
+
+static void a_write_to_a_slice_is_no_change_to_the_part_that_it_came_from(void **state) {
+    (void)state;
+    vg_context *ctx = open_cpu(NULL, true);
+    vg_tensor x = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(1, 2, 2, 2, 2))), part = vg_tanh(as_conv_output(x));
+    vg_tensor slice = vg_detach(vg_slice(vg_cat(ctx, (vg_tensor[]){part, part}, 2, 1), 1, 0, 2, 1)),
+              loss = vg_sum(vg_mul(part, part));
+    vg_release(part);
+    vg_write(slice, VG_F32, (float[16]){0}, 16);
+    assert_true(vg_backward(loss));
+    vg_context_destroy(ctx);
+}
+
 static void a_norm_its_activation_and_a_concatenation_take_no_memory(void **state) {
     (void)state;
     vg_context *ctx = open_cpu(NULL, true);
@@ -232,6 +272,8 @@ int main(void) {
         cmocka_unit_test(a_write_to_an_operand_or_a_result_shows_in_no_other_tensor),
         cmocka_unit_test(changing_what_the_tape_saved_is_an_error_all_the_same),
         cmocka_unit_test(wrapped_memory_is_read_at_once),
+        cmocka_unit_test(two_operands_may_be_one_formula),
+        cmocka_unit_test(a_write_to_a_slice_is_no_change_to_the_part_that_it_came_from),
         cmocka_unit_test(a_norm_its_activation_and_a_concatenation_take_no_memory),
         cmocka_unit_test(verify_names_a_fault_in_any_fusion),
     };

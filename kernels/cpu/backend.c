@@ -7,15 +7,15 @@ static void run_simd(vg_context *ctx, const vg_call *call) {
 }
 
 static const vg_kernel_row rows[] = {
-    {VG_KERNEL_CONV_FORWARD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_patch, vg_cpu_patch_fit},
+    {VG_KERNEL_CONV_FORWARD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_patch_product, vg_cpu_patch_fit},
     {VG_KERNEL_CONV_FORWARD, "winograd3d", VG_WANTS_CHANNELS_LAST, vg_cpu_winograd, vg_cpu_winograd_fit},
     {VG_KERNEL_CONV_FORWARD, "direct3d", VG_WANTS_CHANNELS_LAST, vg_cpu_direct, vg_cpu_direct_fit},
     {VG_KERNEL_CONV_FORWARD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_im2col_forward, NULL},
-    {VG_KERNEL_CONV_INPUT_GRAD, "col2im3d", VG_WANTS_CHANNELS_LAST, vg_cpu_patch, vg_cpu_patch_fit},
+    {VG_KERNEL_CONV_INPUT_GRAD, "col2im3d", VG_WANTS_CHANNELS_LAST, vg_cpu_patch_product, vg_cpu_patch_fit},
     {VG_KERNEL_CONV_INPUT_GRAD, "winograd3d", VG_WANTS_CHANNELS_LAST, vg_cpu_winograd, vg_cpu_winograd_fit},
     {VG_KERNEL_CONV_INPUT_GRAD, "direct3d", VG_WANTS_CHANNELS_LAST, vg_cpu_direct, vg_cpu_direct_fit},
     {VG_KERNEL_CONV_INPUT_GRAD, "col2im3d", VG_WANTS_CHANNELS_LAST, vg_cpu_col2im, NULL},
-    {VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_patch, vg_cpu_patch_fit},
+    {VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_patch_gradient, vg_cpu_patch_fit},
     {VG_KERNEL_CONV_WEIGHT_GRAD, "winograd3d", VG_WANTS_CHANNELS_LAST, vg_cpu_winograd, vg_cpu_winograd_fit},
     {VG_KERNEL_CONV_WEIGHT_GRAD, "wgrad3d", VG_WANTS_CHANNELS_LAST, vg_cpu_wgrad, vg_cpu_wgrad_fit},
     {VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d", VG_WANTS_CHANNELS_LAST, vg_cpu_im2col_weight_grad, NULL},

@@ -8,7 +8,7 @@
 extern const vg_backend vg_cpu_backend;
 extern const vg_fusion vg_cpu_fusions[];
 
-enum { VG_MOST_TILE_VECTORS = 4 };
+enum { VG_MOST_TILE_VECTORS = 4, VG_CACHE_LINE = 64 };
 
 // One loop of a product: its trip count, and the bytes that each operand moves per trip.
 typedef struct vg_loop {
@@ -57,6 +57,7 @@ enum { VG_SCRATCH_SPARE_ROWS = 8, VG_PREFETCH_STREAMS = 2, VG_MOST_POINTS = 6 };
 // c [rows, row_bytes] = start + a [rows, depth] b, in whole vectors. Steps are in bytes from one stored row to
 // the next. Unless `rows` is a multiple of VG_SCRATCH_SPARE_ROWS, fewer than that many further rows are
 // computed too.
+// The last columns are written first, so a row may run over into the start of the next.
 typedef struct vg_scratch_product {
     int64_t rows, depth, row_bytes;
     const char *a, *b;
@@ -156,7 +157,8 @@ static inline int64_t vg_panel_columns(const vg_panels *panels, int64_t panel) {
 
 void vg_cpu_winograd(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_winograd_fit(const vg_context *ctx, const vg_call *call);
-void vg_cpu_patch(vg_context *ctx, const vg_call *call);
+void vg_cpu_patch_product(vg_context *ctx, const vg_call *call);
+void vg_cpu_patch_gradient(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_patch_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_direct(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call);

@@ -127,15 +127,16 @@ static const vg_formula *sign_source(const vg_call *call) {
 
 static bool activation_can_wait(const vg_context *ctx, const vg_call *call) {
     (void)ctx;
-    return sign_source(call) && can_be_operand(&call->in[0]) &&
-           vg_shape_equal(call->in[0].shape, call->out[0].shape);
+    const vg_array *passed = &call->in[0];
+    bool is_stored_gradient = call->in[1].buffer && !passed->buffer->formula;
+    return sign_source(call) && (is_stored_gradient || !call->in[1].buffer) && can_be_operand(passed) &&
+           vg_shape_equal(passed->shape, call->out[0].shape);
 }
 
 static void defer_activation(vg_context *ctx, vg_call *call) {
     vg_formula formula = *sign_source(call);
     formula.activation = call->params.map;
     if (call->in[1].buffer) {
-        if (!vg_array_fetch(ctx, call->op, &call->in[0])) return;
         formula.kind = VG_FORMULA_GATED;
         formula.operands[VG_FORMULA_GRADIENT] = call->in[0];
         formula.compute = compute_gated;
@@ -203,9 +204,11 @@ static const vg_array *sliced_part(const vg_call *call) {
     return NULL;
 }
 
+// If a tensor or the tape held the part too, a write to the slice could pass for a change to that.
 static bool slices_a_part(const vg_context *ctx, const vg_call *call) {
     (void)ctx;
-    return sliced_part(call);
+    const vg_array *part = sliced_part(call);
+    return part && part->buffer->references == part->buffer->formula_references;
 }
 
 static void share_part(vg_context *ctx, vg_call *call) {

@@ -7,7 +7,7 @@
 
 #include "kernels/cpu/simd/vector.h"
 
-enum { WIDEST_SCRATCH_TILE = REGISTERS / 8, ROWS_PER_POINTER = 3, MOST_POINTERS = 4, CACHE_LINE = 64 };
+enum { WIDEST_SCRATCH_TILE = REGISTERS / 8, ROWS_PER_POINTER = 3, MOST_POINTERS = 4 };
 
 // A trip of the loop asks for one address of each stream, which keeps memory evenly busy. It takes about 24
 // cycles, or 12 in a tile of one vector, which is more often bound by memory.
@@ -133,7 +133,7 @@ INLINE prefetch_cursors begin_prefetching(const vg_scratch_product *p) {
     for (int i = 0; i < VG_PREFETCH_STREAMS; i++) {
         cursors.at[i] = (uintptr_t)p->prefetch[i].start;
         cursors.step[i] =
-            (uintptr_t)vg_min(CACHE_LINE, (int64_t)((float)p->prefetch[i].bytes * per_trip + 0.9F));
+            (uintptr_t)vg_min(VG_CACHE_LINE, (int64_t)((float)p->prefetch[i].bytes * per_trip + 0.9F));
     }
     return cursors;
 }
@@ -141,14 +141,11 @@ INLINE prefetch_cursors begin_prefetching(const vg_scratch_product *p) {
 INLINE void scratch_panels(const vg_scratch_product *p, bool transposed) {
     const int64_t vector_bytes = sizeof(vec), widest_bytes = WIDEST_SCRATCH_TILE * vector_bytes;
     prefetch_cursors cursors = begin_prefetching(p);
-    int64_t first = 0;
-    for (; first + widest_bytes <= p->row_bytes; first += widest_bytes)
-        scratch_panel(p, &cursors, first, WIDEST_SCRATCH_TILE, transposed);
-    if (WIDEST_SCRATCH_TILE > 2 && first + 2 * vector_bytes <= p->row_bytes) {
-        scratch_panel(p, &cursors, first, 2, transposed);
-        first += 2 * vector_bytes;
-    }
-    if (first < p->row_bytes) scratch_panel(p, &cursors, first, 1, transposed);
+    int64_t end = p->row_bytes;
+    if (end / vector_bytes % 2) scratch_panel(p, &cursors, end -= vector_bytes, 1, transposed);
+    if (WIDEST_SCRATCH_TILE > 2 && end % widest_bytes)
+        scratch_panel(p, &cursors, end -= 2 * vector_bytes, 2, transposed);
+    while (end > 0) scratch_panel(p, &cursors, end -= widest_bytes, WIDEST_SCRATCH_TILE, transposed);
 }
 
 static void multiply_in_scratch(const vg_scratch_product *product) {

@@ -4,7 +4,7 @@
 
 // A transform walks up to twelve slots in step. This distance puts them in different sets of the cache, and
 // a line more does the same for taps.
-enum { PAGE_BYTES = 4096, CACHE_LINE = 64, SLOT_STAGGER = 5 * CACHE_LINE };
+enum { PAGE_BYTES = 4096, SLOT_STAGGER = 5 * VG_CACHE_LINE };
 
 static int64_t extent(const vg_tiling *t, int axis, vg_transform_kind kind) {
     return t->tiles[axis] * t->outputs[axis] + (kind == VG_TRANSFORM_INPUT ? t->taps[axis] - 1 : 0);
@@ -48,8 +48,8 @@ static vg_levels take_levels(char *memory, int64_t *used, const int64_t items[3]
 vg_winograd_scratch vg_winograd_scratch_in(const vg_winograd_plan *plan, char *memory, bool keeps_both) {
     const int64_t element = plan->simd->element_bytes, row_bytes = plan->range_pitch * element;
     vg_winograd_scratch s = {.packed_source = (int64_t *)memory,
-                             .bytes = CACHE_LINE,
-                             .tap_bytes = plan->groups.size * plan->chunks.size * row_bytes + CACHE_LINE};
+                             .bytes = VG_CACHE_LINE,
+                             .tap_bytes = plan->groups.size * plan->chunks.size * row_bytes + VG_CACHE_LINE};
     level_sizes most = measure_levels(plan);
     s.filters =
         take_levels(memory, &s.bytes, most.taps, s.tap_bytes, VG_SCRATCH_SPARE_ROWS * row_bytes, most.points);
