@@ -34,6 +34,7 @@ static void read_numbers(const char *option, const flag *f) {
         rest += length;
         if (end == number || *end || !isfinite(f->numbers[i]) || !*rest != (i + 1 == f->most))
             refuse(option, f->placeholder, optarg);
+        if (f->above_zero && f->numbers[i] <= 0) refuse(option, "positive numbers", optarg);
     }
 }
 
@@ -65,6 +66,9 @@ arguments read_arguments(int argc, char **argv, const syntax *rules) {
     const char *command = argv[0];
     for (int code; (code = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
         if (code == 'h') print_help(command, rules, flags);
+        // Within a word of short options such as -out, optind has not moved on.
+        if (code == '?' && optopt && optopt < FIRST_CODE && optopt != 'h')
+            mistake(command, "options start with two dashes; unknown option -", (char[]){(char)optopt, '\0'});
         if (code < FIRST_CODE)
             mistake(command, code == ':' ? "a value must follow " : "unknown option ", argv[optind - 1]);
         take_value(&flags[code - FIRST_CODE]);

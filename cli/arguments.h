@@ -15,8 +15,9 @@ typedef struct flag {
     double *positive;
     double *numbers; // `most` of them, separated by "x" or commas
     int64_t *patch;
-    int64_t *fold; // "all" gives NO_FOLD
-    bool required; // for text
+    int64_t *fold;   // "all" gives NO_FOLD
+    bool required;   // for text
+    bool above_zero; // for numbers
 } flag;
 
 typedef struct syntax {

@@ -1,4 +1,4 @@
-// `evaluate`: scores a folder of masks against labels.
+// `evaluate`: scores masks against labels.
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -6,19 +6,28 @@
 
 #include "arguments.h"
 #include "commands.h"
+#include "folds.h"
+#include "paths.h"
 #include "results.h"
-#include "run_folder.h"
 
 // As a dataset whose images are the masks, which pairs the files and compares their grids.
 static vg_dataset *open_pairs(vg_context *ctx, const char *masks, const char *labels) {
-    char absolute[PATH_MAX];
-    if (!realpath(masks, absolute)) {
-        vg_fail(ctx, VG_ERROR_IO, "cannot open %s: %s", masks, strerror(errno));
-        return NULL;
+    const char *paths[] = {masks, labels};
+    for (int i = 0; i < 2; i++) {
+        if (!exists(paths[i])) vg_fail(ctx, VG_ERROR_IO, "cannot open %s: %s", paths[i], strerror(errno));
+        if (is_named(paths[i], "*.npz"))
+            vg_fail(ctx, VG_ERROR_UNSUPPORTED,
+                    "%s: evaluate reads NIfTI files only; train scores the held-out fold of an npz file",
+                    paths[i]);
     }
+    if (is_folder(masks) != is_folder(labels))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s and %s must be two files or two folders", masks, labels);
+    if (!is_folder(masks))
+        return vg_dataset_open(ctx, masks, &(vg_dataset_options){.labels = labels, .channels = 1});
+    file_path absolute = resolved(masks);
     return vg_dataset_open(
         ctx, labels,
-        &(vg_dataset_options){.images = absolute,
+        &(vg_dataset_options){.images = absolute.text,
                               .channels = 1,
                               .labels = is_folder(path_in(labels, "labelsTr").text) ? "labelsTr" : "."});
 }
@@ -26,8 +35,8 @@ static vg_dataset *open_pairs(vg_context *ctx, const char *masks, const char *la
 // A case without a mask is an error, since leaving it out could flatter the mean.
 static vg_dataset *only_fold(vg_context *ctx, const vg_dataset *pairs, const char *masks, const char *labels,
                              int64_t fold) {
-    vg_dataset *wanted =
-        vg_dataset_held_out(vg_dataset_open(ctx, labels, &(vg_dataset_options){.unlabelled = true}), fold);
+    vg_dataset *wanted = cases_of_fold(
+        ctx, vg_dataset_open(ctx, labels, &(vg_dataset_options){.unlabelled = true}), labels, fold);
     int64_t count = vg_dataset_count(wanted), *indices = allocate(ctx, count, sizeof *indices);
     for (int64_t i = 0; indices && i < count; i++) {
         const char *name = vg_dataset_name(wanted, i), *found;
@@ -55,7 +64,7 @@ static void score_case(vg_context *ctx, const vg_dataset *pairs, int64_t index, 
     if (!vg_score_mask(vg_reshape(pair.image, vg_shape_of(pair.labels)), pair.labels, VG_MAX_CLASSES, scores,
                        &options) &&
         was_read)
-        fprintf(stderr, "voxgrad: cannot score the mask of %s\n", vg_dataset_name(pairs, index));
+        fprintf(stderr, "voxgrad: cannot score %s\n", vg_dataset_image_file(pairs, index, 0));
     vg_scope_end(scope);
 }
 
@@ -71,13 +80,17 @@ int evaluate_command(int argc, char **argv) {
             2,
             "Prints each class's Dice, IoU and 95% Hausdorff distance, as means over the masks in the folder "
             "MASKS.\n"
-            "LABELS is a training folder, or a folder of files with the same names. --json adds each case's "
-            "scores.",
+            "LABELS is a training folder, or a folder of files with the same names. Both may also be single "
+            "files.\n"
+            "--json adds each case's scores.",
             "  voxgrad evaluate masks Task04_Hippocampus --fold 0\n  voxgrad evaluate masks labelsTs --json\n",
             {flags}});
     vg_context *ctx = vg_context_create(NULL);
-    vg_dataset *pairs = open_pairs(ctx, line.operands[0], line.operands[1]);
-    if (fold != NO_FOLD) pairs = only_fold(ctx, pairs, line.operands[0], line.operands[1], fold);
+    const char *masks = line.operands[0];
+    file_path labels =
+        fold == NO_FOLD ? as_path(line.operands[1]) : training_folder(line.operands[1], "labelsTr");
+    vg_dataset *pairs = open_pairs(ctx, masks, labels.text);
+    if (fold != NO_FOLD) pairs = only_fold(ctx, pairs, masks, labels.text, fold);
 
     vg_class_score means[VG_MAX_CLASSES] = {0}, scores[VG_MAX_CLASSES];
     json_t *cases = json_array();

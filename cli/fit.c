@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "run_folder.h"
 #include "run_log.h"
 
 enum {
@@ -81,7 +82,8 @@ static double held_out_dice(const training_run *run, vg_loader *loader) {
 // The log goes first, so that it always reaches the checkpoint's step.
 static void save(const training_run *run, const vg_optimizer *optimizer, const run_log *log, int64_t done) {
     char plan[VG_PLAN_BYTES];
-    const char *metadata[] = {VG_PLAN_KEY, plan, RUN_KEY, run->identity, NULL};
+    const char *metadata[] = {VG_PLAN_KEY, plan, RUN_KEY, run->identity, *run->base ? BASE_KEY : NULL,
+                              run->base,   NULL};
     sync_log(log);
     vg_plan_to_json(run->ctx, &run->plan, plan, sizeof plan);
     vg_training_save(run->model, optimizer, done, run->checkpoint.text,
@@ -97,16 +99,21 @@ training_outcome fit(const training_run *run) {
         run->resuming ? vg_training_load(run->model, optimizer, run->checkpoint.text, NULL) : 0;
     if (first > 0) fprintf(stderr, "resuming after step %" PRId64 "\n", first);
     vg_loader *loader = make_loader(run, false), *held_out = run->held_out ? make_loader(run, true) : NULL;
-    run_log log = open_log(ctx, run->folder, first);
+    run_log log = run->resuming ? open_log(ctx, run->folder, first) : (run_log){.ctx = ctx};
     catch_signals(ask_to_stop);
 
+    // A new run has no log until its first step has shown that it can replace the old one.
     int64_t done = first;
     double start = seconds_now(), saved_at = start, recent_loss = 0;
-    while (done < steps && !stop_signal && vg_ok(ctx)) {
+    while (done < steps && (!stop_signal || !log.file) && vg_ok(ctx)) {
         double step_start = seconds_now();
         log_row row = {done + 1, .learning_rate = vg_optimizer_learning_rate(optimizer), .dice = NAN};
         row.loss = take_step(run, loader, optimizer, done++);
         row.seconds = seconds_now() - step_start;
+        if (!log.file) {
+            clear_run_folder(ctx, run->folder);
+            log = open_log(ctx, run->folder, 0);
+        }
         if (held_out && done * DICE_POINTS / steps > (done - 1) * DICE_POINTS / steps)
             row.dice = held_out_dice(run, held_out);
         append_row(&log, row);

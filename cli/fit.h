@@ -6,6 +6,8 @@
 
 // The metadata key under which a checkpoint says what data it was trained on.
 #define RUN_KEY "voxgrad.run"
+// And, when finetuning, what model it started from.
+#define BASE_KEY "voxgrad.base"
 
 typedef struct training_run {
     vg_context *ctx;
@@ -16,6 +18,7 @@ typedef struct training_run {
     file_path checkpoint;
     bool resuming;
     char identity[128];  // the text under RUN_KEY
+    char base[128];      // and under BASE_KEY; empty for `train`
     int64_t save_every;  // steps; 0 for once a minute
     int64_t cache_bytes; // for preprocessed scans
 } training_run;
@@ -27,7 +30,8 @@ typedef struct training_outcome {
     int signal;     // that stopped the run, or 0
 } training_outcome;
 
-// Trains until the plan's last step, SIGINT or SIGTERM, and then saves a checkpoint.
+// Trains until the plan's last step, SIGINT or SIGTERM, and then saves a checkpoint. Unless it resumes, it
+// clears the folder of an earlier run once its first step has succeeded.
 training_outcome fit(const training_run *run);
 
 // Soft Dice plus cross-entropy.

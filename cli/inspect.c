@@ -1,5 +1,4 @@
 // `inspect`: describes a scan, a model or a set of scans.
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -8,10 +7,6 @@
 #include "commands.h"
 #include "results.h"
 #include "run_folder.h"
-
-static bool is_named(const char *path, const char *pattern) {
-    return fnmatch(pattern, path, FNM_CASEFOLD) == 0;
-}
 
 // Of the finite voxels.
 typedef struct intensities {
@@ -107,15 +102,25 @@ static json_t *inspect_model(vg_context *ctx, const char *path, bool as_text) {
                      done >= 0 ? json_integer(done) : json_null());
 }
 
-static json_t *inspect_dataset(vg_context *ctx, const char *path, bool as_text) {
-    vg_dataset *dataset = warn_about(vg_dataset_open(ctx, path, NULL));
+// Anything but a plain folder of scans is training data, in which missing labels are a fault.
+static vg_dataset *open_dataset(vg_context *ctx, const char *path, int64_t classes) {
+    if (is_folder(path) && !exists(path_in(path, "imagesTr").text)) {
+        vg_dataset *scans = vg_dataset_open(ctx, path, &(vg_dataset_options){.unlabelled = true});
+        if (!vg_dataset_label_file(scans, 0)) return scans;
+    }
+    return vg_dataset_open(ctx, path, &(vg_dataset_options){.classes = classes});
+}
+
+static json_t *inspect_dataset(vg_context *ctx, const char *path, int64_t classes, bool as_text) {
+    vg_dataset *dataset = warn_about(open_dataset(ctx, path, classes));
     vg_survey survey = vg_dataset_survey(dataset);
     const double *spacing = survey.spacing, *extent = survey.extent;
-    if (as_text && vg_ok(ctx))
-        printf("cases     %" PRId64 ", with %" PRId64 " channel(s) and %" PRId64 " classes\n"
-               "median    %gx%gx%g mm, in voxels of %gx%gx%g mm\nchecksum  %" PRIu32 "\n",
-               survey.cases, survey.channels, survey.classes, extent[0], extent[1], extent[2], spacing[0],
-               spacing[1], spacing[2], survey.checksum);
+    if (as_text && vg_ok(ctx)) {
+        printf("cases     %" PRId64 ", with %" PRId64 " channel(s)", survey.cases, survey.channels);
+        if (survey.classes) printf(" and %" PRId64 " classes", survey.classes);
+        printf("\nmedian    %gx%gx%g mm, in voxels of %gx%gx%g mm\nchecksum  %" PRIu32 "\n", extent[0],
+               extent[1], extent[2], spacing[0], spacing[1], spacing[2], survey.checksum);
+    }
     return json_pack("{s:s, s:I, s:I, s:I, s:o, s:o, s:I}", "kind", "dataset", "cases",
                      (json_int_t)survey.cases, "channels", (json_int_t)survey.channels, "classes",
                      (json_int_t)survey.classes, "median_extent", numbers_json(extent, 3), "median_spacing",
@@ -123,20 +128,24 @@ static json_t *inspect_dataset(vg_context *ctx, const char *path, bool as_text) 
 }
 
 int inspect_command(int argc, char **argv) {
+    int64_t classes = 0;
+    const flag flags[] = {
+        {"classes", "N", "of training data, as for train", .whole = &classes, 2, VG_MAX_CLASSES}, {0}};
     arguments line = read_arguments(
         argc, argv,
-        &(syntax){
-            "PATH", 1, 1,
-            "Describes a NIfTI scan, a model, a checkpoint or a run; or checks training data as train does.",
-            .examples = "  voxgrad inspect scan.nii.gz\n  voxgrad inspect run --json\n  voxgrad inspect "
-                        "Task04_Hippocampus\n"});
+        &(syntax){"PATH", 1, 1,
+                  "Describes a NIfTI scan or a folder of them, a model or a run; or checks training data as "
+                  "train does.",
+                  .flags = {flags},
+                  .examples = "  voxgrad inspect scan.nii.gz\n  voxgrad inspect run --json\n  voxgrad inspect "
+                              "Task04_Hippocampus\n"});
     vg_context *ctx = vg_context_create(NULL);
     const char *path = line.operands[0];
     json_t *result;
-    if (is_named(path, "*.safetensors") || is_named(path, "*.gguf") || exists(path_in(path, "log.csv").text))
+    if (is_named(path, "*.safetensors") || is_named(path, "*.gguf") || holds_weights(path))
         result = inspect_model(ctx, find_model(ctx, path).text, !line.json);
     else if (is_folder(path) || is_named(path, "*.npz"))
-        result = inspect_dataset(ctx, path, !line.json);
+        result = inspect_dataset(ctx, path, classes, !line.json);
     else
         result = inspect_scan(ctx, path, !line.json);
     emit_json(ctx, line.json, result);

@@ -35,9 +35,12 @@ static void print_usage(FILE *stream) {
 int main(int argc, char **argv) {
     // A write beyond a quota then fails with an error, like one to a full disk.
     signal(SIGXFSZ, SIG_IGN);
-    const char *word = argc > 1 ? argv[1] : "";
+    char *for_help[] = {argc > 2 ? argv[2] : NULL, (char[]){"--help"}, NULL};
+    bool explains = argc > 2 && strcmp(argv[1], "help") == 0;
+    const char *word = explains ? argv[2] : argc > 1 ? argv[1] : "";
     for (int i = 0; i < COMMANDS; i++)
-        if (strcmp(word, commands[i].name) == 0) return commands[i].run(argc - 1, argv + 1);
+        if (strcmp(word, commands[i].name) == 0)
+            return explains ? commands[i].run(2, for_help) : commands[i].run(argc - 1, argv + 1);
     if (strcmp(word, "--version") == 0) {
         printf("voxgrad %s\n", vg_version());
     } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {

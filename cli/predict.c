@@ -1,11 +1,10 @@
 // `predict`: a mask for each scan, on the scan's own grid.
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "arguments.h"
 #include "commands.h"
+#include "folds.h"
 #include "overlay.h"
 #include "results.h"
 #include "run_folder.h"
@@ -16,7 +15,9 @@ typedef struct prediction {
     vg_predict_options options;
     const char *out;
     bool overwrite, png, json;
-    json_t *written;
+    int64_t fold;
+    json_t *inputs; // the paths of the files that must stay, by their file_id
+    json_t *written, *failed;
 } prediction;
 
 static file_path output_path(const prediction *job, const char *name, const char *extension) {
@@ -25,20 +26,66 @@ static file_path output_path(const prediction *job, const char *name, const char
     return path_in(job->out, file);
 }
 
-static bool is_same_folder(const char *first, const char *second) {
-    struct stat a, b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+static bool is_data_folder(const char *path) {
+    static const char *const names[] = {"imagesTr", "labelsTr", "imagesTs", "labelsTs"};
+    for (int i = 0; i < 4; i++)
+        if (ends_in(path, names[i]) || ends_in(resolved(path).text, names[i])) return true;
+    return false;
 }
 
-// A mask has its scan's name, so in these folders it would take the place of a scan or its labels.
-static void check_apart(const prediction *job, const char *input) {
-    file_path beside;
-    snprintf(beside.text, sizeof beside.text, "%s", input);
-    if (is_same_folder(job->out, is_folder(input) ? input : dirname(beside.text)) ||
-        is_same_folder(job->out, path_in(input, "imagesTr").text) ||
-        is_same_folder(job->out, path_in(input, "labelsTr").text))
+static void note_input(const prediction *job, const char *input) {
+    if (exists(input)) json_object_set_new(job->inputs, id_of(input).text, json_string_nocheck(input));
+}
+
+// A mask has its scan's name, so beside a scan or its labels it would replace them, or pass for one.
+static void protect(const prediction *job, const char *input) {
+    if (lies_in(input, job->out))
         vg_fail(job->ctx, VG_ERROR_ARGUMENT, "--out %s is where %s lies; masks need a folder of their own",
                 job->out, input);
+    note_input(job, input);
+}
+
+// Protects the files of all cases, and returns those to label.
+static vg_dataset *take_input(const prediction *job, vg_dataset *all, const char *path) {
+    note_input(job, path);
+    for (int64_t i = 0; i < vg_dataset_count(all); i++) {
+        for (int64_t number = 0; vg_dataset_image_file(all, i, number); number++)
+            protect(job, vg_dataset_image_file(all, i, number));
+        if (vg_dataset_label_file(all, i)) protect(job, vg_dataset_label_file(all, i));
+    }
+    return job->fold == NO_FOLD ? all : cases_of_fold(job->ctx, all, path, job->fold);
+}
+
+// A list that ends with NULL, and that the caller frees. Single files make one set, since they may be the
+// channels of one case.
+static vg_dataset **open_inputs(const prediction *job, char *const *operands, int count, int64_t channels) {
+    vg_context *ctx = job->ctx;
+    const vg_dataset_options options = {.unlabelled = true, .channels = channels};
+    vg_dataset **sets = allocate(ctx, count, sizeof(vg_dataset *));
+    const char **files = allocate(ctx, count, sizeof *files);
+    int set_count = 0, file_count = 0;
+    for (int i = 0; sets && files && i < count; i++) {
+        file_path path = job->fold == NO_FOLD ? as_path(operands[i]) : training_folder(operands[i], "imagesTr");
+        if (is_folder(path.text) || is_named(path.text, "*.npz"))
+            sets[set_count++] =
+                take_input(job, warn_about(vg_dataset_open(ctx, path.text, &options)), path.text);
+        else
+            files[file_count++] = operands[i];
+    }
+    if (file_count)
+        sets[set_count] = take_input(job, vg_dataset_of_files(ctx, files, file_count, &options), files[0]);
+    free(files);
+    return sets;
+}
+
+// Writing follows links, so the output's own folder is not all that counts.
+static void check_output(const prediction *job, const char *path) {
+    const char *input = json_string_value(json_object_get(job->inputs, id_of(path).text));
+    file_path target = resolved(path);
+    if (input || is_data_folder(parent_of(target.text).text))
+        vg_fail(job->ctx, VG_ERROR_ARGUMENT, "%s is the same file as %s, which a mask may not replace", path,
+                input ? input : target.text);
+    check_replaceable(job->ctx, path, job->overwrite);
 }
 
 // Before any work, so that a clash costs nothing.
@@ -47,31 +94,42 @@ static void check_outputs(const prediction *job, const vg_dataset *scans, json_t
         const char *name = vg_dataset_name(scans, i);
         if (json_object_get(taken, name)) vg_fail(job->ctx, VG_ERROR_ARGUMENT, "two scans are named %s", name);
         json_object_set_new_nocheck(taken, name, json_true());
-        check_replaceable(job->ctx, output_path(job, name, ".nii.gz").text, job->overwrite);
-        if (job->png) check_replaceable(job->ctx, output_path(job, name, ".png").text, job->overwrite);
+        check_output(job, output_path(job, name, ".nii.gz").text);
+        if (job->png) check_output(job, output_path(job, name, ".png").text);
     }
 }
 
+static void write_mask(const prediction *job, const char *name, const vg_scan *scan, vg_tensor mask) {
+    file_path path = output_path(job, name, ".nii.gz");
+    if (vg_nifti_write(mask, path.text, &scan->geometry) && !job->json) printf("%s\n", path.text);
+    fflush(stdout);
+    if (job->png) draw_overlay(job->ctx, scan, mask, output_path(job, name, ".png").text);
+    json_array_append_new(job->written, name_json(path.text));
+}
+
+// A bad scan costs only its own mask. A failure to write stops the batch, since the next would fail too.
 static void predict_case(const prediction *job, const vg_dataset *scans, int64_t index) {
     vg_scope scope = vg_scope_begin(job->ctx);
     const char *name = vg_dataset_name(scans, index);
-    file_path path = output_path(job, name, ".nii.gz");
     vg_scan scan = vg_dataset_read(job->ctx, scans, index);
     vg_tensor mask = vg_predict(job->model, scan.image, &scan.geometry, &job->options);
-    if (vg_nifti_write(mask, path.text, &scan.geometry) && !job->json) printf("%s\n", path.text);
-    fflush(stdout);
-    if (job->png) draw_overlay(job->ctx, &scan, mask, output_path(job, name, ".png").text);
-    json_array_append_new(job->written, name_json(path.text));
+    if (vg_ok(job->ctx)) {
+        write_mask(job, name, &scan, mask);
+    } else {
+        fprintf(stderr, "voxgrad: no mask for %s: %s\n", name, vg_error_message(job->ctx));
+        json_array_append_new(job->failed, name_json(name));
+        vg_clear_error(job->ctx);
+    }
     vg_scope_end(scope);
 }
 
 int predict_command(int argc, char **argv) {
-    prediction job = {0};
-    int64_t fold = NO_FOLD, overlap = 50;
+    prediction job = {.fold = NO_FOLD};
+    int64_t overlap = 50;
     bool no_flips = false;
     const flag flags[] = {
         {"out", "FOLDER", "where NAME.nii.gz goes for each scan", .text = &job.out, .required = true},
-        {"fold", "K", "only the cases that this fold holds out (all)", .fold = &fold},
+        {"fold", "K", "only the cases that this fold holds out (all)", .fold = &job.fold},
         {"overlap", "PERCENT", "between neighbouring windows (50)", .whole = &overlap, 0, 90},
         {"no-flips", "", "faster: do not average over the mirror images of training", .on = &no_flips},
         {"png", "", "also draw each mask over its scan, as NAME.png", .on = &job.png},
@@ -88,28 +146,34 @@ int predict_command(int argc, char **argv) {
                                               {flags}});
     vg_context *ctx = job.ctx = vg_context_create(NULL);
     vg_plan plan;
-    job.model = vg_plan_load(ctx, find_model(ctx, line.operands[0]).text, &plan);
+    file_path model = find_model(ctx, line.operands[0]);
+    job.model = vg_plan_load(ctx, model.text, &plan);
     job.options = vg_plan_prediction(&plan);
     job.options.overlap = VG_EXACTLY((double)overlap / 100);
     if (no_flips) memset(job.options.flips, 0, sizeof job.options.flips);
     job.json = line.json;
+    job.inputs = json_object();
     job.written = json_array();
+    job.failed = json_array();
 
-    vg_dataset **inputs = allocate(ctx, line.count, sizeof(vg_dataset *));
+    note_input(&job, model.text);
+    if (is_data_folder(job.out))
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "--out %s is a data set's folder of scans or labels; masks need a folder of their own",
+                job.out);
+    vg_dataset **sets = open_inputs(&job, line.operands + 1, line.count - 1, plan.channels);
     json_t *taken = json_object();
-    for (int i = 1; inputs && i < line.count; i++) {
-        inputs[i] = vg_dataset_open(ctx, line.operands[i],
-                                    &(vg_dataset_options){.unlabelled = true, .channels = plan.channels});
-        if (fold != NO_FOLD) inputs[i] = vg_dataset_held_out(inputs[i], fold);
-        check_apart(&job, line.operands[i]);
-        check_outputs(&job, inputs[i], taken);
-    }
+    for (int i = 0; sets && sets[i]; i++) check_outputs(&job, sets[i], taken);
+    size_t cases = json_object_size(taken);
     json_decref(taken);
+    json_decref(job.inputs);
     if (vg_ok(ctx)) make_folder(ctx, job.out);
-    for (int i = 1; inputs && i < line.count; i++)
-        for (int64_t index = 0; index < vg_dataset_count(inputs[i]) && vg_ok(ctx); index++)
-            predict_case(&job, inputs[i], index);
-    free(inputs);
-    emit_json(ctx, line.json, json_pack("{s:o}", "masks", job.written));
+    for (int i = 0; sets && sets[i]; i++)
+        for (int64_t index = 0; index < vg_dataset_count(sets[i]) && vg_ok(ctx); index++)
+            predict_case(&job, sets[i], index);
+    free(sets);
+    size_t failures = json_array_size(job.failed);
+    emit_json(ctx, line.json, json_pack("{s:o, s:o}", "masks", job.written, "failed", job.failed));
+    if (failures) vg_fail(ctx, VG_ERROR_IO, "%zu of %zu cases have no mask", failures, cases);
     return finish(ctx);
 }

@@ -70,8 +70,11 @@ void show_progress(int64_t done, int64_t steps, double loss, double seconds_per_
 }
 
 vg_dataset *warn_about(vg_dataset *dataset) {
-    if (*vg_dataset_warning(dataset))
-        fprintf(stderr, "%s: warning: %s\n", program_invocation_short_name, vg_dataset_warning(dataset));
+    for (const char *line = vg_dataset_warning(dataset); *line; line += *line == '\n') {
+        int length = (int)strcspn(line, "\n");
+        fprintf(stderr, "%s: warning: %.*s\n", program_invocation_short_name, length, line);
+        line += length;
+    }
     return dataset;
 }
 

@@ -24,7 +24,7 @@ double seconds_now(void);
 // A bar on a terminal, twenty lines elsewhere.
 void show_progress(int64_t done, int64_t steps, double loss, double seconds_per_step);
 
-// Passes on the set's warning, if it has one, and returns the set.
+// Passes on the set's warnings, and returns the set.
 vg_dataset *warn_about(vg_dataset *dataset);
 
 // Ends a line on stderr with the device in use.

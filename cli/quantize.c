@@ -36,9 +36,12 @@ int quantize_command(int argc, char **argv) {
     const char *extension = out ? strrchr(out, '.') : NULL;
     if (!extension || strcasecmp(extension, ".gguf") != 0) refuse("--out", "a name that ends in .gguf", out);
     vg_context *ctx = vg_context_create(NULL);
+    file_path source = find_model(ctx, line.operands[0]);
+    if (is_same_file(source.text, out))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "--out %s would replace the model %s itself", out, source.text);
     check_replaceable(ctx, out, overwrite);
     vg_plan plan;
-    vg_module *model = vg_plan_load(ctx, find_model(ctx, line.operands[0]).text, &plan);
+    vg_module *model = vg_plan_load(ctx, source.text, &plan);
     if (plan.lora_rank) vg_lora_merge(model);
     plan.lora_rank = 0;
     const vg_quantize_report *report = vg_module_quantize(model, vg_plan_body(&plan), NULL);

@@ -6,23 +6,15 @@
 #include <fnmatch.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "run_log.h"
+
 // Each kind starts at the head of the list.
-enum { MODELS = 2, FILES_OF_WEIGHTS = 4, RUN_FILES = 7 };
-static const char *const run_files[RUN_FILES] = {"model.safetensors", "model.gguf", "checkpoint.safetensors",
-                                                 "checkpoint.gguf",   "log.csv",    "curves.svg",
-                                                 "preview.png"};
-
-bool exists(const char *path) {
-    return access(path, F_OK) == 0;
-}
-
-bool is_folder(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
+enum { MODELS = 2, FILES_OF_WEIGHTS = 4, SAVED_FILES = 6, RUN_FILES = 7 };
+static const char *const run_files[RUN_FILES] = {
+    "model.safetensors", "model.gguf", "checkpoint.safetensors", "checkpoint.gguf", "curves.svg",
+    "preview.png",       "log.csv"};
 
 bool check_replaceable(vg_context *ctx, const char *path, bool overwrite) {
     return overwrite || !exists(path) ||
@@ -43,11 +35,19 @@ void claim_run_folder(vg_context *ctx, const char *folder, bool reused) {
     // Some network file systems have no locks, which must not stop a run.
     if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         vg_fail(ctx, VG_ERROR_IO, "another process is training in %s", folder);
-    for (int i = 0; i < RUN_FILES && !reused; i++)
-        if (exists(path_in(folder, run_files[i]).text))
-            vg_fail(ctx, VG_ERROR_IO,
-                    "%s holds a run; add --resume to go on with it, or --overwrite to replace it", folder);
+    if (has_foreign_log(folder))
+        vg_fail(ctx, VG_ERROR_IO, "%s/log.csv is not the log of a run; move it, or choose another --out",
+                folder);
+    if (!reused && saved_file_in(folder))
+        vg_fail(ctx, VG_ERROR_IO, "%s holds a run; add --resume to go on with it, or --overwrite to replace it",
+                folder);
     if (vg_ok(ctx)) remove_unfinished_files(folder);
+}
+
+const char *saved_file_in(const char *folder) {
+    for (int i = 0; i < SAVED_FILES; i++)
+        if (exists(path_in(folder, run_files[i]).text)) return run_files[i];
+    return NULL;
 }
 
 bool holds_weights(const char *folder) {
@@ -71,8 +71,7 @@ file_path find_model(vg_context *ctx, const char *path) {
     if (is_folder(path))
         vg_fail(ctx, VG_ERROR_IO, "%s has no finished model; resume its training, or name its checkpoint file",
                 path);
-    snprintf(found.text, sizeof found.text, "%s", path);
-    return found;
+    return as_path(path);
 }
 
 bool save_model(vg_context *ctx, vg_module *model, const vg_plan *plan, const char *path) {

@@ -2,17 +2,17 @@
 #ifndef CLI_RUN_FOLDER_H
 #define CLI_RUN_FOLDER_H
 
-#include "program.h"
-
-bool exists(const char *path);
-bool is_folder(const char *path);
+#include "paths.h"
 
 // Fails if the file exists, unless it may be overwritten.
 bool check_replaceable(vg_context *ctx, const char *path, bool overwrite);
 
-// Makes the folder and locks it until the process ends. Fails if another process has it, or if it holds a run
-// that may not be `reused`.
+// Makes the folder and locks it until the process ends. Fails if another process has it, if its log.csv is not
+// a run's, or if it holds a run that may not be `reused`.
 void claim_run_folder(vg_context *ctx, const char *folder, bool reused);
+
+// The name of a file that an earlier run saved in the folder; NULL if it left at most its log.
+const char *saved_file_in(const char *folder);
 
 // True if the folder has a model or a checkpoint.
 bool holds_weights(const char *folder);

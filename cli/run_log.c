@@ -26,6 +26,17 @@ bool next_row(const run_log *log, log_row *row) {
     return row->step > 0;
 }
 
+// A run that is killed at once leaves only part of the header.
+bool has_foreign_log(const char *folder) {
+    FILE *file = fopen(path_in(folder, "log.csv").text, "re");
+    if (!file) return errno != ENOENT;
+    char start[sizeof header - 1];
+    size_t length = fread(start, 1, sizeof start, file);
+    bool foreign = ferror(file) || memcmp(start, header, length) != 0;
+    fclose(file);
+    return foreign;
+}
+
 run_log open_log(vg_context *ctx, const char *folder, int64_t done) {
     run_log log = {ctx, folder, vg_ok(ctx) ? fopen(path_in(folder, "log.csv").text, "a+e") : NULL};
     check(&log, log.file);

@@ -16,6 +16,9 @@ typedef struct run_log {
     FILE *file; // NULL after a failure to open it
 } run_log;
 
+// True if the folder has a log.csv that no run wrote.
+bool has_foreign_log(const char *folder);
+
 // Drops the rows after step `done`, which a killed run wrote after its last checkpoint.
 run_log open_log(vg_context *ctx, const char *folder, int64_t done);
 

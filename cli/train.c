@@ -1,4 +1,5 @@
 // `train` and `finetune`: from the data to a plan and a model, and from the trained model to its scores.
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -42,6 +43,38 @@ static void complete_plan(const train_settings *given, const vg_survey *survey, 
     vg_seed(run->ctx, (uint64_t)run->plan.seed);
 }
 
+// The plan halves a given patch only as often as all of its sides allow, which is easy to overlook.
+static void warn_of_few_levels(const vg_plan *plan) {
+    enum { MOST_LEVELS = 5, SMALLEST_SIDE = 4 }; // as vg_plan_complete chooses
+    const int64_t *patch = plan->patch;
+    int64_t levels = plan->levels, nearest[3];
+    while (levels < MOST_LEVELS && patch[0] >> levels >= SMALLEST_SIDE && patch[1] >> levels >= SMALLEST_SIDE &&
+           patch[2] >> levels >= SMALLEST_SIDE)
+        levels++;
+    if (levels == plan->levels) return;
+    int64_t multiple = (int64_t)1 << (levels - 1);
+    for (int axis = 0; axis < 3; axis++) nearest[axis] = (patch[axis] + multiple / 2) / multiple * multiple;
+    fprintf(stderr,
+            "voxgrad: warning: the patch divides into just %" PRId64 " level(s); for %" PRId64
+            " or more, use multiples of %" PRId64 ", such as --patch %" PRId64 "x%" PRId64 "x%" PRId64 "\n",
+            plan->levels, levels, multiple, nearest[0], nearest[1], nearest[2]);
+}
+
+// By the FNV-1a hash of its file, so that the model may move between a run and its resumption.
+static void identify_base(const train_settings *given, training_run *run) {
+    file_path path = find_model(run->ctx, given->base);
+    FILE *file = fopen(path.text, "re");
+    uint64_t hash = 0xcbf29ce484222325;
+    for (int byte; file && (byte = getc_unlocked(file)) != EOF;) hash = (hash ^ (uint64_t)byte) * 0x100000001b3;
+    if (!file || ferror(file)) vg_fail(run->ctx, VG_ERROR_IO, "cannot read %s: %s", path.text, strerror(errno));
+    if (file) fclose(file);
+    snprintf(run->base, sizeof run->base, "{\"version\":1,\"hash\":\"%016" PRIx64 "\",\"float\":%s}", hash,
+             given->keep_float ? "true" : "false");
+    if (lies_in(path.text, given->out))
+        vg_fail(run->ctx, VG_ERROR_ARGUMENT,
+                "the model %s lies in --out %s; finetuning needs a folder of its own", path.text, given->out);
+}
+
 static void start_from_base(const train_settings *given, const vg_survey *survey, training_run *run) {
     vg_context *ctx = run->ctx;
     file_path path = find_model(ctx, given->base);
@@ -67,14 +100,20 @@ static void start_from_base(const train_settings *given, const vg_survey *survey
     vg_lora_add(run->model, vg_plan_body(plan), &(vg_lora_options){.rank = plan->lora_rank});
 }
 
+static void check_unchanged(const training_run *run, const char *key, const char *wanted, const char *other) {
+    char stored[sizeof run->identity];
+    if (vg_read_metadata(run->ctx, run->checkpoint.text, key, stored, sizeof stored) &&
+        strcmp(stored, wanted) != 0)
+        vg_fail(run->ctx, VG_ERROR_ARGUMENT, "%s was trained %s: %s, not %s", run->checkpoint.text, other,
+                stored, wanted);
+}
+
 static void start_from_checkpoint(const train_settings *given, training_run *run) {
     vg_context *ctx = run->ctx;
-    char identity[sizeof run->identity];
     run->model = vg_plan_load(ctx, run->checkpoint.text, &run->plan);
-    if (vg_read_metadata(ctx, run->checkpoint.text, RUN_KEY, identity, sizeof identity) &&
-        strcmp(identity, run->identity) != 0)
-        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s was trained on other data or another fold: %s, not %s",
-                run->checkpoint.text, identity, run->identity);
+    check_unchanged(run, RUN_KEY, run->identity, "on other data or another fold");
+    if (given->base)
+        check_unchanged(run, BASE_KEY, run->base, "from another model or with another choice of --float");
     vg_plan asked = run->plan;
     override_plan(given, &asked);
     json_t *stored = plan_json(ctx, &run->plan), *wanted = plan_json(ctx, &asked), *value;
@@ -91,13 +130,15 @@ static void start_from_checkpoint(const train_settings *given, training_run *run
 
 static void prepare(const train_settings *given, training_run *run) {
     vg_context *ctx = run->ctx;
+    if (given->base) identify_base(given, run);
     vg_survey survey = load_data(given, run);
     claim_run_folder(ctx, given->out, given->resume || given->overwrite);
     run->resuming = given->resume && exists(run->checkpoint.text);
-    if (given->resume && !run->resuming && holds_weights(given->out))
+    const char *saved = saved_file_in(given->out);
+    if (given->resume && !run->resuming && saved)
         vg_fail(ctx, VG_ERROR_IO,
-                "cannot resume: %s is missing, and starting anew would replace the weights beside it",
-                run->checkpoint.text);
+                "cannot resume: %s is missing, and starting anew would replace the %s beside it",
+                run->checkpoint.text, saved);
     if (run->resuming) {
         start_from_checkpoint(given, run);
     } else if (given->base) {
@@ -105,8 +146,8 @@ static void prepare(const train_settings *given, training_run *run) {
     } else {
         complete_plan(given, &survey, run);
         run->model = vg_plan_model(ctx, &run->plan);
+        if (vg_ok(ctx) && given->plan.patch[0] && !given->plan.levels) warn_of_few_levels(&run->plan);
     }
-    if (!run->resuming) clear_run_folder(ctx, given->out);
     if (!vg_ok(ctx)) return;
     fprintf(stderr, "data      %" PRId64 " cases to train on, %" PRId64 " held out\n",
             vg_dataset_count(run->training), vg_dataset_count(run->held_out));

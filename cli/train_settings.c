@@ -73,7 +73,7 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
         {"width", "N", "channels of the first level (16)", .whole = &plan->width, 1, 4096},
         {"levels", "N", "resolution levels", .whole = &plan->levels, 1, 8},
         {"spacing", "DxHxW", "the voxel size to resample to, in mm (the median)",
-         .numbers = plan->preprocessing.spacing, .most = 3},
+         .numbers = plan->preprocessing.spacing, .most = 3, .above_zero = true},
         {"window", "LOW,HIGH", "clip the first channel to this range, as for CT", .numbers = given.window,
          .most = 2},
         {0}};

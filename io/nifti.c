@@ -109,6 +109,7 @@ static bool complete_geometry(vg_context *ctx, const char *caller, vg_nifti_geom
     vg_check_int(ctx, caller, "geometry.units", geometry->units, 0, UINT8_MAX);
     vg_check_int(ctx, caller, "geometry.qform_code", geometry->qform_code, 0, INT16_MAX);
     vg_check_int(ctx, caller, "geometry.sform_code", geometry->sform_code, 0, INT16_MAX);
+    vg_check_int(ctx, caller, "geometry.axes", geometry->axes, 0, VG_NIFTI_MOST_AXES);
     for (int axis = 0; axis < 3; axis++) {
         vg_check_real(ctx, caller, "geometry.spacing", geometry->spacing[axis], VG_NOT_NEGATIVE);
         if (geometry->spacing[axis] != 0) continue;

@@ -9,7 +9,7 @@
 #include "core/arithmetic.h"
 
 // In a single file, four bytes after the header say whether extensions follow.
-enum { NIFTI1_BYTES = 348, NIFTI2_BYTES = 540, EXTENSION_FLAG_BYTES = 4, MOST_AXES = 7 };
+enum { NIFTI1_BYTES = 348, NIFTI2_BYTES = 540, EXTENSION_FLAG_BYTES = 4 };
 
 typedef struct field {
     int offset;
@@ -118,10 +118,11 @@ static bool parse_magic(const vg_file *file, const raw_header *raw, bool *paired
                         "the header has no NIfTI magic: it is Analyze 7.5, which is not supported, or damaged");
 }
 
-static bool parse_shape(const vg_file *file, const raw_header *raw, vg_shape *shape) {
+static bool parse_shape(const vg_file *file, const raw_header *raw, vg_nifti_header *header) {
     double rank = get(raw, raw->version->dim, 0);
-    if (rank < 1 || rank > MOST_AXES)
-        return vg_file_fail(file, VG_ERROR_FORMAT, "dim[0] must be 1 to %d, but is %.0f", MOST_AXES, rank);
+    if (rank < 1 || rank > VG_NIFTI_MOST_AXES)
+        return vg_file_fail(file, VG_ERROR_FORMAT, "dim[0] must be 1 to %d, but is %.0f", VG_NIFTI_MOST_AXES,
+                            rank);
     vg_shape stored = {(int)rank, {1, 1, 1, 1, 1, 1, 1}};
     for (int axis = 0; axis < stored.rank; axis++) {
         double size = get(raw, raw->version->dim, axis + 1);
@@ -134,7 +135,8 @@ static bool parse_shape(const vg_file *file, const raw_header *raw, vg_shape *sh
         return vg_file_fail(file, VG_ERROR_UNSUPPORTED,
                             "its sizes are %s, but only [x,y,z,t] and [x,y,z,1,c] can be read",
                             vg_show_shape(&stored).text);
-    *shape = VG_SHAPE(dims[3] * dims[4], dims[2], dims[1], dims[0]);
+    header->shape = VG_SHAPE(dims[3] * dims[4], dims[2], dims[1], dims[0]);
+    if (header->shape.dims[0] == 1 && stored.rank != 3) header->geometry.axes = stored.rank;
     return true;
 }
 
@@ -210,7 +212,7 @@ bool vg_nifti_read_header(vg_input *input, vg_nifti_header *header) {
                             NIFTI2_BYTES);
     if (!vg_input_read(input, raw.bytes + first, raw.version->header_bytes - first, "header")) return false;
     *header = (vg_nifti_header){.encoding.big_endian = raw.big_endian, .geometry = parse_geometry(&raw)};
-    return parse_magic(file, &raw, &header->paired) && parse_shape(file, &raw, &header->shape) &&
+    return parse_magic(file, &raw, &header->paired) && parse_shape(file, &raw, header) &&
            parse_datatype(file, &raw, &header->encoding.type) && parse_scaling(file, &raw, &header->encoding) &&
            parse_voxel_offset(file, &raw, header);
 }
@@ -250,6 +252,13 @@ static void put_geometry(raw_header *raw, const vg_nifti_geometry *geometry) {
     }
 }
 
+// Only axes of size 1 can be left out.
+static int64_t axes_to_write(const vg_shape *shape, int64_t wanted) {
+    int64_t needed = shape->rank;
+    while (needed > 1 && shape->dims[shape->rank - needed] == 1) needed--;
+    return needed == 4 ? 4 : vg_max(needed, wanted ? wanted : 3);
+}
+
 void vg_nifti_write_header(vg_output *output, const vg_shape *shape, vg_dtype dtype,
                            const vg_nifti_geometry *geometry) {
     const version *fields = &nifti1;
@@ -259,8 +268,8 @@ void vg_nifti_write_header(vg_output *output, const vg_shape *shape, vg_dtype dt
     int voxel_offset = fields->header_bytes + EXTENSION_FLAG_BYTES;
     put(&raw, sizeof_hdr, 0, fields->header_bytes);
     memcpy(raw.bytes + fields->magic_offset, fields->single_magic, (size_t)fields->magic_bytes);
-    put(&raw, fields->dim, 0, shape->dims[0] > 1 ? 4 : 3);
-    for (int axis = 1; axis <= MOST_AXES; axis++) {
+    put(&raw, fields->dim, 0, (double)axes_to_write(shape, geometry->axes));
+    for (int axis = 1; axis <= VG_NIFTI_MOST_AXES; axis++) {
         put(&raw, fields->dim, axis, axis <= 4 ? (double)shape->dims[4 - axis] : 1);
         put(&raw, fields->pixdim, axis, 1);
     }

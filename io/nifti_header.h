@@ -6,6 +6,8 @@
 #include "io/output.h"
 #include "voxgrad/nifti.h"
 
+enum { VG_NIFTI_MOST_AXES = 7 };
+
 typedef struct vg_nifti_header {
     vg_shape shape; // [C, D, H, W]; each is positive, but their product may overflow
     vg_encoding encoding;

@@ -27,7 +27,7 @@ static double measure(const char *caller, vg_tensor scores, vg_tensor labels,
     vg_scope scope = vg_scope_begin(ctx);
     all.scores = vg_host_data(vg_on_host(ctx, caller, "scores", scores, VG_F64));
     all.labels =
-        vg_host_data(vg_classes_on_host(ctx, caller, "labels", labels, all.columns == 1 ? 2 : all.columns));
+        vg_host_data(vg_classes_on_host(ctx, caller, "label", labels, all.columns == 1 ? 2 : all.columns));
     for (int64_t i = 0; vg_ok(ctx) && i < all.count * all.columns; i++)
         if (isnan(all.scores[i]))
             vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: a score of sample %" PRId64 " is NaN", caller,

@@ -12,7 +12,8 @@ vg_tensor vg_host_tensor(vg_context *ctx, const char *caller, vg_dtype dtype, vg
 vg_tensor vg_on_host(vg_context *ctx, const char *caller, const char *argument, vg_tensor tensor,
                      vg_dtype dtype);
 
-// The same in u8. Fails unless every value is a whole number below `classes`.
+// The same in u8. Fails unless every value is within 0.01 of a whole number below `classes`. `argument`
+// is what a message calls one value.
 vg_tensor vg_classes_on_host(vg_context *ctx, const char *caller, const char *argument, vg_tensor tensor,
                              int64_t classes);
 

@@ -42,8 +42,8 @@ bool vg_score_mask(vg_tensor predicted, vg_tensor expected, int64_t classes, vg_
         return false;
     vg_scope scope = vg_scope_begin(ctx);
     const uint8_t *masks[2];
-    masks[0] = vg_host_data(vg_classes_on_host(ctx, caller, "predicted", predicted, classes));
-    masks[1] = vg_host_data(vg_classes_on_host(ctx, caller, "expected", expected, classes));
+    masks[0] = vg_host_data(vg_classes_on_host(ctx, caller, "predicted label", predicted, classes));
+    masks[1] = vg_host_data(vg_classes_on_host(ctx, caller, "expected label", expected, classes));
     vg_shape shape = vg_shape_of(predicted), other = vg_shape_of(expected);
     if (!vg_shape_equal(shape, other) || (shape.rank != 3 && !given.no_distances))
         vg_fail(ctx, VG_ERROR_SHAPE, "%s: needs two masks of one shape [D,H,W], but has %s and %s", caller,

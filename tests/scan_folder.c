@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 static test_path folder;
+static const vg_nifti_geometry grid = {.spacing = {0.5, 1, 2}};
 
 test_path in_folder(const char *name) {
     test_path path;
@@ -28,14 +29,29 @@ void make_scan_folder(vg_context *ctx, const char *name) {
         vg_seed(ctx, (uint64_t)i / 2);
         vg_tensor volume = vg_add(vg_randint(ctx, VG_F32, VG_SHAPE(HEIGHT, WIDTH), 0, 3),
                                   vg_zeros(ctx, VG_F32, VG_SHAPE(DEPTH, 1, 1)));
-        vg_nifti_write(vg_cast(volume, i % 2 ? VG_U8 : VG_F32), in_folder(file).text,
-                       &(vg_nifti_geometry){.spacing = {0.5, 1, 2}});
+        vg_nifti_write(vg_cast(volume, i % 2 ? VG_U8 : VG_F32), in_folder(file).text, &grid);
     }
     expect_ok(ctx);
 }
 
 void rename_file(const char *from, const char *to) {
     assert_int_equal(rename(in_folder(from).text, in_folder(to).text), 0);
+}
+
+void write_filled(vg_context *ctx, const char *name, double value) {
+    assert_true(vg_nifti_write(vg_full(ctx, VG_F32, VG_SHAPE(DEPTH, HEIGHT, WIDTH), value),
+                               in_folder(name).text, &grid));
+}
+
+void split_into_channels(vg_context *ctx) {
+    for (int i = 0; i < SCANS; i++) {
+        char plain[40], first[40], second[40];
+        snprintf(plain, sizeof plain, "imagesTr/c%d.nii.gz", i);
+        snprintf(first, sizeof first, "imagesTr/c%d_0000.nii.gz", i);
+        snprintf(second, sizeof second, "imagesTr/c%d_0001.nii.gz", i);
+        rename_file(plain, first);
+        write_filled(ctx, second, 10 + i);
+    }
 }
 
 bool same_files(const char *first, const char *second) {

@@ -14,6 +14,12 @@ test_path in_folder(const char *name);
 void write_text(const char *name, const char *text);
 void rename_file(const char *from, const char *to);
 
+// Turns each scan into two channel files, cN_0000 and cN_0001. The second is filled with 10 + N.
+void split_into_channels(vg_context *ctx);
+
+// A volume of one value on the scans' grid.
+void write_filled(vg_context *ctx, const char *name, double value);
+
 // Whether two files of any size have the same bytes.
 bool same_files(const char *first, const char *second);
 

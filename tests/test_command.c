@@ -24,6 +24,9 @@
             __VA_ARGS__, NULL                                                                           \
     }
 
+#define PREDICT(out, ...) \
+    RUN("voxgrad", "predict", in_folder("run").text, "--out", in_folder(out).text, __VA_ARGS__)
+
 static outcome run(const char *const *arguments) {
     return run_program(environ, arguments);
 }
@@ -226,6 +229,127 @@ static void a_fault_in_a_held_out_case_stops_the_run_before_it_starts(void **sta
     assert_true(strstr(result.err, "truncated") && !has_file("run"));
 }
 
+static void train_briefly(void) {
+    expect_outcome(run(TRAIN("run", "--steps", "1")), 0, "class ", "");
+}
+
+static void a_fold_is_always_that_of_the_training_folder(void **state) {
+    make_scan_folder(*state, "folds");
+    write_text("folds.csv", "c0,1\nc1,1\nc2,1\nc3,0\nc4,1\nc5,1\n");
+    train_briefly();
+    test_path masks = in_folder("masks"), mask = in_folder("masks/c3.nii.gz");
+    expect_outcome(PREDICT("masks", in_folder("imagesTr/").text, "--fold", "0"), 0, mask.text, "");
+    assert_false(has_file("masks/c0.nii.gz"));
+    double dice =
+        number_in(RUN("voxgrad", "evaluate", masks.text, in_folder("labelsTr").text, "--fold", "0", "--json"),
+                  "mean_dice");
+    expect_near(number_in(RUN("voxgrad", "evaluate", mask.text, in_folder("labelsTr/c3.nii.gz").text, "--json"),
+                          "mean_dice"),
+                dice, 0);
+    expect_outcome(PREDICT("more", masks.text, "--fold", "0"), 1, "", "no folds of its own");
+    expect_outcome(PREDICT("more", mask.text, "--fold", "0"), 1, "", "no folds of its own");
+    expect_outcome(RUN("voxgrad", "evaluate", masks.text, masks.text, "--fold", "0"), 1, "",
+                   "no folds of its own");
+    expect_outcome(RUN("voxgrad", "evaluate", mask.text, masks.text), 1, "", "two files or two folders");
+    write_text("cases.npz", "");
+    expect_outcome(RUN("voxgrad", "evaluate", masks.text, in_folder("cases.npz").text), 1, "",
+                   "NIfTI files only");
+    expect_outcome(RUN("voxgrad", "inspect", masks.text), 0, "cases     1, with 1 channel(s)\n", "");
+    remove(in_folder("run/log.csv").text);
+    expect_outcome(RUN("voxgrad", "inspect", in_folder("run").text), 0, "network ", "");
+}
+
+static void no_output_replaces_an_input(void **state) {
+    make_scan_folder(*state, "inputs");
+    train_briefly();
+    test_path images = in_folder("imagesTr"), scan = in_folder("imagesTr/c0.nii.gz"),
+              mask = in_folder("masks/c0.nii.gz");
+    expect_outcome(PREDICT("labelsTr", images.text, "--overwrite"), 1, "", "a folder of their own");
+    expect_outcome(PREDICT("labelsTs/", scan.text, "--overwrite"), 1, "", "a folder of their own");
+    assert_int_equal(symlink("labelsTr", in_folder("alias").text), 0);
+    expect_outcome(PREDICT("alias", images.text, "--overwrite"), 1, "", "a folder of their own");
+    assert_int_equal(mkdir(in_folder("masks").text, 0700), 0);
+    assert_int_equal(symlink("../labelsTr/c0.nii.gz", mask.text), 0);
+    expect_outcome(PREDICT("masks", images.text, "--overwrite"), 1, "",
+                   "labelsTr/c0.nii.gz, which a mask may not");
+    assert_int_equal(remove(mask.text), 0);
+    assert_int_equal(link(scan.text, mask.text), 0);
+    expect_outcome(PREDICT("masks", images.text, "--overwrite"), 1, "",
+                   "imagesTr/c0.nii.gz, which a mask may not");
+    assert_int_equal(symlink("masks/c0.nii.gz", in_folder("c0.nii.gz").text), 0);
+    expect_outcome(PREDICT("masks", in_folder("c0.nii.gz").text, "--overwrite"), 1, "",
+                   "a folder of their own");
+
+    expect_outcome(run(FINETUNE("run", "--steps", "1", "--overwrite")), 1, "", "a folder of its own");
+    expect_outcome(run(FINETUNE("tuned", "--steps", "1")), 0, "class ", "");
+    expect_outcome(RUN("voxgrad", "quantize", in_folder("tuned").text, "--out",
+                       in_folder("tuned/model.gguf").text, "--overwrite"),
+                   1, "", "itself");
+}
+
+static void a_run_that_cannot_start_leaves_its_folder_alone(void **state) {
+    make_scan_folder(*state, "starts");
+    train_briefly();
+    expect_outcome(run(TRAIN("run", "--overwrite", "--batch", "64", "--memory", "0.00001")), 1, "",
+                   "a batch needs");
+    assert_true(has_file("run/model.safetensors") && has_file("run/checkpoint.safetensors"));
+    assert_int_equal(mkdir(in_folder("notes").text, 0700), 0);
+    write_text("notes/log.csv", "day,weight\n");
+    expect_outcome(run(TRAIN("notes", "--resume")), 1, "", "log.csv is not the log of a run");
+    expect_outcome(run(TRAIN("notes", "--overwrite")), 1, "", "log.csv is not the log of a run");
+    rename_file("run/log.csv", "notes/log.csv");
+    expect_outcome(run(TRAIN("notes", "--steps", "1")), 0, "class ", "");
+    expect_outcome(RUN("voxgrad", "train", in_folder("").text, "--out", in_folder("odd").text, "--width", "4",
+                       "--steps", "1", "--patch", "15x15x9"),
+                   0, "class ", "such as --patch 16x16x10");
+}
+
+static void finetuning_resumes_only_from_the_same_model(void **state) {
+    make_scan_folder(*state, "bases");
+    train_briefly();
+    expect_outcome(run(FINETUNE("tuned", "--steps", "1")), 0, "class ", "");
+    expect_outcome(run(FINETUNE("tuned", "--resume", "--float")), 1, "", "another choice of --float");
+    expect_outcome(run(TRAIN("run", "--steps", "2", "--overwrite")), 0, "class ", "");
+    expect_outcome(run(FINETUNE("tuned", "--resume")), 1, "", "from another model");
+    rename_file("run", "moved");
+    expect_outcome(run(FINETUNE("tuned", "--resume")), 1, "", "run: No such file");
+}
+
+static void channel_files_make_one_case(void **state) {
+    make_scan_folder(*state, "channels");
+    train_briefly();
+    split_into_channels(*state);
+    test_path first = in_folder("imagesTr/c0_0000.nii.gz"), second = in_folder("imagesTr/c0_0001.nii.gz");
+    expect_outcome(PREDICT("one", first.text), 0, in_folder("one/c0.nii.gz").text, "");
+    expect_outcome(PREDICT("two", in_folder("imagesTr").text), 1, "",
+                   "2 channel files of case c0, instead of 1");
+    expect_outcome(run(TRAIN("run", "--steps", "1", "--overwrite")), 0, "class ", "");
+    expect_outcome(PREDICT("two", second.text, first.text), 0, in_folder("two/c0.nii.gz").text, "");
+}
+
+static void a_bad_scan_costs_only_its_own_mask(void **state) {
+    make_scan_folder(*state, "batch");
+    train_briefly();
+    write_filled(*state, "imagesTr/c1.nii.gz", NAN);
+    outcome result = PREDICT("masks", in_folder("imagesTr").text, in_folder("absent.nii").text);
+    expect_outcome(result, 1, in_folder("masks/c0.nii.gz").text, "imagesTr/c1.nii.gz: channel 0 has NaN");
+    assert_true(strstr(result.err, "absent.nii") && strstr(result.err, "2 of 7 cases have no mask"));
+    assert_true(has_file("masks/c5.nii.gz") && !has_file("masks/c1.nii.gz"));
+}
+
+static void a_mask_has_as_many_axes_as_its_scan(void **state) {
+    vg_context *ctx = *state;
+    make_scan_folder(ctx, "axes");
+    train_briefly();
+    for (int axes = 2; axes <= 4; axes += 2) {
+        vg_nifti_geometry geometry = {.axes = axes};
+        vg_nifti_write(vg_randn(ctx, VG_F32, VG_SHAPE(axes - 1, 5, 7)), in_folder("scan.nii").text, &geometry);
+        expect_outcome(PREDICT("masks", in_folder("scan.nii").text, "--overwrite", "--json"), 0, "{", "");
+        vg_nifti_read(ctx, in_folder("masks/scan.nii.gz").text, &geometry, NULL);
+        assert_int_equal(geometry.axes, axes);
+    }
+}
+
 static void the_command_follows_the_conventions(void **state) {
     (void)state;
     expect_outcome(RUN("voxgrad", "--version"), 0, "voxgrad 0.", "");
@@ -238,6 +362,11 @@ static void the_command_follows_the_conventions(void **state) {
         assert_non_null(strstr(RUN("voxgrad", commands[i], "--help").out, "Examples:\n  "));
         expect_outcome(RUN("voxgrad", commands[i], "--nonsense"), 2, "", "unknown option --nonsense");
     }
+    expect_outcome(RUN("voxgrad", "help", "train"), 0, "usage: voxgrad train", "");
+    expect_outcome(RUN("voxgrad", "help", "fly"), 2, "", "no command \"fly\"");
+    expect_outcome(RUN("voxgrad", "train", "data", "-out", "run"), 2, "", "unknown option -o;");
+    expect_outcome(RUN("voxgrad", "train", "data", "--out", "run", "--spacing", "-1x1x1"), 2, "", "positive");
+    expect_outcome(RUN("voxgrad", "train", "data", "--out", "run", "--spacing", "0x1x1"), 2, "", "positive");
     expect_outcome(RUN("voxgrad", "train", "data"), 2, "", "needs --out");
     expect_outcome(RUN("voxgrad", "train", "data", "--out", "run", "--spacing", "1x1"), 2, "",
                    "--spacing needs DxHxW");
@@ -255,6 +384,13 @@ int main(void) {
         CONTEXT_TEST(a_run_that_is_killed_and_resumed_ends_with_the_same_bits),
         CONTEXT_TEST(a_full_disk_is_an_error_and_leaves_the_checkpoint_whole),
         CONTEXT_TEST(a_fault_in_a_held_out_case_stops_the_run_before_it_starts),
+        CONTEXT_TEST(a_fold_is_always_that_of_the_training_folder),
+        CONTEXT_TEST(no_output_replaces_an_input),
+        CONTEXT_TEST(a_run_that_cannot_start_leaves_its_folder_alone),
+        CONTEXT_TEST(finetuning_resumes_only_from_the_same_model),
+        CONTEXT_TEST(channel_files_make_one_case),
+        CONTEXT_TEST(a_bad_scan_costs_only_its_own_mask),
+        CONTEXT_TEST(a_mask_has_as_many_axes_as_its_scan),
         cmocka_unit_test(the_command_follows_the_conventions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

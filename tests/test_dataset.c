@@ -13,11 +13,6 @@ static vg_survey survey_folder(vg_context *ctx) {
     return vg_dataset_survey(open_folder(ctx));
 }
 
-static void write_filled(vg_context *ctx, const char *name, double value) {
-    assert_true(vg_nifti_write(vg_full(ctx, VG_F32, VG_SHAPE(DEPTH, HEIGHT, WIDTH), value),
-                               in_folder(name).text, NULL));
-}
-
 // Opens the folder with each text as the file `name`, and expects the message next to it.
 static void expect_refusals(vg_context *ctx, const char *name, const char *const (*cases)[2]) {
     for (; (*cases)[0]; cases++) {
@@ -73,7 +68,8 @@ static void a_faulty_case_is_named_with_its_cause(void **state) {
     expect_error(ctx, VG_ERROR_FORMAT, "labelsTr/c5.nii.gz has class 7", "out of range");
     write_text("dataset.json", "{\"labels\": {\"0\": \"a\", \"1\": \"b\", \"2\": \"c\"}}");
     survey_folder(ctx);
-    expect_error(ctx, VG_ERROR_FORMAT, "labelsTr/c5.nii.gz", "value 7", "classes are 0 to 2");
+    expect_error(ctx, VG_ERROR_FORMAT, "labelsTr/c5.nii.gz", "label 7 at x=0 y=0 z=0 is out of range",
+                 "classes are 0 to 2");
     write_filled(ctx, "labelsTr/c5.nii.gz", 0.5);
     survey_folder(ctx);
     assert_true(strstr(vg_error_message(ctx), "labelsTr/c5.nii.gz") && strstr(vg_error_message(ctx), "0.5"));
@@ -108,6 +104,10 @@ static void labels_must_lie_where_their_scan_does(void **state) {
     vg_context *ctx = *state;
     make_scan_folder(ctx, "grids");
     write_placed(ctx, "imagesTr/c1.nii.gz", 2, 50);
+    survey_folder(ctx);
+    expect_error(ctx, VG_ERROR_FORMAT, "labelsTr/c1.nii.gz is on another grid", "0.5x1x2 mm instead of 2x2x2");
+    vg_nifti_write(vg_zeros(ctx, VG_U8, VG_SHAPE(DEPTH, HEIGHT, WIDTH)), in_folder("labelsTr/c1.nii.gz").text,
+                   &(vg_nifti_geometry){.spacing = {2, 2, 2}});
     assert_int_equal(survey_folder(ctx).cases, SCANS); // the labels have no transform
     write_placed(ctx, "labelsTr/c1.nii.gz", 2.0001, 50.01);
     assert_int_equal(survey_folder(ctx).cases, SCANS);
@@ -172,14 +172,7 @@ static void dataset_json_declares_classes_and_cases(void **state) {
 static void channels_may_be_files_of_their_own(void **state) {
     vg_context *ctx = *state;
     make_scan_folder(ctx, "nnunet");
-    for (int i = 0; i < SCANS; i++) {
-        char plain[32], first[32], second[32];
-        snprintf(plain, sizeof plain, "imagesTr/c%d.nii.gz", i);
-        snprintf(first, sizeof first, "imagesTr/c%d_0000.nii.gz", i);
-        snprintf(second, sizeof second, "imagesTr/c%d_0001.nii.gz", i);
-        rename_file(plain, first);
-        write_filled(ctx, second, 10 + i);
-    }
+    split_into_channels(ctx);
     vg_dataset *dataset = open_folder(ctx);
     assert_string_equal(vg_dataset_name(dataset, 4), "c4");
     vg_scan scan = vg_dataset_read(ctx, dataset, 4);
@@ -187,12 +180,89 @@ static void channels_may_be_files_of_their_own(void **state) {
     assert_int_equal(vg_dataset_count(vg_dataset_open(ctx, in_folder("imagesTr").text,
                                                       &(vg_dataset_options){.unlabelled = true})),
                      SCANS);
+    write_filled(ctx, "imagesTr/x.nii.gz", 0);
+    assert_null(open_folder(ctx));
+    expect_error(ctx, VG_ERROR_IO, "imagesTr/x.nii.gz has no labels");
+    rename_file("imagesTr/x.nii.gz", "imagesTr/c1.nii.gz");
+    assert_null(open_folder(ctx));
+    expect_error(ctx, VG_ERROR_FORMAT, "case c1 occurs twice");
+    remove(in_folder("imagesTr/c1.nii.gz").text);
+    rename_file("imagesTr/c0_0001.nii.gz", "away");
+    survey_folder(ctx);
+    expect_error(ctx, VG_ERROR_SHAPE, "c0_0000.nii.gz has 1 channel(s), but");
+    rename_file("away", "imagesTr/c0_0001.nii.gz");
     remove(in_folder("imagesTr/c3_0001.nii.gz").text);
     survey_folder(ctx);
     expect_error(ctx, VG_ERROR_SHAPE, "c3_0000.nii.gz has 1 channel(s)");
     remove(in_folder("imagesTr/c2_0000.nii.gz").text);
     assert_null(open_folder(ctx));
     expect_error(ctx, VG_ERROR_IO, "c2_0000 before it is missing");
+}
+
+static void numbers_in_names_are_channels_or_cases(void **state) {
+    vg_context *ctx = *state;
+    const char *paths[] = {"a/c_0001.nii", "b/c_0000.nii.gz", "x.nii", "c_0007.nii"};
+    vg_dataset *files = vg_dataset_of_files(ctx, paths, 3, NULL);
+    assert_true(vg_dataset_count(files) == 2 && vg_dataset_fold(files, 0) == -1);
+    assert_string_equal(vg_dataset_name(files, 0), "c");
+    assert_string_equal(vg_dataset_image_file(files, 0, 1), paths[0]);
+    assert_true(!vg_dataset_image_file(files, 0, 2) && !vg_dataset_label_file(files, 0));
+    assert_string_equal(vg_dataset_name(vg_dataset_of_files(ctx, paths, 1, NULL), 0), "c_0001");
+    assert_int_equal(vg_dataset_count(vg_dataset_of_files(ctx, paths, 4, NULL)), 4);
+}
+
+static void nearly_whole_labels_are_rounded_and_others_refused(void **state) {
+    vg_context *ctx = *state;
+    make_scan_folder(ctx, "floats");
+    static const double near[] = {1.0000153, 0.996, -0.004};
+    for (int i = 0; i < COUNT_OF(near); i++) {
+        write_filled(ctx, "labelsTr/c0.nii.gz", near[i]);
+        expect_identical(vg_dataset_read(ctx, open_folder(ctx), 0).labels,
+                         vg_full(ctx, VG_U8, VG_SHAPE(DEPTH, HEIGHT, WIDTH), near[i] > 0));
+    }
+    static const struct {
+        double value;
+        const char *fault;
+    } bad[] = {{300, "label 300 at x=0 y=0 z=0 is out of range"},
+               {-1, "label -1 at x=0 y=0 z=0 is out of range"},
+               {1.02, "label 1.02 at x=0 y=0 z=0 is not a whole number"},
+               {NAN, "NaN"}};
+    for (int i = 0; i < COUNT_OF(bad); i++) {
+        write_filled(ctx, "labelsTr/c0.nii.gz", bad[i].value);
+        survey_folder(ctx);
+        expect_error(ctx, VG_ERROR_FORMAT, "labelsTr/c0.nii.gz", bad[i].fault);
+    }
+}
+
+static void a_top_class_in_just_one_case_must_be_declared(void **state) {
+    vg_context *ctx = *state;
+    make_scan_folder(ctx, "stray");
+    write_filled(ctx, "labelsTr/c2.nii.gz", 3);
+    survey_folder(ctx);
+    expect_error(ctx, VG_ERROR_FORMAT, "labelsTr/c2.nii.gz has class 3", "--classes or in dataset.json");
+    assert_int_equal(vg_dataset_survey(vg_dataset_select(open_folder(ctx), (int64_t[]){0, 1, 2}, 3)).classes,
+                     4);
+    assert_int_equal(
+        vg_dataset_survey(vg_dataset_open(ctx, in_folder("").text, &(vg_dataset_options){.classes = 4}))
+            .classes,
+        4);
+    write_filled(ctx, "labelsTr/c3.nii.gz", 3);
+    assert_int_equal(survey_folder(ctx).classes, 4);
+}
+
+static void files_that_belong_to_no_case_get_a_warning(void **state) {
+    vg_context *ctx = *state;
+    make_scan_folder(ctx, "unused");
+    remove(in_folder("imagesTr/c2.nii.gz").text);
+    const char *warning = vg_dataset_warning(open_folder(ctx));
+    assert_true(strstr(warning, "1 file(s) of labels have no scan") && strstr(warning, "labelsTr/c2.nii.gz"));
+    write_text("dataset.JSON",
+               "{\"training\": [{\"image\": \"imagesTr/c0.nii.gz\", \"label\": \"labelsTr/c0.nii.gz\"}]}");
+    write_text("Folds.CSV", "c0,3\nc1,0\n");
+    vg_dataset *listed = open_folder(ctx);
+    assert_true(vg_dataset_count(listed) == 1 && vg_dataset_fold(listed, 0) == 3);
+    warning = vg_dataset_warning(listed);
+    assert_true(strstr(warning, "4 scan(s) are not listed") && strstr(warning, "1 case(s) with no scan"));
 }
 
 static void an_npz_file_has_a_case_in_each_row(void **state) {
@@ -240,6 +310,10 @@ int main(void) {
         CONTEXT_TEST(a_malformed_list_of_folds_is_refused),
         CONTEXT_TEST(dataset_json_declares_classes_and_cases),
         CONTEXT_TEST(channels_may_be_files_of_their_own),
+        CONTEXT_TEST(numbers_in_names_are_channels_or_cases),
+        CONTEXT_TEST(nearly_whole_labels_are_rounded_and_others_refused),
+        CONTEXT_TEST(a_top_class_in_just_one_case_must_be_declared),
+        CONTEXT_TEST(files_that_belong_to_no_case_get_a_warning),
         CONTEXT_TEST(an_npz_file_has_a_case_in_each_row),
         CONTEXT_TEST(a_survey_notices_a_class_that_keeps_to_one_side),
     };

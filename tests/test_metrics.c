@@ -22,7 +22,7 @@ static void overlap_is_scored_by_class_and_averaged_over_cases(void **state) {
     expect_near(vg_foreground_dice(means, 4), 11.0 / 28, 1e-15);
 
     assert_false(vg_score_mask(predicted, expected, 3, scores, NULL));
-    expect_error(ctx, VG_ERROR_FORMAT, "predicted has the value 3 at position 7");
+    expect_error(ctx, VG_ERROR_FORMAT, "predicted label 3 at ", "is out of range");
     assert_false(vg_score_mask(predicted, vg_reshape(expected, VG_SHAPE(1, 8, 1)), 4, scores, NULL));
     expect_error(ctx, VG_ERROR_SHAPE, "[1,1,8] and [1,8,1]");
 }

@@ -22,7 +22,7 @@ typedef struct vg_dataset vg_dataset;
 
 typedef struct vg_dataset_options {
     const char *images; // "imagesTr": a folder, absolute or within the path; or an npz's array, "images"
-    const char *labels; // "labelsTr" or "labels", likewise
+    const char *labels; // "labelsTr" or "labels", likewise; or, if the path is one scan, the file of its labels
     bool unlabelled;    // read no labels; the path may then also be one scan, or a plain folder of scans
     int64_t channels;   // if set, a scan with another number is an error
     int64_t classes; // up to 256, with the background; a larger label is an error. By default, dataset.json's
@@ -33,6 +33,12 @@ typedef struct vg_dataset_options {
 // unless dataset.json gives one; or reads an ".npz" file into memory. NULL if there is no case, one occurs
 // twice or lacks a file, or dataset.json or folds.csv is malformed. See docs/data.md.
 VG_API vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_options *options);
+
+// An unlabelled set of the scans at `count` paths, which are not read yet. NAME_0000, NAME_0001... are the
+// channels of one case, as in a folder. Only `options->channels` applies. NULL if a case occurs twice or skips
+// a channel.
+VG_API vg_dataset *vg_dataset_of_files(vg_context *ctx, const char *const *paths, int64_t count,
+                                       const vg_dataset_options *options);
 
 // Makes case `index` in the current scope of `ctx`, with tensors of any type, and reports a failure by vg_fail.
 // It must give the same scan each time. A loader calls it from its threads, each with a context of its own.
@@ -59,13 +65,19 @@ VG_API int64_t vg_dataset_count(const vg_dataset *dataset);
 // A case's name, which has no extension or channel number; NULL if there is no such case.
 VG_API const char *vg_dataset_name(const vg_dataset *dataset, int64_t index);
 
-// A case's fold: by folds.csv, or else its first position modulo 5. -1 if there is no such case.
+// The paths of a case's image files, by `number` from 0, and of its labels, which an unlabelled set knows if
+// they lie in its training folder. NULL if there is no such file.
+VG_API const char *vg_dataset_image_file(const vg_dataset *dataset, int64_t index, int64_t number);
+VG_API const char *vg_dataset_label_file(const vg_dataset *dataset, int64_t index);
+
+// A case's fold: by folds.csv, or else its first position modulo 5. -1 if there is no such case, and for single
+// files or a plain folder without folds.csv, whose order says nothing of what a model was trained on.
 VG_API int64_t vg_dataset_fold(const vg_dataset *dataset, int64_t index);
 
 // The name that dataset.json gives a class; NULL if none.
 VG_API const char *vg_dataset_class_name(const vg_dataset *dataset, int64_t label);
 
-// Something that the user should hear but that is no error, such as listed cases with no scan; else "".
+// What the user should hear but is no error, such as labels with no scan, one matter to a line; else "".
 VG_API const char *vg_dataset_warning(const vg_dataset *dataset);
 
 // Reads a case into the current scope of `ctx`, as an f32 image and u8 labels. That may be any context, so
@@ -98,7 +110,7 @@ typedef struct vg_survey {
 
 // Reads every case once, one at a time, and so finds all that vg_dataset_read would refuse later. It also fails
 // if the numbers of channels differ, if all labels are 0, or if the classes were not declared and the labels
-// skip a number. Gives zeros on failure.
+// skip a number, or just one case has the highest while most have the others. Gives zeros on failure.
 VG_API vg_survey vg_dataset_survey(const vg_dataset *dataset);
 
 VG_END_C

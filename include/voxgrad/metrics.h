@@ -1,4 +1,4 @@
-// Scores for masks and for classifiers. Classes may be stored in any type, but must be whole numbers.
+// Scores for masks and for classifiers. Classes may be stored in any type, within 0.01 of whole numbers.
 #ifndef VOXGRAD_METRICS_H
 #define VOXGRAD_METRICS_H
 

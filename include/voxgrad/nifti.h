@@ -18,7 +18,8 @@ typedef struct vg_nifti_geometry {
     double qfac;
     int sform_code;
     double sform[3][4];
-    uint64_t reserved[16];
+    int64_t axes; // of a file with one volume, as in [x,y] or [x,y,z,1]; 0 for the usual 3
+    uint64_t reserved[15];
 } vg_nifti_geometry;
 
 typedef struct vg_nifti_read_options {

@@ -21,6 +21,15 @@ static volume read_volume(vg_context *ctx, const char *path, vg_dtype dtype) {
     return read;
 }
 
+// Bytes take a quarter of the memory. Other values are read as floats, for vg_dataset_read to round or refuse.
+static volume read_labels(vg_context *ctx, const char *path) {
+    bool was_ok = vg_ok(ctx);
+    volume labels = read_volume(ctx, path, VG_U8);
+    if (!was_ok || vg_error(ctx) != VG_ERROR_ARGUMENT) return labels;
+    vg_clear_error(ctx);
+    return read_volume(ctx, path, VG_F32);
+}
+
 static bool is_placed(const vg_nifti_geometry *geometry) {
     return geometry->sform_code > 0 || geometry->qform_code > 0;
 }
@@ -45,7 +54,22 @@ static double farthest_apart(const volume *first, const volume *second) {
     return farthest / voxel;
 }
 
-// A quarter of a voxel allows for the rounding in headers.
+// In voxels. It allows for the rounding in headers.
+static const double grid_tolerance = 0.25;
+
+// A file with no transform may lie anywhere, but it still has a voxel size.
+static bool check_same_spacing(vg_context *ctx, const volume *first, const volume *other) {
+    double a[3], b[3];
+    vg_voxel_size(&first->geometry, a);
+    vg_voxel_size(&other->geometry, b);
+    for (int axis = 0; axis < 3; axis++)
+        if (fabs(a[axis] - b[axis]) * (double)(first->shape.dims[1 + axis] - 1) > grid_tolerance * a[axis])
+            return vg_fail(ctx, VG_ERROR_FORMAT,
+                           "%s is on another grid than %s: its voxels are %gx%gx%g mm instead of %gx%gx%g",
+                           other->path, first->path, b[2], b[1], b[0], a[2], a[1], a[0]);
+    return true;
+}
+
 static bool check_same_grid(vg_context *ctx, const volume *first, const volume *other) {
     const int64_t *a = first->shape.dims, *b = other->shape.dims;
     if (b[0] != 1)
@@ -55,9 +79,10 @@ static bool check_same_grid(vg_context *ctx, const volume *first, const volume *
                        "%s is on another grid than %s: it has %" PRId64 "x%" PRId64 "x%" PRId64
                        " voxels instead of %" PRId64 "x%" PRId64 "x%" PRId64,
                        other->path, first->path, b[3], b[2], b[1], a[3], a[2], a[1]);
-    double apart =
-        is_placed(&first->geometry) && is_placed(&other->geometry) ? farthest_apart(first, other) : 0;
-    return apart <= 0.25 ||
+    if (!is_placed(&first->geometry) || !is_placed(&other->geometry))
+        return check_same_spacing(ctx, first, other);
+    double apart = farthest_apart(first, other);
+    return apart <= grid_tolerance ||
            vg_fail(ctx, VG_ERROR_FORMAT, "%s is on another grid than %s, up to %.3g voxels away", other->path,
                    first->path, apart);
 }
@@ -81,11 +106,16 @@ static vg_tensor stack_channels(vg_context *ctx, const volume *first, const json
 
 vg_scan vg_read_case_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry) {
     const json_t *paths = json_object_get(entry, "images");
-    volume first = read_volume(ctx, json_string_value(json_array_get(paths, 0)), VG_F32);
-    vg_scan scan = {json_array_size(paths) > 1 ? stack_channels(ctx, &first, paths) : first.values,
-                    .geometry = first.geometry};
+    const char *path = json_string_value(json_array_get(paths, 0));
+    const int64_t files = (int64_t)json_array_size(paths);
+    if (files > 1 && dataset->channels && files != dataset->channels)
+        vg_fail(ctx, VG_ERROR_SHAPE,
+                "%s is the first of %" PRId64 " channel files of case %s, instead of %" PRId64, path, files,
+                vg_case_text(entry, "name"), dataset->channels);
+    volume first = read_volume(ctx, path, VG_F32);
+    vg_scan scan = {files > 1 ? stack_channels(ctx, &first, paths) : first.values, .geometry = first.geometry};
     if (dataset->unlabelled) return scan;
-    volume labels = read_volume(ctx, vg_case_text(entry, "labels"), VG_U8);
+    volume labels = read_labels(ctx, vg_case_text(entry, "labels"));
     if (vg_ok(ctx)) check_same_grid(ctx, &first, &labels);
     scan.labels = vg_reshape(labels.values, vg_shape_from(3, labels.shape.dims + 1));
     return scan;

@@ -87,6 +87,21 @@ vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_
     return finish(dataset);
 }
 
+vg_dataset *vg_dataset_of_files(vg_context *ctx, const char *const *paths, int64_t count,
+                                const vg_dataset_options *options) {
+    const char *caller = "dataset_of_files";
+    vg_dataset_options given = options ? *options : (vg_dataset_options){0};
+    given.unlabelled = true;
+    vg_check_int(ctx, caller, "the number of paths", paths ? count : 0, 1, INT32_MAX);
+    for (int64_t i = 0; paths && i < count && vg_ok(ctx); i++) vg_check_path(&(vg_file){ctx, caller, paths[i]});
+    vg_dataset *dataset = start(ctx, caller, &given);
+    if (!dataset) return NULL;
+    vg_scope scope = vg_scope_begin(ctx);
+    vg_list_files(dataset, paths, count);
+    vg_scope_end(scope);
+    return finish(dataset);
+}
+
 static vg_scan call_reader(vg_context *ctx, const vg_dataset *dataset, const json_t *entry) {
     return dataset->reader(ctx, vg_case_number(entry, "index"), dataset->user);
 }
@@ -139,7 +154,7 @@ vg_dataset *vg_dataset_held_out(const vg_dataset *dataset, int64_t fold) {
 }
 
 vg_dataset *vg_dataset_copy(const vg_dataset *dataset) {
-    return by_fold(dataset, -1, false);
+    return by_fold(dataset, INT64_MIN, false);
 }
 
 int64_t vg_dataset_count(const vg_dataset *dataset) {
@@ -148,6 +163,15 @@ int64_t vg_dataset_count(const vg_dataset *dataset) {
 
 const char *vg_dataset_name(const vg_dataset *dataset, int64_t index) {
     return vg_case_text(entry_at(dataset, index), "name");
+}
+
+const char *vg_dataset_image_file(const vg_dataset *dataset, int64_t index, int64_t number) {
+    return json_string_value(
+        json_array_get(json_object_get(entry_at(dataset, index), "images"), (size_t)number));
+}
+
+const char *vg_dataset_label_file(const vg_dataset *dataset, int64_t index) {
+    return vg_case_text(entry_at(dataset, index), "labels");
 }
 
 int64_t vg_dataset_fold(const vg_dataset *dataset, int64_t index) {
@@ -166,10 +190,9 @@ const char *vg_dataset_warning(const vg_dataset *dataset) {
 }
 
 const char *vg_dataset_source(const vg_dataset *dataset, int64_t index, bool of_labels) {
-    const json_t *entry = entry_at(dataset, index);
-    const char *path = of_labels ? vg_case_text(entry, "labels")
-                                 : json_string_value(json_array_get(json_object_get(entry, "images"), 0));
-    return path ? path : vg_case_text(entry, "name");
+    const char *path =
+        of_labels ? vg_dataset_label_file(dataset, index) : vg_dataset_image_file(dataset, index, 0);
+    return path ? path : vg_dataset_name(dataset, index);
 }
 
 bool vg_check_voxels(vg_tensor image, const char *source) {
@@ -204,7 +227,7 @@ static vg_tensor checked_image(vg_context *ctx, const vg_dataset *dataset, const
 
 static vg_tensor checked_labels(vg_context *ctx, const vg_dataset *dataset, const char *source,
                                 const vg_scan *scan) {
-    vg_tensor labels = vg_classes_on_host(ctx, source, "the label map", scan->labels,
+    vg_tensor labels = vg_classes_on_host(ctx, source, "label", scan->labels,
                                           dataset->classes ? dataset->classes : VG_MAX_CLASSES);
     vg_shape shape = vg_shape_of(labels), image = vg_shape_of(scan->image);
     if (shape.rank != 0 && !vg_shape_equal(shape, vg_shape_from(3, image.dims + 1)))

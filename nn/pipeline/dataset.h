@@ -14,12 +14,12 @@ struct vg_dataset {
     vg_resource resource;
     vg_context *ctx;
     // Each has a "name", a "fold" and an "index" in the first set; in a folder, also "images", a list of paths,
-    // and the path "labels".
+    // and the path "labels" if there are any.
     json_t *cases;
     json_t *class_names;       // by the class's number as text; may be NULL
     int64_t channels, classes; // 0 unless declared
     bool unlabelled, is_ct[VG_MAX_WINDOWS];
-    char warning[512];
+    char warning[2048];
     // Gives the case before its checks.
     vg_scan (*read)(vg_context *ctx, const vg_dataset *dataset, const json_t *entry);
     vg_scan_reader reader;
@@ -41,6 +41,7 @@ const char *vg_dataset_source(const vg_dataset *dataset, int64_t index, bool of_
 
 // Each fills an empty set.
 void vg_list_folder(vg_dataset *dataset, const char *path, const vg_dataset_options *options);
+void vg_list_files(vg_dataset *dataset, const char *const *paths, int64_t count);
 void vg_list_npz(vg_dataset *dataset, const char *path, const vg_dataset_options *options);
 
 // Reads the NIfTI files of a folder's case.

@@ -1,40 +1,24 @@
 // Finds the cases of a folder: each one's images, labels and fold.
 #include <inttypes.h>
-#include <stdlib.h>
+#include <limits.h>
+#include <stdarg.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "nn/pipeline/folder_files.h"
-
-// nnU-Net keeps each channel in a file of its own, from NAME_0000 on.
-enum { SUFFIX_LENGTH = 5 };
 
 static bool is_kind(const char *path, mode_t kind) {
     struct stat status;
     return stat(path, &status) == 0 && (status.st_mode & S_IFMT) == kind;
 }
 
-static int64_t channel_in(const char *stem) {
-    size_t length = strlen(stem);
-    if (length <= SUFFIX_LENGTH) return -1;
-    const char *suffix = stem + length - SUFFIX_LENGTH;
-    return *suffix == '_' && strspn(suffix + 1, "0123456789") == SUFFIX_LENGTH - 1
-               ? strtoll(suffix + 1, NULL, 10)
-               : -1;
-}
-
-// Cases may be numbered with four digits too. Then labels have those names, or the numbers are no channels.
-static bool has_channel_files(const vg_dataset *dataset, json_t *images, const json_t *labels) {
-    const char *stem;
-    json_t *path;
-    bool has_first = false;
-    json_object_foreach(images, stem, path) {
-        int64_t channel = channel_in(stem);
-        if (channel < 0 || json_object_get(labels, stem) || (dataset->channels && channel >= dataset->channels))
-            return false;
-        has_first |= channel == 0;
-    }
-    return has_first;
+VG_PRINTF(2) static void warn(vg_dataset *dataset, const char *format, ...) {
+    size_t used = strlen(dataset->warning);
+    if (used && used + 1 < sizeof dataset->warning) dataset->warning[used++] = '\n';
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(dataset->warning + used, sizeof dataset->warning - used, format, arguments);
+    va_end(arguments);
 }
 
 static void add_image(vg_dataset *dataset, json_t *entry, const char *path) {
@@ -47,25 +31,41 @@ static void add_labels(vg_dataset *dataset, json_t *entry, const char *path) {
         vg_fail(dataset->ctx, VG_ERROR_MEMORY, "out of memory for the name %s", path);
 }
 
+// NULL if the case has no such file.
+static const char *channel_file(const json_t *images, const char *name, int64_t channel) {
+    char stem[NAME_MAX + 32];
+    snprintf(stem, sizeof stem, "%s_%04" PRId64, name, channel);
+    return vg_case_text(images, stem);
+}
+
+// nnU-Net keeps each channel in a file of its own, from NAME_0000 on. Cases may be numbered with four digits
+// too; the name of the labels tells which it is, and without them the folder's names do.
 static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels, const char *label_folder) {
     vg_context *ctx = dataset->ctx;
-    bool by_channel = has_channel_files(dataset, images, labels);
+    bool by_channel = vg_has_channel_files(images, labels, dataset->channels);
     const char *stem;
-    json_t *file, *entry = NULL;
+    json_t *file;
     json_object_foreach(images, stem, file) {
         const char *path = json_string_value(file);
-        char name[256];
-        snprintf(name, sizeof name, "%.*s", (int)strlen(stem) - (by_channel ? SUFFIX_LENGTH : 0), stem);
-        if (!entry || strcmp(vg_case_text(entry, "name"), name) != 0) entry = vg_dataset_add(dataset, name);
-        int64_t next_channel = (int64_t)json_array_size(json_object_get(entry, "images"));
-        if (by_channel && channel_in(stem) != next_channel)
+        int64_t channel = json_object_get(labels, stem) ? -1 : vg_channel_in(stem);
+        char shorter[NAME_MAX + 1];
+        snprintf(shorter, sizeof shorter, "%.*s", (int)strlen(stem) - VG_CHANNEL_SUFFIX, stem);
+        if (!by_channel && !json_object_get(labels, shorter)) channel = -1;
+        const char *name = channel < 0 ? stem : shorter;
+        if (channel > 0 && !channel_file(images, name, channel - 1))
             vg_fail(ctx, VG_ERROR_IO, "%s: the channel %s_%04" PRId64 " before it is missing", path, name,
-                    next_channel);
-        add_image(dataset, entry, path);
-        if (dataset->unlabelled) continue;
-        if (!json_object_get(labels, name))
+                    channel - 1);
+        if (channel > 0) continue;
+        if (channel == 0 && json_object_get(images, name))
+            vg_fail(ctx, VG_ERROR_FORMAT, "case %s occurs twice: %s and %s", name, vg_case_text(images, name),
+                    path);
+        json_t *entry = vg_dataset_add(dataset, name);
+        for (const char *next = path; next; next = channel < 0 ? NULL : channel_file(images, name, ++channel))
+            add_image(dataset, entry, next);
+        if (json_object_get(labels, name))
+            add_labels(dataset, entry, vg_case_text(labels, name));
+        else if (!dataset->unlabelled)
             vg_fail(ctx, VG_ERROR_IO, "%s has no labels: %s/%s.nii.gz is missing", path, label_folder, name);
-        add_labels(dataset, entry, vg_case_text(labels, name));
     }
 }
 
@@ -96,9 +96,28 @@ static void add_listed(vg_dataset *dataset, const char *folder, const json_t *pa
         json_object_set_new(seen, name, json_true());
         json_t *entry = vg_dataset_add(dataset, name);
         add_image(dataset, entry, listed_path(ctx, folder, image, images));
-        if (!dataset->unlabelled) add_labels(dataset, entry, listed_path(ctx, folder, label, labels));
+        add_labels(dataset, entry,
+                   dataset->unlabelled ? vg_join_path(ctx, folder, label)
+                                       : listed_path(ctx, folder, label, labels));
     }
     json_decref(seen);
+}
+
+// Takes the files that belong to a case out of `files`, and warns of the rest.
+static void warn_of_unused(vg_dataset *dataset, json_t *files, bool of_labels, const char *fault) {
+    for (int64_t i = 0; i < vg_dataset_count(dataset); i++) {
+        vg_scope scope = vg_scope_begin(dataset->ctx);
+        json_object_del(files, vg_stem_of(dataset->ctx, vg_dataset_source(dataset, i, of_labels)));
+        vg_scope_end(scope);
+    }
+    if (json_object_size(files))
+        warn(dataset, "%zu %s, such as %s", json_object_size(files), fault,
+             json_string_value(json_object_iter_value(json_object_iter(files))));
+}
+
+static void drop_folds(vg_dataset *dataset) {
+    for (size_t i = 0; i < json_array_size(dataset->cases); i++)
+        json_integer_set(json_object_get(json_array_get(dataset->cases, i), "fold"), -1);
 }
 
 static void assign_folds(vg_dataset *dataset, const char *path) {
@@ -112,9 +131,7 @@ static void assign_folds(vg_dataset *dataset, const char *path) {
         json_object_set(json_array_get(dataset->cases, (size_t)i), "fold", fold);
     }
     // Each scan has a line of its own, so any other line has no scan.
-    if (missing > 0)
-        snprintf(dataset->warning, sizeof dataset->warning, "%s lists %" PRId64 " case(s) with no scan", path,
-                 missing);
+    if (missing > 0) warn(dataset, "%s lists %" PRId64 " case(s) with no scan", path, missing);
     json_decref(folds);
 }
 
@@ -122,27 +139,49 @@ static json_t *scans_if_any(vg_context *ctx, const char *folder, bool required) 
     return required || is_kind(folder, S_IFDIR) ? vg_scans_in(ctx, folder) : NULL;
 }
 
+void vg_list_files(vg_dataset *dataset, const char *const *paths, int64_t count) {
+    dataset->read = vg_read_case_files;
+    json_t *images = json_object();
+    for (int64_t i = 0; i < count; i++) vg_add_scan(dataset->ctx, images, paths[i]);
+    pair_files(dataset, images, NULL, "");
+    drop_folds(dataset);
+    json_decref(images);
+}
+
 void vg_list_folder(vg_dataset *dataset, const char *path, const vg_dataset_options *options) {
     vg_context *ctx = dataset->ctx;
     dataset->read = vg_read_case_files;
-    if (dataset->unlabelled && is_kind(path, S_IFREG)) {
-        add_image(dataset, vg_dataset_add(dataset, vg_stem_of(ctx, path)), path);
+    if (is_kind(path, S_IFREG) && dataset->unlabelled) {
+        vg_list_files(dataset, &path, 1);
         return;
     }
-    json_t *pairs = vg_read_description(dataset, vg_join_path(ctx, path, "dataset.json"));
+    if (is_kind(path, S_IFREG) && options->labels) {
+        json_t *entry = vg_dataset_add(dataset, vg_stem_of(ctx, path));
+        add_image(dataset, entry, path);
+        add_labels(dataset, entry, options->labels);
+        drop_folds(dataset);
+        return;
+    }
+    json_t *pairs = vg_read_description(dataset, vg_find_file(ctx, path, "dataset.json"));
     bool is_listed = pairs && !options->images && !options->labels;
     const char *image_folder = vg_join_path(ctx, path, options->images ? options->images : "imagesTr");
     const char *label_folder = vg_join_path(ctx, path, options->labels ? options->labels : "labelsTr");
-    if (dataset->unlabelled && !options->images && !is_listed && !is_kind(image_folder, S_IFDIR))
-        image_folder = path;
+    bool is_plain = dataset->unlabelled && !options->images && !is_listed && !is_kind(image_folder, S_IFDIR);
+    if (is_plain) image_folder = path;
     json_t *images = scans_if_any(ctx, image_folder, !is_listed);
     json_t *labels = scans_if_any(ctx, label_folder, !is_listed && !dataset->unlabelled);
     if (is_listed)
         add_listed(dataset, path, pairs, images, labels);
     else
         pair_files(dataset, images, labels, label_folder);
+    if (is_listed) warn_of_unused(dataset, images, false, "scan(s) are not listed in dataset.json");
+    if (!dataset->unlabelled)
+        warn_of_unused(dataset, labels, true,
+                       is_listed ? "file(s) of labels are not listed in dataset.json"
+                                 : "file(s) of labels have no scan");
+    if (is_plain) drop_folds(dataset);
     // The folds of the training scans say nothing of those in another folder.
-    if (!options->images) assign_folds(dataset, vg_join_path(ctx, path, "folds.csv"));
+    if (!options->images) assign_folds(dataset, vg_find_file(ctx, path, "folds.csv"));
     json_decref(images);
     json_decref(labels);
     json_decref(pairs);

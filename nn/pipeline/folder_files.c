@@ -4,10 +4,14 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
+#include "core/arithmetic.h"
 #include "io/input.h"
 
+// A higher number is taken for that of a case: sooner if all scans have one name, as numbered cases do.
+enum { MOST_CHANNELS = 16, MOST_CHANNELS_OF_ONE_NAME = 4 };
 static const char caller[] = "dataset_open";
 
 const char *vg_join_path(vg_context *ctx, const char *folder, const char *name) {
@@ -18,6 +22,15 @@ const char *vg_join_path(vg_context *ctx, const char *folder, const char *name) 
     if (path)
         snprintf(path, bytes, "%s%s%s", folder, length == 0 || folder[length - 1] == '/' ? "" : "/", name);
     return path ? path : "";
+}
+
+const char *vg_find_file(vg_context *ctx, const char *folder, const char *name) {
+    const char *path = vg_join_path(ctx, folder, name);
+    DIR *listing = access(path, F_OK) == 0 ? NULL : opendir(folder);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        if (strcasecmp(entry->d_name, name) == 0) path = vg_join_path(ctx, folder, entry->d_name);
+    if (listing) closedir(listing);
+    return path;
 }
 
 size_t vg_stem_length(const char *name) {
@@ -45,6 +58,14 @@ static int by_stem(const struct dirent **first, const struct dirent **second) {
     return order ? order : (a > b) - (a < b);
 }
 
+void vg_add_scan(vg_context *ctx, json_t *scans, const char *path) {
+    const char *stem = vg_stem_of(ctx, path);
+    if (json_object_get(scans, stem))
+        vg_fail(ctx, VG_ERROR_FORMAT, "case %s occurs twice: %s and %s", stem, vg_case_text(scans, stem), path);
+    if (json_object_set_new_nocheck(scans, stem, json_string_nocheck(path)) != 0)
+        vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for the name %s", path);
+}
+
 json_t *vg_scans_in(vg_context *ctx, const char *folder) {
     struct dirent **entries = NULL;
     int count = scandir(folder, &entries, is_scan, by_stem);
@@ -53,17 +74,33 @@ json_t *vg_scans_in(vg_context *ctx, const char *folder) {
                 count ? strerror(errno) : "it has no .nii or .nii.gz file");
     json_t *scans = json_object();
     for (int i = 0; i < count; i++) {
-        const char *stem = vg_stem_of(ctx, entries[i]->d_name),
-                   *path = vg_join_path(ctx, folder, entries[i]->d_name);
-        if (json_object_get(scans, stem))
-            vg_fail(ctx, VG_ERROR_FORMAT, "case %s occurs twice: %s and %s", stem, vg_case_text(scans, stem),
-                    path);
-        if (json_object_set_new_nocheck(scans, stem, json_string_nocheck(path)) != 0)
-            vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for the names in %s", folder);
+        vg_add_scan(ctx, scans, vg_join_path(ctx, folder, entries[i]->d_name));
         free(entries[i]);
     }
     free(entries);
     return scans;
+}
+
+int64_t vg_channel_in(const char *stem) {
+    size_t length = strlen(stem);
+    if (length <= VG_CHANNEL_SUFFIX) return -1;
+    const char *suffix = stem + length - VG_CHANNEL_SUFFIX;
+    return *suffix == '_' && strspn(suffix + 1, "0123456789") == VG_CHANNEL_SUFFIX - 1
+               ? strtoll(suffix + 1, NULL, 10)
+               : -1;
+}
+
+bool vg_has_channel_files(json_t *scans, const json_t *labels, int64_t channels) {
+    const char *stem;
+    json_t *path;
+    int64_t firsts = 0, highest = 0;
+    json_object_foreach(scans, stem, path) {
+        int64_t channel = vg_channel_in(stem);
+        if (channel >= 0 && json_object_get(labels, stem)) return false;
+        firsts += channel == 0;
+        highest = vg_max(highest, channel);
+    }
+    return firsts > 0 && highest < vg_max(channels, firsts > 1 ? MOST_CHANNELS : MOST_CHANNELS_OF_ONE_NAME);
 }
 
 char *vg_read_text(vg_context *ctx, const char *path) {

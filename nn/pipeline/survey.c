@@ -9,7 +9,7 @@
 #include "nn/pipeline/preprocess.h"
 #include "voxgrad/metrics.h"
 
-enum { INTENSITIES_PER_CASE = 2000, FEWEST_FOR_A_SIDE = 10, USUAL_SIDE_RATIO = 6 };
+enum { INTENSITIES_PER_CASE = 2000, FEWEST_FOR_A_SIDE = 10, USUAL_SIDE_RATIO = 6, FEWEST_FOR_A_STRAY = 4 };
 static const char caller[] = "dataset_survey";
 
 typedef struct tally {
@@ -18,6 +18,7 @@ typedef struct tally {
     double *intensities[VG_MAX_WINDOWS]; // of foreground voxels; NULL unless the channel is CT
     int64_t intensity_count;
     int64_t first_with[VG_MAX_CLASSES]; // 1 + the first case that has the class; 0 if none has
+    int64_t masks_with[VG_MAX_CLASSES]; // how many label maps have it
     int64_t sides[VG_MAX_CLASSES][2];   // in how many cases the class lies to the left, and to the right
 } tally;
 
@@ -49,6 +50,7 @@ static void add_sides(tally *all, const uint8_t *labels, const vg_model_grid *gr
             }
     for (int label = 1; label < VG_MAX_CLASSES; label++) {
         if (counts[label] == 0) continue;
+        all->masks_with[label]++;
         double middle = counts[label] < count ? sum / count : (double)(size[2] - 1) / 2,
                centre = sums[label] / counts[label];
         all->sides[label][0] += centre <= middle;
@@ -74,6 +76,17 @@ static void add_labels(tally *all, int64_t index, const vg_scan *scan, const vg_
     add_sides(all, labels, grid);
 }
 
+// Case `index` is the first to differ from case 0. If it is the second, a third tells which is the odd one.
+static void refuse_channels(const vg_dataset *dataset, int64_t index, const int64_t channels[2]) {
+    vg_context *ctx = dataset->ctx;
+    const char *sources[] = {vg_dataset_source(dataset, 0, false), vg_dataset_source(dataset, index, false)};
+    int odd = index > 1 || (vg_dataset_count(dataset) > 2
+                                ? vg_shape_of(vg_dataset_read(ctx, dataset, 2).image).dims[0] != channels[1]
+                                : channels[1] < channels[0]);
+    vg_fail(ctx, VG_ERROR_SHAPE, "%s has %" PRId64 " channel(s), but %s has %" PRId64, sources[odd],
+            channels[odd], sources[!odd], channels[!odd]);
+}
+
 static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     vg_context *ctx = dataset->ctx;
     const char *source = vg_dataset_source(dataset, index, false);
@@ -81,8 +94,7 @@ static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     vg_shape shape = vg_shape_of(scan.image);
     if (index == 0) all->result.channels = shape.dims[0];
     if (shape.dims[0] != all->result.channels)
-        vg_fail(ctx, VG_ERROR_SHAPE, "%s has %" PRId64 " channel(s), but %s has %" PRId64, source,
-                shape.dims[0], vg_dataset_source(dataset, 0, false), all->result.channels);
+        refuse_channels(dataset, index, (int64_t[]){all->result.channels, shape.dims[0]});
     vg_model_grid grid;
     if (!vg_make_model_grid(ctx, source, shape.dims + 1, &scan.geometry, &(vg_preprocessing){0}, &grid)) return;
     for (int axis = 0; axis < 3; axis++) {
@@ -98,7 +110,23 @@ static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     if (!dataset->unlabelled) add_labels(all, index, &scan, &grid);
 }
 
-// Where no classes are declared, a gap is the one sign of a stray label.
+// Where no classes are declared, the signs of a stray label are a gap below it, or that it alone is rare.
+static void check_for_stray(const vg_dataset *dataset, const tally *all, int largest) {
+    const int64_t cases = all->result.cases;
+    bool alone_is_rare = largest > 1 && all->masks_with[largest] == 1 && cases >= FEWEST_FOR_A_STRAY;
+    char sign[64] = "";
+    for (int label = largest - 1; label > 0; label--) {
+        alone_is_rare &= 2 * all->masks_with[label] > cases;
+        if (!all->first_with[label]) snprintf(sign, sizeof sign, "no case has class %d", label);
+    }
+    if (alone_is_rare) snprintf(sign, sizeof sign, "none of the other %" PRId64 " cases has it", cases - 1);
+    if (*sign)
+        vg_fail(dataset->ctx, VG_ERROR_FORMAT,
+                "%s has class %d, which seems out of range, since %s; if it is meant, "
+                "declare the classes with --classes or in dataset.json",
+                vg_dataset_source(dataset, all->first_with[largest] - 1, true), largest, sign);
+}
+
 static int64_t count_classes(const vg_dataset *dataset, const tally *all) {
     int largest = VG_MAX_CLASSES - 1;
     while (largest > 0 && !all->first_with[largest]) largest--;
@@ -106,13 +134,7 @@ static int64_t count_classes(const vg_dataset *dataset, const tally *all) {
         vg_fail(dataset->ctx, VG_ERROR_FORMAT,
                 "every label in %s and the other cases is 0: there is nothing to learn",
                 vg_dataset_source(dataset, 0, true));
-    for (int label = 1; !dataset->classes && label < largest; label++)
-        if (!all->first_with[label])
-            vg_fail(dataset->ctx, VG_ERROR_FORMAT,
-                    "%s has class %d, which seems out of range, since no case has class %d; if it is meant, "
-                    "declare "
-                    "the classes in dataset.json",
-                    vg_dataset_source(dataset, all->first_with[largest] - 1, true), largest, label);
+    if (!dataset->classes) check_for_stray(dataset, all, largest);
     return dataset->classes ? dataset->classes : largest + 1;
 }
 
