@@ -14,7 +14,6 @@ enum { TASK_BYTES = 64 << 10 };
 typedef struct store_job {
     vg_volumes volumes;
     char *target;
-
     int64_t channels, task_voxels, sample_tasks;
 } store_job;
 

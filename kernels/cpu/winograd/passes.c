@@ -68,33 +68,29 @@ static void exchange_weights(const winograd_job *job, const work *w, char *weigh
 }
 
 // Groups go in order, because each product may write past its own place into the next one's.
-static void multiply_at(const work *w, int point, bool of_weights) {
+static void multiply_at(const work *w, int point) {
     const vg_winograd_plan *plan = w->plan;
-    const int64_t element = plan->simd->element_bytes, row_bytes = plan->range_pitch * element;
-    const int64_t tiles = vg_volume(w->tiling.tiles), written_step = plan->written_pitch * element;
-    const char *read = vg_slot_at(&w->scratch.read, 2, point);
-    char *written = vg_slot_at(&w->scratch.written, 2, point),
-         *filters = vg_slot_at(&w->scratch.filters, 2, point);
+    const int64_t element = plan->simd->element_bytes, tiles = vg_volume(w->tiling.tiles);
+    vg_grid read = {vg_slot_at(&w->scratch.read, 2, point), .row_step = plan->read_pitch * element};
+    vg_grid written = {vg_slot_at(&w->scratch.written, 2, point), .row_step = plan->written_pitch * element};
+    vg_grid filters = {vg_slot_at(&w->scratch.filters, 2, point), .row_step = plan->range_pitch * element};
+    const vg_grid *b = plan->of_weights ? &written : &filters, *c = plan->of_weights ? &filters : &written;
     for (int64_t g = 0; g < w->groups; g++) {
-        vg_scratch_product product = {tiles,
-                                      w->depth,
-                                      vg_round_up(w->columns, plan->simd->lanes) * element,
-                                      read,
-                                      filters,
-                                      written,
-                                      plan->read_pitch * element,
-                                      row_bytes,
-                                      written_step,
-                                      .transposed = false};
-        if (of_weights)
-            product = (vg_scratch_product){
-                w->depth, tiles,          product.row_bytes, read,      written,
-                filters,  product.a_step, written_step,      row_bytes, .transposed = true};
+        vg_scratch_product product = {.rows = plan->of_weights ? w->depth : tiles,
+                                      .depth = plan->of_weights ? tiles : w->depth,
+                                      .row_bytes = vg_round_up(w->columns, plan->simd->lanes) * element,
+                                      .a = read.data,
+                                      .b = b->data,
+                                      .c = c->data,
+                                      .a_step = read.row_step,
+                                      .b_step = b->row_step,
+                                      .c_step = c->row_step,
+                                      .transposed = plan->of_weights};
         vg_take_prefetches(w->prefetches, &product);
         plan->simd->multiply_in_scratch(&product);
-        read += w->depth * element;
-        written += w->columns * element;
-        filters += plan->chunks.size * row_bytes;
+        read.data += w->depth * element;
+        written.data += w->columns * element;
+        filters.data += plan->chunks.size * filters.row_step;
     }
 }
 
@@ -104,7 +100,7 @@ static void plan_prefetches(const work *w, int64_t block, int64_t piece, int64_t
     const bool writes = w->written.kind == VG_TRANSFORM_OUTPUT, is_last = piece + 1 == plan->pieces;
     vg_tiling next = w->tiling;
     vg_clear_prefetches(w->prefetches);
-    if ((!is_last || next_block < plan->blocks)) {
+    if (!is_last || next_block < plan->blocks) {
         vg_next_tiling(plan, is_last ? next_block : block, is_last ? 0 : piece + 1, &next);
         vg_prefetch_planes(plan, &next, &w->read, w->prefetches);
         if (!writes && is_last) vg_prefetch_planes(plan, &next, &w->written, w->prefetches);
@@ -123,7 +119,7 @@ static void convolve_from(const work *w, int axis, int above, char *filters) {
     vg_cross_filters(w->plan, t, &w->scratch, VG_TRANSFORM_FILTER, axis, filters);
     for (int point = 0; point < t->points[axis]; point++) {
         if (axis == 2)
-            multiply_at(w, point, false);
+            multiply_at(w, point);
         else
             convolve_from(w, axis + 1, point, vg_slot_at(&w->scratch.filters, axis, point));
     }
@@ -169,7 +165,7 @@ static void correlate_from(const work *w, int axis) {
     const vg_tiling *t = &w->tiling;
     for (int point = 0; point < t->points[axis]; point++) {
         if (axis == 2) {
-            multiply_at(w, point, true);
+            multiply_at(w, point);
             continue;
         }
         vg_cross_axis(w->plan, t, &w->read, axis + 1, point);
