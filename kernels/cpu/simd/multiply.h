@@ -46,18 +46,23 @@ INLINE void multiply_run(tile_sums sums, const char *const *a, int64_t offset, c
     const int64_t b_step = vectors * (int64_t)sizeof(vec);
     const char *end = b + run * b_step;
     if (access == A_ADJACENT) a_step = sizeof(real);
-    if (access != A_ADJACENT || run % 2) {
+    if (access == A_LANEWISE || run % 2) {
         do {
             __asm__("" : "+r"(offset)); // keeps one index for all rows, where the compiler would make several
             multiply_step(sums, a, offset, b, vectors, access);
             offset += a_step;
             b += b_step;
-        } while (access != A_ADJACENT && b != end);
+        } while (access == A_LANEWISE && b != end);
     }
-    for (; access == A_ADJACENT && b != end; b += 2 * b_step, offset += 2 * a_step) {
+    for (; access != A_LANEWISE && b != end;
+         b += 2 * b_step, offset += access == A_ADJACENT ? 2 * a_step : a_step) {
         __asm__("" : "+r"(offset));
         multiply_step(sums, a, offset, b, vectors, access);
-        multiply_step(sums, a, offset + a_step, b + b_step, vectors, access);
+        if (access == A_STRIDED) {
+            offset += a_step;
+            __asm__("" : "+r"(offset));
+        }
+        multiply_step(sums, a, access == A_ADJACENT ? offset + a_step : offset, b + b_step, vectors, access);
     }
 }
 
