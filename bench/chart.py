@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
-WIDTH, LEFT, RIGHT, TOP = 760, 290, 50, 64
+WIDTH, LEFT, RIGHT, TOP = 780, 310, 50, 64
 BAR, GAP = 15, 12
 COLOURS = ("#1f6fb2", "#e08a1e", "#4b9b5f")
 

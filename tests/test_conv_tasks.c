@@ -27,7 +27,7 @@ static const conv_problem layers[] = {
      .group_out = 40,
      .size = {9, 30, 33},
      .kernel = CUBE(3),
-     .options = {CUBE(2), CUBE(1)}},
+     .options = {.stride = CUBE(2), .padding = CUBE(1)}},
     {.batch = 2,
      .group_in = 6,
      .group_out = 5,

@@ -129,18 +129,17 @@ typedef struct block {
     int64_t first_sample, samples, group, chunk, first_panel, end_panel;
     vg_box box;
     vg_voxels window;
-    char *list_memory, *own_weights;
-    int64_t *offsets; // of the rows of weights while they are packed, then of the steps of a product
+    char *list_memory, *weights; // the job's packed weights, or the task's own
+    int64_t *offsets;            // of the rows of weights while they are packed, then of the steps of a product
 } block;
 
 static char *weight_block(const direct_job *job, const block *b, int64_t panel) {
     const vg_channel_plan *channels = &job->channels;
     int64_t channel_bytes = job->taps * channels->panels.row_bytes;
-    if (job->tasks_pack_weights)
-        return b->own_weights + (panel - b->first_panel) * channels->chunk * channel_bytes;
+    if (job->tasks_pack_weights) return b->weights + (panel - b->first_panel) * channels->chunk * channel_bytes;
     int64_t channel =
         (b->group * channels->panels.count + panel) * channels->depth + b->chunk * channels->chunk;
-    return job->packed_weights + channel * channel_bytes;
+    return b->weights + channel * channel_bytes;
 }
 
 static void pack_weights(const direct_job *job, const block *b, int64_t panel) {
@@ -167,6 +166,7 @@ static void pack_weights_task(const void *argument, int64_t task, int thread) {
     const vg_channel_plan *channels = &job->channels;
     block b = {.group = task / channels->chunks / channels->panels.count,
                .chunk = task % channels->chunks,
+               .weights = job->packed_weights,
                .offsets = (int64_t *)(job->scratch + thread * job->thread_bytes)};
     pack_weights(job, &b, task / channels->chunks % channels->panels.count);
 }
@@ -325,7 +325,8 @@ static void direct_task(const void *argument, int64_t task, int thread) {
                .end_panel = range * job->panel_ranges.size + vg_cut_size(&job->panel_ranges, range),
                .box = vg_box_at(&job->boxes, box % boxes),
                .list_memory = scratch + job->offset_bytes,
-               .own_weights = windows + job->samples.size * job->window_bytes,
+               .weights = job->tasks_pack_weights ? windows + job->samples.size * job->window_bytes
+                                                  : job->packed_weights,
                .offsets = (int64_t *)scratch};
     vg_box window = vg_window_of(&job->boxes, &b.box);
     for (b.chunk = 0; b.chunk < channels->chunks; b.chunk++) {
