@@ -51,6 +51,13 @@ endif()
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   add_variant_flags(neon -fno-schedule-insns) # or GCC moves loads up until the sums spill
 endif()
+# Tracking the variables of unrolled code would triple the time that it takes to compile with a sanitizer.
+if(VOXGRAD_SANITIZE)
+  add_variant_flags("" -g1)
+endif()
+if(VOXGRAD_SANITIZE MATCHES address)
+  add_variant_flags("" -fno-sanitize-address-use-after-scope)
+endif()
 add_variant_flags(neon_q4k -march=armv8.2-a+dotprod)
 add_variant_flags(avx2 -mavx2 -mfma)
 if(VOXGRAD_EMULATE_AVX512)

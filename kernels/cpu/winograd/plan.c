@@ -9,7 +9,7 @@ enum { MOST_TAPS = VG_MOST_POINTS - 1 };
 
 static bool plan_axis(const vg_conv *c, int axis, bool backwards, vg_winograd_axis *planned) {
     int64_t divisor = vg_common_divisor(c->stride[axis], c->dilation[axis]), kernel = c->kernel[axis];
-    planned->lattices = c->dilation[axis] / divisor;
+    planned->lattices = vg_max(1, c->dilation[axis] / divisor);
     planned->phase_period = c->stride[axis] / divisor;
     planned->piece_count = 0;
     planned->used_lattices = vg_min(planned->lattices, c->out[axis]);
