@@ -69,9 +69,10 @@ const vg_cpu_isa *vg_cpu_isa_at(int index) {
     return NULL;
 }
 
+// Both must round a multiply-add alike, since either may apply a formula. Emulated vectors do not.
 const vg_simd *vg_simd_for_columns(const vg_context *ctx, const vg_call *call, int64_t columns) {
     const vg_simd *simd = vg_simd_for(ctx, call);
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(VG_EMULATE_AVX512)
     const vg_simd *half = call->in[0].dtype == VG_F64 ? &vg_simd_avx2_f64 : &vg_simd_avx2_f32;
     if (half->lanes < simd->lanes && columns <= half->lanes && has_avx2()) return half;
 #else
