@@ -1,7 +1,6 @@
 #include "core/threads.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -92,6 +91,15 @@ static void *work(void *argument) {
     return NULL;
 }
 
+int vg_start_thread(pthread_t *thread, void *(*function)(void *), void *argument) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int failure = pthread_create(thread, NULL, function, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return failure;
+}
+
 vg_threads *vg_threads_create(int count) {
     vg_threads *pool = calloc(1, sizeof *pool + (size_t)count * sizeof(worker));
     if (!pool) return NULL;
@@ -99,18 +107,13 @@ vg_threads *vg_threads_create(int count) {
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->changed, NULL);
 
-    // Workers inherit a full mask, so the program's signals go to its own threads.
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     int failure = 0;
     for (int index = 1; index < count && !failure; index++) {
         worker *next = &pool->workers[pool->worker_count];
         *next = (worker){.pool = pool, .index = index};
-        failure = pthread_create(&next->handle, NULL, work, next);
+        failure = vg_start_thread(&next->handle, work, next);
         if (!failure) pool->worker_count++;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (!failure) return pool;
     vg_threads_destroy(pool);
     errno = failure;

@@ -3,12 +3,16 @@
 #ifndef VG_CORE_THREADS_H
 #define VG_CORE_THREADS_H
 
+#include <pthread.h>
 #include <stdint.h>
 
 typedef struct vg_threads vg_threads;
 
 // `thread` is below the pool's count, for picking scratch memory.
 typedef void (*vg_task_function)(const void *job, int64_t task, int thread);
+
+// pthread_create with all signals blocked in the new thread, so that the program's go to its own threads.
+int vg_start_thread(pthread_t *thread, void *(*function)(void *), void *argument);
 
 // Starts `count - 1` workers. Returns NULL and sets errno on failure.
 vg_threads *vg_threads_create(int count);

@@ -86,7 +86,7 @@ static void choose_isa(vg_context *ctx, const char *option) {
 
 static void start_threads(vg_context *ctx, int option) {
     const char *text = option ? NULL : variable("VOXGRAD_THREADS");
-    int64_t count = vg_int_option(option, vg_min(vg_usable_cpus(), MOST_THREADS));
+    int64_t count = option || text ? vg_int_option(option, 0) : vg_min(vg_usable_cpus(), MOST_THREADS);
     if (text) {
         char *end;
         count = strtoll(text, &end, 10);

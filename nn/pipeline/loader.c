@@ -1,12 +1,11 @@
 // Threads fill a ring of batches, one sample at a time, for the steps from the one that is wanted on.
 #include <errno.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <string.h>
-#include <time.h>
 
 #include "core/options.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/profile.h"
 #include "nn/pipeline/dataset.h"
 #include "nn/pipeline/preprocess.h"
 #include "nn/pipeline/sampler.h"
@@ -171,21 +170,16 @@ static vg_context *worker_context(const vg_context *owner) {
 }
 
 static void start_workers(vg_loader *loader) {
-    // They inherit a full mask, so the program's signals go to its own threads.
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     while (loader->worker_count < loader->options.threads && vg_ok(loader->ctx)) {
         worker *next = &loader->workers[loader->worker_count];
         *next = (worker){.loader = loader, .ctx = worker_context(loader->ctx)};
-        int failure = next->ctx ? pthread_create(&next->thread, NULL, work, next) : ENOMEM;
+        int failure = next->ctx ? vg_start_thread(&next->thread, work, next) : ENOMEM;
         if (failure) {
             vg_fail(loader->ctx, VG_ERROR_MEMORY, "%s: cannot start a thread: %s", caller, strerror(failure));
             vg_context_destroy(next->ctx);
         }
         loader->worker_count += !failure;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 vg_loader *vg_loader_create(const vg_dataset *dataset, const vg_loader_options *options) {
@@ -229,17 +223,11 @@ static void restart_at(vg_loader *loader, int64_t step) {
     pthread_cond_broadcast(&loader->changed);
 }
 
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 vg_batch vg_loader_batch(vg_loader *loader, int64_t step) {
     vg_context *ctx = loader ? loader->ctx : NULL;
     vg_batch result = {.images = vg_failed_tensor(ctx), .labels = vg_failed_tensor(ctx)};
     if (!loader || !vg_check_int(ctx, "loader_batch", "step", step, 0, INT64_MAX / 2)) return result;
-    double start = seconds_now();
+    double start = vg_seconds();
     const int64_t count = loader->options.sample_count, *patch = loader->options.patch;
     slot *batch = &loader->slots[step % loader->slot_count];
     pthread_mutex_lock(&loader->mutex);
@@ -259,7 +247,7 @@ vg_batch vg_loader_batch(vg_loader *loader, int64_t step) {
     loader->wanted_step++;
     pthread_cond_broadcast(&loader->changed);
     pthread_mutex_unlock(&loader->mutex);
-    loader->waited_seconds += seconds_now() - start;
+    loader->waited_seconds += vg_seconds() - start;
     return result;
 }
 

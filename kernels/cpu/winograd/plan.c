@@ -180,8 +180,7 @@ void vg_next_tiling(const vg_winograd_plan *plan, int64_t block, int64_t piece, 
         t->outputs[axis] = t->taps[axis] == 1 ? 1 : a->tile;
         t->points[axis] = t->outputs[axis] + t->taps[axis] - 1;
         t->first[axis] = block % cut->count * cut->size;
-        t->lengths[axis] = vg_cut_size(cut, block % cut->count);
-        t->tiles[axis] = vg_ceil_div(t->lengths[axis], t->outputs[axis]);
+        t->tiles[axis] = vg_ceil_div(vg_cut_size(cut, block % cut->count), t->outputs[axis]);
         piece /= a->piece_count;
         block /= cut->count;
     }

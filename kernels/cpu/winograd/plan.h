@@ -62,7 +62,7 @@ typedef struct vg_tiling {
     int outputs[3], taps[3], points[3]; // of a tile
     int64_t tiles[3];                   // those of all volumes are stacked along D
     int64_t volume_tiles;               // along D
-    int64_t first_volume, first[3], lengths[3];
+    int64_t first_volume, first[3];
     int64_t first_tap; // in packed weights, which hold the taps piece by piece
 } vg_tiling;
 
