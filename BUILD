@@ -2,6 +2,7 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 
 LAYERS = [
     "//core",
+    "//data",
     "//graph",
     "//io",
     "//kernels",
@@ -14,8 +15,11 @@ LAYERS = [
     "//kernels/cpu/variants:portable",
     "//kernels/cuda",
     "//kernels/reference",
+    "//metrics",
     "//nn",
     "//ops",
+    "//os",
+    "//segment",
 ]
 
 SYSTEM_LIBRARIES = [

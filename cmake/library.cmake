@@ -1,15 +1,29 @@
 # The targets voxgrad::voxgrad, which is shared, and voxgrad::static.
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-  core/*.c kernels/*.c graph/*.c ops/*.c io/*.c nn/*.c)
+# Adds the C files that match the patterns. An optional part of the library is a whole folder.
+set(sources "")
+macro(add_sources how)
+  file(${how} found CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${ARGN})
+  list(APPEND sources ${found})
+endmacro()
+
+add_sources(GLOB kernels/*.c kernels/cpu/*.c kernels/cpu/variants/*.c nn/*.c)
+add_sources(GLOB_RECURSE os/*.c core/*.c kernels/shared/*.c kernels/debug/*.c kernels/cpu/conv/*.c
+  kernels/cpu/matmul/*.c kernels/cpu/move/*.c graph/*.c ops/*.c metrics/*.c
+  nn/layers/*.c nn/models/*.c nn/optim/*.c nn/finetune/*.c nn/replica/*.c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_sources(GLOB kernels/cpu/variants/x86_64/*.c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_sources(GLOB kernels/cpu/variants/aarch64/*.c)
+endif()
 
 # A back end that is left out has a few lines in kernels/absent/ in its place.
 foreach(back_end cuda reference)
   string(TOUPPER VOXGRAD_${back_end} option)
   if(${option})
-    list(REMOVE_ITEM sources kernels/absent/${back_end}.c)
+    add_sources(GLOB_RECURSE kernels/${back_end}/*.c)
   else()
-    list(FILTER sources EXCLUDE REGEX "^kernels/${back_end}/")
+    list(APPEND sources kernels/absent/${back_end}.c)
   endif()
 endforeach()
 
@@ -32,22 +46,15 @@ if(VOXGRAD_FORMATS)
   target_link_libraries(voxgrad_jansson INTERFACE ${VOXGRAD_JANSSON_LIBRARY})
   list(PREPEND system_libraries ZLIB::ZLIB voxgrad_jansson)
   list(PREPEND system_library_names z jansson)
-else()
-  list(FILTER sources EXCLUDE REGEX "^io/|^nn/weight_files|^nn/pipeline/")
+  add_sources(GLOB_RECURSE io/*.c nn/files/*.c data/*.c segment/*.c)
 endif()
 
 # Gives the kernel variants whose names start with `prefix` further flags.
 function(add_variant_flags prefix)
-  file(GLOB variants kernels/cpu/variants/${prefix}*.c)
+  file(GLOB_RECURSE variants kernels/cpu/variants/${prefix}*.c)
   set_property(SOURCE ${variants} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
 endfunction()
 
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(FILTER sources EXCLUDE REGEX "/variants/avx")
-endif()
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  list(FILTER sources EXCLUDE REGEX "/variants/neon")
-endif()
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   add_variant_flags(neon -fno-schedule-insns) # or GCC moves loads up until the sums spill
 endif()
@@ -68,8 +75,9 @@ else()
   add_variant_flags(avx512_q4k -mavx512bw -mavx512vnni)
 endif()
 
-file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/ptx/* core/map_functions.h kernels/plans.h)
-set_source_files_properties(kernels/cuda/embedded.c PROPERTIES OBJECT_DEPENDS "${embedded}"
+file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/generated/*
+  core/backend/map_functions.h kernels/shared/plans.h)
+set_source_files_properties(kernels/cuda/driver/embedded.c PROPERTIES OBJECT_DEPENDS "${embedded}"
   COMPILE_DEFINITIONS VG_SOURCE_DIR="${PROJECT_SOURCE_DIR}/"
   COMPILE_OPTIONS -fno-lto) # the link-time optimiser does not see what the assembler defines
 

@@ -5,11 +5,12 @@ vg_layer(
     used_by = [
         "io",
         "kernels",
+        "metrics",
     ],
-    deps = ["//include"],
+    deps = ["//os"],
 )
 
 exports_files(
-    ["map_functions.h"],
+    ["backend/map_functions.h"],
     visibility = ["//kernels/cuda:__pkg__"],
 )

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/device.h"
-#include "core/link.h"
-#include "core/loans.h"
+#include "core/backend/device.h"
 #include "core/options.h"
+#include "core/ranks/link.h"
+#include "core/tensor/loans.h"
 #include "core/text.h"
 
 #define TEXT_OF(number) #number

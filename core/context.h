@@ -3,7 +3,7 @@
 #define VG_CORE_CONTEXT_H
 
 #include "core/pool.h"
-#include "core/threads.h"
+#include "os/threads.h"
 #include "voxgrad/context.h"
 #include "voxgrad/ops.h"
 #include "voxgrad/random.h"
@@ -21,7 +21,7 @@ typedef struct vg_open_scope {
     bool outer_grad_enabled;
 } vg_open_scope;
 
-// The tensors behind the handles; see core/tensor.h. Slot 0 is never used, so 0 ends a list.
+// The tensors behind the handles; see core/tensor/tensor.h. Slot 0 is never used, so 0 ends a list.
 typedef struct vg_slot_table {
     struct vg_slot *slots;
     uint32_t capacity, first_free, newest_scoped;
@@ -34,7 +34,7 @@ typedef struct vg_slot_table {
 typedef struct vg_tape_state {
     void (*on_use)(vg_tensor tensor, const struct vg_slot *slot); // hears of each vg_use, if set
     struct vg_checkpoint_pass *pass;                              // of the innermost checkpoint that is running
-    struct vg_list *trace;                                        // see graph/trace.h
+    struct vg_list *trace;                                        // see graph/debug/trace.h
     int callback_depth;                                           // of custom ops, whose own tapes stay apart
     uint64_t first_free_node; // a running backward pass may be using those before this sequence number
     bool detects_nan;
@@ -56,7 +56,7 @@ struct vg_context {
 
     const struct vg_backend *backend;
     struct vg_device *device; // NULL if the back end works in host memory
-    vg_context *delegate;     // if set, runs this context's kernels; see kernels/delegate.h
+    vg_context *delegate;     // if set, runs this context's kernels; see kernels/debug/delegate.h
     char device_note[320];
     const struct vg_cpu_isa *isa;
     vg_conv_algorithms conv_algorithms;
@@ -69,7 +69,7 @@ struct vg_context {
 
     vg_slot_table tensors;
     vg_resource *resources;
-    struct vg_ledger *ledger; // NULL until an array is lent; see core/loans.h
+    struct vg_ledger *ledger; // NULL until an array is lent; see core/tensor/loans.h
     vg_rng rng;
     bool grad_enabled;
     bool replaying; // a forward pass is being repeated, so ops must not update state such as running statistics

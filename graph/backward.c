@@ -3,7 +3,7 @@
 #include "core/options.h"
 #include "graph/checkpoint.h"
 #include "graph/custom.h"
-#include "graph/nan.h"
+#include "graph/debug/nan.h"
 #include "voxgrad/autograd.h"
 
 static const char *const caller = "backward";

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "graph/nan.h"
+#include "graph/debug/nan.h"
 #include "voxgrad/autograd.h"
 
 enum { LONGEST_NAME = 63 };

@@ -5,7 +5,7 @@
 
 #include "graph/checkpoint.h"
 #include "graph/custom.h"
-#include "graph/trace.h"
+#include "graph/debug/trace.h"
 
 static int64_t node_bytes(int edge_count) {
     return (int64_t)(sizeof(vg_node) + (size_t)edge_count * sizeof(vg_edge));

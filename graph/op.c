@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "graph/nan.h"
+#include "graph/debug/nan.h"
 
 static bool check_type(const vg_op *op, int index) {
     const char *name = op->rule->name, *argument = op->rule->inputs[index].name;

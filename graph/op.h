@@ -2,7 +2,7 @@
 #ifndef VG_GRAPH_OP_H
 #define VG_GRAPH_OP_H
 
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 #include "kernels/dispatch.h"
 
 enum { VG_MAX_SAVED = 4 };

@@ -2,7 +2,7 @@
 #ifndef VG_GRAPH_SAVED_H
 #define VG_GRAPH_SAVED_H
 
-#include "core/array.h"
+#include "core/tensor/array.h"
 #include "graph/list.h"
 
 typedef struct vg_saved {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 
 static void destroy(vg_resource *resource) {
     vg_archive *archive = (vg_archive *)resource;

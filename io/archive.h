@@ -2,7 +2,7 @@
 #ifndef VG_IO_ARCHIVE_H
 #define VG_IO_ARCHIVE_H
 
-#include "core/array.h"
+#include "core/tensor/array.h"
 #include "io/input.h"
 #include "io/names.h"
 

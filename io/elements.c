@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "core/arithmetic.h"
-#include "core/convert.h"
-#include "core/half.h"
+#include "core/types/convert.h"
+#include "core/types/half.h"
 
 // Elements that need converting pass through a block of doubles, so a read needs no memory but its result.
 enum { BLOCK = 2048, LARGEST_ELEMENT = 8 };

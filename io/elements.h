@@ -2,7 +2,7 @@
 #ifndef VG_IO_ELEMENTS_H
 #define VG_IO_ELEMENTS_H
 
-#include "core/array.h"
+#include "core/tensor/array.h"
 #include "io/input.h"
 
 typedef enum vg_stored_type {

@@ -5,7 +5,7 @@
 
 #include <limits.h>
 
-#include "core/array.h"
+#include "core/tensor/array.h"
 #include "io/file.h"
 
 typedef struct vg_output {

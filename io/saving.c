@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "core/options.h"
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 #include "io/names.h"
 
 static bool check_text(const vg_file *file, const char *list, int64_t index, const char *text) {

@@ -2,7 +2,7 @@
 #ifndef VG_IO_SAVING_H
 #define VG_IO_SAVING_H
 
-#include "core/array.h"
+#include "core/tensor/array.h"
 #include "io/file.h"
 
 // Fails unless there is a path, every tensor is valid, and each has a UTF-8 name of its own.

@@ -3,18 +3,22 @@ load("//bazel:cc.bzl", "vg_layer", "vg_library")
 # What a back end may include. No back end sees another, so the reference shares no code with what it checks.
 vg_library(
     name = "interface",
-    hdrs = glob(["*.h"]),
+    hdrs = glob([
+        "*.h",
+        "debug/*.h",
+        "shared/*.h",
+    ]),
     visibility = ["//kernels:__subpackages__"],
     deps = ["//core"],
 )
 
 vg_layer(
     name = "kernels",
-    srcs = glob(
-        ["**/*.c"],
-        # Stubs for the small builds, which only CMake makes.
-        exclude = ["absent/**"],
-    ),
+    srcs = glob([
+        "*.c",
+        "debug/*.c",
+        "shared/*.c",
+    ]),
     hdrs = [],
     used_by = ["graph"],
     deps = [
@@ -26,6 +30,6 @@ vg_layer(
 )
 
 exports_files(
-    ["plans.h"],
+    ["shared/plans.h"],
     visibility = ["//kernels/cuda:__pkg__"],
 )

@@ -2,7 +2,7 @@
 #ifndef VG_KERNELS_CONV_ALGORITHMS_H
 #define VG_KERNELS_CONV_ALGORITHMS_H
 
-#include "core/backend.h"
+#include "core/backend/backend.h"
 
 // The name in the back ends' tables; NULL for VG_CONV_AUTO.
 const char *vg_forced_conv_name(vg_conv_algorithm algorithm);

@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/link.h"
 #include "core/options.h"
-#include "core/seat.h"
+#include "core/ranks/link.h"
+#include "core/ranks/seat.h"
 #include "core/words.h"
 #include "kernels/conv_algorithms.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
-#include "kernels/profile.h"
+#include "kernels/debug/profile.h"
 #include "kernels/reference/reference.h"
 
 enum { MOST_THREADS = 1024 };

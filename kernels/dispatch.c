@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "core/formula.h"
-#include "kernels/delegate.h"
-#include "kernels/profile.h"
-#include "kernels/verify.h"
+#include "core/backend/formula.h"
+#include "kernels/debug/delegate.h"
+#include "kernels/debug/profile.h"
+#include "kernels/debug/verify.h"
 
 static const vg_kernel_signature signatures[VG_KERNEL_COUNT] = {
     [VG_KERNEL_CONV_FORWARD] = {"conv_forward", 0x1, 0x1, false},

@@ -2,7 +2,7 @@
 #ifndef VG_KERNELS_DISPATCH_H
 #define VG_KERNELS_DISPATCH_H
 
-#include "core/backend.h"
+#include "core/backend/backend.h"
 
 typedef struct vg_kernel_signature {
     const char *name;

@@ -2,6 +2,7 @@ load("//bazel:cc.bzl", "vg_layer")
 
 vg_layer(
     name = "nn",
+    used_by = ["segment"],
     deps = [
         "//io",
         "//ops",

@@ -2,7 +2,7 @@
 #ifndef VG_NN_MODULE_H
 #define VG_NN_MODULE_H
 
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 #include "voxgrad/nn.h"
 
 // A child if `child` is set, else a parameter or a buffer.

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "nn/dense_layers.h"
+#include "nn/layers/dense.h"
 #include "voxgrad/autograd.h"
 
 static void free_contents(vg_parameter_list *list) {

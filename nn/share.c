@@ -1,7 +1,7 @@
 // One copy of a model's weights for several contexts: the owner lends each tensor, and the borrower wraps it.
-#include "core/loans.h"
-#include "core/wrap.h"
-#include "nn/dense_layers.h"
+#include "core/tensor/loans.h"
+#include "core/tensor/wrap.h"
+#include "nn/layers/dense.h"
 
 static const char caller[] = "module_share";
 

@@ -2,6 +2,9 @@ load("//bazel:cc.bzl", "vg_layer")
 
 vg_layer(
     name = "ops",
-    used_by = ["nn"],
+    used_by = [
+        "data",
+        "nn",
+    ],
     deps = ["//graph"],
 )

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "core/arithmetic.h"
-#include "core/formula.h"
+#include "core/backend/formula.h"
 #include "graph/op.h"
 #include "kernels/conv_algorithms.h"
 #include "ops/conv_options.h"

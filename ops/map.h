@@ -1,5 +1,5 @@
-// The mechanism behind every elementwise op. A new one needs a function in core/map_functions.h, a line for it
-// in each back end, a row of partial derivatives in map.c, and a public function that calls vg_map_op.
+// The mechanism behind every elementwise op. A new one needs a function in core/backend/map_functions.h, a line
+// for it in each back end, a row of partial derivatives in map.c, and a public function that calls vg_map_op.
 #ifndef VG_OPS_MAP_H
 #define VG_OPS_MAP_H
 

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "core/arithmetic.h"
-#include "core/link.h"
-#include "core/tensor.h"
+#include "core/ranks/link.h"
+#include "core/tensor/tensor.h"
 
 // A planar copy on the host that nothing else refers to; absent on failure.
 static vg_array own_copy(vg_context *ctx, const char *caller, vg_tensor tensor) {

@@ -2,7 +2,7 @@
 // cancellation. Backward sums the two terms through which the statistics depend on the input.
 #include "ops/shared_norm.h"
 
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 #include "voxgrad/autograd.h"
 #include "voxgrad/custom.h"
 #include "voxgrad/ranks.h"

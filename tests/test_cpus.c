@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "core/control_groups.h"
-#include "core/seat.h"
+#include "core/ranks/seat.h"
+#include "os/control_groups.h"
 #include "tests/support.h"
 
 static void write_file(const char *name, const char *text) {

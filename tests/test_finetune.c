@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "nn/patterns.h"
+#include "nn/finetune/patterns.h"
 #include "tests/support.h"
 
 static const char *const body = "down|up|merge";

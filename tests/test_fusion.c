@@ -1,7 +1,7 @@
 // Fusion on the cpu back end saves passes and memory, and shows in nothing else.
 #include <string.h>
 
-#include "core/formula.h"
+#include "core/backend/formula.h"
 #include "tests/files.h"
 
 enum { MOST_VALUES = 16, MOST_RESULTS = 64 };

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "io/json.h"
-#include "io/zip_records.h"
+#include "io/json/json.h"
+#include "io/zip/records.h"
 #include "tests/files.h"
 #include "tests/scan_folder.h"
 

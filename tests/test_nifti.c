@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 #include "tests/support.h"
 
 // Offsets in a NIfTI-1 file.

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "io/zip_records.h"
+#include "io/zip/records.h"
 #include "tests/files.h"
 
 #define HEADER(type, order, shape) "{'descr': '" type "', 'fortran_order': " order ", 'shape': " shape ", }"

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/half.h"
+#include "core/types/half.h"
 #include "tests/support.h"
 
 static vg_tensor random_weight(vg_context *ctx, vg_shape shape) {

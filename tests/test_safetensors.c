@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/tensor.h"
+#include "core/tensor/tensor.h"
 #include "tests/support.h"
 
 // The header is given with ' for ". Without `data`, the bytes are zeros.

@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/tensor.h"
-#include "io/dlpack_abi.h"
+#include "core/tensor/tensor.h"
+#include "io/dlpack/abi.h"
 #include "kernels/dispatch.h"
 #include "tests/files.h"
 

@@ -9,7 +9,7 @@
 
 #include "core/arithmetic.h"
 #include "graph/checker/checker.h"
-#include "graph/trace.h"
+#include "graph/debug/trace.h"
 
 static const char *const caller = "gradcheck";
 

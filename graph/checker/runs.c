@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "graph/checker/checker.h"
-#include "graph/trace.h"
+#include "graph/debug/trace.h"
 #include "voxgrad/autograd.h"
 
 static const char *const caller = "gradcheck";

@@ -1,6 +1,6 @@
 #include "core/arithmetic.h"
-#include "kernels/cpu/q4k.h"
-#include "kernels/host_checks.h"
+#include "kernels/cpu/matmul/q4k.h"
+#include "kernels/shared/host_checks.h"
 
 static void run_simd(vg_context *ctx, const vg_call *call) {
     vg_simd_for(ctx, call)->kernels[call->kernel](ctx, call);

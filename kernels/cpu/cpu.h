@@ -3,7 +3,7 @@
 #ifndef VG_KERNELS_CPU_CPU_H
 #define VG_KERNELS_CPU_CPU_H
 
-#include "core/backend.h"
+#include "core/backend/backend.h"
 
 extern const vg_backend vg_cpu_backend;
 extern const vg_fusion vg_cpu_fusions[];
@@ -110,14 +110,14 @@ typedef struct vg_simd {
     // Copies `columns` of each row, and zeros up to `width`. The target's columns are adjacent.
     void (*pack)(vg_grid target, vg_grid source, int64_t rows, int64_t columns, int64_t width);
     // The same through a norm and its activation, but with zeros only to the end of a vector. `factors` has the
-    // three rows of core/formula.h.
+    // three rows of core/backend/formula.h.
     void (*pack_normalized)(vg_grid target, vg_grid source, int64_t rows, int64_t columns, int64_t width,
                             vg_grid factors, const vg_map *activation);
     // target = a + b, row by row. The columns of all are adjacent.
     void (*add)(vg_grid target, vg_grid a, vg_grid b, int64_t rows, int64_t columns);
     // Writes the 256 values of a block whose words are `step` apart.
     void (*decode_q4k)(void *target, const uint32_t *words, int64_t step);
-    // A norm's other outputs, and in place of the first the factors of core/formula.h.
+    // A norm's other outputs, and in place of the first the factors of core/backend/formula.h.
     void (*measure_norm)(vg_context *ctx, const vg_call *call, void *factors);
     // A norm's gradients. That of its output first goes back through `activation`, if there are `factors`.
     void (*norm_grad)(vg_context *ctx, const vg_call *call, const void *factors, const vg_map *activation);

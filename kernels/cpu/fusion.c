@@ -1,11 +1,12 @@
-// The calls that leave a formula (core/formula.h) in place of their result, or use one that they are given.
+// The calls that leave a formula (core/backend/formula.h) in place of their result, or use one that they are
+// given.
 //
 // Forward, a norm only measures its input; ReLU or leaky ReLU joins its formula, and concatenation lists its
 // parts. The next convolution applies all three as it reads, and so does its weight gradient. Backward, the
 // activation's gradient waits for the norm's, which finds the signs again from its own input, and a convolution
 // writes the gradient of a concatenation as separate parts.
 #include "core/arithmetic.h"
-#include "kernels/cpu/volumes.h"
+#include "kernels/cpu/conv/volumes.h"
 
 enum { TASK_BYTES = 64 << 10 };
 

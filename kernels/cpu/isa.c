@@ -1,6 +1,6 @@
 // Which instruction sets this CPU and its operating system support.
 #include "core/arithmetic.h"
-#include "kernels/cpu/q4k.h"
+#include "kernels/cpu/matmul/q4k.h"
 
 extern const vg_simd vg_simd_portable_f32, vg_simd_portable_f64;
 extern const vg_q4k_integer vg_q4k_portable;

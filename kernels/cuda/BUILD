@@ -4,10 +4,10 @@ filegroup(
     name = "device_code",
     srcs = glob([
         "device/*",
-        "ptx/*",
+        "generated/*",
     ]) + [
-        "//core:map_functions.h",
-        "//kernels:plans.h",
+        "//core:backend/map_functions.h",
+        "//kernels:shared/plans.h",
     ],
     visibility = ["//tests/cuda:__pkg__"],
 )
@@ -17,15 +17,15 @@ filegroup(
 genrule(
     name = "locate_device_code",
     srcs = [
-        "embedded.c",
+        "driver/embedded.c",
         ":device_code",
     ],
     outs = ["embedded_here.c"],
     cmd = """
-        source=$(location embedded.c)
+        source=$(location driver/embedded.c)
         echo "// $$(cat $(SRCS) | cksum)" >$@
-        echo "#define VG_SOURCE_DIR \\"$${source%kernels/cuda/embedded.c}\\"" >>$@
-        echo '#include "kernels/cuda/embedded.c"' >>$@
+        echo "#define VG_SOURCE_DIR \\"$${source%kernels/cuda/driver/embedded.c}\\"" >>$@
+        echo '#include "kernels/cuda/driver/embedded.c"' >>$@
     """,
 )
 
@@ -33,12 +33,12 @@ vg_layer(
     name = "cuda",
     srcs = ["embedded_here.c"] + glob(
         ["**/*.c"],
-        exclude = ["embedded.c"],
+        exclude = ["driver/embedded.c"],
     ),
     # The link-time optimiser does not see what the assembler defines.
     copts = ["-fno-lto"],
     textual_hdrs = [
-        "embedded.c",
+        "driver/embedded.c",
         ":device_code",
     ],
     used_by = ["kernels"],
@@ -48,11 +48,11 @@ vg_layer(
 # The driver's declarations, which the stand-in implements.
 vg_library(
     name = "nvidia",
-    hdrs = ["nvidia.h"],
+    hdrs = ["driver/nvidia.h"],
     visibility = ["//tests/stand_in:__pkg__"],
 )
 
 exports_files(
-    ["nvidia.h"],
+    ["driver/nvidia.h"],
     visibility = ["//tests/stand_in:__pkg__"],
 )

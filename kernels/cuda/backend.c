@@ -1,9 +1,9 @@
 // The table of the cuda back end, and the calls that are one launch or one product.
 #include <math.h>
 
-#include "kernels/cuda/gpu.h"
-#include "kernels/host_checks.h"
-#include "kernels/planning.h"
+#include "kernels/cuda/driver/gpu.h"
+#include "kernels/shared/host_checks.h"
+#include "kernels/shared/planning.h"
 
 _Static_assert((int)VG_DEVICE_F32 == VG_F32 && (int)VG_DEVICE_F64 == VG_F64 && (int)VG_DEVICE_U8 == VG_U8 &&
                    (int)VG_DEVICE_I32 == VG_I32 && (int)VG_DEVICE_I64 == VG_I64,

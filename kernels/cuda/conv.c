@@ -1,8 +1,8 @@
 // The convolution algorithms: which layers each suits, and its launches.
 #include <stdlib.h>
 
-#include "kernels/cuda/gpu.h"
-#include "kernels/host_checks.h"
+#include "kernels/cuda/driver/gpu.h"
+#include "kernels/shared/host_checks.h"
 
 // wgrad3d splits the positions until it has about this many blocks, several for each SM of a large GPU.
 enum { WANTED_BLOCKS = 1024, SHORTEST_SPLIT = 256 };

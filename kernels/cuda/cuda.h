@@ -2,7 +2,7 @@
 #ifndef VG_KERNELS_CUDA_CUDA_H
 #define VG_KERNELS_CUDA_CUDA_H
 
-#include "core/backend.h"
+#include "core/backend/backend.h"
 
 extern const vg_backend vg_cuda_backend;
 

@@ -1,4 +1,4 @@
-"""Compiles the kernels in device/ to the generic PTX in ptx/. Usage: embed_ptx.py PATH/libnvrtc.so.12
+"""Compiles the kernels in device/ to the generic PTX in generated/. Usage: embed_ptx.py PATH/libnvrtc.so.12
 
 Use NVRTC 12.0 (conda-forge's cuda-nvrtc=12.0): drivers refuse PTX that is newer than they are.
 """
@@ -13,8 +13,8 @@ HERE = Path(__file__).resolve().parent
 HEADERS = {
     "arguments.h": HERE / "device/arguments.h",
     "common.cuh": HERE / "device/common.cuh",
-    "core/map_functions.h": HERE / "../../core/map_functions.h",
-    "kernels/plans.h": HERE / "../plans.h",
+    "core/backend/map_functions.h": HERE / "../../core/backend/map_functions.h",
+    "kernels/shared/plans.h": HERE / "../shared/plans.h",
 }
 TYPES = {"f32": "float", "f64": "double"}
 
@@ -64,7 +64,7 @@ def main(library: str) -> None:
         digest = hashlib.sha256(b"".join(path.read_bytes() for path in [*HEADERS.values(), source])).hexdigest()
         for name, real in TYPES.items():
             heading = f"// Written by embed_ptx.py from sources with SHA-256 {digest}\n"
-            (HERE / "ptx" / f"{source.stem}_{name}.ptx").write_text(
+            (HERE / "generated" / f"{source.stem}_{name}.ptx").write_text(
                 heading + compact(compile_family(nvrtc, source, real))
             )
 

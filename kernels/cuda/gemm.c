@@ -1,7 +1,7 @@
 // Matrix products through cuBLAS, which is opened on first use because it is large.
 #include <inttypes.h>
 
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/driver/gpu.h"
 
 static bool check(vg_gpu *gpu, const char *what, vg_cublas_status status) {
     if (status == VG_CUBLAS_STATUS_SUCCESS) return true;

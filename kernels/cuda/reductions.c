@@ -1,7 +1,7 @@
 // Launches for the kernels in device/reduce.cu, device/norm.cu and device/softmax.cu.
-#include "kernels/cuda/gpu.h"
-#include "kernels/host_checks.h"
-#include "kernels/planning.h"
+#include "kernels/cuda/driver/gpu.h"
+#include "kernels/shared/host_checks.h"
+#include "kernels/shared/planning.h"
 
 // A row is split so that a thread has 16 elements, but no further than makes this many blocks in all.
 enum { PART_ELEMENTS = 16 * VG_BLOCK, WANTED_BLOCKS = 1024 };

@@ -2,7 +2,7 @@
 #ifndef VG_KERNELS_REFERENCE_KERNELS_H
 #define VG_KERNELS_REFERENCE_KERNELS_H
 
-#include "core/backend.h"
+#include "core/backend/backend.h"
 
 void vg_reference_conv_forward(vg_context *ctx, const vg_call *call);
 void vg_reference_conv_input_grad(vg_context *ctx, const vg_call *call);

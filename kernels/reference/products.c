@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "core/arithmetic.h"
-#include "kernels/host_checks.h"
 #include "kernels/reference/blas.h"
 #include "kernels/reference/kernels.h"
+#include "kernels/shared/host_checks.h"
 
 typedef struct tile {
     const vg_conv *conv;

@@ -1,7 +1,7 @@
 // Q4_K weights arrive here as their values, like all operands in f64.
 #include <math.h>
 
-#include "core/q4k.h"
+#include "core/types/q4k.h"
 #include "kernels/reference/kernels.h"
 
 void vg_reference_dequantize(vg_context *ctx, const vg_call *call) {

@@ -3,7 +3,7 @@
 #ifndef VG_KERNELS_REFERENCE_REFERENCE_H
 #define VG_KERNELS_REFERENCE_REFERENCE_H
 
-#include "core/backend.h"
+#include "core/backend/backend.h"
 
 extern const vg_backend vg_reference_backend;
 

@@ -1,8 +1,8 @@
 // Softmax and the losses built on it. A fibre is the run of classes at one position.
 #include <math.h>
 
-#include "kernels/host_checks.h"
 #include "kernels/reference/kernels.h"
+#include "kernels/shared/host_checks.h"
 
 typedef struct fibre {
     int64_t first, step, classes;

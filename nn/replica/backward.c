@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "kernels/profile.h"
+#include "kernels/debug/profile.h"
 #include "nn/replica/replica.h"
 #include "voxgrad/autograd.h"
 

@@ -1,7 +1,7 @@
 // Rank 0's values for a list of tensors, in one message.
 #include <string.h>
 
-#include "core/q4k.h"
+#include "core/types/q4k.h"
 #include "nn/replica/replica.h"
 
 // Planar and on the host; absent on failure.

@@ -1,7 +1,7 @@
 // Gradients travel in buckets, each as soon as backward has finished it. The order is rank 0's, and comes from
 // the tape and not from timing, so that a resumed run sums in the same order.
 #include "core/arithmetic.h"
-#include "core/device.h"
+#include "core/backend/device.h"
 #include "nn/replica/replica.h"
 #include "voxgrad/autograd.h"
 

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/device.h"
+#include "core/backend/device.h"
 #include "core/options.h"
 #include "nn/module.h"
 #include "voxgrad/autograd.h"

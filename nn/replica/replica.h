@@ -2,7 +2,7 @@
 #ifndef VG_NN_REPLICA_REPLICA_H
 #define VG_NN_REPLICA_REPLICA_H
 
-#include "core/link.h"
+#include "core/ranks/link.h"
 #include "graph/node.h"
 #include "voxgrad/replica.h"
 

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "kernels/cuda/nvidia.h"
+#include "kernels/cuda/driver/nvidia.h"
 #include "tests/programs.h"
 #include "tests/stand_in/control.h"
 

@@ -3,7 +3,7 @@
 #include <glob.h>
 #include <string.h>
 
-#include "core/link.h"
+#include "core/ranks/link.h"
 #include "tests/faults/injection.h"
 #include "tests/ranks/threads.h"
 #include "tests/scan_folder.h"

@@ -1,7 +1,7 @@
 // An input is an npy file and an npz file.
 #include <string.h>
 
-#include "io/zip_records.h"
+#include "io/zip/records.h"
 #include "tests/fuzz/harness.h"
 
 static bytes replaced(bytes content, const char *old, const char *new) {

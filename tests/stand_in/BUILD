@@ -98,7 +98,7 @@ command_test(
     command = "c++ -std=c++17 -fsyntax-only -I. -isystem $cuda/include tests/stand_in/check_declarations.cpp",
     data = glob(["*.h"]) + [
         "check_declarations.cpp",
-        "//kernels/cuda:nvidia.h",
+        "//kernels/cuda:driver/nvidia.h",
     ],
     needs_from_cuda = "include/cublas_api.h",
 )

@@ -1,4 +1,4 @@
-// Compiles only if kernels/cuda/nvidia.h agrees with the toolkit's own headers.
+// Compiles only if kernels/cuda/driver/nvidia.h agrees with the toolkit's own headers.
 // Without them it is empty, for the linter's sake.
 #if __has_include(<cublas_v2.h>)
 #include <string_view>
@@ -8,7 +8,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include "kernels/cuda/nvidia.h"
+#include "kernels/cuda/driver/nvidia.h"
 #include "tests/stand_in/results.h"
 
 // The type with each enumeration in it replaced by int, if that has the same size.

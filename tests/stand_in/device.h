@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "kernels/cuda/nvidia.h"
+#include "kernels/cuda/driver/nvidia.h"
 #include "tests/stand_in/control.h"
 
 #define EXPORTED __attribute__((visibility("default")))

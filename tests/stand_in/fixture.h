@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "kernels/cuda/nvidia.h"
+#include "kernels/cuda/driver/nvidia.h"
 #include "tests/stand_in/control.h"
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))

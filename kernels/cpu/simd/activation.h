@@ -1,5 +1,5 @@
 // The part of a norm and its activation that each element needs alone. Whatever applies a formula of
-// core/formula.h uses these, so that all give the same bits.
+// core/backend/formula.h uses these, so that all give the same bits.
 #ifndef VG_KERNELS_CPU_SIMD_ACTIVATION_H
 #define VG_KERNELS_CPU_SIMD_ACTIVATION_H
 

@@ -4,7 +4,7 @@
 #define VG_KERNELS_CPU_SIMD_LOSSES_H
 
 #include "kernels/cpu/simd/softmax.h"
-#include "kernels/host_checks.h"
+#include "kernels/shared/host_checks.h"
 
 // Lanes without a position get -1, and so do those with the `ignored` label.
 INLINE int_vec gather_labels(const class_job *job, bundle at, int64_t ignored) {

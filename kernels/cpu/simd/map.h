@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/simd/flat.h"
 #include "kernels/cpu/simd/functions.h"
-#include "kernels/planning.h"
+#include "kernels/shared/planning.h"
 
 enum { MAP_BLOCK = 1024 };
 

@@ -2,8 +2,8 @@
 #ifndef VG_KERNELS_CPU_SIMD_Q4K_DECODE_H
 #define VG_KERNELS_CPU_SIMD_Q4K_DECODE_H
 
-#include "core/half.h"
-#include "core/q4k.h"
+#include "core/types/half.h"
+#include "core/types/q4k.h"
 #include "kernels/cpu/simd/vector.h"
 
 static void decode_q4k(void *target, const uint32_t *words, int64_t step) {

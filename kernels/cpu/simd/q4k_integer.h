@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#include "kernels/cpu/q4k.h"
+#include "kernels/cpu/matmul/q4k.h"
 #include "kernels/cpu/simd/vector.h"
 
 // The hardware alone does not keep enough loads in flight to stream weights at the memory's speed.

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "kernels/cpu/simd/flat.h"
-#include "kernels/planning.h"
+#include "kernels/shared/planning.h"
 
 typedef struct tap_list {
     const vg_tap *first, *end;

@@ -7,7 +7,7 @@ variant(
 
 variant(
     name = "avx2",
-    srcs = glob(["avx2_*.c"]),
+    srcs = glob(["x86_64/avx2_*.c"]),
     copts = [
         "-mavx2",
         "-mfma",
@@ -23,8 +23,8 @@ AVX512 = [
 variant(
     name = "avx512",
     srcs = glob(
-        ["avx512_*.c"],
-        exclude = ["*_q4k.c"],
+        ["x86_64/avx512_*.c"],
+        exclude = ["*/*_q4k.c"],
     ),
     copts = AVX512,
     cpu = "//bazel:x86_64",
@@ -32,7 +32,7 @@ variant(
 
 variant(
     name = "avx512_vnni",
-    srcs = ["avx512_q4k.c"],
+    srcs = ["x86_64/avx512_q4k.c"],
     copts = AVX512 + [
         "-mavx512bw",
         "-mavx512vnni",
@@ -49,8 +49,8 @@ NEON = [
 variant(
     name = "neon",
     srcs = glob(
-        ["neon_*.c"],
-        exclude = ["*_q4k.c"],
+        ["aarch64/neon_*.c"],
+        exclude = ["*/*_q4k.c"],
     ),
     copts = NEON,
     cpu = "//bazel:aarch64",
@@ -58,7 +58,7 @@ variant(
 
 variant(
     name = "neon_dotprod",
-    srcs = ["neon_q4k.c"],
+    srcs = ["aarch64/neon_q4k.c"],
     copts = NEON + ["-march=armv8.2-a+dotprod"],
     cpu = "//bazel:aarch64",
 )

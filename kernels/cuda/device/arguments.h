@@ -3,8 +3,8 @@
 #ifndef VG_KERNELS_CUDA_DEVICE_ARGUMENTS_H
 #define VG_KERNELS_CUDA_DEVICE_ARGUMENTS_H
 
-#include "core/map_functions.h"
-#include "kernels/plans.h"
+#include "core/backend/map_functions.h"
+#include "kernels/shared/plans.h"
 
 enum { VG_BLOCK = 256 };
 

@@ -1,4 +1,4 @@
-// Q4_K weights, interleaved as core/q4k.h describes: [group][block][36 words][16 rows].
+// Q4_K weights, interleaved as core/types/q4k.h describes: [group][block][36 words][16 rows].
 //
 // q4k_gemv is bound by memory. A thread block takes one group, and a warp two of its blocks at a time. A lane
 // takes two sub-blocks of four rows: twelve 16-byte loads that are all in flight at once, and that neighbouring

@@ -1,0 +1,193 @@
+// The back-end interface. An op describes one kernel call; a back end is a table of rows, and the first row
+// that suits the call runs it.
+#ifndef VG_CORE_BACKEND_BACKEND_H
+#define VG_CORE_BACKEND_BACKEND_H
+
+#include "core/backend/map_functions.h"
+#include "core/tensor/array.h"
+
+// Operands in order; those in brackets may be absent. Starred ones are activations, which arrive in the row's
+// layout; all others are planar. Floating-point operands share one type, and labels are i64.
+typedef enum vg_kernel {
+    VG_KERNEL_CONV_FORWARD,       // x*, weight, [bias] -> y*
+    VG_KERNEL_CONV_INPUT_GRAD,    // dy*, weight, [bias] -> dx*; the bias serves transposed convolution
+    VG_KERNEL_CONV_WEIGHT_GRAD,   // x*, dy* -> dweight
+    VG_KERNEL_MATMUL,             // a*, b*, [bias] -> c*, all matrices, or without a bias equal stacks of them
+    VG_KERNEL_Q4K_MATMUL,         // the same where b is Q4_K; a is not transposed, and a bias needs b to be
+    VG_KERNEL_DEQUANTIZE,         // Q4_K -> values; other kernels get their Q4_K operands this way
+    VG_KERNEL_MAP,                // a*, [b*], [c*] -> y*, all of one rank; an input's sizes of 1 broadcast
+    VG_KERNEL_REDUCE,             // x* -> y* of the same rank, over the axes where y has size 1
+    VG_KERNEL_ARGMAX,             // x* -> indices*, of size 1 along the axis
+    VG_KERNEL_DROPOUT,            // x* -> y*
+    VG_KERNEL_CONCAT,             // x*, [x*], ... -> y*, of any type
+    VG_KERNEL_REARRANGE,          // x* -> y*, of any type
+    VG_KERNEL_RESAMPLE,           // x* -> y*, a weighted sum over each window
+    VG_KERNEL_RESAMPLE_GRAD,      // dy* -> dx*
+    VG_KERNEL_MAX_POOL,           // x* -> y*, [winners*]: i32, each a row-major place in the kernel
+    VG_KERNEL_MAX_POOL_GRAD,      // dy*, winners* -> dx*
+    VG_KERNEL_NORM,               // x*, [weight], [bias], [mean, variance] -> y*, statistics, [moments]
+    VG_KERNEL_NORM_GRAD,          // dy*, x*, statistics, [weight] -> [dx*], [dweight], [dbias]
+    VG_KERNEL_TRACK_MOMENTS,      // moments* -> running mean, running variance, both updated in place
+    VG_KERNEL_ROW_NORM,           // x* [M, L], [weight], [bias] -> y*, statistics [M, 2]: mean, 1 / deviation
+    VG_KERNEL_ROW_NORM_GRAD,      // dy*, x*, statistics, [weight] -> [dx*], [dy* times the normalised x]
+    VG_KERNEL_SOFTMAX,            // x* -> y*
+    VG_KERNEL_SOFTMAX_GRAD,       // dy*, y* -> dx*
+    VG_KERNEL_CROSS_ENTROPY,      // logits*, labels, [weight] -> loss, total weight
+    VG_KERNEL_CROSS_ENTROPY_GRAD, // logits*, labels, [weight], dloss, total weight -> dlogits*
+    VG_KERNEL_DICE,               // logits*, labels -> loss, terms [N, 2, C]: numerator, denominator
+    VG_KERNEL_DICE_GRAD,          // logits*, labels, absent, dloss, terms -> dlogits*
+    VG_KERNEL_SGD,                // gradient* -> parameter*, [velocity*], both updated in place
+    VG_KERNEL_ADAMW,              // gradient* -> parameter*, mean*, square*, all updated in place
+    VG_KERNEL_COUNT
+} vg_kernel;
+
+// A convolution from x to y, whichever pass is asked for.
+typedef struct vg_conv {
+    int64_t batch, groups;
+    int64_t group_in, group_out; // channels per group
+    int64_t in[3], out[3], kernel[3], stride[3], padding[3], dilation[3];
+} vg_conv;
+
+typedef struct vg_map {
+    vg_map_function function;
+    double constant, high;
+} vg_map;
+
+// Element i in row-major order, or its channel i of [N, C], is kept if its hash reaches `threshold`. With
+// mix(h) = h ^= h >> 16, h *= 0x85EBCA6B, h ^= h >> 13, h *= 0xC2B2AE35, h ^= h >> 16 (MurmurHash3's last
+// step), the hash is mix(mix(i + key[0]) ^ key[1]) in 32 bits. Philox would cost more than the memory traffic.
+typedef struct vg_mask {
+    uint32_t key[2], threshold;
+    bool whole_channels;
+    double scale; // of what is kept
+} vg_mask;
+
+// Index i on axis k of the view stands for index start[k] + i step[k] on axis order[k] of the base. The input
+// is the base and the output the view, or the reverse. Output elements that stand for no input get `fill`.
+typedef struct vg_view {
+    int64_t start[VG_MAX_RANK], step[VG_MAX_RANK];
+    uint8_t order[VG_MAX_RANK];
+    bool writes_base;
+    double fill;
+} vg_view;
+
+typedef enum vg_window_kind {
+    VG_WINDOW_SLIDING, // pooling
+    VG_WINDOW_ADAPTIVE,
+    VG_WINDOW_NEAREST,
+    VG_WINDOW_LINEAR,
+    VG_WINDOW_REFLECT, // the last three are padding
+    VG_WINDOW_REPLICATE,
+    VG_WINDOW_CIRCULAR,
+} vg_window_kind;
+
+// Which inputs each output of a volume reads, on each of D, H and W.
+typedef struct vg_windows {
+    vg_window_kind kind;
+    int64_t kernel[3], stride[3], padding[3], dilation[3];
+    double scale[3]; // of interpolation: input voxels per output voxel
+    bool align_corners, counts_padding;
+    int64_t divisor; // of a sliding window's sum, or 0 for its size
+} vg_windows;
+
+// Statistics are [N, 2, C], or [1, 2, C] over the batch: each channel's mean and 1 / deviation. Moments are
+// [2, C]: the batch's mean and unbiased variance.
+typedef struct vg_norm {
+    double eps;
+    double momentum; // the moments' share in the running values
+    int64_t group;   // neighbouring channels that share their statistics
+    bool over_batch;
+    bool fixed; // the inputs give the mean and the variance
+} vg_norm;
+
+typedef struct vg_class_loss {
+    int64_t ignored;         // a label that cross-entropy skips; 0 for Dice, which scores it like any class
+    double smoothing, gamma; // of cross-entropy; at most one is not zero
+    double smooth;           // of Dice
+    int64_t first_class;     // likewise
+} vg_class_loss;
+
+typedef struct vg_update {
+    double learning_rate, weight_decay;
+    double momentum; // Adam's beta1
+    double beta2, eps;
+    int64_t step;       // of this parameter, from 1
+    bool nesterov;      // SGD with a velocity: step along gradient + momentum * velocity
+    bool coupled_decay; // Adam, not AdamW: the decay is added to the gradient
+} vg_update;
+
+typedef union vg_kernel_params {
+    vg_conv conv;
+    struct {
+        bool transpose_a, transpose_b;
+        bool rounds_a; // to 8 bits, in blocks of 256 along each row; needs f32 and a transposed b
+    } matmul;
+    vg_map map;
+    struct {
+        bool takes_max; // else the sum, over `divisor`
+        double divisor;
+        unsigned axes; // a bit for each, which only the backward rules need
+    } reduce;
+    struct {
+        int axis;
+        bool logarithm; // of a softmax
+    } along;
+    vg_mask mask;
+    vg_view view;
+    vg_windows windows;
+    vg_norm norm;
+    vg_class_loss loss;
+    vg_update update;
+} vg_kernel_params;
+
+enum { VG_MAX_INPUTS = 8, VG_MAX_OUTPUTS = 3 };
+
+// Inputs are borrowed. Outputs are described by the op, allocated by vg_run and then the op's to drop.
+typedef struct vg_call {
+    vg_kernel kernel;
+    vg_array in[VG_MAX_INPUTS], out[VG_MAX_OUTPUTS];
+    vg_kernel_params params;
+    const char *forced_algorithm;
+    int64_t split;            // if not 0, out[0] will be cut in two before this channel
+    bool may_overwrite_input; // out[0] may reuse the buffer of in[0], if nothing else refers to that
+    double value_if_empty;    // fills the outputs when the activations have no elements
+    double term_size;         // for verification: the size of the terms in a result that may cancel to nothing
+    const char *op;           // set by vg_run, for a kernel's messages
+} vg_call;
+
+typedef enum vg_row_layout { VG_WANTS_PLANAR, VG_WANTS_CHANNELS_LAST, VG_WANTS_EITHER } vg_row_layout;
+
+// How well a row suits a call. A poor one runs only when it is forced.
+typedef enum vg_fit { VG_FIT_NONE, VG_FIT_POOR, VG_FIT_GOOD } vg_fit;
+
+// A kernel records its failure on the context, before it changes any operand that is updated in place.
+typedef void (*vg_kernel_function)(vg_context *ctx, const vg_call *call);
+
+typedef struct vg_kernel_row {
+    vg_kernel kernel;
+    const char *algorithm; // NULL ends the table
+    vg_row_layout layout;
+    vg_kernel_function run;
+    vg_fit (*fit)(const vg_context *ctx, const vg_call *call); // NULL suits every call
+} vg_kernel_row;
+
+// A shortcut that makes or uses a formula (core/backend/formula.h), and is tried before the rows. It gets the
+// inputs as the op gave them, and gives the outputs their buffers itself.
+typedef struct vg_fusion {
+    vg_kernel kernel;
+    const char *algorithm; // NULL ends the table
+    bool (*suits)(const vg_context *ctx, const vg_call *call);
+    void (*run)(vg_context *ctx, vg_call *call);
+} vg_fusion;
+
+typedef struct vg_backend {
+    const char *name;
+    const vg_kernel_row *rows;
+    const vg_fusion *fusions; // may be NULL
+} vg_backend;
+
+static inline bool vg_context_fuses(const vg_context *ctx) {
+    return ctx->fuses && ctx->backend->fusions;
+}
+
+#endif

@@ -1,0 +1,42 @@
+// What the core needs from a back end whose memory is not the host's. Work is queued in order; failures are
+// recorded on the context.
+#ifndef VG_CORE_BACKEND_DEVICE_H
+#define VG_CORE_BACKEND_DEVICE_H
+
+#include "core/tensor/array.h"
+
+struct vg_device;
+struct vg_fault;
+
+// Sums across the devices of all ranks; see core/ranks/link.h.
+typedef struct vg_device_ring {
+    // Collective. False, on every rank, if sums must go through host memory.
+    bool (*join)(vg_context *ctx);
+    // A mark stands for the work that is queued so far.
+    void *(*mark)(vg_context *ctx);
+    void (*forget)(vg_context *ctx, void *mark);
+    // The rest may run on another thread.
+    bool (*await)(struct vg_device *device, void *mark, struct vg_fault *fault);
+    bool (*start_sum)(struct vg_device *device, void *values, int64_t count, vg_dtype dtype,
+                      struct vg_fault *fault);
+    bool (*finish_sum)(struct vg_device *device, struct vg_fault *fault);
+    void (*leave)(struct vg_device *device);
+} vg_device_ring;
+
+// The first member of the back end's own state.
+typedef struct vg_device {
+    const vg_pool *pool;
+    // Device memory may be given back while queued work still uses it.
+    void *(*take)(vg_context *ctx, int64_t bytes, const char *purpose);
+    void (*give)(vg_context *ctx, void *block, int64_t bytes);
+    // `from` may be reused as soon as this returns.
+    void (*upload)(vg_context *ctx, void *to, const void *from, int64_t bytes);
+    void (*download)(vg_context *ctx, void *to, const void *from, int64_t bytes);
+    // Between planar arrays of one shape on the device.
+    void (*convert)(vg_context *ctx, const vg_array *target, const vg_array *source);
+    void (*wait)(vg_context *ctx);
+    void (*trim)(vg_context *ctx);
+    const vg_device_ring *ring;
+} vg_device;
+
+#endif

@@ -1,0 +1,251 @@
+// Lists of cases, and the checks on a case that hold wherever it comes from.
+#include "data/dataset.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/options.h"
+#include "io/file.h"
+#include "voxgrad/metrics.h"
+
+static void destroy(vg_resource *resource) {
+    vg_dataset *dataset = (vg_dataset *)resource;
+    vg_context *ctx = dataset->ctx;
+    vg_resource_remove(ctx, resource);
+    json_decref(dataset->cases);
+    json_decref(dataset->class_names);
+    vg_array_drop(ctx, &dataset->images);
+    vg_array_drop(ctx, &dataset->labels);
+    vg_give_record(ctx, dataset, sizeof *dataset);
+}
+
+void vg_dataset_destroy(vg_dataset *dataset) {
+    if (dataset) destroy(&dataset->resource);
+}
+
+// A set with the settings of `model`, but no cases.
+static vg_dataset *empty_like(const vg_dataset *model) {
+    vg_dataset *dataset =
+        model && vg_ok(model->ctx) ? vg_take_record(model->ctx, sizeof *dataset, "dataset") : NULL;
+    if (!dataset) return NULL;
+    *dataset = *model;
+    dataset->cases = json_array();
+    json_incref(dataset->class_names);
+    vg_array_share(&dataset->images);
+    vg_array_share(&dataset->labels);
+    vg_resource_add(dataset->ctx, &dataset->resource, destroy);
+    return dataset;
+}
+
+static vg_dataset *finish(vg_dataset *dataset) {
+    if (!dataset || vg_ok(dataset->ctx)) return dataset;
+    vg_dataset_destroy(dataset);
+    return NULL;
+}
+
+static bool append(vg_dataset *dataset, json_t *entry) {
+    return json_array_append(dataset->cases, entry) == 0 ||
+           vg_fail(dataset->ctx, VG_ERROR_MEMORY, "dataset: out of memory for the list of cases");
+}
+
+json_t *vg_dataset_add(vg_dataset *dataset, const char *name) {
+    json_int_t index = vg_dataset_count(dataset);
+    // File names need not be UTF-8.
+    json_t *entry = json_pack("{s:o, s:I, s:I, s:[]}", "name", json_string_nocheck(name), "index", index,
+                              "fold", index % VG_USUAL_FOLDS, "images");
+    bool added = append(dataset, entry);
+    json_decref(entry);
+    return added ? entry : NULL;
+}
+
+void vg_dataset_add_numbered(vg_dataset *dataset, int64_t count) {
+    for (int64_t i = 0; i < count && vg_ok(dataset->ctx); i++) {
+        char name[32];
+        snprintf(name, sizeof name, "case_%" PRId64, i);
+        vg_dataset_add(dataset, name);
+    }
+}
+
+static vg_dataset *start(vg_context *ctx, const char *caller, const vg_dataset_options *options) {
+    VG_CHECK_RESERVED(ctx, caller, options);
+    vg_check_int(ctx, caller, "channels", options->channels, 0, INT32_MAX);
+    vg_check_int(ctx, caller, "classes", options->classes, 0, VG_MAX_CLASSES);
+    return empty_like(&(vg_dataset){.ctx = ctx,
+                                    .channels = options->channels,
+                                    .classes = options->classes,
+                                    .unlabelled = options->unlabelled});
+}
+
+vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_options *options) {
+    vg_dataset_options given = options ? *options : (vg_dataset_options){0};
+    vg_dataset *dataset =
+        vg_check_path(&(vg_file){ctx, "dataset_open", path}) ? start(ctx, "dataset_open", &given) : NULL;
+    if (!dataset) return NULL;
+    vg_scope scope = vg_scope_begin(ctx);
+    (vg_has_extension(path, ".npz") ? vg_list_npz : vg_list_folder)(dataset, path, &given);
+    vg_scope_end(scope);
+    return finish(dataset);
+}
+
+vg_dataset *vg_dataset_of_files(vg_context *ctx, const char *const *paths, int64_t count,
+                                const vg_dataset_options *options) {
+    const char *caller = "dataset_of_files";
+    vg_dataset_options given = options ? *options : (vg_dataset_options){0};
+    given.unlabelled = true;
+    vg_check_int(ctx, caller, "the number of paths", paths ? count : 0, 1, INT32_MAX);
+    for (int64_t i = 0; paths && i < count && vg_ok(ctx); i++) vg_check_path(&(vg_file){ctx, caller, paths[i]});
+    vg_dataset *dataset = start(ctx, caller, &given);
+    if (!dataset) return NULL;
+    vg_scope scope = vg_scope_begin(ctx);
+    vg_list_files(dataset, paths, count);
+    vg_scope_end(scope);
+    return finish(dataset);
+}
+
+static vg_scan call_reader(vg_context *ctx, const vg_dataset *dataset, const json_t *entry) {
+    return dataset->reader(ctx, vg_case_number(entry, "index"), dataset->user);
+}
+
+vg_dataset *vg_dataset_create(vg_context *ctx, int64_t count, vg_scan_reader reader, void *user,
+                              const vg_dataset_options *options) {
+    if (!reader) vg_fail(ctx, VG_ERROR_ARGUMENT, "dataset_create: reader is NULL");
+    vg_check_int(ctx, "dataset_create", "count", count, 1, INT32_MAX);
+    vg_dataset *dataset = start(ctx, "dataset_create", options ? options : &(vg_dataset_options){0});
+    if (!dataset) return NULL;
+    dataset->read = call_reader;
+    dataset->reader = reader;
+    dataset->user = user;
+    vg_dataset_add_numbered(dataset, count);
+    return finish(dataset);
+}
+
+static json_t *entry_at(const vg_dataset *dataset, int64_t index) {
+    return dataset && index >= 0 ? json_array_get(dataset->cases, (size_t)index) : NULL;
+}
+
+vg_dataset *vg_dataset_select(const vg_dataset *dataset, const int64_t *indices, int64_t count) {
+    vg_dataset *part = empty_like(dataset);
+    if (!part) return NULL;
+    vg_check_int(part->ctx, "dataset_select", "the number of indices", indices ? count : 0, 1, INT32_MAX);
+    for (int64_t i = 0; indices && i < count && vg_ok(part->ctx); i++)
+        if (vg_check_int(part->ctx, "dataset_select", "an index", indices[i], 0, vg_dataset_count(dataset) - 1))
+            append(part, entry_at(dataset, indices[i]));
+    return finish(part);
+}
+
+static vg_dataset *by_fold(const vg_dataset *dataset, int64_t fold, bool inside) {
+    vg_dataset *part = empty_like(dataset);
+    if (!part) return NULL;
+    int64_t count = vg_dataset_count(dataset);
+    for (int64_t i = 0; i < count; i++)
+        if ((vg_dataset_fold(dataset, i) == fold) == inside) append(part, entry_at(dataset, i));
+    if (vg_dataset_count(part) == 0)
+        vg_fail(part->ctx, VG_ERROR_ARGUMENT, "fold %" PRId64 " holds out %s of the %" PRId64 " cases", fold,
+                inside ? "none" : "all", count);
+    return finish(part);
+}
+
+vg_dataset *vg_dataset_training(const vg_dataset *dataset, int64_t fold) {
+    return by_fold(dataset, fold, false);
+}
+
+vg_dataset *vg_dataset_held_out(const vg_dataset *dataset, int64_t fold) {
+    return by_fold(dataset, fold, true);
+}
+
+vg_dataset *vg_dataset_copy(const vg_dataset *dataset) {
+    return by_fold(dataset, INT64_MIN, false);
+}
+
+int64_t vg_dataset_count(const vg_dataset *dataset) {
+    return dataset ? (int64_t)json_array_size(dataset->cases) : 0;
+}
+
+const char *vg_dataset_name(const vg_dataset *dataset, int64_t index) {
+    return vg_case_text(entry_at(dataset, index), "name");
+}
+
+const char *vg_dataset_image_file(const vg_dataset *dataset, int64_t index, int64_t number) {
+    return json_string_value(
+        json_array_get(json_object_get(entry_at(dataset, index), "images"), (size_t)number));
+}
+
+const char *vg_dataset_label_file(const vg_dataset *dataset, int64_t index) {
+    return vg_case_text(entry_at(dataset, index), "labels");
+}
+
+int64_t vg_dataset_fold(const vg_dataset *dataset, int64_t index) {
+    const json_t *entry = entry_at(dataset, index);
+    return entry ? vg_case_number(entry, "fold") : -1;
+}
+
+const char *vg_dataset_class_name(const vg_dataset *dataset, int64_t label) {
+    char key[24];
+    snprintf(key, sizeof key, "%" PRId64, label);
+    return dataset ? vg_case_text(dataset->class_names, key) : NULL;
+}
+
+const char *vg_dataset_warning(const vg_dataset *dataset) {
+    return dataset ? dataset->warning : "";
+}
+
+const char *vg_dataset_source(const vg_dataset *dataset, int64_t index, bool of_labels) {
+    const char *path =
+        of_labels ? vg_dataset_label_file(dataset, index) : vg_dataset_image_file(dataset, index, 0);
+    return path ? path : vg_dataset_name(dataset, index);
+}
+
+bool vg_check_voxels(vg_tensor image, const char *source) {
+    const float *values = vg_host_data(image);
+    if (!values) return vg_ok(image.context);
+    vg_shape shape = vg_shape_of(image);
+    const int64_t *size = shape.dims + 1;
+    for (int64_t i = 0, count = vg_numel(image); i < count; i++)
+        if (!isfinite(values[i]))
+            return vg_fail(image.context, VG_ERROR_FORMAT,
+                           "%s: channel %" PRId64 " has %s voxels, the first at x=%" PRId64 " y=%" PRId64
+                           " z=%" PRId64,
+                           source, i / vg_volume(size), isnan(values[i]) ? "NaN" : "infinite", i % size[2],
+                           i / size[2] % size[1], i / size[2] / size[1] % size[0]);
+    return true;
+}
+
+static vg_tensor checked_image(vg_context *ctx, const vg_dataset *dataset, const char *source,
+                               vg_tensor given) {
+    vg_tensor image = vg_on_host(ctx, source, "the image", given, VG_F32);
+    vg_shape shape = vg_shape_of(image);
+    if (shape.rank != 4 || vg_shape_numel(&shape) == 0)
+        vg_fail(ctx, VG_ERROR_SHAPE, "%s: the image must be [C,D,H,W] and not empty, but is %s", source,
+                vg_show_shape(&shape).text);
+    if (dataset->channels && shape.dims[0] != dataset->channels)
+        vg_fail(ctx, VG_ERROR_SHAPE, "%s has %" PRId64 " channel(s) instead of %" PRId64, source, shape.dims[0],
+                dataset->channels);
+    // A file's voxels are checked as it is read, so that the message can name it among several.
+    if (dataset->read != vg_read_case_files) vg_check_voxels(image, source);
+    return image;
+}
+
+static vg_tensor checked_labels(vg_context *ctx, const vg_dataset *dataset, const char *source,
+                                const vg_scan *scan) {
+    vg_tensor labels = vg_classes_on_host(ctx, source, "label", scan->labels,
+                                          dataset->classes ? dataset->classes : VG_MAX_CLASSES);
+    vg_shape shape = vg_shape_of(labels), image = vg_shape_of(scan->image);
+    if (shape.rank != 0 && !vg_shape_equal(shape, vg_shape_from(3, image.dims + 1)))
+        vg_fail(ctx, VG_ERROR_SHAPE, "%s: the labels must be [D,H,W] or [] for the image %s, but are %s",
+                source, vg_show_shape(&image).text, vg_show_shape(&shape).text);
+    return labels;
+}
+
+vg_scan vg_dataset_read(vg_context *ctx, const vg_dataset *dataset, int64_t index) {
+    const vg_scan failed = {.image = vg_failed_tensor(ctx), .labels = vg_failed_tensor(ctx)};
+    if (!dataset) vg_fail(ctx, VG_ERROR_ARGUMENT, "dataset_read: the dataset is NULL");
+    if (!dataset || !vg_check_int(ctx, "dataset_read", "index", index, 0, vg_dataset_count(dataset) - 1))
+        return failed;
+    vg_scan scan = dataset->read(ctx, dataset, entry_at(dataset, index));
+    VG_CHECK_RESERVED(ctx, "dataset_read", &scan);
+    scan.image = checked_image(ctx, dataset, vg_dataset_source(dataset, index, false), scan.image);
+    scan.labels = dataset->unlabelled
+                      ? VG_NONE
+                      : checked_labels(ctx, dataset, vg_dataset_source(dataset, index, true), &scan);
+    return vg_ok(ctx) ? scan : failed;
+}

@@ -1,0 +1,61 @@
+// A dataset as the library sees it.
+#ifndef VG_DATA_DATASET_H
+#define VG_DATA_DATASET_H
+
+#include <jansson.h>
+
+#include "core/host_values.h"
+#include "voxgrad/dataset.h"
+
+enum { VG_USUAL_FOLDS = 5 };
+
+// The JSON values are shared between a set and its parts, and only read once it is made.
+struct vg_dataset {
+    vg_resource resource;
+    vg_context *ctx;
+    // Each has a "name", a "fold" and an "index" in the first set; in a folder, also "images", a list of paths,
+    // and the path "labels" if there are any.
+    json_t *cases;
+    json_t *class_names;       // by the class's number as text; may be NULL
+    int64_t channels, classes; // 0 unless declared
+    bool unlabelled, is_ct[VG_MAX_WINDOWS];
+    char warning[2048];
+    // Gives the case before its checks.
+    vg_scan (*read)(vg_context *ctx, const vg_dataset *dataset, const json_t *entry);
+    vg_scan_reader reader;
+    void *user;
+    vg_array images, labels; // of an npz file, on the host
+};
+
+// Appends a case and returns it; NULL on failure.
+json_t *vg_dataset_add(vg_dataset *dataset, const char *name);
+
+// Appends `count` cases named by their numbers.
+void vg_dataset_add_numbered(vg_dataset *dataset, int64_t count);
+
+// Another set of the same cases.
+vg_dataset *vg_dataset_copy(const vg_dataset *dataset);
+
+// What a message calls a case's image or labels: the file, if there is one.
+const char *vg_dataset_source(const vg_dataset *dataset, int64_t index, bool of_labels);
+
+// Each fills an empty set.
+void vg_list_folder(vg_dataset *dataset, const char *path, const vg_dataset_options *options);
+void vg_list_files(vg_dataset *dataset, const char *const *paths, int64_t count);
+void vg_list_npz(vg_dataset *dataset, const char *path, const vg_dataset_options *options);
+
+// Reads the NIfTI files of a folder's case.
+vg_scan vg_read_case_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry);
+
+// Fails if a voxel of an f32 image on the host is NaN or infinite.
+bool vg_check_voxels(vg_tensor image, const char *source);
+
+static inline int64_t vg_case_number(const json_t *entry, const char *key) {
+    return json_integer_value(json_object_get(entry, key));
+}
+
+static inline const char *vg_case_text(const json_t *entry, const char *key) {
+    return json_string_value(json_object_get(entry, key));
+}
+
+#endif

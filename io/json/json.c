@@ -1,0 +1,132 @@
+// Jansson 2.14 does not notice when its token buffer cannot grow: it drops a character, and may then read past
+// the buffer or abort. So it gets ["padding",TEXT], whose first string grows that buffer beyond any token of
+// the text. It gets that a byte at a time, so that errno still tells of a failed allocation when it asks for
+// the next.
+#include "io/json/json.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <langinfo.h>
+#include <locale.h>
+#include <string.h>
+
+#include "core/arithmetic.h"
+
+typedef struct padded_text {
+    const char *text;
+    size_t length, start, next; // the last two count from the opening bracket
+    bool ran_out;
+} padded_text;
+
+typedef struct extent {
+    size_t longest_token;
+    int64_t depth, keys, values; // an empty array or object counts as holding one value
+} extent;
+
+static extent measure(const char *text, size_t length) {
+    extent found = {.values = 1};
+    int64_t depth = 0;
+    bool quoted = false;
+    for (size_t i = 0, start = 0; i < length; i++) {
+        const char next = text[i];
+        if (quoted && next == '\\') {
+            i++;
+        } else if (next == '"') {
+            quoted = !quoted;
+        } else if (!quoted && next && strchr(",:[]{} \t\r\n", next)) {
+            bool opens = next == '[' || next == '{';
+            start = i;
+            depth += opens - (next == ']' || next == '}');
+            found.depth = vg_max(found.depth, depth);
+            found.keys += next == ':' && depth == 1;
+            found.values += opens || next == ',';
+        }
+        if (i - start > found.longest_token) found.longest_token = i - start;
+    }
+    return found;
+}
+
+static bool check_count(const vg_file *file, const char *what, int64_t count, const char *things, int limit) {
+    return count <= limit ||
+           vg_file_fail(file, VG_ERROR_UNSUPPORTED, "%s has %" PRId64 " %s, but the limit is %d", what, count,
+                        things, limit);
+}
+
+static bool check_extent(const vg_file *file, const char *what, extent found) {
+    return check_count(file, what, found.depth, "levels of nesting", VG_JSON_DEEPEST) &&
+           check_count(file, what, found.keys, "entries", VG_JSON_MOST_KEYS) &&
+           check_count(file, what, found.values, "values", VG_JSON_MOST_VALUES);
+}
+
+bool vg_check_json_limits(const vg_file *file, const char *what, const char *text, size_t length) {
+    return check_extent(file, what, measure(text, length));
+}
+
+static size_t next_byte(void *byte, size_t room, void *state) {
+    (void)room;
+    padded_text *source = state;
+    size_t at = source->next++, end = source->start + source->length;
+    source->ran_out |= errno == ENOMEM;
+    if (source->ran_out || at > end) return 0;
+    const char *from = at < 2                   ? &"[\""[at]
+                       : at < source->start - 2 ? " "
+                       : at < source->start     ? &",\""[source->start - 1 - at]
+                       : at < end               ? &source->text[at - source->start]
+                                                : "]";
+    *(char *)byte = *from;
+    return 1;
+}
+
+// Jansson 2.14 swaps '.' for the first byte of the decimal point that localeconv() leaves in a variable of all
+// threads. So it runs in the locale that they have in common, unless that one's point has several bytes.
+static locale_t enter_json_locale(void) {
+    locale_t before = uselocale(LC_GLOBAL_LOCALE);
+    if (strlen(nl_langinfo(RADIXCHAR)) > 1) uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
+    return before;
+}
+
+static void leave_json_locale(locale_t before) {
+    locale_t used = uselocale(before);
+    if (used != LC_GLOBAL_LOCALE) freelocale(used);
+}
+
+size_t vg_dump_json(const json_t *root, char *text, size_t capacity) {
+    locale_t before = enter_json_locale();
+    size_t length = json_dumpb(root, text, capacity, JSON_COMPACT);
+    leave_json_locale(before);
+    return length;
+}
+
+json_t *vg_parse_json(const vg_file *file, const char *what, const char *text, size_t length) {
+    const extent found = measure(text, length);
+    if (!check_extent(file, what, found)) return NULL;
+    // The buffer doubles, so a token of three quarters of a power of two ends well clear of a growth.
+    size_t padding = 24;
+    while (padding < found.longest_token + 8) padding *= 2;
+    padded_text source = {text, length, .start = padding + 4};
+    json_error_t error;
+    locale_t before = enter_json_locale();
+    errno = 0;
+    json_t *pair = json_load_callback(next_byte, &source, JSON_REJECT_DUPLICATES, &error);
+    leave_json_locale(before);
+    json_t *value = json_array_size(pair) == 2 ? json_incref(json_array_get(pair, 1)) : NULL;
+    bool ran_out = source.ran_out || errno == ENOMEM, has_more = pair && !value;
+    json_decref(pair);
+    if (value && !ran_out) return value;
+    json_decref(value);
+    size_t position = (size_t)error.position - source.start;
+    if (ran_out)
+        vg_file_fail(file, VG_ERROR_MEMORY, "out of memory for parsing %s", what);
+    else if (has_more)
+        vg_file_fail(file, VG_ERROR_FORMAT, "%s is malformed: it has more than one value", what);
+    else
+        vg_file_fail(file, VG_ERROR_FORMAT, "%s is malformed in line %d, at its byte %zu: %s", what, error.line,
+                     position > length ? length : position,
+                     position > length ? "it ends too early" : error.text);
+    return NULL;
+}
+
+bool vg_json_set(vg_context *ctx, json_t *object, const char *key, json_t *value) {
+    return json_object_set_new_nocheck(object, key, value) == 0 ||
+           vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for the entry \"%s\"", key);
+}

@@ -1,0 +1,59 @@
+// How convolution kernels read and write their activations, a line of voxels at a time. Reading adds the zero
+// padding and applies the formulas of core/backend/formula.h, so a norm, its activation and a concatenation
+// ahead of a convolution need no pass of their own and no memory.
+#ifndef VG_KERNELS_CPU_CONV_VOLUMES_H
+#define VG_KERNELS_CPU_CONV_VOLUMES_H
+
+#include "core/backend/formula.h"
+#include "kernels/cpu/cpu.h"
+
+// Some of the channels, stored channels-last on their own.
+typedef struct vg_volume_part {
+    char *data;
+    int64_t channels;
+    char *factors;        // NULL if the stored values are the result
+    int64_t factors_step; // in bytes, from sample to sample
+    vg_map activation;
+} vg_volume_part;
+
+typedef struct vg_volumes {
+    const vg_simd *simd;
+    int64_t size[3];
+    int part_count;
+    vg_volume_part parts[VG_MAX_INPUTS];
+} vg_volumes;
+
+// For a channels-last array; beyond rank 5 or below it, all positions are one line. Stores whatever it cannot
+// apply while reading, and fails only for lack of memory.
+bool vg_open_volumes(vg_context *ctx, const char *caller, const vg_simd *simd, const vg_array *array,
+                     vg_volumes *volumes);
+
+// Makes each sample one line.
+static inline void vg_flatten_volumes(vg_volumes *volumes) {
+    volumes->size[2] *= volumes->size[0] * volumes->size[1];
+    volumes->size[0] = volumes->size[1] = 1;
+}
+
+static inline bool vg_volumes_are_plain(const vg_volumes *volumes) {
+    return volumes->part_count == 1 && !volumes->parts[0].factors;
+}
+
+// Some channels of `count` voxels, from index `first` on and `step` apart along W. They may lie outside.
+typedef struct vg_line {
+    int64_t sample, first[3], step, count;
+    int64_t first_channel, channels;
+} vg_line;
+
+// Gives each voxel `width` elements of `target`. Those beyond its channels are zero, like voxels outside,
+// for which the target's rows must be adjacent.
+void vg_read_line(const vg_volumes *volumes, const vg_line *line, vg_grid target, int64_t width);
+
+// Writes the voxels that are inside from `source`, adding them to what is there if `accumulate` is set, else to
+// `bias` unless it is NULL. The bias has all of the volume's channels.
+void vg_write_line(const vg_volumes *volumes, const vg_line *line, vg_grid source, const char *bias,
+                   bool accumulate);
+
+// Sets every voxel to `bias`, or to zero if that is NULL.
+void vg_fill_volumes(vg_context *ctx, const vg_volumes *volumes, int64_t samples, const char *bias);
+
+#endif

@@ -1,0 +1,147 @@
+#include "kernels/cuda/driver/compile.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <locale.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { OPTIONS = 4, LARGEST_IMAGE = 64 << 20 };
+
+typedef struct image {
+    char *bytes;
+    size_t size;
+} image;
+
+int vg_nvrtc_version(const vg_nvrtc *nvrtc) {
+    int major = 0, minor = 0;
+    nvrtc->nvrtcVersion(&major, &minor);
+    return 1000 * major + 10 * minor;
+}
+
+// FNV-1a.
+static uint64_t hash_bytes(uint64_t hash, const char *bytes, size_t size) {
+    for (size_t i = 0; i < size; i++) hash = (hash ^ (unsigned char)bytes[i]) * 0x100000001B3;
+    return hash;
+}
+
+static uint64_t hash_texts(uint64_t hash, const char *const *texts, int count) {
+    for (int i = 0; i < count; i++) hash = hash_bytes(hash, texts[i], strlen(texts[i]) + 1);
+    return hash;
+}
+
+// A cached file is a hash of its key and image, then the image. One that does not match is compiled again.
+static image read_cached(const char *path, uint64_t key) {
+    FILE *file = fopen(path, "rbe");
+    if (!file) return (image){0};
+    struct stat status;
+    uint64_t stored;
+    image found = {0};
+    if (fstat(fileno(file), &status) == 0 && status.st_size > (off_t)sizeof stored &&
+        status.st_size < LARGEST_IMAGE) {
+        found.size = (size_t)status.st_size - sizeof stored;
+        found.bytes = malloc(found.size);
+    }
+    if (found.bytes &&
+        (fread(&stored, sizeof stored, 1, file) != 1 || fread(found.bytes, found.size, 1, file) != 1 ||
+         stored != hash_bytes(key, found.bytes, found.size))) {
+        free(found.bytes);
+        found.bytes = NULL;
+    }
+    fclose(file);
+    return found;
+}
+
+// A cache that cannot be written only costs time.
+static void write_cached(const char *folder, const char *path, uint64_t key, image compiled) {
+    char temporary[PATH_MAX + 8];
+    snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
+    mkdir(folder, 0700);
+    int file = mkostemp(temporary, O_CLOEXEC);
+    if (file < 0) return;
+    uint64_t hash = hash_bytes(key, compiled.bytes, compiled.size);
+    bool whole = write(file, &hash, sizeof hash) == sizeof hash &&
+                 write(file, compiled.bytes, compiled.size) == (ssize_t)compiled.size;
+    if (close(file) != 0 || !whole || rename(temporary, path) != 0) unlink(temporary);
+}
+
+static image fetch(vg_nvrtc_program program, vg_nvrtc_result (*get_size)(vg_nvrtc_program, size_t *),
+                   vg_nvrtc_result (*get)(vg_nvrtc_program, char *)) {
+    image result = {0};
+    if (get_size(program, &result.size) == VG_NVRTC_SUCCESS && result.size > 0)
+        result.bytes = malloc(result.size);
+    if (!result.bytes || get(program, result.bytes) == VG_NVRTC_SUCCESS) return result;
+    free(result.bytes);
+    return (image){0};
+}
+
+// Early releases of NVRTC 12 leave the thread's locale and the process's LC_NUMERIC at "C". The lock keeps one
+// thread from saving what another's compilation has set.
+static vg_nvrtc_result compile_keeping_locale(const vg_nvrtc *nvrtc, vg_nvrtc_program program,
+                                              const char *const *options) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    char numeric[NAME_MAX + 1];
+    pthread_mutex_lock(&lock);
+    locale_t own = uselocale((locale_t)0);
+    snprintf(numeric, sizeof numeric, "%s", setlocale(LC_NUMERIC, NULL));
+    vg_nvrtc_result result = nvrtc->nvrtcCompileProgram(program, OPTIONS, options);
+    if (strcmp(numeric, setlocale(LC_NUMERIC, NULL)) != 0) setlocale(LC_NUMERIC, numeric);
+    uselocale(own);
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+static image run_nvrtc(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *job,
+                       const char *const *options) {
+    const vg_family_text *text = &vg_family_texts[job->family];
+    vg_nvrtc_program program = NULL;
+    vg_nvrtc_result result = nvrtc->nvrtcCreateProgram(
+        &program, text->source, text->name, VG_KERNEL_HEADER_COUNT, vg_kernel_headers, vg_kernel_header_names);
+    if (result == VG_NVRTC_SUCCESS) result = compile_keeping_locale(nvrtc, program, options);
+    image compiled = {0};
+    if (result == VG_NVRTC_SUCCESS)
+        compiled = job->as_cubin ? fetch(program, nvrtc->nvrtcGetCUBINSize, nvrtc->nvrtcGetCUBIN)
+                                 : fetch(program, nvrtc->nvrtcGetPTXSize, nvrtc->nvrtcGetPTX);
+    if (!compiled.bytes) {
+        image log =
+            program ? fetch(program, nvrtc->nvrtcGetProgramLogSize, nvrtc->nvrtcGetProgramLog) : (image){0};
+        vg_fail(ctx, result == VG_NVRTC_ERROR_INVALID_OPTION ? VG_ERROR_UNSUPPORTED : VG_ERROR_DEVICE,
+                "cuda: NVRTC cannot compile %s for sm_%d: %s: %s", text->name, job->sm,
+                nvrtc->nvrtcGetErrorString(result ? result : VG_NVRTC_ERROR_OUT_OF_MEMORY),
+                log.bytes ? log.bytes : "");
+        free(log.bytes);
+    }
+    if (program) nvrtc->nvrtcDestroyProgram(&program);
+    return compiled;
+}
+
+char *vg_compile(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *job) {
+    const vg_layer *l = job->layer;
+    char architecture[48], constants[400], path[PATH_MAX];
+    snprintf(architecture, sizeof architecture, "--gpu-architecture=%s_%d", job->as_cubin ? "sm" : "compute",
+             job->sm);
+    snprintf(
+        constants, sizeof constants,
+        "-DLAYER={%lld,%lld,%lld,{%lld,%lld,%lld},{%lld,%lld,%lld},{%lld,%lld,%lld},{%lld,%lld,%lld},%lld}",
+        l->groups, l->group_in, l->group_out, l->kernel[0], l->kernel[1], l->kernel[2], l->stride[0],
+        l->stride[1], l->stride[2], l->padding[0], l->padding[1], l->padding[2], l->dilation[0], l->dilation[1],
+        l->dilation[2], l->reversed);
+    // Unless told not to, NVRTC lifts the whole process's stack limit while it works.
+    const char *options[OPTIONS] = {architecture, job->dtype == VG_F64 ? "-Dreal=double" : "-Dreal=float",
+                                    constants, "--modify-stack-limit=false"};
+    if (!job->cache_folder) return run_nvrtc(ctx, nvrtc, job, options).bytes;
+
+    const vg_family_text *text = &vg_family_texts[job->family];
+    uint64_t key = hash_texts(0xCBF29CE484222325 + (uint64_t)vg_nvrtc_version(nvrtc), options, OPTIONS);
+    key = hash_texts(hash_texts(key, vg_kernel_headers, VG_KERNEL_HEADER_COUNT), &text->source, 1);
+    snprintf(path, sizeof path, "%s/%s-%016" PRIx64, job->cache_folder, text->name, key);
+    image found = read_cached(path, key);
+    if (found.bytes) return found.bytes;
+    found = run_nvrtc(ctx, nvrtc, job, options);
+    if (found.bytes) write_cached(job->cache_folder, path, key, found);
+    return found.bytes;
+}

@@ -1,0 +1,24 @@
+// Specialises a family of kernels for one layer with NVRTC.
+#ifndef VG_KERNELS_CUDA_DRIVER_COMPILE_H
+#define VG_KERNELS_CUDA_DRIVER_COMPILE_H
+
+#include "kernels/cuda/device/arguments.h"
+#include "kernels/cuda/driver/embedded.h"
+#include "kernels/cuda/driver/libraries.h"
+
+typedef struct vg_compilation {
+    vg_family family;
+    vg_dtype dtype;
+    const vg_layer *layer;
+    int sm;
+    bool as_cubin;            // else PTX
+    const char *cache_folder; // may be NULL
+} vg_compilation;
+
+// Such as 12040.
+int vg_nvrtc_version(const vg_nvrtc *nvrtc);
+
+// The image, which the caller frees; NULL on failure.
+char *vg_compile(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *job);
+
+#endif

@@ -1,0 +1,59 @@
+// The assembler includes the files, so the build needs no generator.
+#include "kernels/cuda/driver/embedded.h"
+
+#include <stddef.h>
+
+#ifndef VG_SOURCE_DIR
+#define VG_SOURCE_DIR ""
+#endif
+
+#define EMBED(symbol, path)                                                                     \
+    __asm__(".pushsection .rodata\n" #symbol ":\n.incbin \"" VG_SOURCE_DIR "kernels/cuda/" path \
+            "\"\n.byte 0\n.popsection");                                                        \
+    extern const char symbol[] __attribute__((visibility("hidden"))) // NOLINT(bugprone-macro-parentheses)
+
+EMBED(vg_text_arguments, "device/arguments.h");
+EMBED(vg_text_map_functions, "../../core/backend/map_functions.h");
+EMBED(vg_text_plans, "../shared/plans.h");
+EMBED(vg_text_common, "device/common.cuh");
+EMBED(vg_text_unfold, "device/unfold.cu");
+EMBED(vg_text_direct, "device/direct.cu");
+EMBED(vg_text_wgrad, "device/wgrad.cu");
+EMBED(vg_ptx_pointwise_f32, "generated/pointwise_f32.ptx");
+EMBED(vg_ptx_pointwise_f64, "generated/pointwise_f64.ptx");
+EMBED(vg_ptx_map_f32, "generated/map_f32.ptx");
+EMBED(vg_ptx_map_f64, "generated/map_f64.ptx");
+EMBED(vg_ptx_reduce_f32, "generated/reduce_f32.ptx");
+EMBED(vg_ptx_reduce_f64, "generated/reduce_f64.ptx");
+EMBED(vg_ptx_windows_f32, "generated/windows_f32.ptx");
+EMBED(vg_ptx_windows_f64, "generated/windows_f64.ptx");
+EMBED(vg_ptx_norm_f32, "generated/norm_f32.ptx");
+EMBED(vg_ptx_norm_f64, "generated/norm_f64.ptx");
+EMBED(vg_ptx_softmax_f32, "generated/softmax_f32.ptx");
+EMBED(vg_ptx_softmax_f64, "generated/softmax_f64.ptx");
+EMBED(vg_ptx_unfold_f32, "generated/unfold_f32.ptx");
+EMBED(vg_ptx_unfold_f64, "generated/unfold_f64.ptx");
+EMBED(vg_ptx_direct_f32, "generated/direct_f32.ptx");
+EMBED(vg_ptx_direct_f64, "generated/direct_f64.ptx");
+EMBED(vg_ptx_wgrad_f32, "generated/wgrad_f32.ptx");
+EMBED(vg_ptx_wgrad_f64, "generated/wgrad_f64.ptx");
+EMBED(vg_ptx_q4k_f32, "generated/q4k_f32.ptx");
+EMBED(vg_ptx_q4k_f64, "generated/q4k_f64.ptx");
+
+const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
+    [VG_POINTWISE] = {"pointwise", NULL, vg_ptx_pointwise_f32, vg_ptx_pointwise_f64},
+    [VG_MAP] = {"map", NULL, vg_ptx_map_f32, vg_ptx_map_f64},
+    [VG_REDUCE] = {"reduce", NULL, vg_ptx_reduce_f32, vg_ptx_reduce_f64},
+    [VG_WINDOWS] = {"windows", NULL, vg_ptx_windows_f32, vg_ptx_windows_f64},
+    [VG_NORM] = {"norm", NULL, vg_ptx_norm_f32, vg_ptx_norm_f64},
+    [VG_SOFTMAX] = {"softmax", NULL, vg_ptx_softmax_f32, vg_ptx_softmax_f64},
+    [VG_UNFOLD] = {"unfold", vg_text_unfold, vg_ptx_unfold_f32, vg_ptx_unfold_f64},
+    [VG_DIRECT] = {"direct", vg_text_direct, vg_ptx_direct_f32, vg_ptx_direct_f64},
+    [VG_WGRAD] = {"wgrad", vg_text_wgrad, vg_ptx_wgrad_f32, vg_ptx_wgrad_f64},
+    [VG_Q4K] = {"q4k", NULL, vg_ptx_q4k_f32, vg_ptx_q4k_f64},
+};
+
+const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {
+    "arguments.h", "common.cuh", "core/backend/map_functions.h", "kernels/shared/plans.h"};
+const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {vg_text_arguments, vg_text_common,
+                                                               vg_text_map_functions, vg_text_plans};

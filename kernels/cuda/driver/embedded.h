@@ -1,0 +1,31 @@
+// The kernels' source in device/ and their generic PTX in generated/, as text inside the library.
+#ifndef VG_KERNELS_CUDA_DRIVER_EMBEDDED_H
+#define VG_KERNELS_CUDA_DRIVER_EMBEDDED_H
+
+typedef enum vg_family {
+    VG_POINTWISE,
+    VG_MAP,
+    VG_REDUCE,
+    VG_WINDOWS,
+    VG_NORM,
+    VG_SOFTMAX,
+    VG_UNFOLD,
+    VG_DIRECT,
+    VG_WGRAD,
+    VG_Q4K,
+    VG_FAMILY_COUNT
+} vg_family;
+
+typedef struct vg_family_text {
+    const char *name;
+    const char *source; // only of those that are specialised
+    const char *f32_ptx, *f64_ptx;
+} vg_family_text;
+
+extern const vg_family_text vg_family_texts[VG_FAMILY_COUNT];
+
+enum { VG_KERNEL_HEADER_COUNT = 4 };
+extern const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT],
+    *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT];
+
+#endif

@@ -1,0 +1,157 @@
+// Opening and closing a GPU.
+#include "kernels/cuda/driver/gpu.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "voxgrad/cuda.h"
+
+// What the embedded PTX needs.
+enum { OLDEST_DRIVER = 12000, OLDEST_SM = 75 };
+
+const char *vg_gpu_result_name(const vg_gpu *gpu, vg_cu_result result) {
+    if (result == VG_CU_ERROR_STUB_LIBRARY)
+        return "CUDA_ERROR_STUB_LIBRARY"; // the toolkit's stub names no errors
+    const char *name = NULL;
+    return gpu->driver.cuGetErrorName(result, &name) == VG_CU_SUCCESS && name ? name : "an unnamed error";
+}
+
+// The results after which, by the driver's documentation, any further work gives the same error, or what the
+// device holds is damaged or gone.
+static bool is_sticky(vg_cu_result result) {
+    switch (result) {
+    case VG_CU_ERROR_DEINITIALIZED:
+    case VG_CU_ERROR_ECC_UNCORRECTABLE:
+    case VG_CU_ERROR_NVLINK_UNCORRECTABLE:
+    case VG_CU_ERROR_CONTAINED:
+    case VG_CU_ERROR_ILLEGAL_ADDRESS:
+    case VG_CU_ERROR_LAUNCH_TIMEOUT:
+    case VG_CU_ERROR_CONTEXT_IS_DESTROYED:
+    case VG_CU_ERROR_ASSERT:
+    case VG_CU_ERROR_TENSOR_MEMORY_LEAK:
+    case VG_CU_ERROR_MPS_CLIENT_TERMINATED:
+    case VG_CU_ERROR_EXTERNAL_DEVICE: return true;
+    default: return result >= VG_CU_ERROR_HARDWARE_STACK_ERROR && result <= VG_CU_ERROR_LAUNCH_FAILED;
+    }
+}
+
+bool vg_gpu_check(vg_gpu *gpu, const char *what, vg_cu_result result) {
+    if (result == VG_CU_SUCCESS) return true;
+    gpu->ctx->is_lost |= is_sticky(result);
+    return vg_fail(gpu->ctx, result == VG_CU_ERROR_OUT_OF_MEMORY ? VG_ERROR_MEMORY : VG_ERROR_DEVICE,
+                   "cuda: %s failed with %s (%d)", what, vg_gpu_result_name(gpu, result), result);
+}
+
+bool vg_gpu_check_health(vg_gpu *gpu) {
+    vg_cu_result state = gpu->driver.cuStreamQuery(gpu->stream);
+    return !is_sticky(state) || vg_gpu_check(gpu, "earlier work", state);
+}
+
+bool vg_gpu_enter(vg_gpu *gpu) {
+    return VG_DRIVER_CALL(gpu, cuCtxPushCurrent_v2, gpu->context);
+}
+
+void vg_gpu_leave(vg_gpu *gpu) {
+    vg_cu_context ours;
+    VG_DRIVER_CALL(gpu, cuCtxPopCurrent_v2, &ours);
+}
+
+static bool find_device(vg_gpu *gpu) {
+    vg_context *ctx = gpu->ctx;
+    vg_cu_result started = gpu->driver.cuInit(0);
+    if (started != VG_CU_SUCCESS)
+        return vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: no usable GPU: cuInit gave %s (%d)",
+                       vg_gpu_result_name(gpu, started), started);
+    int count, major, minor, ordinal = gpu->settings.ordinal;
+    if (!VG_DRIVER_CALL(gpu, cuDriverGetVersion, &gpu->driver_version) ||
+        !VG_DRIVER_CALL(gpu, cuDeviceGetCount, &count))
+        return false;
+    if (gpu->driver_version < OLDEST_DRIVER)
+        return vg_fail(ctx, VG_ERROR_UNSUPPORTED,
+                       "cuda: the driver is for CUDA %d.%d, but 12.0 or later is needed",
+                       gpu->driver_version / 1000, gpu->driver_version % 1000 / 10);
+    if (gpu->settings.wraps_around && count > 0) ordinal %= count;
+    if (ordinal >= count)
+        return vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: there is no GPU %d: the driver sees %d", ordinal,
+                       count);
+    char name[256];
+    if (!VG_DRIVER_CALL(gpu, cuDeviceGet, &gpu->handle, ordinal) ||
+        !VG_DRIVER_CALL(gpu, cuDeviceGetName, name, sizeof name, gpu->handle) ||
+        !VG_DRIVER_CALL(gpu, cuDeviceGetAttribute, &major, VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                        gpu->handle) ||
+        !VG_DRIVER_CALL(gpu, cuDeviceGetAttribute, &minor, VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                        gpu->handle))
+        return false;
+    gpu->sm = 10 * major + minor;
+    if (gpu->sm < OLDEST_SM)
+        return vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: %s is sm_%d, but sm_%d or later is needed", name,
+                       gpu->sm, OLDEST_SM);
+    snprintf(ctx->device_note, sizeof ctx->device_note, "%s, sm_%d", name, gpu->sm);
+    return true;
+}
+
+static bool start_stream(vg_gpu *gpu) {
+    vg_cu_context context;
+    vg_cu_stream stream;
+    if (!VG_DRIVER_CALL(gpu, cuDevicePrimaryCtxRetain, &context, gpu->handle)) return false;
+    gpu->context = context;
+    if (!vg_gpu_enter(gpu)) return false;
+    if (VG_DRIVER_CALL(gpu, cuStreamCreate, &stream, VG_CU_STREAM_NON_BLOCKING)) gpu->stream = stream;
+    vg_gpu_leave(gpu);
+    return vg_ok(gpu->ctx);
+}
+
+// Errors are ignored here: after a fault, every call repeats it. A CUDA context that cannot be entered still
+// leaves the pools' host memory to free.
+static void close_gpu(vg_gpu *gpu) {
+    const vg_driver *driver = &gpu->driver;
+    if (gpu->stream && vg_gpu_enter(gpu)) {
+        driver->cuStreamSynchronize(gpu->stream);
+        vg_nccl_ring.leave(&gpu->device);
+        if (gpu->ring_stream) driver->cuStreamDestroy_v2(gpu->ring_stream);
+        if (gpu->cublas_handle) gpu->cublas.cublasDestroy_v2(gpu->cublas_handle);
+        vg_gpu_unload_modules(gpu);
+        vg_gpu_end_memory(gpu);
+        driver->cuStreamDestroy_v2(gpu->stream);
+        vg_gpu_leave(gpu);
+    } else if (gpu->stream) {
+        vg_gpu_end_memory(gpu);
+    }
+    if (gpu->context) driver->cuDevicePrimaryCtxRelease_v2(gpu->handle);
+    gpu->ctx->device = NULL;
+    free((char *)gpu->settings.cache_folder);
+    free(gpu);
+}
+
+static void destroy(vg_resource *resource) {
+    vg_gpu *gpu = (vg_gpu *)((char *)resource - offsetof(vg_gpu, resource));
+    vg_resource_remove(gpu->ctx, resource);
+    close_gpu(gpu);
+}
+
+// Resources end newest first, so the device outlasts the models and optimizers that hold its memory.
+bool vg_cuda_open(vg_context *ctx, const vg_cuda_settings *settings) {
+    vg_gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu) return vg_fail(ctx, VG_ERROR_MEMORY, "cuda: out of host memory");
+    gpu->ctx = ctx;
+    gpu->settings = *settings;
+    gpu->settings.cache_folder = settings->cache_folder ? strdup(settings->cache_folder) : NULL;
+    if (!vg_load_driver(ctx, &gpu->driver) || !find_device(gpu) ||
+        (settings->needs_cublas_now && !vg_load_cublas(ctx, gpu->driver_version, &gpu->cublas)) ||
+        !start_stream(gpu)) {
+        ctx->device_note[0] = '\0';
+        close_gpu(gpu);
+        return false;
+    }
+    vg_gpu_begin_memory(gpu);
+    ctx->device = &gpu->device;
+    vg_resource_add(ctx, &gpu->resource, destroy);
+    return true;
+}
+
+bool vg_set_tf32(vg_context *ctx, bool enabled) {
+    if (!ctx || !ctx->device) return false;
+    bool former = vg_gpu_of(ctx)->settings.tf32;
+    vg_gpu_of(ctx)->settings.tf32 = enabled;
+    return former;
+}

@@ -1,0 +1,131 @@
+// One GPU as a context uses it: the device's primary context, one stream, its memory and its loaded kernels.
+// Every function here makes that CUDA context current for the call and restores the caller's.
+#ifndef VG_KERNELS_CUDA_DRIVER_GPU_H
+#define VG_KERNELS_CUDA_DRIVER_GPU_H
+
+#include "core/arithmetic.h"
+#include "core/backend/device.h"
+#include "kernels/cuda/cuda.h"
+#include "kernels/cuda/driver/compile.h"
+
+typedef struct vg_gpu {
+    vg_device device;
+    vg_resource resource;
+    vg_context *ctx;
+    vg_cuda_settings settings; // owns its cache folder
+
+    vg_driver driver;
+    int driver_version, sm;
+    vg_cu_device handle;
+    vg_cu_context context;
+    vg_cu_stream stream;
+
+    vg_pool memory, staging;
+    struct vg_staged *in_flight; // staging blocks that queued copies still read
+
+    struct vg_loaded_module *modules;
+    vg_nvrtc nvrtc;
+    vg_cublas cublas;
+    vg_cublas_handle cublas_handle;
+
+    vg_nccl nccl;
+    vg_nccl_communicator communicator;
+    vg_cu_stream ring_stream;
+} vg_gpu;
+
+static inline vg_gpu *vg_gpu_of(const vg_context *ctx) {
+    return (vg_gpu *)ctx->device;
+}
+
+const char *vg_gpu_result_name(const vg_gpu *gpu, vg_cu_result result);
+
+// Records a failed result under the driver's name for it, and returns whether it was a success.
+bool vg_gpu_check(vg_gpu *gpu, const char *what, vg_cu_result result);
+#define VG_DRIVER_CALL(gpu, function, ...) vg_gpu_check(gpu, #function, (gpu)->driver.function(__VA_ARGS__))
+
+// Records a lasting fault of the device, if there is one: cuBLAS and NCCL hide those behind codes of their own.
+// Needs the CUDA context to be current, and does not wait.
+bool vg_gpu_check_health(vg_gpu *gpu);
+
+// Call vg_gpu_leave only if entering succeeded.
+bool vg_gpu_enter(vg_gpu *gpu);
+void vg_gpu_leave(vg_gpu *gpu);
+
+// memory.c
+void vg_gpu_begin_memory(vg_gpu *gpu);
+void vg_gpu_end_memory(vg_gpu *gpu);
+void *vg_gpu_take(vg_context *ctx, int64_t bytes, const char *purpose);
+void vg_gpu_give(vg_context *ctx, void *block, int64_t bytes);
+
+// If memory has just run out, clears that error, frees what the pools do not use, and returns true.
+bool vg_gpu_make_room(vg_gpu *gpu);
+
+// launch.c
+typedef struct vg_launch {
+    vg_family family;
+    const char *kernel;
+    vg_dtype dtype;
+    int64_t blocks;
+    int threads;           // VG_BLOCK if zero
+    const vg_layer *layer; // to specialise for, or NULL
+} vg_launch;
+
+// Does nothing while an error is recorded, or for no blocks.
+void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, size_t bytes);
+void vg_gpu_unload_modules(vg_gpu *gpu);
+
+// Enough blocks for a kernel that loops with FOR_EACH.
+static inline int64_t vg_blocks_for(int64_t count) {
+    return vg_min(vg_ceil_div(count, VG_BLOCK), 1 << 16);
+}
+
+static inline char *vg_on_device(const vg_array *array) {
+    return array->buffer ? array->buffer->device_data : NULL;
+}
+
+// gemm.c: a batch of row-major matrices, with steps in elements.
+typedef struct vg_gpu_matrix {
+    void *data;
+    int64_t pitch, batch_step;
+    bool transposed;
+} vg_gpu_matrix;
+
+typedef struct vg_gpu_product {
+    int64_t rows, columns, depth, batch;
+    vg_gpu_matrix a, b, c;
+    bool accumulate;
+} vg_gpu_product;
+
+void vg_gpu_gemm(vg_context *ctx, vg_dtype dtype, const vg_gpu_product *product);
+
+// backend.c: sets each element of [N, C, ...] to its channel's bias, or to zero if that is absent.
+void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_array *bias);
+void vg_gpu_convert(vg_context *ctx, const vg_array *target, const vg_array *source);
+
+// reductions.c
+void vg_gpu_reduce(vg_context *ctx, const vg_call *call);
+void vg_gpu_argmax(vg_context *ctx, const vg_call *call);
+void vg_gpu_norm(vg_context *ctx, const vg_call *call);
+void vg_gpu_norm_grad(vg_context *ctx, const vg_call *call);
+void vg_gpu_track_moments(vg_context *ctx, const vg_call *call);
+void vg_gpu_row_norm(vg_context *ctx, const vg_call *call);
+void vg_gpu_per_position(vg_context *ctx, const vg_call *call);
+void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call);
+void vg_gpu_dice(vg_context *ctx, const vg_call *call);
+
+// nccl.c
+extern const vg_device_ring vg_nccl_ring;
+
+// q4k.c
+void vg_gpu_dequantize(vg_context *ctx, const vg_call *call);
+void vg_gpu_q4k_integer(vg_context *ctx, const vg_call *call);
+void vg_gpu_q4k_exact(vg_context *ctx, const vg_call *call);
+
+// conv.c
+void vg_gpu_direct(vg_context *ctx, const vg_call *call);
+vg_fit vg_gpu_direct_fit(const vg_context *ctx, const vg_call *call);
+void vg_gpu_wgrad(vg_context *ctx, const vg_call *call);
+vg_fit vg_gpu_wgrad_fit(const vg_context *ctx, const vg_call *call);
+void vg_gpu_unfolded(vg_context *ctx, const vg_call *call);
+
+#endif

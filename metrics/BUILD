@@ -1,0 +1,6 @@
+load("//bazel:cc.bzl", "vg_layer")
+
+vg_layer(
+    name = "metrics",
+    deps = ["//core"],
+)

@@ -1,0 +1,7 @@
+load("//bazel:cc.bzl", "vg_layer")
+
+vg_layer(
+    name = "os",
+    used_by = ["core"],
+    deps = ["//include"],
+)

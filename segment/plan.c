@@ -1,0 +1,215 @@
+// Chooses a network and its training from a survey of the data, after nnU-Net's rules (Isensee et al., 2021).
+#include "segment/plan.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "core/options.h"
+#include "data/preprocess.h"
+#include "data/sampler.h"
+#include "voxgrad/finetune.h"
+#include "voxgrad/ranks.h"
+
+enum {
+    USUAL_WIDTH = 16,
+    MOST_CHOSEN_LEVELS = 5,
+    MOST_LEVELS = 8,
+    SMALLEST_DEEPEST_SIDE = 4,
+    LARGEST_SIDE = 4096,
+    PASSES_OVER_DATA = 60,
+    FEWEST_STEPS = 500,
+    MOST_STEPS = 250000,
+    WARMUP_DIVISOR = 20,
+};
+
+// Measured peaks of a step are below this.
+static int64_t bytes_per_voxel(const vg_plan *plan) {
+    return (int64_t)sizeof(float) * (16 * plan->width + 4 * plan->classes + plan->channels);
+}
+
+static int64_t levels_for(const int64_t patch[3], bool is_fixed) {
+    int64_t levels = 1, shortest = vg_min(patch[0], vg_min(patch[1], patch[2]));
+    while (levels < MOST_CHOSEN_LEVELS && shortest >> levels >= SMALLEST_DEEPEST_SIDE &&
+           !(is_fixed && (patch[0] | patch[1] | patch[2]) % ((int64_t)1 << levels)))
+        levels++;
+    return levels;
+}
+
+// Starts from the median scan, and shortens the side that is longest in millimetres until the patch fits.
+static void choose_patch(vg_plan *plan, const int64_t median[3], int64_t most_voxels) {
+    int64_t size[3] = {median[0], median[1], median[2]}, given_levels = plan->levels;
+    const double *spacing = plan->preprocessing.spacing;
+    for (;;) {
+        plan->levels = given_levels ? given_levels : levels_for(size, false);
+        int64_t multiple = (int64_t)1 << (plan->levels - 1);
+        int longest = -1;
+        for (int axis = 0; axis < 3; axis++) {
+            plan->patch[axis] = vg_round_up(size[axis], multiple);
+            if (size[axis] > 2 * multiple &&
+                (longest < 0 || (double)size[axis] * spacing[axis] > (double)size[longest] * spacing[longest]))
+                longest = axis;
+        }
+        if (longest < 0 || vg_volume(plan->patch) <= most_voxels) return;
+        size[longest]--;
+    }
+}
+
+// Only left and right are mirrored: the other axes take a far longer training to pay off. Thick slices are not
+// turned out of their plane.
+static vg_augmentation choose_augmentation(const double spacing[3], bool has_sides) {
+    vg_augmentation changes = {.flips[2] = !has_sides,
+                               .scaling = 0.2,
+                               .deformation = 0.05,
+                               .shading = 0.5,
+                               .gamma = 0.4,
+                               .noise = 0.1,
+                               .spatial_share = 0.8,
+                               .intensity_share = 0.3};
+    for (int axis = 0; axis < 3; axis++) {
+        double a = spacing[(axis + 1) % 3], b = spacing[(axis + 2) % 3];
+        changes.rotation[axis] = fmax(a, b) < 3 * fmin(a, b) ? 20 : 0;
+    }
+    return changes;
+}
+
+static bool is_unset(const vg_augmentation *changes) {
+    for (int axis = 0; axis < 3; axis++)
+        if (changes->flips[axis] || changes->rotation[axis] != 0) return false;
+    return changes->scaling == 0 && changes->deformation == 0 && changes->shading == 0 && changes->gamma == 0 &&
+           changes->noise == 0 && changes->spatial_share == 0 && changes->intensity_share == 0;
+}
+
+// With `least` 0, fields may still be open.
+static bool check_plan(vg_context *ctx, const char *caller, const vg_plan *plan, int64_t least) {
+    if (!plan) return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the plan is NULL", caller);
+    vg_check_int(ctx, caller, "channels", plan->channels, least, INT32_MAX);
+    vg_check_int(ctx, caller, "classes", plan->classes, 2 * least, VG_MAX_CLASSES);
+    vg_check_int(ctx, caller, "width", plan->width, least, 4096);
+    vg_check_int(ctx, caller, "levels", plan->levels, least, MOST_LEVELS);
+    vg_check_int(ctx, caller, "lora_rank", plan->lora_rank, 0, 4096);
+    vg_check_int(ctx, caller, "batch", plan->batch, least, 1 << 20);
+    vg_check_int(ctx, caller, "steps", plan->steps, least, INT32_MAX);
+    vg_check_real(ctx, caller, "learning_rate", vg_real_option(plan->learning_rate, 0), VG_NOT_NEGATIVE);
+    vg_check_real(ctx, caller, "weight_decay", vg_real_option(plan->weight_decay, 0), VG_NOT_NEGATIVE);
+    if (least || plan->patch[0] || plan->patch[1] || plan->patch[2]) vg_check_patch(ctx, caller, plan->patch);
+    if (!vg_check_preprocessing(ctx, caller, &plan->preprocessing) ||
+        !vg_check_augmentation(ctx, caller, &plan->augmentation) || !VG_CHECK_RESERVED(ctx, caller, plan) ||
+        !least)
+        return vg_ok(ctx);
+    // Each level halves the patch, and the last needs more than one voxel to normalise over.
+    const int64_t multiple = (int64_t)1 << (plan->levels - 1), *patch = plan->patch;
+    if ((patch[0] | patch[1] | patch[2]) % multiple || vg_volume(patch) == multiple * multiple * multiple)
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "%s: %" PRId64 " levels need a patch whose sides are multiples of %" PRId64
+                ", one of them at least %" PRId64 ", but it is %" PRId64 "x%" PRId64 "x%" PRId64,
+                caller, plan->levels, multiple, 2 * multiple, patch[0], patch[1], patch[2]);
+    return vg_ok(ctx);
+}
+
+bool vg_check_plan(vg_context *ctx, const char *caller, const vg_plan *plan) {
+    return check_plan(ctx, caller, plan, 1);
+}
+
+static void choose_preprocessing(vg_preprocessing *steps, const vg_survey *survey) {
+    for (int axis = 0; axis < 3; axis++)
+        steps->spacing[axis] = vg_real_option(steps->spacing[axis], survey->spacing[axis]);
+    for (int c = 0; c < VG_MAX_WINDOWS; c++)
+        if (steps->windows[c].low == steps->windows[c].high) steps->windows[c] = survey->windows[c];
+}
+
+static void choose_sizes(vg_plan *plan, const vg_survey *survey, const vg_plan_options *options,
+                         int64_t ranks) {
+    int64_t median[3];
+    for (int axis = 0; axis < 3; axis++)
+        median[axis] =
+            llround(fmax(1, fmin(survey->extent[axis] / plan->preprocessing.spacing[axis], LARGEST_SIDE)));
+    int64_t voxels_per_step = vg_int_option(options->memory_limit, (int64_t)4 << 30) / bytes_per_voxel(plan);
+    int64_t own_batch = vg_ceil_div(plan->batch ? plan->batch : 2, ranks);
+    if (!plan->patch[0])
+        choose_patch(
+            plan, median,
+            vg_min(vg_int_option(options->patch_voxels, 128 * 128 * 128), voxels_per_step / own_batch));
+    if (!plan->levels) plan->levels = levels_for(plan->patch, true);
+    if (!plan->batch)
+        plan->batch = ranks * vg_clamp_int(voxels_per_step / vg_volume(plan->patch), 1, own_batch);
+    double patches_per_case = fmax(1, (double)vg_volume(median) / (double)vg_volume(plan->patch));
+    double steps = PASSES_OVER_DATA * (double)survey->cases * patches_per_case / (double)plan->batch;
+    if (!plan->steps) plan->steps = vg_round_up(llround(fmax(FEWEST_STEPS, fmin(steps, MOST_STEPS))), 100);
+}
+
+bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey, const vg_plan_options *options) {
+    const char *caller = "plan";
+    vg_plan_options given = options ? *options : (vg_plan_options){0};
+    if (!plan || !survey || survey->cases < 1 || survey->classes < 2)
+        return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: needs a plan, and a survey of labelled cases", caller);
+    if (!check_plan(ctx, caller, plan, 0) || !VG_CHECK_RESERVED(ctx, caller, &given)) return false;
+    vg_plan chosen = *plan;
+    chosen.channels = vg_int_option(plan->channels, survey->channels);
+    chosen.classes = vg_int_option(plan->classes, survey->classes);
+    if (chosen.channels != survey->channels || chosen.classes < survey->classes)
+        return vg_fail(ctx, VG_ERROR_SHAPE,
+                       "%s: the model has %" PRId64 " channel(s) and %" PRId64
+                       " classes, but the data has %" PRId64 " and %" PRId64,
+                       caller, chosen.channels, chosen.classes, survey->channels, survey->classes);
+    chosen.width = vg_int_option(plan->width, USUAL_WIDTH);
+    chosen.seed = vg_int_option(plan->seed, 0);
+    // VG_ZERO stays, so that completing a plan twice changes nothing.
+    if (plan->learning_rate == 0) chosen.learning_rate = 5e-3;
+    if (plan->weight_decay == 0) chosen.weight_decay = 0.15;
+    choose_preprocessing(&chosen.preprocessing, survey);
+    if (is_unset(&plan->augmentation))
+        chosen.augmentation = choose_augmentation(chosen.preprocessing.spacing, survey->has_sides);
+    choose_sizes(&chosen, survey, &given, vg_rank_count(ctx));
+    if (vg_check_plan(ctx, caller, &chosen)) *plan = chosen;
+    return vg_ok(ctx);
+}
+
+vg_module *vg_plan_model(vg_context *ctx, const vg_plan *plan) {
+    if (!vg_check_plan(ctx, "plan_model", plan) || !plan) return NULL;
+    vg_module *model = vg_unet(ctx, plan->channels, plan->classes,
+                               &(vg_unet_options){.width = plan->width, .levels = plan->levels});
+    if (!plan->lora_rank || vg_lora_add(model, vg_plan_body(plan), &(vg_lora_options){.rank = plan->lora_rank}))
+        return model;
+    vg_module_destroy(model);
+    return NULL;
+}
+
+vg_optimizer *vg_plan_optimizer(vg_context *ctx, const vg_plan *plan, vg_module *model) {
+    if (!check_plan(ctx, "plan_optimizer", plan, 1) || !plan) return NULL;
+    vg_optimizer *optimizer = vg_adamw(ctx, vg_parameters(model), vg_real_option(plan->learning_rate, 0),
+                                       vg_real_option(plan->weight_decay, 0), NULL);
+    if (vg_schedule_cosine(optimizer, plan->steps,
+                           &(vg_decay_options){.warmup_steps = plan->steps / WARMUP_DIVISOR}))
+        return optimizer;
+    vg_optimizer_destroy(optimizer);
+    return NULL;
+}
+
+int64_t vg_plan_patch_bytes(const vg_plan *plan) {
+    if (!plan) return 0;
+    double voxels = (double)plan->patch[0] * (double)plan->patch[1] * (double)plan->patch[2];
+    return (int64_t)fmax(0, fmin(voxels * (double)bytes_per_voxel(plan), 0x1p62));
+}
+
+const char *vg_plan_body(const vg_plan *plan) {
+    return plan && plan->levels == 1 ? "down" : "down|up|merge";
+}
+
+vg_loader_options vg_plan_loading(const vg_plan *plan) {
+    if (!plan) return (vg_loader_options){0};
+    vg_loader_options options = {.batch = plan->batch,
+                                 .seed = (uint64_t)vg_int_option(plan->seed, 0),
+                                 .preprocessing = plan->preprocessing,
+                                 .augmentation = plan->augmentation};
+    memcpy(options.patch, plan->patch, sizeof options.patch);
+    return options;
+}
+
+vg_predict_options vg_plan_prediction(const vg_plan *plan) {
+    if (!plan) return (vg_predict_options){0};
+    vg_predict_options options = {.preprocessing = plan->preprocessing};
+    memcpy(options.patch, plan->patch, sizeof options.patch);
+    memcpy(options.flips, plan->augmentation.flips, sizeof options.flips);
+    return options;
+}

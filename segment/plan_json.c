@@ -1,0 +1,135 @@
+// A plan as the JSON that a file of weights carries. A number that the plan leaves to its default is stored as
+// that default, so that a file keeps its meaning.
+#include <errno.h>
+#include <math.h>
+#include <string.h>
+
+#include "core/options.h"
+#include "data/sampler.h"
+#include "io/json/fields.h"
+#include "io/json/json.h"
+#include "nn/files/weights.h"
+#include "segment/plan.h"
+
+enum { FORMAT_VERSION = 1 };
+static const char network[] = "unet";
+
+static const vg_field plan_fields[] = {
+    {"channels", offsetof(vg_plan, channels), VG_FIELD_INTEGER, 1},
+    {"classes", offsetof(vg_plan, classes), VG_FIELD_INTEGER, 1},
+    {"width", offsetof(vg_plan, width), VG_FIELD_INTEGER, 1},
+    {"levels", offsetof(vg_plan, levels), VG_FIELD_INTEGER, 1},
+    {"lora_rank", offsetof(vg_plan, lora_rank), VG_FIELD_INTEGER, 1},
+    {"patch", offsetof(vg_plan, patch), VG_FIELD_INTEGER, 3},
+    {"batch", offsetof(vg_plan, batch), VG_FIELD_INTEGER, 1},
+    {"steps", offsetof(vg_plan, steps), VG_FIELD_INTEGER, 1},
+    {"seed", offsetof(vg_plan, seed), VG_FIELD_INTEGER, 1},
+    {"learning_rate", offsetof(vg_plan, learning_rate), VG_FIELD_REAL, 1},
+    {"weight_decay", offsetof(vg_plan, weight_decay), VG_FIELD_REAL, 1},
+    {"keep_orientation", offsetof(vg_plan, preprocessing.keep_orientation), VG_FIELD_BOOL, 1},
+    {"keep_intensities", offsetof(vg_plan, preprocessing.keep_intensities), VG_FIELD_BOOL, 1},
+    {"spacing", offsetof(vg_plan, preprocessing.spacing), VG_FIELD_REAL, 3},
+    {"flips", offsetof(vg_plan, augmentation.flips), VG_FIELD_BOOL, 3},
+    {"rotation", offsetof(vg_plan, augmentation.rotation), VG_FIELD_REAL, 3},
+    {"scaling", offsetof(vg_plan, augmentation.scaling), VG_FIELD_REAL, 1},
+    {"deformation", offsetof(vg_plan, augmentation.deformation), VG_FIELD_REAL, 1},
+    {"shading", offsetof(vg_plan, augmentation.shading), VG_FIELD_REAL, 1},
+    {"gamma", offsetof(vg_plan, augmentation.gamma), VG_FIELD_REAL, 1},
+    {"noise", offsetof(vg_plan, augmentation.noise), VG_FIELD_REAL, 1},
+    {"spatial_share", offsetof(vg_plan, augmentation.spatial_share), VG_FIELD_REAL, 1},
+    {"intensity_share", offsetof(vg_plan, augmentation.intensity_share), VG_FIELD_REAL, 1},
+    {0}};
+
+static const vg_field window_fields[] = {
+    {"low", offsetof(vg_intensity_window, low), VG_FIELD_REAL, 1},
+    {"high", offsetof(vg_intensity_window, high), VG_FIELD_REAL, 1},
+    {"mean", offsetof(vg_intensity_window, mean), VG_FIELD_REAL, 1},
+    {"deviation", offsetof(vg_intensity_window, deviation), VG_FIELD_REAL, 1},
+    {0}};
+
+typedef struct channel_key {
+    char text[12];
+} channel_key;
+
+static channel_key key_of(int channel) {
+    channel_key key;
+    snprintf(key.text, sizeof key.text, "%d", channel);
+    return key;
+}
+
+bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t capacity) {
+    if (!plan || !text || capacity == 0)
+        return vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: needs a plan, and room for the text");
+    vg_plan literal = *plan;
+    literal.seed = vg_int_option(plan->seed, 0);
+    literal.learning_rate = vg_real_option(plan->learning_rate, 0);
+    literal.weight_decay = vg_real_option(plan->weight_decay, 0);
+    literal.augmentation.spatial_share = vg_spatial_share(&plan->augmentation);
+    literal.augmentation.intensity_share = vg_intensity_share(&plan->augmentation);
+    errno = 0;
+    json_t *windows = json_object();
+    for (int c = 0; c < VG_MAX_WINDOWS; c++) {
+        const vg_intensity_window *window = &plan->preprocessing.windows[c];
+        if (window->low != window->high)
+            windows = vg_json_with(windows, key_of(c).text, vg_fields_to_json(window_fields, window));
+    }
+    json_t *root = vg_json_with(vg_fields_to_json(plan_fields, &literal), "windows", windows);
+    root = vg_json_with(vg_json_with(root, "network", json_string(network)), "version",
+                        json_integer(FORMAT_VERSION));
+    size_t length = root && vg_ok(ctx) ? vg_dump_json(root, text, capacity) : 0;
+    json_decref(root);
+    if (length == 0 && errno == ENOMEM) vg_fail(ctx, VG_ERROR_MEMORY, "plan_to_json: out of memory");
+    if (length == 0) vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: a number is not finite");
+    if (length >= capacity)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: needs %zu bytes, but there is room for %zu", length + 1,
+                capacity);
+    text[vg_ok(ctx) ? length : 0] = '\0';
+    return vg_ok(ctx);
+}
+
+static bool read_plan(const vg_file *file, const json_t *root, vg_plan *plan) {
+    const char *kind = json_string_value(json_object_get(root, "network"));
+    if (!kind || strcmp(kind, network) != 0)
+        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its network is \"%s\", not \"%s\"", kind ? kind : "",
+                            network);
+    vg_fields_from_json(file, plan_fields, root, plan);
+    for (int c = 0; c < VG_MAX_WINDOWS; c++) {
+        const json_t *window = json_object_get(json_object_get(root, "windows"), key_of(c).text);
+        if (window) vg_fields_from_json(file, window_fields, window, &plan->preprocessing.windows[c]);
+    }
+    plan->learning_rate = VG_EXACTLY(plan->learning_rate);
+    plan->weight_decay = VG_EXACTLY(plan->weight_decay);
+    plan->augmentation.spatial_share = VG_EXACTLY(plan->augmentation.spatial_share);
+    plan->augmentation.intensity_share = VG_EXACTLY(plan->augmentation.intensity_share);
+    return vg_ok(file->ctx);
+}
+
+// Those of the U-Net's first and widest 3x3x3 convolutions, and of their adapters. The whole has a few times
+// as many.
+static double least_weights(const vg_plan *plan) {
+    double width = (double)plan->width, widest = ldexp(width, (int)plan->levels - 1),
+           rank = (double)plan->lora_rank;
+    return 27 * ((double)plan->channels * (width + rank) + widest * (widest + rank));
+}
+
+vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan) {
+    const vg_file file = {ctx, "plan_load", path};
+    vg_plan read = {0};
+    if (plan) *plan = read;
+    if (!vg_check_path(&file)) return NULL;
+    vg_weight_file stored = vg_weight_file_open(ctx, path);
+    json_t *root =
+        vg_parse_versioned(&file, VG_PLAN_KEY, vg_weight_file_metadata(stored, VG_PLAN_KEY), FORMAT_VERSION);
+    bool fits = root && read_plan(&file, root, &read) &&
+                vg_check_plan(ctx, vg_label_of(&file, NULL).text, &read) &&
+                vg_check_room_for_weights(&file, stored, "its plan", least_weights(&read));
+    vg_module *model = fits ? vg_plan_model(ctx, &read) : NULL;
+    json_decref(root);
+    vg_weight_file_close(stored);
+    if (!vg_module_load(model, path, NULL)) {
+        vg_module_destroy(model);
+        return NULL;
+    }
+    if (plan) *plan = read;
+    return model;
+}
