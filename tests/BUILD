@@ -13,20 +13,17 @@ program_folder(
         "//bench:vg-bench",
         "//cli:voxgrad",
         "//examples",
-        "//tests/cases:vg-cases",
+        "//tests/ops/cases:vg-cases",
     ],
 )
 
 vg_library(
     name = "support",
-    srcs = glob(
-        ["*.c"],
-        exclude = ["test_*"],
-    ),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["support/*.c"]),
+    hdrs = glob(["*/*.h"]),
     # support.c finds the checkout, and the shared folder beside it, by the link to itself.
     data = [
-        "support.c",
+        "support/support.c",
         ":bin",
         "//include:headers",
     ],
@@ -40,17 +37,17 @@ vg_library(
 
 [
     vg_test(
-        name = source[:-len(".c")],
+        name = source[source.index("/") + 1:-len(".c")],
         srcs = [source],
-        linkopts = ["-Wl,--wrap=vg_pool_take"] if source == "test_tape_out_of_memory.c" else [],
+        linkopts = ["-Wl,--wrap=vg_pool_take"] if source.endswith("out_of_memory.c") else [],
         deps = [":support"],
     )
-    for source in glob(["test_*.c"])
+    for source in glob(["*/test_*.c"])
 ]
 
 cc_test(
     name = "test_from_cpp",
-    srcs = ["test_from_cpp.cpp"],
+    srcs = ["compat/test_from_cpp.cpp"],
     copts = [
         "-std=c++17",
         "-pedantic",

@@ -2,13 +2,15 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 # The static library, because some tests reach below the public interface.
-add_library(test_support STATIC support.c files.c programs.c scan_folder.c conv_problems.c difference.c)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(test_support PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 target_link_libraries(test_support PUBLIC voxgrad_static PkgConfig::CMOCKA ${system_libraries})
 
-file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+# The folders mirror the source. Deeper ones, whose programs need more than one file, have lists of their own.
+file(GLOB test_sources CONFIGURE_DEPENDS */test_*.c)
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
@@ -19,13 +21,13 @@ endforeach()
 target_link_options(test_tape_out_of_memory PRIVATE -Wl,--wrap=vg_pool_take)
 
 enable_language(CXX)
-add_executable(test_from_cpp test_from_cpp.cpp)
+add_executable(test_from_cpp compat/test_from_cpp.cpp)
 target_link_libraries(test_from_cpp PRIVATE voxgrad)
 target_compile_options(test_from_cpp PRIVATE -pedantic)
 set_target_properties(test_from_cpp PROPERTIES CXX_STANDARD 17 RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_test(NAME test_from_cpp COMMAND test_from_cpp)
 
-add_subdirectory(ranks)
-add_subdirectory(faults)
-add_subdirectory(frozen)
-add_subdirectory(fuzz)
+add_subdirectory(nn/replica)
+add_subdirectory(robustness/faults)
+add_subdirectory(compat/frozen)
+add_subdirectory(robustness/fuzz)

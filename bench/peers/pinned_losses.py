@@ -1,4 +1,4 @@
-"""Prints tests/pytorch_losses.h: PyTorch's losses for the run in tests/test_training.c."""
+"""Prints tests/nn/pytorch_losses.h: PyTorch's losses for the run in tests/nn/test_training.c."""
 
 import math
 

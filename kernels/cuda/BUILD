@@ -9,7 +9,7 @@ filegroup(
         "//core:backend/map_functions.h",
         "//kernels:shared/plans.h",
     ],
-    visibility = ["//tests/cuda:__pkg__"],
+    visibility = ["//tests/kernels/cuda:__pkg__"],
 )
 
 # Wraps embedded.c with the path to this repository, for .incbin, and a checksum of the files that it embeds:
@@ -49,10 +49,10 @@ vg_layer(
 vg_library(
     name = "nvidia",
     hdrs = ["driver/nvidia.h"],
-    visibility = ["//tests/stand_in:__pkg__"],
+    visibility = ["//tests/support/stand_in:__pkg__"],
 )
 
 exports_files(
     ["driver/nvidia.h"],
-    visibility = ["//tests/stand_in:__pkg__"],
+    visibility = ["//tests/support/stand_in:__pkg__"],
 )

@@ -1,6 +1,6 @@
 // What voxgrad uses of NVIDIA's driver, cuBLAS, NVRTC and NCCL, declared here so that building needs no
-// toolkit. Enumerations are ints. tests/stand_in/check_declarations.cpp compares all of it with the toolkit's
-// headers.
+// toolkit. Enumerations are ints. tests/support/stand_in/check_declarations.cpp compares all of it with the
+// toolkit's headers.
 #ifndef VG_KERNELS_CUDA_DRIVER_NVIDIA_H
 #define VG_KERNELS_CUDA_DRIVER_NVIDIA_H
 

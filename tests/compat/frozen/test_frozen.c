@@ -1,0 +1,124 @@
+// What earlier versions have stored still opens, whole. Each version that changes a format adds a folder here.
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tests/compat/frozen/contents.h"
+#include "tests/support/files.h"
+#include "tests/support/programs.h"
+
+static test_path folder;
+
+#define STORED(name) path_within(folder.text, name).text
+
+static void tensors_have_their_values(void **state) {
+    vg_context *ctx = *state;
+    vg_nifti_geometry geometry;
+    vg_safetensors *safetensors = vg_safetensors_open(ctx, STORED("values.safetensors"));
+    vg_gguf *gguf = vg_gguf_open(ctx, STORED("values.gguf"));
+    const vg_tensor all[] = {vg_npy_read(ctx, STORED("values.npy")),
+                             vg_nifti_read(ctx, STORED("values.nii.gz"), &geometry, NULL),
+                             vg_safetensors_read(safetensors, "values"), vg_gguf_read(gguf, "values")};
+    for (int i = 0; i < COUNT_OF(all); i++)
+        expect_identical(all[i], tensor_of(ctx, VG_F32, STORED_SHAPE, STORED_VALUES));
+    assert_memory_equal(geometry.sform, stored_geometry.sform, sizeof geometry.sform);
+    assert_string_equal(vg_safetensors_metadata(safetensors, "key"), "text");
+    assert_string_equal(vg_gguf_metadata(gguf, "key"), "text");
+}
+
+static void expect_stored(vg_context *ctx, vg_tensor found, const char *file, const char *name) {
+    vg_tensor expected = vg_npz_read(vg_npz_open(ctx, STORED(file)), name);
+    double *values = values_of(expected);
+    expect_values(found, 1e-4, values, vg_numel(expected));
+    free(values);
+}
+
+static void models_give_the_logits_that_they_gave(void **state) {
+    vg_context *ctx = *state;
+    for (int i = 0; i < COUNT_OF(stored_models); i++)
+        expect_stored(ctx, logits_of(ctx, folder.text, stored_models[i]), "logits.npz", stored_models[i]);
+    vg_plan plan;
+    vg_plan_load(ctx, STORED("model.safetensors"), &plan);
+    assert_true(plan.preprocessing.windows[0].low == -1 && plan.preprocessing.windows[0].high == 2);
+    assert_true(plan.augmentation.deformation == 0.05 && plan.augmentation.shading == 0.5);
+}
+
+static void adapters_optimizers_and_schedules_go_on_as_they_did(void **state) {
+    vg_context *ctx = *state;
+    for (int file = 0; file < COUNT_OF(small_files); file++) {
+        vg_module *model = small_model(ctx);
+        vg_optimizer *optimizer = file == SGD_FILE ? vg_sgd(ctx, vg_parameters(model), 1, NULL)
+                                                   : vg_adam(ctx, vg_parameters(model), 1, 0, NULL);
+        if (file == ADAPTER_FILE)
+            assert_true(vg_lora_load(model, STORED(small_files[file]), NULL));
+        else
+            assert_int_equal(vg_training_load(model, optimizer, STORED(small_files[file]), NULL), 2);
+        expect_stored(ctx, train_small(ctx, model, optimizer, file == ADAPTER_FILE ? 0 : LATER_STEPS),
+                      "outputs.npz", small_files[file]);
+    }
+}
+
+static void a_checkpoint_loses_nothing_on_its_way_through_an_optimizer(void **state) {
+    vg_context *ctx = *state;
+    vg_plan plan;
+    test_path stored = path_within(folder.text, "training/checkpoint.safetensors"),
+              again = scratch_path("again.safetensors");
+    vg_module *model = vg_plan_load(ctx, stored.text, &plan);
+    vg_optimizer *optimizer = vg_adamw(ctx, vg_parameters(model), 1, 0, NULL);
+    vg_training_save(model, optimizer, vg_training_load(model, optimizer, stored.text, NULL), again.text, NULL);
+    vg_safetensors *before = vg_safetensors_open(ctx, stored.text),
+                   *after = vg_safetensors_open(ctx, again.text);
+    assert_int_equal(vg_safetensors_count(before), 3 * vg_parameters(model).count);
+    for (int64_t i = 0; i < vg_safetensors_count(before); i++) {
+        const char *name = vg_safetensors_name(before, i);
+        expect_identical(vg_safetensors_read(after, name), vg_safetensors_read(before, name));
+    }
+    assert_string_equal(vg_safetensors_metadata(after, "voxgrad.training"),
+                        vg_safetensors_metadata(before, "voxgrad.training"));
+}
+
+static void copy_file(const char *from, const char *to) {
+    FILE *source = fopen(from, "r"), *copy = fopen(to, "w");
+    assert_true(source && copy);
+    for (int byte; (byte = getc(source)) != EOF;) putc(byte, copy);
+    assert_true(fclose(source) == 0 && fclose(copy) == 0);
+}
+
+static test_path copy_of(const char *run, const char *checkpoint) {
+    test_path copy = scratch_path(run);
+    mkdir(copy.text, 0700);
+    copy_file(path_within(STORED(run), checkpoint).text, path_within(copy.text, checkpoint).text);
+    copy_file(path_within(STORED(run), "log.csv").text, path_within(copy.text, "log.csv").text);
+    return copy;
+}
+
+static void expect_resumed_and_trained(outcome result) {
+    expect_outcome(result, 0, "class ", "resuming after step");
+    assert_true(strtod(strstr(result.out, "mean Dice ") + strlen("mean Dice "), NULL) > 0.95);
+}
+
+static void stopped_runs_resume(void **state) {
+    (void)state;
+    expect_resumed_and_trained(RUN("voxgrad", "train", STORED("data.npz"), "--out",
+                                   copy_of("training", "checkpoint.safetensors").text, "--resume"));
+    expect_resumed_and_trained(RUN("voxgrad", "finetune", STORED("model.safetensors"), STORED("data.npz"),
+                                   "--out", copy_of("finetuning", "checkpoint.gguf").text, "--resume"));
+}
+
+int main(void) {
+    static const char *const versions[] = {"tests/compat/frozen/1.0.0"};
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(tensors_have_their_values),
+        CONTEXT_TEST(models_give_the_logits_that_they_gave),
+        CONTEXT_TEST(adapters_optimizers_and_schedules_go_on_as_they_did),
+        CONTEXT_TEST(a_checkpoint_loses_nothing_on_its_way_through_an_optimizer),
+        cmocka_unit_test(stopped_runs_resume),
+    };
+    int failures = 0;
+    for (int i = 0; i < COUNT_OF(versions); i++) {
+        folder = source_path(versions[i]);
+        failures += cmocka_run_group_tests(tests, NULL, NULL);
+    }
+    return failures != 0;
+}

@@ -1,0 +1,103 @@
+// Scripts read --json, so each key keeps its place and its type. Keys may be added here, but never removed.
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/files.h"
+#include "tests/support/programs.h"
+#include "tests/support/scan_folder.h"
+
+#define VOXGRAD(...) RUN("voxgrad", __VA_ARGS__, "--json")
+#define STORED_MODEL source_path("tests/compat/frozen/1.0.0/model.safetensors").text
+
+static const char score_keys[] =
+    "mean_dice:number classes.0.class:number classes.0.name:string classes.0.dice:number classes.0.iou:number "
+    "classes.0.hausdorff95:number classes.0.cases:number classes.0.distance_cases:number";
+
+static const char *type_of(const json_t *value) {
+    if (json_is_number(value)) return "number";
+    if (json_is_string(value)) return "string";
+    if (json_is_boolean(value)) return "boolean";
+    if (json_is_array(value)) return "array";
+    if (json_is_object(value)) return "object";
+    return value ? "null" : "absent";
+}
+
+// `path` has dots between its keys and indices.
+static json_t *follow(json_t *value, const char *path) {
+    char steps[64], *rest = steps;
+    snprintf(steps, sizeof steps, "%s", path);
+    for (const char *step; *path && (step = strsep(&rest, "."));)
+        value = json_is_array(value) ? json_array_get(value, strtoul(step, NULL, 10))
+                                     : json_object_get(value, step);
+    return value;
+}
+
+// `keys` is a list of PATH:TYPE, with paths that start at `within`.
+static void expect_keys(const outcome *result, const char *within, const char *keys) {
+    json_t *root = json_loads(result->out, 0, NULL);
+    if (!root) fail_msg("no JSON came, and stderr has: %s", result->err);
+    char path[64], type[16];
+    for (int length = 0; *keys; keys += length) {
+        assert_int_equal(sscanf(keys, " %63[^:]:%15s%n", path, type, &length), 2);
+        const char *found = type_of(follow(follow(root, within), path));
+        if (strcmp(found, type) != 0) fail_msg("%s is %s, not %s, in %s", path, found, type, result->out);
+    }
+    json_decref(root);
+}
+
+static void training_predicting_and_scoring(void **state) {
+    make_scan_folder(*state, "trained");
+    write_text("dataset.json", "{\"labels\": {\"background\": 0, \"outer\": 1, \"inner\": 2}}");
+    outcome result = VOXGRAD("train", in_folder("").text, "--out", in_folder("run").text, "--width", "4",
+                             "--levels", "2", "--patch", "4x8x8", "--rate", "0.03", "--steps", "120");
+    expect_keys(&result, "", "model:string plan:object seconds:number waiting_share:number");
+    expect_keys(&result, "held_out", score_keys);
+    result = VOXGRAD("inspect", in_folder("run/checkpoint.safetensors").text);
+    expect_keys(&result, "", "kind:string plan:object parameters:number bytes:number steps_done:number");
+    write_text("broken.nii", "");
+    result = VOXGRAD("predict", in_folder("run").text, in_folder("imagesTr").text, in_folder("broken.nii").text,
+                     "--out", in_folder("masks").text);
+    expect_keys(&result, "", "masks.0:string failed.0:string");
+    result = VOXGRAD("evaluate", in_folder("masks").text, in_folder("").text);
+    expect_keys(&result, "", score_keys);
+    expect_keys(&result, "cases.0", score_keys);
+    expect_keys(&result, "cases.0", "name:string");
+}
+
+static void inspecting_data(void **state) {
+    make_scan_folder(*state, "inspected");
+    outcome result = VOXGRAD("inspect", in_folder("imagesTr/c0.nii.gz").text);
+    expect_keys(&result, "",
+                "kind:string size_xyz.2:number channels:number spacing_xyz.2:number orientation:string "
+                "transform:string affine.2.3:number min:number max:number mean:number not_finite:number");
+    result = VOXGRAD("inspect", in_folder("").text);
+    expect_keys(&result, "",
+                "kind:string cases:number channels:number classes:number median_extent.2:number "
+                "median_spacing.2:number checksum:number");
+}
+
+static void quantizing_checking_and_listing_devices(void **state) {
+    (void)state;
+    outcome result = VOXGRAD("quantize", STORED_MODEL, "--out", scratch_path("small.gguf").text);
+    expect_keys(&result, "",
+                "model:string bytes_before:number bytes:number layers.0.name:string layers.0.bytes:number "
+                "layers.0.relative_error:number");
+    result = VOXGRAD("gradcheck");
+    expect_keys(&result, "", "passed:boolean checked:number failures:number op:string message:string");
+    result = VOXGRAD("devices");
+    expect_keys(
+        &result, "",
+        "devices.0.name:string devices.0.usable:boolean devices.0.note:string instruction_sets.0:string "
+        "in_use:string");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(training_predicting_and_scoring),
+        CONTEXT_TEST(inspecting_data),
+        cmocka_unit_test(quantizing_checking_and_listing_devices),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,5 +1,0 @@
-add_executable(test_faults test_faults.c injection.c ../ranks/threads.c)
-target_link_libraries(test_faults PRIVATE test_support)
-target_link_options(test_faults PRIVATE -Wl,@${CMAKE_CURRENT_SOURCE_DIR}/wrapped.txt)
-set_target_properties(test_faults PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-add_test(NAME test_faults COMMAND test_faults)

@@ -1,0 +1,114 @@
+// The voxgrad command under the launcher that the arguments give, such as `/usr/bin/mpirun --oversubscribe`.
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/files.h"
+#include "tests/support/programs.h"
+#include "tests/support/scan_folder.h"
+
+enum { STEPS = 6, LONG_STEPS = 200 };
+static char **launcher;
+
+#define TRAIN(data, run)                                                                                   \
+    program_path("voxgrad").text, "train", data, "--out", in_folder(run).text, "--width", "2", "--levels", \
+        "2", "--patch", "4x8x8", "--steps", "6"
+#define LONG "--steps", "200", "--rate", "1e-4"
+#define START(...) start((const char *[]){__VA_ARGS__, NULL})
+#define LAUNCH(...) wait_for_program(START(__VA_ARGS__))
+
+static pid_t start(const char *const *arguments) {
+    const char *line[MOST_ARGUMENTS] = {0};
+    int count = 0;
+    for (char **word = launcher; *word; word++) line[count++] = *word;
+    while (*arguments) line[count++] = *arguments++;
+    return start_program(environ, line);
+}
+
+static void read_losses(const char *log, double *losses, int steps) {
+    FILE *file = fopen(in_folder(log).text, "r");
+    assert_non_null(file);
+    int rows = -1;
+    for (char line[256]; fgets(line, sizeof line, file); rows++)
+        if (rows >= 0 && rows < steps) losses[rows] = strtod(strchr(line, ',') + 1, NULL);
+    fclose(file);
+    assert_int_equal(rows, steps);
+}
+
+static void expect_same_losses(const char *log, const char *other, int steps) {
+    double losses[2][LONG_STEPS] = {0};
+    read_losses(log, losses[0], steps);
+    read_losses(other, losses[1], steps);
+    for (int step = 0; step < steps; step++) expect_near(losses[0][step], losses[1][step], 1e-5);
+}
+
+static void expect_once(const char *text, const char *part) {
+    const char *found = strstr(text, part);
+    if (!found || strstr(found + 1, part)) fail_msg("wanted \"%s\" once in\n%s", part, text);
+}
+
+static void ranks_train_like_one_process(void **state) {
+    make_scan_folder(*state, "scans");
+    test_path data = in_folder("");
+    outcome alone = RUN(TRAIN(data.text, "alone"), "--batch", "3");
+    outcome together = LAUNCH("-n", "2", TRAIN(data.text, "two"), "--batch", "3");
+    expect_outcome(together, 0, alone.out, "ranks     2, with 2 on this machine");
+    expect_once(together.out, "mean Dice");
+    expect_once(together.err, "step 6/6");
+    expect_same_losses("two/log.csv", "alone/log.csv", STEPS);
+    expect_outcome(LAUNCH("-n", "2", TRAIN(data.text, "tight"), "--batch", "3", "--memory", "0.00016"), 0,
+                   alone.out, "holds 1 patch(es), so a step takes several passes");
+    expect_same_losses("tight/log.csv", "alone/log.csv", STEPS);
+}
+
+// The signal goes to one rank, whose process id a shell writes down before it becomes voxgrad.
+static void a_signal_to_one_rank_stops_all_and_they_resume_in_another_number(void **state) {
+    make_scan_folder(*state, "stopped");
+    test_path data = in_folder(""), id_file = in_folder("id");
+    pid_t job = START("-n", "1", TRAIN(data.text, "run"), LONG, ":", "-n", "1", "sh", "-c",
+                      "echo $$ >\"$0\" && exec \"$@\"", id_file.text, TRAIN(data.text, "run"), LONG);
+    for (int i = 0; i < 100000 && access(in_folder("run/log.csv").text, F_OK) != 0; i++) usleep(1000);
+    file_bytes id = bytes_of_file(id_file.text);
+    assert_int_equal(kill((pid_t)strtol((const char *)id.data, NULL, 10), SIGUSR1), 0);
+    expect_once(wait_for_program(job).err, "stopped and saved after step");
+
+    outcome resumed = LAUNCH("-n", "3", TRAIN(data.text, "run"), LONG, "--resume");
+    expect_outcome(resumed, 0, "class ", "a batch of 2 leaves ranks idle");
+    expect_once(resumed.err, "resuming after step");
+    expect_outcome(RUN(TRAIN(data.text, "alone"), LONG), 0, "class ", "");
+    expect_same_losses("run/log.csv", "alone/log.csv", LONG_STEPS);
+}
+
+static void expect_refusal(outcome result, const char *cause) {
+    assert_int_not_equal(result.status, 0);
+    expect_once(result.err, cause);
+    assert_int_not_equal(access(in_folder("run/checkpoint.safetensors").text, F_OK), 0);
+}
+
+static void one_rank_stops_all_with_its_message(void **state) {
+    make_scan_folder(*state, "other");
+    write_filled(*state, "imagesTr/c3.nii.gz", 1);
+    test_path other = in_folder("");
+    make_scan_folder(*state, "same");
+    test_path data = in_folder("");
+    expect_refusal(LAUNCH("-n", "1", TRAIN(data.text, "run"), ":", "-n", "1", TRAIN(other.text, "run")),
+                   "rank 1: the data differs between ranks");
+    expect_refusal(
+        LAUNCH("-n", "1", TRAIN(data.text, "run"), ":", "-n", "1", TRAIN(data.text, "run"), "--rate", "0.1"),
+        "rank 1: the plan differs between ranks");
+    expect_refusal(
+        LAUNCH("-n", "2", TRAIN(data.text, "run"), ":", "-n", "1", TRAIN(in_folder("missing").text, "run")),
+        "voxgrad: rank 2: ");
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) return 2;
+    launcher = argv + 1;
+    const struct CMUnitTest tests[] = {
+        CONTEXT_TEST(ranks_train_like_one_process),
+        CONTEXT_TEST(a_signal_to_one_rank_stops_all_and_they_resume_in_another_number),
+        CONTEXT_TEST(one_rank_stops_all_with_its_message),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,317 @@
+// Each request that a piece of work makes to the system fails in turn. The work must then report an error or
+// give its usual result, give that result when it is tried again, and leave nothing behind.
+#include <glob.h>
+#include <string.h>
+
+#include "core/ranks/link.h"
+#include "tests/nn/replica/threads.h"
+#include "tests/robustness/faults/injection.h"
+#include "tests/support/scan_folder.h"
+
+typedef struct fixture {
+    vg_context *ctx;
+    vg_module *model;
+    vg_optimizer *optimizer;
+    vg_tensor values;
+    uint64_t digest; // of what the work has produced
+} fixture;
+
+typedef struct workload {
+    const char *name;
+    void (*prepare)(fixture *self); // with no faults; may be NULL
+    void (*work)(fixture *self);
+    void (*after_failure)(fixture *self); // checks that nothing has changed; may be NULL
+} workload;
+
+static const vg_context_options one_thread = {.device = "cpu", .threads = 1};
+
+static void note_bytes(fixture *self, const void *data, size_t bytes) {
+    if (data) self->digest = vg_fingerprint(self->digest, data, bytes);
+}
+
+static void note_text(fixture *self, const char *text) {
+    note_bytes(self, text, text ? strlen(text) : 0);
+}
+
+static void note(fixture *self, vg_tensor tensor) {
+    static _Thread_local double values[1 << 12];
+    int64_t count = vg_numel(tensor);
+    assert_true(count <= COUNT_OF(values));
+    if (vg_read(tensor, VG_F64, values, count)) note_bytes(self, values, (size_t)count * sizeof *values);
+}
+
+static void note_model(fixture *self, vg_module *model) {
+    vg_tensors tensors = vg_module_tensors(model);
+    for (int64_t i = 0; i < tensors.count; i++) note(self, tensors.items[i]);
+}
+
+static bool has_temporary_file(void) {
+    glob_t found;
+    bool any = glob(scratch_path(".voxgrad-*").text, 0, NULL, &found) == 0;
+    globfree(&found);
+    return any;
+}
+
+// Returns the digest, and in `culprit` the function that failed.
+static uint64_t attempt(const workload *load, int64_t nth, const char **culprit) {
+    fixture self = {.ctx = vg_context_create(&one_thread)};
+    if (load->prepare) load->prepare(&self);
+    expect_ok(self.ctx);
+    vg_scope scope = vg_scope_begin(self.ctx);
+    fail_request(nth);
+    load->work(&self);
+    *culprit = stop_failing();
+    vg_scope_end(scope);
+    vg_status status = vg_error(self.ctx);
+    if (status != VG_OK) {
+        if (!*culprit || (status != VG_ERROR_MEMORY && status != VG_ERROR_IO))
+            fail_msg("%s: request %d, %s, gives \"%s\"", load->name, (int)nth, *culprit,
+                     vg_error_message(self.ctx));
+        vg_clear_error(self.ctx);
+        if (load->after_failure) load->after_failure(&self);
+        self.digest = 0;
+        load->work(&self);
+        expect_ok(self.ctx);
+    }
+    vg_context_destroy(self.ctx);
+    return self.digest;
+}
+
+static void sweep(void **state) {
+    const workload *load = *state;
+    const char *culprit;
+    uint64_t usual = attempt(load, -1, &culprit);
+    int64_t resources = open_resources(), nth = 0;
+    // The quick suite takes every request at first, and then thins out.
+    for (; nth == 0 || culprit; nth += sweep_size(1 + (int)nth / 30, 1)) {
+        if (attempt(load, nth, &culprit) != usual)
+            fail_msg("%s: request %d, %s, changes the result", load->name, (int)nth, culprit);
+        if (open_resources() != resources || has_temporary_file())
+            fail_msg("%s: request %d, %s, leaves something behind", load->name, (int)nth, culprit);
+    }
+    assert_true(nth > 3 && usual != 0);
+    print_message("%d requests\n", (int)nth - 1);
+}
+
+static void starting_threads(fixture *self) {
+    vg_context *other = vg_context_create(&(vg_context_options){.device = "cpu", .threads = 3});
+    note(self, vg_sum(vg_full(other, VG_F32, VG_SHAPE(3), 1)));
+    if (!vg_ok(other)) vg_fail(self->ctx, vg_error(other), "%s", vg_error_message(other));
+    vg_context_destroy(other);
+}
+
+static vg_module *small_unet(vg_context *ctx) {
+    vg_seed(ctx, 1);
+    return vg_unet(ctx, 1, 2, &(vg_unet_options){.width = 2, .levels = 2});
+}
+
+static void building_models(fixture *self) {
+    vg_module *unet = small_unet(self->ctx);
+    vg_module *resnet = vg_resnet(self->ctx, 1, 2, &(vg_resnet_options){.width = 1, .blocks = {1}});
+    vg_module_quantize(unet, "merge", NULL);
+    vg_lora_add(unet, "merge", &(vg_lora_options){.rank = 1});
+    vg_module_cast(resnet, VG_F64);
+    vg_optimizer_destroy(vg_adamw(self->ctx, vg_select_parameters(unet, "head"), 1, 0, NULL));
+    vg_lora_merge(unet);
+    note_model(self, unet);
+    note_model(self, resnet);
+    vg_module_destroy(resnet);
+    vg_module_destroy(unet);
+}
+
+static void sharing_weights(fixture *self) {
+    vg_context *other = vg_context_create(&one_thread);
+    vg_module *source = vg_batch_norm_layer(other, 2, NULL), *model = vg_batch_norm_layer(self->ctx, 2, NULL);
+    if (!vg_ok(other)) vg_fail(self->ctx, vg_error(other), "%s", vg_error_message(other));
+    vg_module_share(model, source);
+    vg_context_destroy(other);
+    note_model(self, model);
+    vg_module_destroy(model);
+}
+
+static void compute_gradients(fixture *self) {
+    vg_seed(self->ctx, 2);
+    vg_tensor images = vg_randn(self->ctx, VG_F32, VG_SHAPE(1, 1, 2, 2, 4));
+    vg_tensor labels = vg_randint(self->ctx, VG_U8, VG_SHAPE(1, 2, 2, 4), 0, 2),
+              logits = vg_forward(self->model, images);
+    vg_tensor dice = vg_soft_dice_loss(logits, labels, NULL);
+    vg_backward(vg_add(dice, vg_cross_entropy(logits, labels, NULL)));
+}
+
+static void train_one_step(fixture *self) {
+    self->model = small_unet(self->ctx);
+    self->optimizer = vg_adamw(self->ctx, vg_parameters(self->model), 0.1, 0.1, NULL);
+    vg_schedule_cosine(self->optimizer, 10, NULL);
+    compute_gradients(self);
+    vg_optimizer_step(self->optimizer);
+}
+
+// Tensors that share the parameters' values make the step copy them. Reading them back takes no memory, so an
+// error comes from the step: had that changed a parameter or a moment, the second try would end elsewhere.
+static void a_training_step(fixture *self) {
+    vg_optimizer_clear_grads(self->optimizer);
+    compute_gradients(self);
+    vg_tensors parameters = vg_parameters(self->model);
+    for (int64_t i = 0; i < parameters.count; i++) vg_detach(parameters.items[i]);
+    vg_clip_grad_norm(self->ctx, parameters, 1e-3);
+    vg_optimizer_step(self->optimizer);
+    note_model(self, self->model);
+}
+
+static void write_old_files(fixture *self) {
+    train_one_step(self);
+    vg_training_save(self->model, self->optimizer, 1, scratch_path("old.safetensors").text, NULL);
+    vg_training_save(self->model, self->optimizer, 1, scratch_path("run.safetensors").text, NULL);
+}
+
+static void saving_a_checkpoint(fixture *self) {
+    test_path path = scratch_path("run.safetensors");
+    char text[16] = "";
+    bool saved = vg_training_save(self->model, self->optimizer, 2, path.text,
+                                  &(vg_save_options){.metadata = (const char *[]){"key", "value", NULL}});
+    stop_failing();
+    assert_int_equal(saved, !same_files(path.text, scratch_path("old.safetensors").text));
+    vg_read_metadata(self->ctx, path.text, "key", text, sizeof text);
+    note_text(self, text);
+    self->digest += (uint64_t)vg_training_load(self->model, self->optimizer, path.text, NULL);
+}
+
+static void move_on_from_a_checkpoint(fixture *self) {
+    write_old_files(self);
+    compute_gradients(self);
+    vg_optimizer_step(self->optimizer);
+    vg_training_save(self->model, self->optimizer, 0, scratch_path("before.safetensors").text, NULL);
+}
+
+static void loading_a_checkpoint(fixture *self) {
+    int64_t steps = vg_training_load(self->model, self->optimizer, scratch_path("old.safetensors").text, NULL);
+    note_bytes(self, &steps, sizeof steps);
+    note_model(self, self->model);
+}
+
+static void the_run_is_as_before(fixture *self) {
+    test_path after = scratch_path("after.safetensors");
+    assert_true(vg_training_save(self->model, self->optimizer, 0, after.text, NULL));
+    assert_true(same_files(after.text, scratch_path("before.safetensors").text));
+}
+
+static void make_values(fixture *self) {
+    self->values = vg_randn(self->ctx, VG_F32, VG_SHAPE(2, 1, 2, 3));
+}
+
+static void every_file_format(fixture *self) {
+    vg_context *ctx = self->ctx;
+    const char *names[] = {"a", "b"};
+    vg_tensors pair = {(vg_tensor[]){self->values, vg_q4k_quantize(self->values)}, 2};
+    vg_nifti_write(self->values, scratch_path("f.nii.gz").text, NULL);
+    note(self, vg_nifti_read(ctx, scratch_path("f.nii.gz").text, NULL, NULL));
+    vg_npy_write(self->values, scratch_path("f.npy").text);
+    note(self, vg_npy_read(ctx, scratch_path("f.npy").text));
+    vg_npz_save(ctx, scratch_path("f.npz").text, names, (vg_tensors){pair.items, 1},
+                &(vg_npz_options){.compressed = true});
+    vg_npz *npz = vg_npz_open(ctx, scratch_path("f.npz").text);
+    note(self, vg_npz_read(npz, "a"));
+    vg_npz_close(npz);
+    vg_gguf_save(ctx, scratch_path("f.gguf").text, names, pair,
+                 &(vg_gguf_options){.metadata = (const char *[]){"key", "value", NULL}});
+    vg_gguf *gguf = vg_gguf_open(ctx, scratch_path("f.gguf").text);
+    note(self, vg_gguf_read(gguf, "b"));
+    note_text(self, vg_gguf_metadata(gguf, "key"));
+    vg_gguf_close(gguf);
+    vg_png_write(vg_zeros(ctx, VG_U8, VG_SHAPE(2, 2)), scratch_path("f.png").text);
+}
+
+static void a_model_with_its_plan(fixture *self) {
+    vg_plan plan = {.width = 1, .levels = 1};
+    vg_survey survey = {9, 1, 2, {1, 1, 1}, {4, 4, 4}, .windows = {{-1, 2, 0.5, 4}}};
+    char text[VG_PLAN_BYTES] = "";
+    vg_seed(self->ctx, 0);
+    vg_plan_complete(self->ctx, &plan, &survey, NULL);
+    vg_plan_to_json(self->ctx, &plan, text, sizeof text);
+    test_path path = scratch_path("planned.gguf");
+    vg_module_save(vg_plan_model(self->ctx, &plan), path.text,
+                   &(vg_save_options){.metadata = (const char *[]){VG_PLAN_KEY, text, NULL}});
+    note_model(self, vg_plan_load(self->ctx, path.text, &plan));
+    note_bytes(self, plan.preprocessing.windows, sizeof plan.preprocessing.windows);
+}
+
+static void describe_a_folder(fixture *self) {
+    static bool is_made;
+    if (!is_made) {
+        make_scan_folder(self->ctx, "scans");
+        write_text("dataset.json", "{\"labels\": {\"0\": \"air\", \"1\": \"liver\", \"2\": \"tumour\"}, "
+                                   "\"modality\": {\"0\": \"CT\"}}");
+        write_text("folds.csv", "case,fold\nc0,1\nc1,0\nc2,0\nc3,0\nc4,0\nc5,0\nabsent,1\n");
+    }
+    is_made = true;
+    self->model = vg_conv3d_layer(self->ctx, 1, 3, &(vg_conv_layer_options){.kernel_size = {1, 1, 1}});
+}
+
+static void from_a_folder_to_scores(fixture *self) {
+    vg_dataset *all = vg_dataset_open(self->ctx, in_folder("").text, NULL), *one = vg_dataset_held_out(all, 1);
+    vg_survey survey = vg_dataset_survey(one);
+    note_bytes(self, survey.windows, sizeof survey.windows);
+    note_text(self, vg_dataset_warning(all));
+    for (int i = 0; i < SCANS; i++) note_text(self, vg_dataset_name(all, i));
+    for (int c = 0; c < 3; c++) note_text(self, vg_dataset_class_name(all, c));
+    vg_loader *loader = vg_loader_create(
+        one, &(vg_loader_options){{2, 2, 2}, 1, .memory_limit = 200, .spill_folder = in_folder("").text});
+    note(self, vg_loader_batch(loader, 0).images);
+    vg_loader_destroy(loader);
+    vg_class_score means[3] = {0};
+    vg_evaluate(self->model, one, 3, means, &(vg_predict_options){.patch = {DEPTH, HEIGHT, WIDTH}});
+    note_bytes(self, &means[1].dice, sizeof(double));
+}
+
+// Whichever rank and thread the fault hits, all must end, and with an error unless they have the usual result.
+static bool train_as_a_rank(vg_context *ctx, const void *nth) {
+    vg_module *model = vg_sequential(ctx, (vg_module *[]){vg_batch_norm_layer(ctx, 1, NULL)}, 1);
+    vg_tensor x = vg_full(ctx, VG_F32, VG_SHAPE(1, 1), vg_own_rank(ctx)),
+              weight = vg_parameter(model, "0.weight");
+    vg_ranks_meet(ctx);
+    if (vg_own_rank(ctx) == 0) fail_request(*(const int64_t *)nth);
+    vg_replica *replica =
+        vg_replicate(model, &(vg_replica_options){.share_batch_norm = true, .bucket_bytes = 1});
+    vg_replica_backward(replica, vg_sum(vg_mul(vg_forward(model, x), x)), 1);
+    double slope = vg_item(vg_grad(weight));
+    bool ok =
+        vg_ranks_meet(ctx) ? fabs(slope - 0.5) < 1e-4 : strstr(vg_error_message(ctx), "out of memory") != NULL;
+    if (!ok) fprintf(stderr, "the slope is %g, and the error \"%s\"\n", slope, vg_error_message(ctx));
+    vg_context_destroy(ctx);
+    return ok;
+}
+
+static void two_ranks(void **state) {
+    (void)state;
+    int64_t nth = 0;
+    for (const char *culprit = ""; culprit; nth++) {
+        bool passed = run_on_threads((thread_team){2, .run = train_as_a_rank, &nth});
+        culprit = stop_failing();
+        if (!passed) fail_msg("request %d, %s", (int)nth, culprit);
+    }
+    assert_true(nth > 100);
+    print_message("%d requests\n", (int)nth - 1);
+}
+
+#define SWEEP(prepare, work, after_failure)     \
+    {                                           \
+#work, sweep, NULL, NULL, &(workload) { \
+#work, prepare, work, after_failure \
+        }                                       \
+    }
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SWEEP(NULL, starting_threads, NULL),
+        SWEEP(NULL, building_models, NULL),
+        SWEEP(NULL, sharing_weights, NULL),
+        SWEEP(train_one_step, a_training_step, NULL),
+        SWEEP(write_old_files, saving_a_checkpoint, NULL),
+        SWEEP(move_on_from_a_checkpoint, loading_a_checkpoint, the_run_is_as_before),
+        SWEEP(make_values, every_file_format, NULL),
+        SWEEP(NULL, a_model_with_its_plan, NULL),
+        SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
+        cmocka_unit_test(two_ranks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,46 @@
+// A thread block while it runs. Warps take turns, each as far as its next barrier.
+#ifndef VG_TESTS_SUPPORT_STAND_IN_BLOCK_H
+#define VG_TESTS_SUPPORT_STAND_IN_BLOCK_H
+
+#include <setjmp.h>
+
+#include "tests/support/stand_in/ptx.h"
+
+typedef struct warp {
+    ptx_registers registers;
+    int first_thread;
+    uint32_t present, ready, gathering, at_barrier; // sets of lanes; one in none of the last three has exited
+    int next[LANES];                                // where each lane goes on
+    uint64_t synchronised_at;
+} warp;
+
+// The last accesses to a piece of shared memory, each as a time, two flags and a thread. See access.c.
+typedef struct shared_cell {
+    uint64_t write, read;
+} shared_cell;
+
+typedef struct block {
+    const ptx_launch *launch;
+    const ptx_kernel *kernel;
+    ptx_variable *variables;
+    char *shared, *local;
+    shared_cell *cells;
+    int cell_shift, threads;
+    unsigned index[3];
+    // Time moves on at each barrier of a block or a warp.
+    uint64_t now, started_at, barrier_at;
+    // Each thread draws a new ticket at each barrier. These are the first of the launch, the block, and now.
+    uint32_t launch_ticket, block_ticket, ticket;
+    int64_t executed;
+    int result;
+    jmp_buf failed;
+    warp warps[MOST_THREADS / LANES];
+} block;
+
+// Reports the fault and ends the launch.
+_Noreturn void fault(block *b, const ptx_instruction *at, int thread, int result, const char *format, ...)
+    __attribute__((format(printf, 5, 6)));
+
+void access_memory(block *b, warp *w, const ptx_instruction *at, uint32_t lanes);
+
+#endif

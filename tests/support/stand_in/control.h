@@ -1,0 +1,38 @@
+// What the stand-in driver exports beyond the real one. Tests find the table with
+// dlsym(libcuda, "stand_in_control"); NULL there means a real driver.
+#ifndef VG_TESTS_SUPPORT_STAND_IN_CONTROL_H
+#define VG_TESTS_SUPPORT_STAND_IN_CONTROL_H
+
+#include <stdint.h>
+
+typedef struct stand_in_counters {
+    // Totals since the process began. Work counts when it is queued.
+    int64_t calls; // those that fail_call counts
+    int64_t launches, gemms;
+    int64_t copies_to_device, bytes_to_device, copies_to_host, bytes_to_host;
+    int64_t stream_waits; // cuStreamSynchronize, and each copy to pageable memory, which waits too
+    int64_t event_waits;
+    int64_t allocations, modules_loaded;
+    int64_t thread_instructions;
+    // What exists now. Objects that die with the context stay counted, so a leak shows after the release.
+    int64_t live_allocations, live_bytes, live_host_allocations, live_modules, live_streams, live_events;
+    int64_t live_cublas_handles, live_retains;
+} stand_in_counters;
+
+typedef struct stand_in_controls {
+    // The text of the last fault or refused call, or "". The calling thread's next call reuses the buffer.
+    const char *(*last_fault)(void);
+    stand_in_counters (*counters)(void);
+    // cuMemAlloc fails where it would take live_bytes above the limit. Negative: no limit.
+    void (*limit_memory)(int64_t bytes);
+    // The `nth` call from now (1 is the next; 0 cancels) does nothing and returns `code`. A cuBLAS call counts
+    // too, and returns a cuBLAS status. Calls that give something back (free, destroy, unload, release, pop)
+    // and cuGetErrorName are not counted, since a caller can do nothing about their failure.
+    void (*fail_call)(int64_t nth, int code);
+    // As if queued work had just failed with `code`, which lasts until the context is released.
+    void (*fault)(int code);
+} stand_in_controls;
+
+#define STAND_IN_CONTROL_SYMBOL "stand_in_control"
+
+#endif

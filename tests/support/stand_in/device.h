@@ -1,0 +1,79 @@
+// The state behind the driver's functions. One lock guards all of it, from stand_in_enter to stand_in_leave.
+// The names that begin with stand_in_ are exported for the stand-in cuBLAS and NCCL.
+#ifndef VG_TESTS_SUPPORT_STAND_IN_DEVICE_H
+#define VG_TESTS_SUPPORT_STAND_IN_DEVICE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "kernels/cuda/driver/nvidia.h"
+#include "tests/support/stand_in/control.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define DECLARE_EXPORTED(result, name, parameters) EXPORTED result name parameters;
+
+enum { DEVICE_SM = 80 };
+
+// state.c
+EXPORTED extern stand_in_counters stand_in_totals;
+extern int sticky_error;
+
+enum { COUNTED = 1, NEEDS_INIT = 2, NEEDS_CONTEXT = 4, NEEDS_HEALTH = 8 };
+enum { USUAL = COUNTED | NEEDS_INIT | NEEDS_CONTEXT | NEEDS_HEALTH, GIVING_BACK = NEEDS_INIT | NEEDS_CONTEXT };
+
+// Takes the lock, whatever it returns. An injected failure comes back as it was given.
+EXPORTED int stand_in_enter(const char *function, int needs);
+EXPORTED int stand_in_leave(int result);
+
+// Prints the text, keeps it as the last fault and returns `result`.
+EXPORTED int stand_in_report(int result, const char *format, ...) __attribute__((format(printf, 2, 3)));
+const char *last_report(void);
+
+// The stand-in ends the process when the host is out of memory.
+void *must_exist(void *pointer);
+int driver_version(void);
+bool exceeds_memory_limit(size_t bytes);
+
+// Every handle begins with this. Handles are never freed, so that a dead one can be told from a live one.
+typedef enum object_kind { DEAD, STREAM, EVENT, MODULE, FUNCTION, CUBLAS, NCCL } object_kind;
+typedef struct object {
+    struct object *older;
+    object_kind kind;
+} object;
+EXPORTED void *stand_in_new_object(object_kind kind, size_t bytes);
+EXPORTED int stand_in_check_object(const void *handle, object_kind kind);
+
+// streams.c. `run` gets `data` when something waits for it, unless the context has failed; then `data` is
+// freed.
+typedef int work_function(void *data);
+EXPORTED int stand_in_enqueue(vg_cu_stream stream, work_function *run, void *data);
+int finish_stream(vg_cu_stream stream);
+int finish_all_streams(void);
+
+// memory.c. An address is a mark that no host pointer has, the allocation's number, and a place in its window.
+enum { ALLOCATION_BITS = 36, MOST_ALLOCATIONS = 1 << 24, DEVICE_MARK = 0x4 };
+typedef struct allocation {
+    uint64_t address, bytes; // no bytes once it is freed
+    char *data;
+    uint8_t *written;  // 1 for each byte that holds a value
+    uint32_t *writers; // for each word, the ticket of the last thread to store there
+} allocation;
+extern allocation *allocations;
+extern uint64_t allocation_count;
+
+static inline allocation *allocation_near(uint64_t address) {
+    uint64_t number = (address >> ALLOCATION_BITS) - (uint64_t)DEVICE_MARK * MOST_ALLOCATIONS;
+    return number < allocation_count ? &allocations[number] : NULL;
+}
+
+static inline bool lies_within(uint64_t offset, uint64_t bytes, uint64_t size) {
+    return offset < size && bytes <= size - offset;
+}
+
+// The allocation that holds the whole range, or NULL; then stand_in_describe_miss says why, in a reused buffer.
+EXPORTED allocation *stand_in_allocation_of(uint64_t address, uint64_t bytes);
+EXPORTED const char *stand_in_describe_miss(uint64_t address, uint64_t bytes);
+void forget_writers(void);
+void release_all_memory(void);
+
+#endif

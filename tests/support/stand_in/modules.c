@@ -1,0 +1,154 @@
+// Modules, their functions, and the checks that a launch passes before it is queued.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/support/stand_in/device.h"
+#include "tests/support/stand_in/ptx.h"
+
+VG_DRIVER_FUNCTIONS(DECLARE_EXPORTED)
+
+struct CUfunc_st {
+    object header;
+    const ptx_kernel *kernel;
+};
+
+struct CUmod_st {
+    object header;
+    const ptx_program *program;
+    vg_cu_function functions[]; // each made when it is first asked for
+};
+
+static void write_error_log(const char *text, unsigned option_count, const int *options, void **values) {
+    char *log = NULL;
+    void **size = NULL;
+    for (unsigned index = 0; index < option_count; index++) {
+        if (options[index] == VG_CU_JIT_ERROR_LOG_BUFFER) log = values[index];
+        if (options[index] == VG_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) size = &values[index];
+    }
+    if (!log || !size || !*size) return;
+    snprintf(log, (unsigned)(uintptr_t)*size, "%s", text);
+    *size = (void *)strlen(log); // NOLINT(performance-no-int-to-ptr): the option's value is a number
+}
+
+vg_cu_result cuModuleLoadDataEx(vg_cu_module *module, const void *image, unsigned option_count, int *options,
+                                void **option_values) {
+    int result = stand_in_enter(__func__, USUAL);
+    if (!result && (!module || !image)) result = VG_CU_ERROR_INVALID_VALUE;
+    if (result) return stand_in_leave(result);
+    const ptx_program *program = NULL;
+    if (!strncmp(image, "\177ELF", 4))
+        result = stand_in_report(VG_CU_ERROR_NO_BINARY_FOR_GPU, "the stand-in runs PTX, not a CUBIN");
+    else
+        result = load_program(image, driver_version(), &program);
+    write_error_log(result ? last_report() : "", option_count, options, option_values);
+    if (result || !program) return stand_in_leave(result);
+    *module = stand_in_new_object(MODULE, sizeof **module + (size_t)program->kernel_count * sizeof(void *));
+    (*module)->program = program;
+    stand_in_totals.modules_loaded++;
+    stand_in_totals.live_modules++;
+    return stand_in_leave(VG_CU_SUCCESS);
+}
+
+vg_cu_result cuModuleUnload(vg_cu_module module) {
+    int result = stand_in_enter(__func__, GIVING_BACK);
+    if (!result) result = stand_in_check_object(module, MODULE);
+    if (result) return stand_in_leave(result);
+    module->header.kind = DEAD;
+    for (int index = 0; index < module->program->kernel_count; index++)
+        if (module->functions[index]) module->functions[index]->header.kind = DEAD;
+    stand_in_totals.live_modules--;
+    return stand_in_leave(sticky_error);
+}
+
+vg_cu_result cuModuleGetFunction(vg_cu_function *function, vg_cu_module module, const char *name) {
+    int result = stand_in_enter(__func__, USUAL);
+    if (!result) result = stand_in_check_object(module, MODULE);
+    if (result) return stand_in_leave(result);
+    for (int index = 0; index < module->program->kernel_count; index++) {
+        if (strcmp(module->program->kernels[index].name, name) != 0) continue;
+        if (!module->functions[index])
+            module->functions[index] = stand_in_new_object(FUNCTION, sizeof **function);
+        *function = module->functions[index];
+        (*function)->kernel = &module->program->kernels[index];
+        return stand_in_leave(VG_CU_SUCCESS);
+    }
+    return stand_in_leave(stand_in_report(VG_CU_ERROR_NOT_FOUND, "the module has no kernel %s", name));
+}
+
+static const char *broken_limit(const ptx_launch *launch) {
+    static const unsigned largest_grid[] = {INT32_MAX, 65535, 65535}, largest_block[] = {1024, 1024, 64};
+    const ptx_kernel *kernel = launch->kernel;
+    for (int axis = 0; axis < 3; axis++) {
+        if (!launch->grid[axis] || !launch->block[axis]) return "a size is zero";
+        if (launch->grid[axis] > largest_grid[axis]) return "the grid is too large";
+        if (launch->block[axis] > largest_block[axis]) return "the block is too large";
+        if (kernel->required_block[axis] && launch->block[axis] != (unsigned)kernel->required_block[axis])
+            return "the block differs from .reqntid";
+    }
+    unsigned threads = launch->block[0] * launch->block[1] * launch->block[2];
+    if (threads > MOST_THREADS) return "the block is too large";
+    if (threads > (unsigned)kernel->most_threads) return "the block is larger than .maxntid";
+    if (launch->shared_bytes > (unsigned)(MOST_SHARED_BYTES - kernel->shared_bytes))
+        return "too much shared memory";
+    return NULL;
+}
+
+static int check_limits(const ptx_launch *launch) {
+    const char *broken = broken_limit(launch);
+    if (!broken) return VG_CU_SUCCESS;
+    const unsigned *grid = launch->grid, *block = launch->block;
+    return stand_in_report(VG_CU_ERROR_INVALID_VALUE, "kernel %s, grid (%u,%u,%u), block (%u,%u,%u): %s",
+                           launch->kernel->name, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                           broken);
+}
+
+static int copy_arguments(ptx_launch *launch, void **parameters, void **extra) {
+    const ptx_kernel *kernel = launch->kernel;
+    if (parameters && extra) return stand_in_report(VG_CU_ERROR_INVALID_VALUE, "arguments are given twice");
+    if (kernel->image_bytes) memcpy(launch->image, kernel->image, (size_t)kernel->image_bytes);
+    if (parameters) {
+        for (int index = 0; index < kernel->parameter_count; index++)
+            memcpy(launch->image + kernel->variables[index].storage, parameters[index],
+                   kernel->variables[index].bytes);
+        return VG_CU_SUCCESS;
+    }
+    const void *buffer = NULL;
+    size_t bytes = 0;
+    for (; extra && extra[0] != VG_CU_LAUNCH_PARAM_END; extra += 2) {
+        if (extra[0] == VG_CU_LAUNCH_PARAM_BUFFER_POINTER)
+            buffer = extra[1];
+        else if (extra[0] == VG_CU_LAUNCH_PARAM_BUFFER_SIZE)
+            bytes = *(const size_t *)extra[1];
+        else
+            return stand_in_report(VG_CU_ERROR_INVALID_VALUE, "unknown launch option %p", extra[0]);
+    }
+    if (!buffer) bytes = 0;
+    if (bytes != (size_t)kernel->parameter_bytes)
+        return stand_in_report(VG_CU_ERROR_INVALID_VALUE, "kernel %s takes %d bytes of arguments, but got %zu",
+                               kernel->name, kernel->parameter_bytes, bytes);
+    if (bytes) memcpy(launch->image, buffer, bytes);
+    return VG_CU_SUCCESS;
+}
+
+static int run_queued_launch(void *launch) {
+    return run_launch(launch);
+}
+
+vg_cu_result cuLaunchKernel(vg_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                            unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                            vg_cu_stream stream, void **parameters, void **extra) {
+    int result = stand_in_enter(__func__, USUAL);
+    if (!result) result = stand_in_check_object(function, FUNCTION);
+    if (result) return stand_in_leave(result);
+    ptx_launch *launch = must_exist(malloc(sizeof *launch + (size_t)function->kernel->image_bytes));
+    *launch =
+        (ptx_launch){function->kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
+    result = check_limits(launch);
+    if (!result) result = copy_arguments(launch, parameters, extra);
+    if (result)
+        free(launch);
+    else
+        result = stand_in_enqueue(stream, run_queued_launch, launch);
+    if (!result) stand_in_totals.launches++;
+    return stand_in_leave(result);
+}
