@@ -76,7 +76,7 @@ else()
 endif()
 
 file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/generated/*
-  core/backend/map_functions.h kernels/shared/plans.h)
+  core/backend/map_functions.h kernels/shared/index_tables.h)
 set_source_files_properties(kernels/cuda/driver/embedded.c PROPERTIES OBJECT_DEPENDS "${embedded}"
   COMPILE_DEFINITIONS VG_SOURCE_DIR="${PROJECT_SOURCE_DIR}/"
   COMPILE_OPTIONS -fno-lto) # the link-time optimiser does not see what the assembler defines

@@ -8,7 +8,7 @@
 #include "core/backend/device.h"
 #include "core/options.h"
 #include "core/ranks/link.h"
-#include "core/tensor/loans.h"
+#include "core/tensor/borrowed.h"
 #include "core/text.h"
 
 #define TEXT_OF(number) #number
@@ -36,7 +36,7 @@ void vg_context_destroy(vg_context *ctx) {
     vg_link_close(ctx);
     while (ctx->resources) ctx->resources->destroy(ctx->resources);
     vg_threads_destroy(ctx->threads);
-    vg_bequeath_to_loans(ctx);
+    vg_hand_pool_to_borrowers(ctx);
     vg_pool_destroy(&ctx->data);
     vg_pool_destroy(&ctx->bookkeeping);
     free(ctx);
@@ -140,7 +140,7 @@ vg_memory_stats vg_memory_statistics(const vg_context *ctx) {
 
 void vg_trim_memory(vg_context *ctx) {
     if (!ctx) return;
-    vg_collect_loans(ctx);
+    vg_collect_returned(ctx);
     vg_pool_trim(&ctx->data);
     vg_pool_trim(&ctx->bookkeeping);
     if (ctx->device) ctx->device->trim(ctx);

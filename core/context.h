@@ -33,10 +33,10 @@ typedef struct vg_slot_table {
 // What graph/ keeps in the context.
 typedef struct vg_tape_state {
     void (*on_use)(vg_tensor tensor, const struct vg_slot *slot); // hears of each vg_use, if set
-    struct vg_checkpoint_pass *pass;                              // of the innermost checkpoint that is running
-    struct vg_list *trace;                                        // see graph/debug/trace.h
-    int callback_depth;                                           // of custom ops, whose own tapes stay apart
-    uint64_t first_free_node; // a running backward pass may be using those before this sequence number
+    struct vg_recompute_pass *pass; // of the innermost recomputation that is running
+    struct vg_list *trace;          // see graph/debug/trace.h
+    int callback_depth;             // of custom ops, whose own tapes stay apart
+    uint64_t first_free_node;       // a running backward pass may be using those before this sequence number
     bool detects_nan;
     char infinity_source[64]; // the last op to make an infinity from finite inputs
 } vg_tape_state;
@@ -69,7 +69,7 @@ struct vg_context {
 
     vg_slot_table tensors;
     vg_resource *resources;
-    struct vg_ledger *ledger; // NULL until an array is lent; see core/tensor/loans.h
+    struct vg_borrow_list *borrow_list; // NULL until a buffer is borrowed; see core/tensor/borrowed.h
     vg_rng rng;
     bool grad_enabled;
     bool replaying; // a forward pass is being repeated, so ops must not update state such as running statistics

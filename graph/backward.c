@@ -1,9 +1,9 @@
 // The backward pass. Ops run newest first, each once all of its consumers have added to its gradient. Leaves
 // change only at the very end, so a failure leaves their gradients as they were.
 #include "core/options.h"
-#include "graph/checkpoint.h"
 #include "graph/custom.h"
 #include "graph/debug/nan.h"
+#include "graph/recompute.h"
 #include "voxgrad/autograd.h"
 
 static const char *const caller = "backward";
@@ -63,7 +63,7 @@ static void run_rule(vg_context *ctx, vg_node *node, const vg_array *grad, bool 
 
 void vg_node_differentiate(vg_context *ctx, vg_node *node, const vg_array *grad, bool keep_tape,
                            uint64_t oldest) {
-    if (!vg_checkpoint_restore(ctx, node) || !check_saved(ctx, node)) return;
+    if (!vg_recompute_restore(ctx, node) || !check_saved(ctx, node)) return;
     if (node->custom)
         vg_custom_differentiate(node, grad, oldest);
     else

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "graph/checkpoint.h"
 #include "graph/custom.h"
 #include "graph/debug/trace.h"
+#include "graph/recompute.h"
 
 static int64_t node_bytes(int edge_count) {
     return (int64_t)(sizeof(vg_node) + (size_t)edge_count * sizeof(vg_edge));
@@ -24,7 +24,7 @@ static void destroy(vg_context *ctx, vg_history *history) {
             source->next_ready = doomed;
             doomed = source;
         }
-        vg_checkpoint_leave(ctx, node);
+        vg_recompute_leave(ctx, node);
         vg_custom_call_free(node->custom);
         vg_saved_release_all(ctx, &node->saved);
         vg_list_free(ctx, &node->saved);
@@ -50,7 +50,7 @@ void vg_node_connect(vg_node *node, int index, const vg_array *input, vg_history
 }
 
 void vg_node_recorded(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *output) {
-    vg_checkpoint_notice(ctx, node);
+    vg_recompute_notice(ctx, node);
     vg_trace_notice(ctx, node, inputs, output);
 }
 

@@ -32,8 +32,8 @@ typedef struct vg_node {
     vg_op_attributes attributes;
     vg_list saved; // of vg_saved
     bool saved_freed;
-    struct vg_checkpoint_record *checkpoint; // set while the saved values are left for it to compute again
-    int64_t place;                           // among that checkpoint's nodes
+    struct vg_recomputation *recomputation; // set while the saved values are left for it to compute again
+    int64_t place;                          // among that recomputation's nodes
 
     // Used during one walk, and clear between walks.
     vg_array pending;

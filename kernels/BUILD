@@ -30,6 +30,6 @@ vg_layer(
 )
 
 exports_files(
-    ["shared/plans.h"],
+    ["shared/index_tables.h"],
     visibility = ["//kernels/cuda:__pkg__"],
 )

@@ -5,7 +5,7 @@
 
 #include "core/options.h"
 #include "core/ranks/link.h"
-#include "core/ranks/seat.h"
+#include "core/ranks/machine_share.h"
 #include "core/words.h"
 #include "kernels/conv_algorithms.h"
 #include "kernels/cpu/cpu.h"
@@ -114,7 +114,7 @@ static void set_up(vg_context *ctx, const vg_context_options *options, int machi
     vg_context_options given = options ? *options : (vg_context_options){0};
     if (!VG_CHECK_RESERVED(ctx, "context_create", &given)) given = (vg_context_options){0};
     vg_context_set_memory(ctx, &given);
-    vg_share share = vg_find_share(ctx, machine);
+    vg_machine_share share = vg_find_machine_share(ctx, machine);
     ctx->ranks_on_machine = share.neighbours;
     start_threads(ctx, given.threads, share.cpus);
     choose_backend(ctx, &given, share.place);

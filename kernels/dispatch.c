@@ -120,7 +120,7 @@ static bool can_stay_a_formula(const vg_call *call, int index) {
     const vg_array *input = &call->in[index];
     return call->kernel <= VG_KERNEL_CONV_WEIGHT_GRAD &&
            is_activation(signatures[call->kernel].activations_in, index) &&
-           (vg_formula_of(input, VG_FORMULA_NORMALIZED) || vg_formula_of(input, VG_FORMULA_JOINED));
+           (vg_formula_of(input, VG_FORMULA_NORMALIZED) || vg_formula_of(input, VG_FORMULA_CONCATENATED));
 }
 
 // Replaces the borrowed inputs by owned ones in the right layout, and gives the outputs their buffers.

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "graph/checkpoint.h"
+#include "graph/recompute.h"
 #include "voxgrad/autograd.h"
 
 static void free_tree(vg_module *module) {
@@ -17,7 +17,7 @@ static void free_tree(vg_module *module) {
             vg_tensor_destroy(part->tensor);
         free(part->name);
     }
-    if (vg_is_valid(module->sign_of_life)) vg_tensor_destroy(module->sign_of_life);
+    if (vg_is_valid(module->sentinel)) vg_tensor_destroy(module->sentinel);
     vg_parameter_list_free(&module->flat);
     free(module->quantize_report);
     free(module->parts);
@@ -110,7 +110,7 @@ vg_tensor vg_forward(vg_module *module, vg_tensor input) {
         vg_fail(ctx, VG_ERROR_ARGUMENT, "forward: the module %s",
                 module ? "has no forward function" : "is NULL");
     if (!module || !module->forward || !vg_use(ctx, input, "forward", "input")) return vg_failed_tensor(ctx);
-    return (module->is_checkpoint ? vg_module_run_as_checkpoint : vg_module_run)(module, input);
+    return (module->is_recomputed ? vg_module_run_recomputed : vg_module_run)(module, input);
 }
 
 const vg_module_part *vg_module_find(const vg_module *module, const char *path) {
@@ -226,7 +226,7 @@ void vg_evaluate_for_now(vg_module *module, bool begin) {
 }
 
 bool vg_module_is_training(const vg_module *module) {
-    return module && !vg_checkpoint_recall(module->ctx, &module->evaluating);
+    return module && !vg_recompute_recall(module->ctx, &module->evaluating);
 }
 
 static const vg_module_part *require_part(vg_module *module, const char *path, bool is_child) {

@@ -43,18 +43,18 @@ struct vg_module {
     vg_module_part *parts;
     int64_t part_count;
     vg_parameter_list flat;
-    bool evaluating; // read it through vg_module_is_training, which a checkpoint's repeat answers as before
+    bool evaluating; // read it through vg_module_is_training, which a recomputation's repeat answers as before
     struct vg_quantize_report *quantize_report;
     vg_dtype cast_to;    // for a model whose every weight is Q4_K
     bool was_evaluating; // before a summary or a prediction
-    bool is_checkpoint;
-    vg_tensor sign_of_life; // an empty tensor, whose death tells a checkpoint that the module is gone
+    bool is_recomputed;
+    vg_tensor sentinel; // an empty tensor, whose death tells a recomputation that the module is gone
     max_align_t state[];
 };
 
-// vg_forward after its checks: plainly, or as a checkpoint.
+// vg_forward after its checks: plainly, or as a recomputation.
 vg_tensor vg_module_run(vg_module *module, vg_tensor input);
-vg_tensor vg_module_run_as_checkpoint(vg_module *module, vg_tensor input);
+vg_tensor vg_module_run_recomputed(vg_module *module, vg_tensor input);
 
 // Puts the module and all beneath it into evaluation, or each back into the mode that it had.
 void vg_evaluate_for_now(vg_module *module, bool begin);

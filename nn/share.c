@@ -1,19 +1,19 @@
-// One copy of a model's weights for several contexts: the owner lends each tensor, and the borrower wraps it.
-#include "core/tensor/loans.h"
+// One copy of a model's weights for several contexts: each borrows the buffers of the owner and wraps them.
+#include "core/tensor/borrowed.h"
 #include "core/tensor/wrap.h"
 #include "nn/layers/dense.h"
 
 static const char caller[] = "module_share";
 
-static void return_loan(void *loan) {
-    vg_loan_return(loan);
+static void return_borrowed(void *borrowed) {
+    vg_borrowed_return(borrowed);
 }
 
 // Wraps plain bytes, since Q4_K has no elements, and then gives them the array's description.
-static vg_tensor wrap_loan(vg_context *ctx, vg_loan *loan) {
-    vg_array array = loan->array;
+static vg_tensor wrap_borrowed(vg_context *ctx, vg_borrowed *borrowed) {
+    vg_array array = borrowed->array;
     vg_tensor tensor = vg_wrap_as(ctx, caller, vg_array_spec(VG_U8, VG_SHAPE(array.buffer->bytes)),
-                                  array.buffer->data, (vg_wrap_options){return_loan, .owner = loan});
+                                  array.buffer->data, (vg_wrap_options){return_borrowed, .owner = borrowed});
     vg_slot *slot = vg_use(ctx, tensor, caller, "tensor");
     if (!slot) return tensor;
     array.buffer = slot->array.buffer;
@@ -22,12 +22,12 @@ static vg_tensor wrap_loan(vg_context *ctx, vg_loan *loan) {
     return tensor;
 }
 
-static vg_loan *lend(vg_tensor tensor) {
+static vg_borrowed *borrow(vg_tensor tensor) {
     vg_context *ctx = tensor.context;
     const vg_slot *slot = vg_use(ctx, tensor, caller, "source");
     if (!slot) return NULL;
-    return vg_lend(ctx, caller, vg_array_on_host(ctx, caller, &slot->array, slot->array.dtype),
-                   sizeof(vg_loan));
+    return vg_borrow(ctx, caller, vg_array_on_host(ctx, caller, &slot->array, slot->array.dtype),
+                     sizeof(vg_borrowed));
 }
 
 static bool check_match(vg_module *module, int64_t index, const vg_module_part *part) {
@@ -59,9 +59,9 @@ static void move_error(vg_context *from, vg_context *to) {
 static vg_tensor make_borrowed(vg_module *module, int64_t index, void *argument) {
     const vg_module *source = argument;
     const vg_module_part *part = vg_module_find(source, module->flat.paths[index]);
-    vg_loan *loan = check_match(module, index, part) ? lend(part->tensor) : NULL;
+    vg_borrowed *borrowed = check_match(module, index, part) ? borrow(part->tensor) : NULL;
     move_error(source->ctx, module->ctx);
-    return loan ? wrap_loan(module->ctx, loan) : VG_NONE;
+    return borrowed ? wrap_borrowed(module->ctx, borrowed) : VG_NONE;
 }
 
 bool vg_module_share(vg_module *module, vg_module *source) {

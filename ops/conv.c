@@ -72,8 +72,8 @@ static vg_shape describe(vg_op *op, const vg_conv_options *options, bool transpo
     return result;
 }
 
-// The call that carries `source` through the weight: from x to y, or backwards.
-static vg_call carry(const vg_op_attributes *attributes, bool backwards, vg_array source, vg_array weight) {
+// The call that takes `source` through the weight: from x to y, or backwards.
+static vg_call conv_call(const vg_op_attributes *attributes, bool backwards, vg_array source, vg_array weight) {
     vg_conv_algorithm algorithm =
         backwards ? attributes->algorithms.input_grad : attributes->algorithms.forward;
     return (vg_call){backwards ? VG_KERNEL_CONV_INPUT_GRAD : VG_KERNEL_CONV_FORWARD, .in = {source, weight},
@@ -89,7 +89,7 @@ static void backward(vg_step *step, bool transposed) {
                           .forced_algorithm = vg_forced_conv_name(step->attributes->algorithms.weight_grad)});
     vg_step_done_with(step, INPUT);
     vg_step_sum_channels(step, BIAS, grad);
-    vg_call call = carry(step->attributes, !transposed, *grad, step->saved[WEIGHT]);
+    vg_call call = conv_call(step->attributes, !transposed, *grad, step->saved[WEIGHT]);
     call.split = step->attributes->split;
     vg_step_run(step, INPUT, call);
 }
@@ -122,12 +122,12 @@ static vg_tensor convolve(const vg_op_rule *rule, const vg_tensor inputs[3], con
         !vg_resolve_same_padding(op.ctx, rule->name, &op.in[WEIGHT].shape, &options))
         return vg_op_failed(&op);
     vg_shape shape = describe(&op, &options, transposed);
-    const vg_formula *joined = vg_formula_of(&op.in[INPUT], VG_FORMULA_JOINED);
+    const vg_formula *joined = vg_formula_of(&op.in[INPUT], VG_FORMULA_CONCATENATED);
     if (joined && joined->operands[1].buffer && !joined->operands[2].buffer)
         op.attributes.split = joined->operands[0].shape.dims[1];
     if (op.sources[WEIGHT]) op.saved[INPUT] = op.in[INPUT];
     if (op.sources[INPUT]) op.saved[WEIGHT] = op.in[WEIGHT];
-    vg_call call = carry(&op.attributes, transposed, op.in[INPUT], op.in[WEIGHT]);
+    vg_call call = conv_call(&op.attributes, transposed, op.in[INPUT], op.in[WEIGHT]);
     call.in[BIAS] = op.in[BIAS];
     call.out[0] = vg_array_spec(op.in[INPUT].dtype, shape);
     return vg_op_finish_with(&op, call);

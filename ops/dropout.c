@@ -3,7 +3,7 @@
 #include "ops/shapes.h"
 
 static void backward(vg_step *step) {
-    if (step->attributes->params.mask.scale == 1)
+    if (step->attributes->params.dropout.scale == 1)
         vg_step_pass(step, 0, &step->grad);
     else
         vg_step_run(step, 0,
@@ -23,13 +23,13 @@ static vg_tensor drop(const vg_op_rule *rule, vg_tensor input, double p, bool tr
     vg_rng rng = op.ctx->rng;
     // Ranks share a generator, which a checkpoint restores, but each needs masks of its own.
     uint64_t key = vg_rng_bits(&rng) + (uint64_t)op.ctx->rank;
-    vg_mask *mask = &op.attributes.params.mask;
-    *mask = (vg_mask){{(uint32_t)key, (uint32_t)(key >> 32)},
-                      p < 1 ? (uint32_t)(p * 0x1p32) : UINT32_MAX,
-                      whole_channels,
-                      .scale = !training ? 1
-                               : p < 1   ? 1 / (1 - p)
-                                         : 0};
+    vg_dropout_params *mask = &op.attributes.params.dropout;
+    *mask = (vg_dropout_params){{(uint32_t)key, (uint32_t)(key >> 32)},
+                                p < 1 ? (uint32_t)(p * 0x1p32) : UINT32_MAX,
+                                whole_channels,
+                                .scale = !training ? 1
+                                         : p < 1   ? 1 / (1 - p)
+                                                   : 0};
     if (mask->scale == 1) return vg_op_finish(&op, vg_array_share(&op.in[0]));
     vg_tensor result = vg_op_finish_with(
         &op, (vg_call){VG_KERNEL_DROPOUT, .in = {op.in[0]}, .out = {vg_array_like(&op.in[0])}});

@@ -44,22 +44,22 @@ vg_tensor vg_div(vg_tensor a, vg_tensor b) {
 
 vg_tensor vg_add_scalar(vg_tensor input, double value) {
     static const vg_op_rule rule = VG_UNARY_RULE("add_scalar");
-    return with_scalar(&rule, VG_MAP_SHIFT, input, "value", value);
+    return with_scalar(&rule, VG_MAP_ADD_SCALAR, input, "value", value);
 }
 
 vg_tensor vg_sub_scalar(vg_tensor input, double value) {
     static const vg_op_rule rule = VG_UNARY_RULE("sub_scalar");
-    return with_scalar(&rule, VG_MAP_SHIFT, input, "value", value == VG_ZERO ? value : -value);
+    return with_scalar(&rule, VG_MAP_ADD_SCALAR, input, "value", value == VG_ZERO ? value : -value);
 }
 
 vg_tensor vg_mul_scalar(vg_tensor input, double factor) {
     static const vg_op_rule rule = VG_UNARY_RULE("mul_scalar");
-    return with_scalar(&rule, VG_MAP_SCALE, input, "factor", factor);
+    return with_scalar(&rule, VG_MAP_MUL_SCALAR, input, "factor", factor);
 }
 
 vg_tensor vg_div_scalar(vg_tensor input, double divisor) {
     static const vg_op_rule rule = VG_UNARY_RULE("div_scalar");
-    return with_scalar(&rule, VG_MAP_SHRINK, input, "divisor", divisor);
+    return with_scalar(&rule, VG_MAP_DIV_SCALAR, input, "divisor", divisor);
 }
 
 vg_tensor vg_neg(vg_tensor input) {
@@ -110,12 +110,12 @@ vg_tensor vg_clamp(vg_tensor input, double low, double high) {
 
 vg_tensor vg_relu(vg_tensor input) {
     static const vg_op_rule rule = VG_UNARY_RULE("relu");
-    return vg_map_op(&rule, VG_MAP_GATE, input, VG_NONE);
+    return vg_map_op(&rule, VG_MAP_RELU, input, VG_NONE);
 }
 
 vg_tensor vg_leaky_relu(vg_tensor input, double negative_slope) {
     static const vg_op_rule rule = VG_UNARY_RULE("leaky_relu");
-    return with_finite(&rule, VG_MAP_LEAK, input, "negative_slope", negative_slope);
+    return with_finite(&rule, VG_MAP_LEAKY_RELU, input, "negative_slope", negative_slope);
 }
 
 vg_tensor vg_elu(vg_tensor input, double alpha) {

@@ -18,9 +18,9 @@ static const partial partials[][2] = {
     [VG_MAP_SUB] =           {{VG_MAP_COPY, {0}}, {VG_MAP_NEG, {0}}},
     [VG_MAP_MUL] =           {{VG_MAP_MUL, {B}}, {VG_MAP_MUL, {A}}},
     [VG_MAP_DIV] =           {{VG_MAP_DIV, {B}}, {VG_MAP_DIVISOR_GRAD, {A, B}}},
-    [VG_MAP_SHIFT] =         {{VG_MAP_COPY, {0}}},
-    [VG_MAP_SCALE] =         {{VG_MAP_SCALE, {0}}},
-    [VG_MAP_SHRINK] =        {{VG_MAP_SHRINK, {0}}},
+    [VG_MAP_ADD_SCALAR] =         {{VG_MAP_COPY, {0}}},
+    [VG_MAP_MUL_SCALAR] =         {{VG_MAP_MUL_SCALAR, {0}}},
+    [VG_MAP_DIV_SCALAR] =        {{VG_MAP_DIV_SCALAR, {0}}},
     [VG_MAP_NEG] =           {{VG_MAP_NEG, {0}}},
     [VG_MAP_EXP] =           {{VG_MAP_MUL, {Y}}},
     [VG_MAP_LOG] =           {{VG_MAP_DIV, {A}}},
@@ -28,8 +28,8 @@ static const partial partials[][2] = {
     [VG_MAP_POW] =           {{VG_MAP_POW_GRAD, {A}}},
     [VG_MAP_ABS] =           {{VG_MAP_ABS_GRAD, {A}}},
     [VG_MAP_CLAMP] =         {{VG_MAP_CLAMP_GRAD, {A}}},
-    [VG_MAP_GATE] =          {{VG_MAP_GATE, {Y}}},
-    [VG_MAP_LEAK] =          {{VG_MAP_LEAK, {Y}}},
+    [VG_MAP_RELU] =          {{VG_MAP_RELU, {Y}}},
+    [VG_MAP_LEAKY_RELU] =          {{VG_MAP_LEAKY_RELU, {Y}}},
     [VG_MAP_PRELU] =         {{VG_MAP_PRELU_GRAD, {A, B}}, {VG_MAP_SLOPE_GRAD, {A}}},
     [VG_MAP_ELU] =           {{VG_MAP_ELU_GRAD, {A}}},
     [VG_MAP_GELU] =          {{VG_MAP_GELU_GRAD, {A}}},
@@ -45,7 +45,7 @@ static const partial partials[][2] = {
 
 // Rules prefer the output, which the next layer keeps anyway. But a negative leak hides the input's sign there.
 static partial partial_of(const vg_map *map, int input) {
-    if (map->function == VG_MAP_LEAK && map->constant < 0) return (partial){VG_MAP_LEAK, {A}};
+    if (map->function == VG_MAP_LEAKY_RELU && map->constant < 0) return (partial){VG_MAP_LEAKY_RELU, {A}};
     return partials[map->function][input];
 }
 

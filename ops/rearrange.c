@@ -1,146 +1,203 @@
-// Reshaping, casting and joining.
+// Slicing, flipping, permuting and padding. Each copies a view of its input, and its gradient goes back through
+// the same view.
 #include <inttypes.h>
 
 #include "core/options.h"
+#include "ops/resample.h"
 #include "ops/shapes.h"
 
-// The same elements in row-major order with the shape and type of `wanted`; shared where that needs no change.
-static vg_array recast(vg_context *ctx, const char *caller, const vg_array *array, const vg_array *wanted) {
-    bool same_shape = vg_shape_equal(array->shape, wanted->shape);
-    vg_array result = vg_array_as(ctx, caller, array, wanted->dtype, same_shape ? array->layout : VG_PLANAR);
-    result.shape = wanted->shape;
-    return result;
+static void backward(vg_step *step) {
+    vg_call call = {VG_KERNEL_REARRANGE, .in = {step->grad}, .params = step->attributes->params};
+    call.params.view.writes_base = true;
+    call.params.view.fill = 0;
+    vg_step_run(step, 0, call);
 }
 
-static void recast_backward(vg_step *step) {
-    vg_array grad = recast(step->ctx, step->name, &step->grad, &step->input_grads[0]);
-    vg_step_pass(step, 0, &grad);
-    if (grad.buffer != step->grad.buffer) step->algorithms[0] = "copy";
-    vg_array_drop(step->ctx, &grad);
+static vg_tensor finish(vg_op *op, vg_view view, vg_shape shape) {
+    op->attributes.params.view = view;
+    return vg_op_finish_with(op, (vg_call){VG_KERNEL_REARRANGE, .in = {op->in[0]},
+                                           .out = {vg_array_spec(op->in[0].dtype, shape)},
+                                           .value_if_empty = view.fill});
 }
 
-static vg_tensor finish_recast(vg_op *op, vg_array wanted) {
-    vg_array result = recast(op->ctx, op->rule->name, &op->in[0], &wanted);
-    if (result.buffer != op->in[0].buffer) op->algorithm = "copy";
-    return vg_op_finish(op, result);
+static int64_t clipped_bound(int64_t bound, int64_t size) {
+    return vg_clamp_int(bound < 0 ? bound + size : bound, 0, size);
 }
 
-static bool infer_size(const vg_op *op, vg_shape *shape) {
-    const vg_shape asked = *shape;
-    int unknown = -1;
-    for (int axis = 0; axis < shape->rank && axis < VG_MAX_RANK; axis++) {
-        if (asked.dims[axis] >= 0) continue;
-        if (asked.dims[axis] < -1 || unknown >= 0)
-            return vg_fail(op->ctx, VG_ERROR_SHAPE,
-                           "reshape: shape %s may have one size of -1 and no other negative one",
-                           vg_show_shape(&asked).text);
-        shape->dims[unknown = axis] = 1;
-    }
-    if (!vg_check_shape(op->ctx, "reshape", shape)) return false;
-    int64_t count = vg_array_numel(&op->in[0]), known = vg_shape_numel(shape);
-    if (unknown >= 0 && known > 0) shape->dims[unknown] = count / known;
-    if (vg_shape_numel(shape) == count && (unknown < 0 || known > 0)) return true;
-    return vg_fail(op->ctx, VG_ERROR_SHAPE,
-                   "reshape: input %s has %" PRId64 " elements, which do not make shape %s",
-                   vg_show_shape(&op->in[0].shape).text, count, vg_show_shape(&asked).text);
-}
-
-vg_tensor vg_reshape(vg_tensor input, vg_shape shape) {
-    static const vg_op_rule rule = {"reshape", recast_backward, {{"input", VG_INPUT_ANY}}};
+vg_tensor vg_slice(vg_tensor input, int axis, int64_t start, int64_t stop, int64_t step) {
+    static const vg_op_rule rule = {"slice", backward, {{"input", VG_INPUT_ANY}}};
     vg_op op;
-    if (!vg_op_begin(&op, &rule, &input, 1) || !infer_size(&op, &shape)) return vg_op_failed(&op);
-    return finish_recast(&op, vg_array_spec(op.in[0].dtype, shape));
-}
-
-static vg_tensor dequantize(vg_tensor input, vg_dtype dtype) {
-    static const vg_op_rule rule = {"cast", NULL, {{"input", VG_INPUT_WEIGHT}}};
-    vg_op op;
-    if (!vg_op_begin(&op, &rule, &input, 1)) return vg_op_failed(&op);
-    if (!vg_is_floating(dtype))
-        vg_fail(op.ctx, VG_ERROR_ARGUMENT, "cast: q4_k converts to f32 or f64, not to %s",
-                vg_dtype_name(dtype));
-    return vg_op_finish_with(
-        &op, (vg_call){VG_KERNEL_DEQUANTIZE, .in = {op.in[0]}, .out = {vg_array_spec(dtype, op.in[0].shape)}});
-}
-
-vg_tensor vg_cast(vg_tensor input, vg_dtype dtype) {
-    static const vg_op_rule rule = {"cast", recast_backward, {{"input", VG_INPUT_ANY}}};
-    if (vg_is_valid(input) && vg_dtype_of(input) == VG_Q4_K) return dequantize(input, dtype);
-    vg_op op;
-    if (!vg_op_begin(&op, &rule, &input, 1) || !vg_check_dtype(op.ctx, rule.name, dtype))
+    if (!vg_op_begin(&op, &rule, &input, 1) || !vg_resolve_axis(op.ctx, rule.name, &op.in[0].shape, &axis) ||
+        !vg_check_int(op.ctx, rule.name, "step", step, 1, INT64_MAX))
         return vg_op_failed(&op);
-    return finish_recast(&op, vg_array_spec(dtype, op.in[0].shape));
+    vg_shape shape = op.in[0].shape;
+    vg_view view = vg_whole_view();
+    view.start[axis] = clipped_bound(start, shape.dims[axis]);
+    shape.dims[axis] = vg_max(0, vg_ceil_div(clipped_bound(stop, shape.dims[axis]) - view.start[axis], step));
+    if (shape.dims[axis] > 1) view.step[axis] = step; // else it may be large enough to overflow an offset
+    return finish(&op, view, shape);
 }
 
-// Checks the whole list, so that messages give the caller's own indices however it is then split.
-static bool check_pieces(vg_context *ctx, const vg_tensor *inputs, int64_t count, int *axis) {
-    const vg_array *first = NULL;
-    for (int64_t i = 0; i < count; i++) {
-        char name[32] = "";
-        if (!vg_is_valid(inputs[i]) || inputs[i].context != ctx)
-            snprintf(name, sizeof name, "input %" PRId64, i);
-        const vg_slot *slot = vg_use(ctx, inputs[i], "cat", name);
-        if (!slot || (!first && !vg_resolve_axis(ctx, "cat", &slot->array.shape, axis))) return false;
-        if (!first) first = &slot->array;
-        vg_shape others = slot->array.shape;
-        others.dims[*axis] = first->shape.dims[*axis];
-        bool fits = vg_shape_equal(others, first->shape);
-        if (!fits || slot->array.dtype != first->dtype)
-            return vg_fail(
-                ctx, fits ? VG_ERROR_ARGUMENT : VG_ERROR_SHAPE,
-                "cat: inputs may differ only in the size of axis %d, but input 0 is %s %s and input %" PRId64
-                " is %s %s",
-                *axis, vg_dtype_name(first->dtype), vg_show_shape(&first->shape).text, i,
-                vg_dtype_name(slot->array.dtype), vg_show_shape(&slot->array.shape).text);
-    }
-    return true;
-}
-
-static void cat_backward(vg_step *step) {
-    int axis = step->attributes->params.along.axis;
-    vg_call call = {VG_KERNEL_REARRANGE, .in = {step->grad}, .params.view = vg_whole_view()};
-    for (int i = 0; i < step->count; i++) {
-        vg_step_run(step, i, call);
-        call.params.view.start[axis] += step->input_grads[i].shape.dims[axis];
-    }
-}
-
-static const vg_op_rule cat_rule = {"cat",
-                                    cat_backward,
-                                    {{"0", VG_INPUT_ANY},
-                                     {"1", VG_INPUT_ANY},
-                                     {"2", VG_INPUT_ANY},
-                                     {"3", VG_INPUT_ANY},
-                                     {"4", VG_INPUT_ANY},
-                                     {"5", VG_INPUT_ANY},
-                                     {"6", VG_INPUT_ANY},
-                                     {"7", VG_INPUT_ANY}}};
-
-// A list longer than one kernel call takes is joined as a tree.
-static vg_tensor join(vg_context *ctx, const vg_tensor *inputs, int64_t count, int axis) {
-    if (count > VG_MAX_INPUTS) {
-        vg_scope scope = vg_scope_begin(ctx);
-        vg_tensor parts[VG_MAX_INPUTS];
-        int64_t size = vg_max(VG_MAX_INPUTS, vg_ceil_div(count, VG_MAX_INPUTS)), made = 0;
-        for (int64_t first = 0; first < count; first += size)
-            parts[made++] = join(ctx, inputs + first, vg_min(size, count - first), axis);
-        return vg_scope_return(scope, join(ctx, parts, made, axis));
-    }
+vg_tensor vg_flip(vg_tensor input, vg_axes axes) {
+    static const vg_op_rule rule = {"flip", backward, {{"input", VG_INPUT_ANY}}};
     vg_op op;
-    if (!vg_op_begin(&op, &cat_rule, inputs, (int)count)) return vg_op_failed(&op);
-    op.attributes.params.along.axis = axis;
-    vg_call call = {VG_KERNEL_CONCAT, .in = {op.in[0]}, .out = {vg_array_like(&op.in[0])}};
-    for (int i = 1; i < op.count; i++) {
-        call.in[i] = op.in[i];
-        call.out[0].shape.dims[axis] += op.in[i].shape.dims[axis];
+    unsigned mask;
+    if (!vg_op_begin(&op, &rule, &input, 1) || !vg_resolve_axes(&op, &axes, &mask)) return vg_op_failed(&op);
+    vg_view view = vg_whole_view();
+    for (int i = 0; i < axes.count; i++) {
+        view.start[axes.items[i]] = op.in[0].shape.dims[axes.items[i]] - 1;
+        view.step[axes.items[i]] = -1;
     }
-    return vg_op_finish_with(&op, call);
+    return finish(&op, view, op.in[0].shape);
 }
 
-vg_tensor vg_cat(vg_context *ctx, const vg_tensor *inputs, int64_t count, int axis) {
-    if (!inputs) vg_fail(ctx, VG_ERROR_ARGUMENT, "cat: inputs is NULL");
-    if (!inputs || !vg_check_int(ctx, "cat", "count", count, 1, INT64_MAX) ||
-        !check_pieces(ctx, inputs, count, &axis))
-        return vg_failed_tensor(ctx);
-    return join(ctx, inputs, count, axis);
+// Gives `seen` a layout in which it lies in memory as `base` does, if there is one. So moving the channels to
+// the end and back copies nothing.
+static bool find_sharing_layouts(const vg_context *ctx, const vg_view *view, vg_array *seen, vg_array *base) {
+    vg_array *unknown = seen->buffer ? base : seen;
+    int last = vg_has_channels_last(ctx->backend) ? VG_CHANNELS_LAST : VG_PLANAR;
+    for (int layout = VG_PLANAR; layout <= last; layout++) {
+        unknown->layout = (vg_layout)layout;
+        bool same = true;
+        for (int axis = 0; axis < seen->shape.rank; axis++)
+            same &= seen->shape.dims[axis] == 1 ||
+                    vg_view_along(seen, axis).inner == vg_view_along(base, view->order[axis]).inner;
+        if (!same) continue;
+        unknown->buffer = seen->buffer ? seen->buffer : base->buffer;
+        return true;
+    }
+    return false;
+}
+
+static void permute_backward(vg_step *step) {
+    vg_array grad = step->input_grads[0];
+    if (find_sharing_layouts(step->ctx, &step->attributes->params.view, &step->grad, &grad))
+        vg_step_pass(step, 0, &grad);
+    else
+        backward(step);
+}
+
+vg_tensor vg_permute(vg_tensor input, vg_axes order) {
+    static const vg_op_rule rule = {"permute", permute_backward, {{"input", VG_INPUT_ANY}}};
+    vg_op op;
+    unsigned mask;
+    if (!vg_op_begin(&op, &rule, &input, 1) || !vg_resolve_axes(&op, &order, &mask)) return vg_op_failed(&op);
+    vg_array *x = &op.in[0], result = vg_array_like(x);
+    if (order.count != x->shape.rank) {
+        vg_fail(op.ctx, VG_ERROR_ARGUMENT, "permute: order lists %d axes, but input is %s", order.count,
+                vg_show_shape(&x->shape).text);
+        return vg_op_failed(&op);
+    }
+    vg_view view = vg_whole_view();
+    for (int axis = 0; axis < order.count; axis++) {
+        view.order[axis] = (uint8_t)order.items[axis];
+        result.shape.dims[axis] = x->shape.dims[order.items[axis]];
+    }
+    op.attributes.params.view = view;
+    return find_sharing_layouts(op.ctx, &view, &result, x) ? vg_op_finish(&op, vg_array_share(&result))
+                                                           : finish(&op, view, result.shape);
+}
+
+static const vg_op_rule constant_rule = {"pad", backward, {{"input", VG_INPUT_ANY}}};
+static const vg_op_rule repeating_rule = {"pad", vg_resample_backward, {{"input", VG_INPUT_REAL}}};
+
+typedef struct padding {
+    int64_t before[VG_MAX_RANK], after[VG_MAX_RANK];
+    vg_shape result;
+} padding;
+
+static bool check_pads(const vg_op *op, int axis, const padding *pads, vg_pad_mode mode) {
+    int64_t size = op->in[0].shape.dims[axis], before = pads->before[axis], after = pads->after[axis];
+    int64_t cropped = size + vg_min(before, 0) + vg_min(after, 0), widest = vg_max(before, after);
+    const char *fault = NULL;
+    if (size + before + after < 0 || (cropped < 0 && (mode == VG_PAD_CONSTANT || mode == VG_PAD_CIRCULAR)))
+        fault = "crop more than there is";
+    else if (mode == VG_PAD_REFLECT && widest > 0 && widest >= size)
+        fault = "must be less than the size to reflect";
+    else if (mode == VG_PAD_CIRCULAR && widest > cropped)
+        fault = "would wrap around more than once";
+    else if (mode == VG_PAD_REPLICATE && widest > 0 && size == 0)
+        fault = "have nothing to replicate";
+    return !fault ||
+           vg_fail(op->ctx, VG_ERROR_SHAPE, "pad: pads (%" PRId64 ",%" PRId64 ") on axis %d of input %s %s",
+                   before, after, axis, vg_show_shape(&op->in[0].shape).text, fault);
+}
+
+static bool read_pads(const vg_op *op, const int64_t *list, int count, vg_pad_mode mode, padding *pads) {
+    const int64_t most = (int64_t)1 << 56;
+    *pads = (padding){.result = op->in[0].shape};
+    int rank = pads->result.rank, axes = mode == VG_PAD_CONSTANT ? rank : (int)vg_min(rank, 3);
+    if (count < 0 || count % 2 || count > 2 * axes)
+        return vg_fail(op->ctx, VG_ERROR_ARGUMENT,
+                       "pad: count must be even and from 0 to %d for input %s in this mode, but is %d",
+                       2 * axes, vg_show_shape(&pads->result).text, count);
+    if (count && !list) return vg_fail(op->ctx, VG_ERROR_ARGUMENT, "pad: pads is NULL");
+    for (int i = 0, axis = rank - 1; i < count; i += 2, axis--) {
+        pads->before[axis] = list[i], pads->after[axis] = list[i + 1];
+        if (!vg_check_int(op->ctx, "pad", "each pad", list[i], -most, most) ||
+            !vg_check_int(op->ctx, "pad", "each pad", list[i + 1], -most, most) ||
+            !check_pads(op, axis, pads, mode))
+            return false;
+        pads->result.dims[axis] += list[i] + list[i + 1];
+    }
+    return vg_check_shape(op->ctx, "pad", &pads->result);
+}
+
+static vg_tensor pad_with_constant(vg_tensor input, const padding *pads, double value) {
+    vg_op op;
+    if (!vg_op_begin(&op, &constant_rule, &input, 1)) return vg_op_failed(&op);
+    vg_view view = vg_whole_view();
+    for (int axis = 0; axis < pads->result.rank; axis++) view.start[axis] = -pads->before[axis];
+    view.fill = value;
+    return finish(&op, view, pads->result);
+}
+
+// A circle is made of what cropping leaves. Returns that, and leaves the rest of the work in `pads`.
+static vg_tensor crop_first(vg_tensor input, padding *pads) {
+    padding crop = {.result = pads->result};
+    for (int axis = 0; axis < crop.result.rank; axis++) {
+        crop.before[axis] = vg_min(pads->before[axis], 0);
+        pads->before[axis] -= crop.before[axis];
+        crop.result.dims[axis] -= pads->before[axis] + vg_max(pads->after[axis], 0);
+    }
+    return vg_shape_equal(crop.result, vg_shape_of(input)) ? input : pad_with_constant(input, &crop, 0);
+}
+
+// The last three axes are D, H and W.
+static vg_shape as_volume(vg_shape shape) {
+    shape = vg_lifted(&shape, (int)vg_max(shape.rank, 5));
+    const int64_t *last = shape.dims + shape.rank - 4;
+    return VG_SHAPE(vg_shape_span(&shape, 0, shape.rank - 4), last[0], last[1], last[2], last[3]);
+}
+
+static vg_tensor pad_by_repeating(vg_tensor input, padding pads, vg_pad_mode mode) {
+    if (mode == VG_PAD_CIRCULAR) input = crop_first(input, &pads);
+    input = vg_reshape_if_needed(input, as_volume(vg_shape_of(input)));
+    vg_op op;
+    if (!vg_op_begin(&op, &repeating_rule, &input, 1)) return vg_op_failed(&op);
+    vg_resampling *resampling = &op.attributes.params.resampling;
+    *resampling = (vg_resampling){.kind = mode == VG_PAD_REFLECT     ? VG_RESAMPLE_REFLECT
+                                          : mode == VG_PAD_REPLICATE ? VG_RESAMPLE_REPLICATE
+                                                                     : VG_RESAMPLE_CIRCULAR};
+    for (int axis = pads.result.rank - 1, i = 2; axis >= 0 && i >= 0; axis--, i--)
+        resampling->padding[i] = pads.before[axis];
+    vg_shape volume = as_volume(pads.result);
+    return vg_reshape_if_needed(vg_resample_finish(&op, volume.dims + 2), pads.result);
+}
+
+vg_tensor vg_pad(vg_tensor input, const int64_t *pads, int count, const vg_pad_options *options) {
+    vg_pad_options given = options ? *options : (vg_pad_options){0};
+    double value = vg_real_option(given.value, 0);
+    vg_op op;
+    padding read;
+    if (!vg_op_begin(&op, given.mode == VG_PAD_CONSTANT ? &constant_rule : &repeating_rule, &input, 1) ||
+        !VG_CHECK_RESERVED(op.ctx, "pad", &given) ||
+        !vg_check_int(op.ctx, "pad", "mode", given.mode, VG_PAD_CONSTANT, VG_PAD_CIRCULAR) ||
+        !read_pads(&op, pads, count, given.mode, &read))
+        return vg_op_failed(&op);
+    if (given.mode == VG_PAD_CONSTANT) return pad_with_constant(input, &read, value);
+    if (value != 0)
+        vg_fail(op.ctx, VG_ERROR_ARGUMENT, "pad: value is %g, but only VG_PAD_CONSTANT has one", value);
+    vg_scope scope = vg_scope_begin(op.ctx);
+    return vg_scope_return(scope, pad_by_repeating(input, read, given.mode));
 }

@@ -31,9 +31,10 @@ static vg_array lifted_grad(const vg_step *step) {
 
 static void sum_backward(vg_step *step) {
     vg_array grad = lifted_grad(step);
-    vg_step_run(step, 0,
-                (vg_call){VG_KERNEL_MAP, .in = {grad},
-                          .params.map = {VG_MAP_SHRINK, .constant = step->attributes->params.reduce.divisor}});
+    vg_step_run(
+        step, 0,
+        (vg_call){VG_KERNEL_MAP, .in = {grad},
+                  .params.map = {VG_MAP_DIV_SCALAR, .constant = step->attributes->params.reduce.divisor}});
     vg_array_drop(step->ctx, &grad);
 }
 

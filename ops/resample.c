@@ -87,14 +87,14 @@ static bool begin_pooling(vg_op *op, const vg_op_rule *rule, vg_tensor input, co
     vg_pool_options options = given ? *given : (vg_pool_options){0};
     if (!vg_op_begin(op, rule, &input, 1) || !resolve_pool_options(op, &options) || !vg_check_volume(op))
         return false;
-    vg_windows *windows = &op->attributes.params.windows;
-    *windows = (vg_windows){VG_WINDOW_SLIDING, .counts_padding = !options.count_exclude_pad,
-                            .divisor = options.divisor_override};
+    vg_resampling *resampling = &op->attributes.params.resampling;
+    *resampling = (vg_resampling){VG_RESAMPLE_POOL, .counts_padding = !options.count_exclude_pad,
+                                  .divisor = options.divisor_override};
     for (int axis = 0; axis < 3; axis++) {
-        windows->kernel[axis] = options.kernel_size[axis];
-        windows->stride[axis] = options.stride[axis];
-        windows->padding[axis] = options.padding[axis];
-        windows->dilation[axis] = options.dilation[axis];
+        resampling->kernel[axis] = options.kernel_size[axis];
+        resampling->stride[axis] = options.stride[axis];
+        resampling->padding[axis] = options.padding[axis];
+        resampling->dilation[axis] = options.dilation[axis];
         size[axis] = pooled_size(op, &options, axis);
     }
     return vg_ok(op->ctx);
@@ -133,7 +133,7 @@ vg_tensor vg_adaptive_avg_pool3d(vg_tensor input, vg_shape output_size) {
     }
     // A reduction spreads one long sum over the threads, and rounds less.
     if (vg_shape_numel(&output_size) == 1) return vg_mean_axes(input, VG_AXES(2, 3, 4), true);
-    op.attributes.params.windows = (vg_windows){.kind = VG_WINDOW_ADAPTIVE};
+    op.attributes.params.resampling = (vg_resampling){.kind = VG_RESAMPLE_ADAPTIVE};
     return vg_resample_finish(&op, output_size.dims);
 }
 
@@ -157,7 +157,7 @@ static int64_t interpolated_size(vg_op *op, const vg_interpolate_options *option
     const char *name = op->rule->name;
     int64_t in = op->in[0].shape.dims[2 + axis], out = vg_int_option(options->size[axis], 0);
     double factor = vg_real_option(options->scale_factor[axis], 0),
-           *scale = &op->attributes.params.windows.scale[axis];
+           *scale = &op->attributes.params.resampling.scale[axis];
     bool scales = is_left_out(options->size);
     if (scales && vg_check_real(op->ctx, name, "scale_factor", factor, VG_POSITIVE))
         out = (int64_t)fmin((double)in * factor, 0x1p62);
@@ -178,9 +178,9 @@ vg_tensor vg_interpolate(vg_tensor input, const vg_interpolate_options *options)
     vg_op op;
     if (!vg_op_begin(&op, &rule, &input, 1) || !check_interpolation(&op, &given) || !vg_check_volume(&op))
         return vg_op_failed(&op);
-    op.attributes.params.windows =
-        (vg_windows){given.mode == VG_INTERPOLATE_NEAREST ? VG_WINDOW_NEAREST : VG_WINDOW_LINEAR,
-                     .align_corners = given.align_corners};
+    op.attributes.params.resampling =
+        (vg_resampling){given.mode == VG_INTERPOLATE_NEAREST ? VG_RESAMPLE_NEAREST : VG_RESAMPLE_LINEAR,
+                        .align_corners = given.align_corners};
     int64_t size[3];
     for (int axis = 0; axis < 3; axis++) size[axis] = interpolated_size(&op, &given, axis);
     return vg_resample_finish(&op, size);

@@ -21,7 +21,7 @@ typedef enum vg_kernel {
     VG_KERNEL_DROPOUT,            // x* -> y*
     VG_KERNEL_CONCAT,             // x*, [x*], ... -> y*, of any type
     VG_KERNEL_REARRANGE,          // x* -> y*, of any type
-    VG_KERNEL_RESAMPLE,           // x* -> y*, a weighted sum over each window
+    VG_KERNEL_RESAMPLE,           // x* -> y*, a weighted sum over each footprint
     VG_KERNEL_RESAMPLE_GRAD,      // dy* -> dx*
     VG_KERNEL_MAX_POOL,           // x* -> y*, [winners*]: i32, each a row-major place in the kernel
     VG_KERNEL_MAX_POOL_GRAD,      // dy*, winners* -> dx*
@@ -56,11 +56,11 @@ typedef struct vg_map {
 // Element i in row-major order, or its channel i of [N, C], is kept if its hash reaches `threshold`. With
 // mix(h) = h ^= h >> 16, h *= 0x85EBCA6B, h ^= h >> 13, h *= 0xC2B2AE35, h ^= h >> 16 (MurmurHash3's last
 // step), the hash is mix(mix(i + key[0]) ^ key[1]) in 32 bits. Philox would cost more than the memory traffic.
-typedef struct vg_mask {
+typedef struct vg_dropout_params {
     uint32_t key[2], threshold;
     bool whole_channels;
     double scale; // of what is kept
-} vg_mask;
+} vg_dropout_params;
 
 // Index i on axis k of the view stands for index start[k] + i step[k] on axis order[k] of the base. The input
 // is the base and the output the view, or the reverse. Output elements that stand for no input get `fill`.
@@ -71,24 +71,24 @@ typedef struct vg_view {
     double fill;
 } vg_view;
 
-typedef enum vg_window_kind {
-    VG_WINDOW_SLIDING, // pooling
-    VG_WINDOW_ADAPTIVE,
-    VG_WINDOW_NEAREST,
-    VG_WINDOW_LINEAR,
-    VG_WINDOW_REFLECT, // the last three are padding
-    VG_WINDOW_REPLICATE,
-    VG_WINDOW_CIRCULAR,
-} vg_window_kind;
+typedef enum vg_resampling_kind {
+    VG_RESAMPLE_POOL, // pooling
+    VG_RESAMPLE_ADAPTIVE,
+    VG_RESAMPLE_NEAREST,
+    VG_RESAMPLE_LINEAR,
+    VG_RESAMPLE_REFLECT, // the last three are padding
+    VG_RESAMPLE_REPLICATE,
+    VG_RESAMPLE_CIRCULAR,
+} vg_resampling_kind;
 
 // Which inputs each output of a volume reads, on each of D, H and W.
-typedef struct vg_windows {
-    vg_window_kind kind;
+typedef struct vg_resampling {
+    vg_resampling_kind kind;
     int64_t kernel[3], stride[3], padding[3], dilation[3];
     double scale[3]; // of interpolation: input voxels per output voxel
     bool align_corners, counts_padding;
-    int64_t divisor; // of a sliding window's sum, or 0 for its size
-} vg_windows;
+    int64_t divisor; // of a pooled sum, or 0 for its size
+} vg_resampling;
 
 // Statistics are [N, 2, C], or [1, 2, C] over the batch: each channel's mean and 1 / deviation. Moments are
 // [2, C]: the batch's mean and unbiased variance.
@@ -132,9 +132,9 @@ typedef union vg_kernel_params {
         int axis;
         bool logarithm; // of a softmax
     } along;
-    vg_mask mask;
+    vg_dropout_params dropout;
     vg_view view;
-    vg_windows windows;
+    vg_resampling resampling;
     vg_norm norm;
     vg_class_loss loss;
     vg_update update;

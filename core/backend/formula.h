@@ -7,9 +7,9 @@
 #include "core/backend/backend.h"
 
 typedef enum vg_formula_kind {
-    VG_FORMULA_NORMALIZED, // x, factors: the activation of z = (x - mean) slope + shift
-    VG_FORMULA_GATED,      // x, factors, gradient: the gradient, taken back through the activation at z
-    VG_FORMULA_JOINED,     // parts, one after the other along the channels
+    VG_FORMULA_NORMALIZED,      // x, factors: the activation of z = (x - mean) slope + shift
+    VG_FORMULA_ACTIVATION_GRAD, // x, factors, gradient: the gradient, taken back through the activation at z
+    VG_FORMULA_CONCATENATED,    // parts, one after the other along the channels
 } vg_formula_kind;
 
 // Factors are [N, 3, C], or [1, 3, C] for all samples: mean, slope and shift.
@@ -20,7 +20,7 @@ typedef struct vg_formula {
     vg_formula_kind kind;
     vg_array result; // described only
     vg_array operands[VG_MAX_INPUTS];
-    vg_map activation; // VG_MAP_GATE, VG_MAP_LEAK, or VG_MAP_COPY for none
+    vg_map activation; // VG_MAP_RELU, VG_MAP_LEAKY_RELU, or VG_MAP_COPY for none
     void (*compute)(vg_context *ctx, const struct vg_formula *formula, const vg_array *target);
 } vg_formula;
 

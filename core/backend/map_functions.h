@@ -12,9 +12,9 @@ typedef enum vg_map_function {
     VG_MAP_MUL,          // a b
     VG_MAP_DIV,          // a / b
     VG_MAP_DIVISOR_GRAD, // of b / c, by c
-    VG_MAP_SHIFT,        // a + k
-    VG_MAP_SCALE,        // a k
-    VG_MAP_SHRINK,       // a / k
+    VG_MAP_ADD_SCALAR,   // a + k
+    VG_MAP_MUL_SCALAR,   // a k
+    VG_MAP_DIV_SCALAR,   // a / k
     VG_MAP_NEG,
     VG_MAP_EQUAL, // 1 where a = b, else 0
     VG_MAP_EXP,
@@ -27,8 +27,8 @@ typedef enum vg_map_function {
     VG_MAP_ABS_GRAD,   // b is x
     VG_MAP_CLAMP,      // from k to the map's `high`
     VG_MAP_CLAMP_GRAD, // b is x
-    VG_MAP_GATE,       // 0 where b <= 0, else a
-    VG_MAP_LEAK,       // a where b > 0, else a k
+    VG_MAP_RELU,       // 0 where b <= 0, else a
+    VG_MAP_LEAKY_RELU, // a where b > 0, else a k
     VG_MAP_PRELU,      // a where a > 0, else a b
     VG_MAP_PRELU_GRAD, // b is x, c the slope
     VG_MAP_SLOPE_GRAD, // of PReLU, by its slope; b is x

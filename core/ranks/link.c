@@ -49,7 +49,7 @@ uint64_t vg_fingerprint(uint64_t hash, const void *data, size_t bytes) {
     return hash;
 }
 
-static bool carried(vg_link *link, const char *caller, const char *failure) {
+static bool succeeded(vg_link *link, const char *caller, const char *failure) {
     if (!failure) return true;
     link->ended = link->broken = true;
     return vg_set_fault(&link->fault, VG_ERROR_RANKS, "%s: rank %d has lost the others: %s", caller,
@@ -59,8 +59,8 @@ static bool carried(vg_link *link, const char *caller, const char *failure) {
 static bool pass_on_error(vg_link *link, const char *caller, int rank, const vg_fault *own) {
     const vg_transport *transport = &link->transport;
     vg_fault theirs = *own;
-    if (!carried(link, caller,
-                 transport->broadcast(transport->state, theirs.message, sizeof theirs.message, rank)))
+    if (!succeeded(link, caller,
+                   transport->broadcast(transport->state, theirs.message, sizeof theirs.message, rank)))
         return false;
     return vg_set_fault(&link->fault, (vg_status)link->greetings[rank].status, "rank %d: %.1000s", rank,
                         theirs.message);
@@ -92,8 +92,8 @@ static bool greet(vg_link *link, const vg_exchange *exchange, const vg_fault *ow
     greeting mine = {own->status,     (int16_t)exchange->kind, (int16_t)exchange->dtype,
                      exchange->count, exchange->fingerprint,   ""};
     snprintf(mine.caller, sizeof mine.caller, "%s", exchange->caller);
-    if (!carried(link, exchange->caller,
-                 transport->gather(transport->state, &mine, link->greetings, sizeof mine)))
+    if (!succeeded(link, exchange->caller,
+                   transport->gather(transport->state, &mine, link->greetings, sizeof mine)))
         return false;
     for (int rank = 0; rank < transport->count; rank++)
         link->ended |= link->greetings[rank].kind == VG_EXCHANGE_LEAVE;
@@ -116,7 +116,7 @@ static void sum_on_device(vg_link *link, const vg_exchange *exchange) {
         return;
     }
     // Other ranks may have finished, so they cannot be told.
-    if (!ring->finish_sum(link->device, &own)) carried(link, exchange->caller, own.message);
+    if (!ring->finish_sum(link->device, &own)) succeeded(link, exchange->caller, own.message);
 }
 
 static void perform(vg_link *link, const vg_exchange *exchange, const vg_fault *own) {
@@ -127,12 +127,12 @@ static void perform(vg_link *link, const vg_exchange *exchange, const vg_fault *
     }
     if (!greet(link, exchange, own) || exchange->count == 0) return;
     void *state = transport->state;
-    carried(link, exchange->caller,
-            exchange->kind == VG_EXCHANGE_GATHER
-                ? transport->gather(state, exchange->own, exchange->data, exchange->count)
-            : exchange->kind == VG_EXCHANGE_BROADCAST
-                ? transport->broadcast(state, exchange->data, exchange->count, 0)
-                : transport->sum(state, exchange->data, exchange->count, exchange->dtype));
+    succeeded(link, exchange->caller,
+              exchange->kind == VG_EXCHANGE_GATHER
+                  ? transport->gather(state, exchange->own, exchange->data, exchange->count)
+              : exchange->kind == VG_EXCHANGE_BROADCAST
+                  ? transport->broadcast(state, exchange->data, exchange->count, 0)
+                  : transport->sum(state, exchange->data, exchange->count, exchange->dtype));
 }
 
 // After a fault every rank drops the rest of its queue, however long that is.

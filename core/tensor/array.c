@@ -5,7 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/backend/device.h"
 #include "core/backend/formula.h"
-#include "core/tensor/loans.h"
+#include "core/tensor/borrowed.h"
 #include "core/tensor/wrap.h"
 #include "core/types/convert.h"
 #include "core/types/q4k.h"
@@ -26,7 +26,7 @@ static bool take_copy(vg_context *ctx, const char *caller, vg_buffer *buffer, bo
 
 bool vg_array_begin(vg_context *ctx, const char *caller, vg_array *array) {
     if (!vg_check_dtype(ctx, caller, array->dtype) || !vg_check_shape(ctx, caller, &array->shape)) return false;
-    vg_collect_loans(ctx);
+    vg_collect_returned(ctx);
     vg_buffer *buffer = vg_take_record(ctx, sizeof *buffer, caller);
     if (!buffer) return false;
     *buffer = (vg_buffer){.bytes = vg_array_numel(array) * vg_dtype_size(array->dtype), .references = 1};
@@ -212,7 +212,7 @@ static void abandon(vg_context *ctx, vg_array *array) {
 }
 
 bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array) {
-    vg_collect_loans(ctx);
+    vg_collect_returned(ctx);
     if (array->buffer->formula && !vg_array_fetch(ctx, caller, array)) return false;
     if (has_one_tensor(array->buffer) && !array->buffer->wrapping && !array->buffer->formula_references)
         return true;

@@ -107,7 +107,7 @@ vg_array vg_array_as(vg_context *ctx, const char *caller, const vg_array *array,
 // The array in this type, planar and on the host. Absent on failure.
 vg_array vg_array_on_host(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype);
 
-// Gives the array a buffer of its own if it is shared, lent or wrapped, so that it can be changed.
+// Gives the array a buffer of its own if it is shared, borrowed or wrapped, so that it can be changed.
 bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array);
 
 // Shares the array, unless it wraps memory that its owner may change: then a copy. Absent on failure.

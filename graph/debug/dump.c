@@ -41,7 +41,7 @@ static void print_lines(vg_context *ctx, const vg_list *nodes, FILE *stream) {
                 vg_show_shape(&node->output.shape).text);
         if (node->rule) fprintf(stream, "  forward: %s", node->algorithm);
         print_backward_algorithms(node, "  backward: ", stream);
-        fputs(node->checkpoint ? "  (checkpointed)\n" : "\n", stream);
+        fputs(node->recomputation ? "  (checkpointed)\n" : "\n", stream);
     }
 }
 
@@ -89,9 +89,9 @@ static void draw_node(const vg_node *node, int64_t index, int64_t bytes, FILE *s
     if (node->rule) fprintf(stream, "\\nforward: %s", node->algorithm);
     print_backward_algorithms(node, "\\nbackward: ", stream);
     if (bytes) fprintf(stream, "\\nsaved: %" PRId64 " bytes", bytes);
-    fputs(!node->rule        ? "\", shape=ellipse];\n"
-          : node->checkpoint ? "\\ncheckpointed\", style=dashed];\n"
-                             : "\"];\n",
+    fputs(!node->rule           ? "\", shape=ellipse];\n"
+          : node->recomputation ? "\\ncheckpointed\", style=dashed];\n"
+                                : "\"];\n",
           stream);
 }
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "core/tensor/loans.h"
+#include "core/tensor/borrowed.h"
 #include "core/tensor/tensor.h"
 #include "core/tensor/wrap.h"
 #include "io/dlpack/abi.h"
@@ -159,22 +159,22 @@ vg_tensor vg_from_dlpack_versioned(vg_context *ctx, struct DLManagedTensorVersio
 
 // The receiver gets one of the two structs.
 typedef struct exported {
-    vg_loan loan;
+    vg_borrowed borrowed;
     int64_t sizes[VG_MAX_RANK], strides[VG_MAX_RANK];
     vg_dl_legacy legacy;
     vg_dl_versioned versioned;
 } exported;
 
 static void return_legacy(vg_dl_legacy *managed) {
-    if (managed) vg_loan_return(managed->producer);
+    if (managed) vg_borrowed_return(managed->producer);
 }
 
 static void return_versioned(vg_dl_versioned *managed) {
-    if (managed) vg_loan_return(managed->producer);
+    if (managed) vg_borrowed_return(managed->producer);
 }
 
 static vg_dl_view view_of(exported *record) {
-    const vg_array *array = &record->loan.array;
+    const vg_array *array = &record->borrowed.array;
     int type = 0;
     while (types[type].stored != vg_stored_type_of(array->dtype)) type++;
     memcpy(record->sizes, array->shape.dims, sizeof record->sizes);
@@ -198,7 +198,7 @@ static exported *export_tensor(vg_tensor tensor, const char *caller, const vg_dl
         vg_array_on_host(ctx, caller, &slot->array, slot->array.dtype == VG_Q4_K ? VG_F32 : slot->array.dtype);
     if (array.buffer && (array.buffer->wrapping || (options && options->copy)))
         vg_array_unshare(ctx, caller, &array);
-    exported *record = vg_lend(ctx, caller, array, sizeof *record);
+    exported *record = vg_borrow(ctx, caller, array, sizeof *record);
     if (!record) return NULL;
     vg_dl_view view = view_of(record);
     record->legacy = (vg_dl_legacy){view, record, return_legacy};

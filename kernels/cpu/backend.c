@@ -54,7 +54,7 @@ const vg_backend vg_cpu_backend = {"cpu", rows, vg_cpu_fusions};
 
 // Counts cycles per panel row on a core that issues two loads and two multiply-adds per cycle. Between equal
 // counts the wider panel wins, because it loads less.
-vg_panels vg_plan_panels(const vg_simd *simd, int64_t columns) {
+vg_panels vg_choose_panels(const vg_simd *simd, int64_t columns) {
     vg_panels best = {0};
     double best_cost = 0;
     for (int vectors = 1; vectors <= VG_MOST_TILE_VECTORS && simd->tile_rows[vectors]; vectors++) {

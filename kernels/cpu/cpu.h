@@ -1,5 +1,5 @@
 // The cpu back end. The code in simd/ is compiled once per instruction set and type, by the files in variants/.
-// The convolution and GEMM drivers are compiled once: they plan in bytes and call that code through a table.
+// The convolution and GEMM drivers are compiled once: they count in bytes and call that code through a table.
 #ifndef VG_KERNELS_CPU_CPU_H
 #define VG_KERNELS_CPU_CPU_H
 
@@ -148,7 +148,7 @@ typedef struct vg_panels {
     int vectors, tile_rows;
 } vg_panels;
 
-vg_panels vg_plan_panels(const vg_simd *simd, int64_t columns);
+vg_panels vg_choose_panels(const vg_simd *simd, int64_t columns);
 
 static inline int64_t vg_panel_columns(const vg_panels *panels, int64_t panel) {
     int64_t left = panels->columns - panel * panels->width;

@@ -118,7 +118,7 @@ static void defer_norm(vg_context *ctx, vg_call *call) {
 static const vg_formula *sign_source(const vg_call *call) {
     const vg_map *map = &call->params.map;
     bool is_backward = call->in[1].buffer;
-    if (map->function != VG_MAP_GATE && map->function != VG_MAP_LEAK) return NULL;
+    if (map->function != VG_MAP_RELU && map->function != VG_MAP_LEAKY_RELU) return NULL;
     const vg_formula *z = vg_formula_of(&call->in[is_backward], VG_FORMULA_NORMALIZED);
     if (!z || !vg_shape_equal(z->result.shape, call->out[0].shape)) return NULL;
     bool keeps_signs = is_backward && z->activation.function == map->function && z->activation.constant >= 0;
@@ -137,7 +137,7 @@ static void defer_activation(vg_context *ctx, vg_call *call) {
     vg_formula formula = *sign_source(call);
     formula.activation = call->params.map;
     if (call->in[1].buffer) {
-        formula.kind = VG_FORMULA_GATED;
+        formula.kind = VG_FORMULA_ACTIVATION_GRAD;
         formula.operands[VG_FORMULA_GRADIENT] = call->in[0];
         formula.compute = compute_gated;
     }
@@ -146,7 +146,7 @@ static void defer_activation(vg_context *ctx, vg_call *call) {
 
 static bool is_gated_by_own_input(const vg_context *ctx, const vg_call *call) {
     (void)ctx;
-    const vg_formula *gated = vg_formula_of(&call->in[0], VG_FORMULA_GATED);
+    const vg_formula *gated = vg_formula_of(&call->in[0], VG_FORMULA_ACTIVATION_GRAD);
     return gated && gated->operands[VG_FORMULA_X].buffer == call->in[1].buffer && is_volume(&call->in[1]) &&
            gated->operands[VG_FORMULA_FACTORS].shape.dims[0] == call->in[2].shape.dims[0];
 }
@@ -180,7 +180,7 @@ static bool concat_can_wait(const vg_context *ctx, const vg_call *call) {
 
 // Only norms stay formulas inside it, so that chains stay short.
 static void defer_concat(vg_context *ctx, vg_call *call) {
-    vg_formula formula = {VG_FORMULA_JOINED, call->out[0], .compute = compute_volumes};
+    vg_formula formula = {VG_FORMULA_CONCATENATED, call->out[0], .compute = compute_volumes};
     for (int i = 0; i < VG_MAX_INPUTS; i++) {
         formula.operands[i] = call->in[i];
         if (!vg_formula_of(&call->in[i], VG_FORMULA_NORMALIZED) && !vg_array_fetch(ctx, call->op, &call->in[i]))
@@ -191,7 +191,7 @@ static void defer_concat(vg_context *ctx, vg_call *call) {
 
 // The part of a concatenation that this slice is, or NULL.
 static const vg_array *sliced_part(const vg_call *call) {
-    const vg_formula *joined = vg_formula_of(&call->in[0], VG_FORMULA_JOINED);
+    const vg_formula *joined = vg_formula_of(&call->in[0], VG_FORMULA_CONCATENATED);
     const vg_view *view = &call->params.view;
     if (!joined || view->writes_base) return NULL;
     for (int axis = 0; axis < joined->result.shape.rank; axis++)
@@ -225,7 +225,7 @@ static bool gradient_can_split(const vg_context *ctx, const vg_call *call) {
 
 static void split_gradient(vg_context *ctx, vg_call *call) {
     vg_formula formula = {
-        VG_FORMULA_JOINED, call->out[0], {call->out[0], call->out[0]}, .compute = compute_volumes};
+        VG_FORMULA_CONCATENATED, call->out[0], {call->out[0], call->out[0]}, .compute = compute_volumes};
     formula.operands[0].shape.dims[1] = call->split;
     formula.operands[1].shape.dims[1] -= call->split;
     for (int i = 0; i < 2; i++) {

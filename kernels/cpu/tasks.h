@@ -1,5 +1,6 @@
-// Cutting work into tasks. A cut that changes no sum may depend on the number of threads. One that does, into
-// slices whose sums are added in order, depends on shapes alone.
+// Cutting work into tasks. A sum is split into parts by the tensor's shape, never by the thread count, so that
+// its rounding is the same on any size of machine. Work whose parts are independent is split by the thread
+// count.
 #ifndef VG_KERNELS_CPU_TASKS_H
 #define VG_KERNELS_CPU_TASKS_H
 

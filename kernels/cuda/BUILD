@@ -7,7 +7,7 @@ filegroup(
         "generated/*",
     ]) + [
         "//core:backend/map_functions.h",
-        "//kernels:shared/plans.h",
+        "//kernels:shared/index_tables.h",
     ],
     visibility = ["//tests/kernels/cuda:__pkg__"],
 )

@@ -1,9 +1,9 @@
 // The table of the cuda back end, and the calls that are one launch or one product.
 #include <math.h>
 
-#include "kernels/cuda/driver/gpu.h"
+#include "kernels/cuda/kernels.h"
 #include "kernels/shared/host_checks.h"
-#include "kernels/shared/planning.h"
+#include "kernels/shared/indexing.h"
 
 _Static_assert((int)VG_DEVICE_F32 == VG_F32 && (int)VG_DEVICE_F64 == VG_F64 && (int)VG_DEVICE_U8 == VG_U8 &&
                    (int)VG_DEVICE_I32 == VG_I32 && (int)VG_DEVICE_I64 == VG_I64,
@@ -15,7 +15,7 @@ static vg_launch pointwise(const char *kernel, vg_dtype dtype, int64_t count) {
 
 static void map(vg_context *ctx, const vg_call *call) {
     const vg_map *m = &call->params.map;
-    vg_map_arguments p = {vg_plan_broadcast(call),
+    vg_map_arguments p = {vg_index_broadcast(call),
                           vg_on_device(&call->in[0]),
                           vg_on_device(&call->in[1]),
                           vg_on_device(&call->in[2]),
@@ -30,7 +30,7 @@ static void map(vg_context *ctx, const vg_call *call) {
 
 static void dropout(vg_context *ctx, const vg_call *call) {
     const vg_array *x = &call->in[0];
-    const vg_mask *mask = &call->params.mask;
+    const vg_dropout_params *mask = &call->params.dropout;
     vg_dropout_arguments p = {vg_on_device(x),
                               vg_on_device(&call->out[0]),
                               vg_array_numel(x),
@@ -68,13 +68,13 @@ static void concat(vg_context *ctx, const vg_call *call) {
 }
 
 static void rearrange(vg_context *ctx, const vg_call *call) {
-    vg_rearrange_arguments p = {vg_plan_copy(ctx, call), vg_array_numel(&call->out[0])};
+    vg_rearrange_arguments p = {vg_index_copy(ctx, call), vg_array_numel(&call->out[0])};
     vg_gpu_launch(ctx, pointwise("rearrange", call->out[0].dtype, p.count), &p, sizeof p);
 }
 
 // The tables are uploaded for each launch, which does not wait.
-static void windows(vg_context *ctx, const vg_call *call) {
-    vg_window_tables tables = vg_plan_windows(ctx, call);
+static void resample(vg_context *ctx, const vg_call *call) {
+    vg_stored_taps tables = vg_index_taps(ctx, call);
     if (!tables.block) return;
     char *copy = vg_gpu_take(ctx, tables.bytes, call->op);
     if (copy) {
@@ -82,14 +82,15 @@ static void windows(vg_context *ctx, const vg_call *call) {
         const char *kernel = pools                                     ? "max_pool"
                              : call->kernel == VG_KERNEL_MAX_POOL_GRAD ? "max_pool_grad"
                                                                        : "resample";
-        vg_window_arguments p = {tables.plan, vg_on_device(&call->in[0]), vg_on_device(&call->out[0]),
-                                 (int *)vg_on_device(pools ? &call->out[1] : &call->in[1]),
-                                 vg_array_numel(&call->out[0])};
-        p.plan.starts = (const vg_index *)copy;
-        p.plan.taps = (const vg_tap *)(copy + ((const char *)tables.plan.taps - (const char *)tables.block));
+        vg_resample_arguments p = {tables.table, vg_on_device(&call->in[0]), vg_on_device(&call->out[0]),
+                                   (int *)vg_on_device(pools ? &call->out[1] : &call->in[1]),
+                                   vg_array_numel(&call->out[0])};
+        p.table.starts = (const vg_index *)copy;
+        p.table.taps = (const vg_tap *)(copy + ((const char *)tables.table.taps - (const char *)tables.block));
         ctx->device->upload(ctx, copy, tables.block, tables.bytes);
-        vg_gpu_launch(ctx, (vg_launch){VG_WINDOWS, kernel, call->in[0].dtype, .blocks = vg_blocks_for(p.count)},
-                      &p, sizeof p);
+        vg_gpu_launch(ctx,
+                      (vg_launch){VG_RESAMPLE, kernel, call->in[0].dtype, .blocks = vg_blocks_for(p.count)}, &p,
+                      sizeof p);
         vg_gpu_give(ctx, copy, tables.bytes);
     }
     vg_give_data(ctx, tables.block, tables.bytes);
@@ -150,10 +151,10 @@ static const vg_kernel_row rows[] = {
     {VG_KERNEL_DROPOUT, "cuda", VG_WANTS_PLANAR, dropout, NULL},
     {VG_KERNEL_CONCAT, "cuda", VG_WANTS_PLANAR, concat, NULL},
     {VG_KERNEL_REARRANGE, "cuda", VG_WANTS_PLANAR, rearrange, NULL},
-    {VG_KERNEL_RESAMPLE, "cuda", VG_WANTS_PLANAR, windows, NULL},
-    {VG_KERNEL_RESAMPLE_GRAD, "cuda", VG_WANTS_PLANAR, windows, NULL},
-    {VG_KERNEL_MAX_POOL, "cuda", VG_WANTS_PLANAR, windows, NULL},
-    {VG_KERNEL_MAX_POOL_GRAD, "cuda", VG_WANTS_PLANAR, windows, NULL},
+    {VG_KERNEL_RESAMPLE, "cuda", VG_WANTS_PLANAR, resample, NULL},
+    {VG_KERNEL_RESAMPLE_GRAD, "cuda", VG_WANTS_PLANAR, resample, NULL},
+    {VG_KERNEL_MAX_POOL, "cuda", VG_WANTS_PLANAR, resample, NULL},
+    {VG_KERNEL_MAX_POOL_GRAD, "cuda", VG_WANTS_PLANAR, resample, NULL},
     {VG_KERNEL_NORM, "cuda", VG_WANTS_PLANAR, vg_gpu_norm, NULL},
     {VG_KERNEL_NORM_GRAD, "cuda", VG_WANTS_PLANAR, vg_gpu_norm_grad, NULL},
     {VG_KERNEL_TRACK_MOMENTS, "cuda", VG_WANTS_PLANAR, vg_gpu_track_moments, NULL},

@@ -1,13 +1,12 @@
-// The convolution algorithms: which layers each suits, and its launches.
+// direct3d and wgrad3d: which layers each suits, and its launches.
 #include <stdlib.h>
 
-#include "kernels/cuda/driver/gpu.h"
-#include "kernels/shared/host_checks.h"
+#include "kernels/cuda/kernels.h"
 
 // wgrad3d splits the positions until it has about this many blocks, several for each SM of a large GPU.
 enum { WANTED_BLOCKS = 1024, SHORTEST_SPLIT = 256 };
 
-static vg_conv_arguments arguments_of(const vg_conv *conv) {
+vg_conv_arguments vg_gpu_conv_arguments(const vg_conv *conv) {
     vg_conv_arguments p = {{conv->groups, conv->group_in, conv->group_out, .reversed = 0},
                            .batch = conv->batch};
     for (int axis = 0; axis < 3; axis++) {
@@ -24,7 +23,7 @@ static vg_conv_arguments arguments_of(const vg_conv *conv) {
 // At stride 1, the input gradient is a convolution from y to x with the kernel reversed.
 static vg_conv_arguments direct_arguments(const vg_call *call) {
     const vg_conv *conv = &call->params.conv;
-    vg_conv_arguments p = arguments_of(conv);
+    vg_conv_arguments p = vg_gpu_conv_arguments(conv);
     if (call->kernel == VG_KERNEL_CONV_FORWARD) return p;
     p.layer.group_in = conv->group_out;
     p.layer.group_out = conv->group_in;
@@ -40,9 +39,9 @@ static vg_conv_arguments direct_arguments(const vg_call *call) {
 static bool direct_can_run(const vg_layer *layer) {
     for (int axis = 0; axis < 3; axis++)
         if (layer->kernel[axis] != 3 || (layer->reversed && layer->stride[axis] != 1)) return false;
-    int64_t window[] = {VG_DIRECT_EXTENT(*layer, 0, VG_DIRECT_D), VG_DIRECT_EXTENT(*layer, 1, VG_DIRECT_H),
-                        VG_DIRECT_PITCH(*layer)};
-    return vg_volume(window) <= VG_DIRECT_WINDOW;
+    int64_t halo_tile[] = {VG_DIRECT_EXTENT(*layer, 0, VG_DIRECT_D), VG_DIRECT_EXTENT(*layer, 1, VG_DIRECT_H),
+                           VG_DIRECT_PITCH(*layer)};
+    return vg_volume(halo_tile) <= VG_DIRECT_HALO;
 }
 
 // With this many channels, unfolding is a small part of the work, and cuBLAS multiplies faster than we do.
@@ -58,7 +57,7 @@ vg_fit vg_gpu_direct_fit(const vg_context *ctx, const vg_call *call) {
 
 vg_fit vg_gpu_wgrad_fit(const vg_context *ctx, const vg_call *call) {
     (void)ctx;
-    vg_layer layer = arguments_of(&call->params.conv).layer;
+    vg_layer layer = vg_gpu_conv_arguments(&call->params.conv).layer;
     return fit_unless_wide(&layer);
 }
 
@@ -79,7 +78,7 @@ void vg_gpu_direct(vg_context *ctx, const vg_call *call) {
 void vg_gpu_wgrad(vg_context *ctx, const vg_call *call) {
     const vg_conv *conv = &call->params.conv;
     vg_dtype dtype = call->in[0].dtype;
-    vg_conv_arguments p = arguments_of(conv);
+    vg_conv_arguments p = vg_gpu_conv_arguments(conv);
     int64_t positions = conv->batch * vg_volume(conv->out), weight_bytes = call->out[0].buffer->bytes;
     int64_t tiles = conv->groups * vg_ceil_div(conv->group_out, VG_WGRAD_OUTPUTS) *
                     vg_ceil_div(conv->group_in * vg_volume(conv->kernel), VG_WGRAD_COLUMNS);
@@ -101,90 +100,15 @@ void vg_gpu_wgrad(vg_context *ctx, const vg_call *call) {
     vg_gpu_give(ctx, split_sums, p.splits * weight_bytes);
 }
 
-static void unfold(vg_context *ctx, vg_dtype dtype, vg_conv_arguments p, const void *x, void *columns) {
-    p.x = x;
-    p.result = columns;
-    int64_t blocks = vg_blocks_for(p.layer.groups * p.layer.group_in * p.count);
-    vg_gpu_launch(ctx, (vg_launch){VG_UNFOLD, "im2col3d", dtype, blocks, .layer = &p.layer}, &p, sizeof p);
-}
-
-static void fold(vg_context *ctx, vg_dtype dtype, vg_conv_arguments p, const void *columns, void *dx) {
-    const vg_layer *layer = &p.layer;
-    int64_t plane = p.out[1] * p.out[2], reach = (layer->kernel[0] - 1) * layer->dilation[0] + 1;
-    p.first_d = vg_clamp_int(p.first / plane * layer->stride[0] - layer->padding[0], 0, p.in[0]);
-    p.end_d = vg_clamp_int((p.first + p.count - 1) / plane * layer->stride[0] - layer->padding[0] + reach,
-                           p.first_d, p.in[0]);
-    p.x = columns;
-    p.result = dx;
-    int64_t blocks = vg_blocks_for(layer->groups * layer->group_in * (p.end_d - p.first_d) * p.in[1] * p.in[2]);
-    vg_gpu_launch(ctx, (vg_launch){VG_UNFOLD, "col2im3d", dtype, blocks, .layer = layer}, &p, sizeof p);
-}
-
-// One tile of one sample. Each pass is one product, batched over the groups, among the same three matrices.
-static void run_tile(vg_context *ctx, const vg_call *call, const vg_conv_arguments *p, int64_t sample,
-                     void *workspace) {
-    const vg_conv *c = &call->params.conv;
-    bool forward = call->kernel == VG_KERNEL_CONV_FORWARD,
-         input_grad = call->kernel == VG_KERNEL_CONV_INPUT_GRAD;
-    const vg_array *x = input_grad ? &call->out[0] : &call->in[0],
-                   *y = forward ? &call->out[0] : &call->in[!input_grad];
-    vg_dtype dtype = x->dtype;
-    int64_t element = vg_dtype_size(dtype), depth = c->group_in * vg_volume(c->kernel),
-            positions = vg_volume(c->out);
-    char *x_sample = vg_on_device(x) + sample * c->groups * c->group_in * vg_volume(c->in) * element;
-    vg_gpu_matrix outputs = {vg_on_device(y) +
-                                 (sample * c->groups * c->group_out * positions + p->first) * element,
-                             positions, c->group_out * positions, false};
-    vg_gpu_matrix weights = {vg_on_device(forward || input_grad ? &call->in[1] : &call->out[0]), depth,
-                             c->group_out * depth, input_grad};
-    vg_gpu_matrix columns = {workspace, p->count, depth * p->count, !forward && !input_grad};
-    if (input_grad) {
-        vg_gpu_gemm(
-            ctx, dtype,
-            &(vg_gpu_product){depth, p->count, c->group_out, c->groups, weights, outputs, columns, false});
-        fold(ctx, dtype, *p, workspace, x_sample);
-        return;
-    }
-    unfold(ctx, dtype, *p, x_sample, workspace);
-    if (forward)
-        vg_gpu_gemm(ctx, dtype,
-                    &(vg_gpu_product){c->group_out, p->count, depth, c->groups, weights, columns, outputs,
-                                      call->in[2].buffer != NULL});
-    else
-        vg_gpu_gemm(ctx, dtype,
-                    &(vg_gpu_product){c->group_out, depth, p->count, c->groups, outputs, columns, weights,
-                                      sample > 0 || p->first > 0});
-}
-
-void vg_gpu_unfolded(vg_context *ctx, const vg_call *call) {
-    const vg_conv *conv = &call->params.conv;
-    vg_conv_arguments p = arguments_of(conv);
-    int64_t position_bytes =
-        conv->groups * conv->group_in * vg_volume(conv->kernel) * vg_dtype_size(call->in[0].dtype);
-    int64_t positions = vg_volume(conv->out), most = vg_unfolded_positions(ctx, position_bytes);
-    if (!most) return;
-    most = vg_even_part(positions, most);
-    void *workspace = vg_gpu_take(ctx, most * position_bytes, "convolution");
-    if (call->kernel == VG_KERNEL_CONV_INPUT_GRAD || call->in[2].buffer)
-        vg_gpu_start_from_bias(ctx, &call->out[0], &call->in[2]);
-    for (int64_t sample = 0; sample < conv->batch; sample++) {
-        for (p.first = 0; p.first < positions && vg_ok(ctx); p.first += most) {
-            p.count = vg_min(most, positions - p.first);
-            run_tile(ctx, call, &p, sample, workspace);
-        }
-    }
-    vg_gpu_give(ctx, workspace, most * position_bytes);
-}
-
 bool vg_cuda_print_ptx(vg_context *ctx, const vg_conv *conv, vg_conv_algorithm algorithm, vg_dtype dtype,
                        int sm, FILE *stream) {
-    vg_layer layer = arguments_of(conv).layer;
+    vg_layer layer = vg_gpu_conv_arguments(conv).layer;
     vg_family family = algorithm == VG_CONV_DIRECT3D  ? VG_DIRECT
                        : algorithm == VG_CONV_WGRAD3D ? VG_WGRAD
                                                       : VG_UNFOLD;
     if (family == VG_DIRECT && !direct_can_run(&layer))
         return vg_fail(ctx, VG_ERROR_UNSUPPORTED,
-                       "print_conv_ptx: direct3d needs a 3x3x3 kernel whose window fits in shared memory");
+                       "print_conv_ptx: direct3d needs a 3x3x3 kernel whose halo_tile fits in shared memory");
     vg_nvrtc nvrtc;
     if (!vg_load_nvrtc(ctx, ctx->device ? vg_gpu_of(ctx)->driver_version : INT32_MAX, &nvrtc)) return false;
     char *ptx = vg_compile(ctx, &nvrtc, &(vg_compilation){family, dtype, &layer, .sm = sm});

@@ -14,7 +14,7 @@ HEADERS = {
     "arguments.h": HERE / "device/arguments.h",
     "common.cuh": HERE / "device/common.cuh",
     "core/backend/map_functions.h": HERE / "../../core/backend/map_functions.h",
-    "kernels/shared/plans.h": HERE / "../shared/plans.h",
+    "kernels/shared/index_tables.h": HERE / "../shared/index_tables.h",
 }
 TYPES = {"f32": "float", "f64": "double"}
 

@@ -1,7 +1,7 @@
 // Products with Q4_K weights: on 8-bit inputs with device/q4k.cu, or exactly, a slab of rows at a time.
 #include "core/types/q4k.h"
 
-#include "kernels/cuda/driver/gpu.h"
+#include "kernels/cuda/kernels.h"
 
 // Small enough to stay in the second-level cache between decoding and cuBLAS.
 enum { SLAB_BYTES = 4 << 20 };

@@ -1,7 +1,7 @@
 // Launches for the kernels in device/reduce.cu, device/norm.cu and device/softmax.cu.
-#include "kernels/cuda/driver/gpu.h"
+#include "kernels/cuda/kernels.h"
 #include "kernels/shared/host_checks.h"
-#include "kernels/shared/planning.h"
+#include "kernels/shared/indexing.h"
 
 // A row is split so that a thread has 16 elements, but no further than makes this many blocks in all.
 enum { PART_ELEMENTS = 16 * VG_BLOCK, WANTED_BLOCKS = 1024 };

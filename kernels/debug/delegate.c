@@ -6,7 +6,7 @@
 
 // A planar copy that belongs to `to`, made as bytes because Q4_K has no elements to copy. A description stays
 // one.
-static vg_array carry(vg_context *from, vg_context *to, const char *op, const vg_array *array) {
+static vg_array copy_between(vg_context *from, vg_context *to, const char *op, const vg_array *array) {
     vg_array result = vg_array_spec(array->dtype, array->shape);
     if (!array->buffer || !vg_ok(from) || !vg_ok(to)) return result;
     vg_array planar = vg_array_on_host(from, op, array, array->dtype);
@@ -21,7 +21,7 @@ static vg_array carry(vg_context *from, vg_context *to, const char *op, const vg
 static void take_outputs(vg_context *ctx, const char *op, vg_call *call, const vg_call *remote) {
     bool in_place = vg_signature_of(call->kernel)->in_place;
     for (int i = 0; i < VG_MAX_OUTPUTS; i++) {
-        vg_array output = carry(ctx->delegate, ctx, op, &remote->out[i]);
+        vg_array output = copy_between(ctx->delegate, ctx, op, &remote->out[i]);
         if (!in_place) {
             call->out[i] = output;
             continue;
@@ -36,8 +36,8 @@ const char *vg_run_on_delegate(vg_context *ctx, const char *op, vg_call *call) {
     vg_context *other = ctx->delegate;
     vg_call remote = *call;
     remote.forced_algorithm = NULL; // which the other back end may lack
-    for (int i = 0; i < VG_MAX_INPUTS; i++) remote.in[i] = carry(ctx, other, op, &call->in[i]);
-    for (int i = 0; i < VG_MAX_OUTPUTS; i++) remote.out[i] = carry(ctx, other, op, &call->out[i]);
+    for (int i = 0; i < VG_MAX_INPUTS; i++) remote.in[i] = copy_between(ctx, other, op, &call->in[i]);
+    for (int i = 0; i < VG_MAX_OUTPUTS; i++) remote.out[i] = copy_between(ctx, other, op, &call->out[i]);
     const char *algorithm = vg_ok(ctx) ? vg_run(other, op, &remote) : NULL;
     if (algorithm) take_outputs(ctx, op, call, &remote);
     vg_call_drop_inputs(other, &remote);

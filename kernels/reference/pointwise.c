@@ -33,9 +33,9 @@ static double apply(const vg_map *map, double a, double b, double c) {
     case VG_MAP_MUL: return a * b;
     case VG_MAP_DIV: return a / b;
     case VG_MAP_DIVISOR_GRAD: return -a * (b / c / c);
-    case VG_MAP_SHIFT: return a + k;
-    case VG_MAP_SCALE: return a * k;
-    case VG_MAP_SHRINK: return a / k;
+    case VG_MAP_ADD_SCALAR: return a + k;
+    case VG_MAP_MUL_SCALAR: return a * k;
+    case VG_MAP_DIV_SCALAR: return a / k;
     case VG_MAP_NEG: return -a;
     case VG_MAP_EQUAL: return a == b;
     case VG_MAP_EXP: return exp(a);
@@ -48,8 +48,8 @@ static double apply(const vg_map *map, double a, double b, double c) {
     case VG_MAP_ABS_GRAD: return a * sign(b);
     case VG_MAP_CLAMP: return isnan(a) ? a : fmin(fmax(a, k), map->high);
     case VG_MAP_CLAMP_GRAD: return b >= k && b <= map->high ? a : 0;
-    case VG_MAP_GATE: return b <= 0 ? 0 : a;
-    case VG_MAP_LEAK: return b > 0 ? a : a * k;
+    case VG_MAP_RELU: return b <= 0 ? 0 : a;
+    case VG_MAP_LEAKY_RELU: return b > 0 ? a : a * k;
     case VG_MAP_PRELU: return a > 0 ? a : a * b;
     case VG_MAP_PRELU_GRAD: return b > 0 ? a : a * c;
     case VG_MAP_SLOPE_GRAD: return b > 0 ? 0 : a * b;
@@ -100,7 +100,7 @@ static uint32_t mix(uint32_t h) {
 
 void vg_reference_dropout(vg_context *ctx, const vg_call *call) {
     (void)ctx;
-    const vg_mask *mask = &call->params.mask;
+    const vg_dropout_params *mask = &call->params.dropout;
     int64_t span = mask->whole_channels ? vg_array_positions(&call->in[0]) : 1;
     for (int64_t i = 0, count = vg_array_numel(&call->out[0]); i < count; i++) {
         bool kept = mix(mix((uint32_t)(i / span) + mask->key[0]) ^ mask->key[1]) >= mask->threshold;

@@ -5,13 +5,13 @@
 
 #include "tests/support/support.h"
 
-typedef struct ledger {
+typedef struct borrow_list {
     int64_t blocks, requests, refuse_from;
     size_t bytes;
-} ledger;
+} borrow_list;
 
 static void *allocate(void *user, size_t bytes) {
-    ledger *book = user;
+    borrow_list *book = user;
     if (book->requests++ >= book->refuse_from) return NULL;
     book->blocks++;
     book->bytes += bytes;
@@ -19,7 +19,7 @@ static void *allocate(void *user, size_t bytes) {
 }
 
 static void release(void *user, void *block, size_t bytes) {
-    ledger *book = user;
+    borrow_list *book = user;
     book->blocks--;
     book->bytes -= bytes;
     free(block);
@@ -52,7 +52,7 @@ static void the_callers_allocator_gives_and_gets_back_all_pool_memory(void **sta
     vg_context_destroy(plain);
     int64_t allowed = 0;
     for (bool refused = true; refused; allowed++) {
-        ledger book = {.refuse_from = allowed};
+        borrow_list book = {.refuse_from = allowed};
         vg_context *ctx = vg_context_create(
             &(vg_context_options){.device = "cpu", .allocator = {allocate, release, .user = &book}});
         double loss = first_loss(ctx, 24);

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "core/ranks/seat.h"
+#include "core/ranks/machine_share.h"
 #include "os/control_groups.h"
 #include "tests/support/support.h"
 
@@ -68,21 +68,21 @@ static void one_allowed_cpu_means_one_thread(void **state) {
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
-    assert_int_equal(vg_find_share(*state, 0).cpus, 1);
+    assert_int_equal(vg_find_machine_share(*state, 0).cpus, 1);
     sched_setaffinity(0, sizeof former, &former);
 }
 
 static void ranks_divide_the_cpus_that_they_have_in_common(void **state) {
     (void)state;
-    const vg_seat unbound = {0, 16, INT_MAX, .cpu_set = 1}, first_socket = {3, 8, INT_MAX, .cpu_set = 1};
-    const vg_seat second_socket = {3, 8, INT_MAX, .cpu_set = 2}, in_container = {6, 64, 5, .cpu_set = 1};
-    const vg_seat one_core = {8, 1, INT_MAX, .cpu_set = 1};
-    const vg_seat seats[] = {unbound,      unbound,      unbound,      first_socket, second_socket,
-                             first_socket, in_container, in_container, one_core,     one_core};
-    const vg_share expected[] = {{0, 3, 6}, {1, 3, 5}, {2, 3, 5}, {0, 3, 4}, {1, 3, 8},
-                                 {2, 3, 4}, {0, 2, 3}, {1, 2, 2}, {0, 2, 1}, {1, 2, 1}};
-    for (int rank = 0; rank < COUNT_OF(seats); rank++) {
-        vg_share share = vg_share_of(seats, COUNT_OF(seats), rank);
+    const vg_rank_cpus unbound = {0, 16, INT_MAX, .cpu_set = 1}, first_socket = {3, 8, INT_MAX, .cpu_set = 1};
+    const vg_rank_cpus second_socket = {3, 8, INT_MAX, .cpu_set = 2}, in_container = {6, 64, 5, .cpu_set = 1};
+    const vg_rank_cpus one_core = {8, 1, INT_MAX, .cpu_set = 1};
+    const vg_rank_cpus ranks[] = {unbound,      unbound,      unbound,      first_socket, second_socket,
+                                  first_socket, in_container, in_container, one_core,     one_core};
+    const vg_machine_share expected[] = {{0, 3, 6}, {1, 3, 5}, {2, 3, 5}, {0, 3, 4}, {1, 3, 8},
+                                         {2, 3, 4}, {0, 2, 3}, {1, 2, 2}, {0, 2, 1}, {1, 2, 1}};
+    for (int rank = 0; rank < COUNT_OF(ranks); rank++) {
+        vg_machine_share share = vg_machine_share_of(ranks, COUNT_OF(ranks), rank);
         assert_memory_equal(&share, &expected[rank], sizeof share);
     }
 }

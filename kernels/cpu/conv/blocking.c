@@ -5,77 +5,84 @@
 // Rows of this many positions keep the prefetchers running, so W is cut last.
 enum { W_PREFERENCE = 8, MOST_TILE_ROWS = 16 };
 
-vg_channel_plan vg_plan_channels(const vg_simd *simd, int64_t groups, int64_t read, int64_t written,
-                                 int64_t chunk) {
+vg_channel_blocking vg_block_channels(const vg_simd *simd, int64_t groups, int64_t read, int64_t written,
+                                      int64_t chunk) {
     if (groups > 1 && read == 1 && written == 1)
-        return (vg_channel_plan){true, 1, 1, 1, 1, vg_plan_panels(simd, groups)};
+        return (vg_channel_blocking){true, 1, 1, 1, 1, vg_choose_panels(simd, groups)};
     chunk = vg_even_part(read, chunk);
     if (chunk > simd->lanes) chunk = vg_min(read, vg_round_up(chunk, simd->lanes));
-    return (vg_channel_plan){
-        false, groups, read, chunk, vg_ceil_div(read, chunk), vg_plan_panels(simd, written)};
+    return (vg_channel_blocking){
+        false, groups, read, chunk, vg_ceil_div(read, chunk), vg_choose_panels(simd, written)};
 }
 
-static int64_t window_size(const vg_box_plan *plan, int axis) {
-    return (plan->size[axis] - 1) * plan->step[axis] + plan->last_read[axis] - plan->first_read[axis] + 1;
+static int64_t halo_tile_size(const vg_box_blocking *blocking, int axis) {
+    return (blocking->size[axis] - 1) * blocking->step[axis] + blocking->last_read[axis] -
+           blocking->first_read[axis] + 1;
 }
 
-int64_t vg_window_voxels(const vg_box_plan *plan) {
-    return vg_volume((int64_t[]){window_size(plan, 0), window_size(plan, 1), window_size(plan, 2)});
+int64_t vg_halo_tile_voxels(const vg_box_blocking *blocking) {
+    return vg_volume(
+        (int64_t[]){halo_tile_size(blocking, 0), halo_tile_size(blocking, 1), halo_tile_size(blocking, 2)});
 }
 
-// Cutting an axis costs least where the box is long compared with the overlap between windows.
-static int axis_to_cut(const vg_box_plan *plan) {
+// Cutting an axis costs least where the box is long compared with the overlap between halo tiles.
+static int axis_to_cut(const vg_box_blocking *blocking) {
     int best = -1;
     double best_length = 0;
     for (int axis = 0; axis < 3; axis++) {
-        double overlap =
-            (double)vg_max(0, plan->last_read[axis] - plan->first_read[axis] + 1 - plan->step[axis]);
-        double length =
-            (double)(plan->size[axis] * plan->step[axis]) / (overlap + (axis == 2 ? W_PREFERENCE : 0.01));
-        if (plan->size[axis] > 1 && length > best_length) best = axis, best_length = length;
+        double overlap = (double)vg_max(0, blocking->last_read[axis] - blocking->first_read[axis] + 1 -
+                                               blocking->step[axis]);
+        double length = (double)(blocking->size[axis] * blocking->step[axis]) /
+                        (overlap + (axis == 2 ? W_PREFERENCE : 0.01));
+        if (blocking->size[axis] > 1 && length > best_length) best = axis, best_length = length;
     }
     return best;
 }
 
-void vg_plan_boxes(vg_box_plan *plan, int64_t most_positions, int64_t most_voxels) {
-    memcpy(plan->size, plan->positions, sizeof plan->size);
+void vg_block_boxes(vg_box_blocking *blocking, int64_t most_positions, int64_t most_voxels) {
+    memcpy(blocking->size, blocking->positions, sizeof blocking->size);
     int axis;
-    while ((vg_volume(plan->size) > most_positions || vg_window_voxels(plan) > most_voxels) &&
-           (axis = axis_to_cut(plan)) >= 0)
-        plan->size[axis] = vg_even_part(plan->positions[axis], plan->size[axis] - 1 - plan->size[axis] / 8);
-    for (axis = 0; axis < 3; axis++) plan->counts[axis] = vg_ceil_div(plan->positions[axis], plan->size[axis]);
+    while ((vg_volume(blocking->size) > most_positions || vg_halo_tile_voxels(blocking) > most_voxels) &&
+           (axis = axis_to_cut(blocking)) >= 0)
+        blocking->size[axis] =
+            vg_even_part(blocking->positions[axis], blocking->size[axis] - 1 - blocking->size[axis] / 8);
+    for (axis = 0; axis < 3; axis++)
+        blocking->counts[axis] = vg_ceil_div(blocking->positions[axis], blocking->size[axis]);
 }
 
-vg_cut vg_cut_samples(const vg_box_plan *plan, int64_t batch, int64_t most_positions, int64_t most_voxels) {
-    int64_t most = vg_min(most_positions / vg_volume(plan->size), most_voxels / vg_window_voxels(plan));
-    return vg_cut_evenly(batch, vg_volume(plan->counts) > 1 ? 1 : vg_max(1, most), 1);
+vg_cut vg_cut_samples(const vg_box_blocking *blocking, int64_t batch, int64_t most_positions,
+                      int64_t most_voxels) {
+    int64_t most =
+        vg_min(most_positions / vg_volume(blocking->size), most_voxels / vg_halo_tile_voxels(blocking));
+    return vg_cut_evenly(batch, vg_volume(blocking->counts) > 1 ? 1 : vg_max(1, most), 1);
 }
 
-vg_box vg_box_at(const vg_box_plan *plan, int64_t index) {
+vg_box vg_box_at(const vg_box_blocking *blocking, int64_t index) {
     vg_box box;
     for (int axis = 2; axis >= 0; axis--) {
-        box.first[axis] = index % plan->counts[axis] * plan->size[axis];
-        box.end[axis] = vg_min(box.first[axis] + plan->size[axis], plan->positions[axis]);
-        index /= plan->counts[axis];
+        box.first[axis] = index % blocking->counts[axis] * blocking->size[axis];
+        box.end[axis] = vg_min(box.first[axis] + blocking->size[axis], blocking->positions[axis]);
+        index /= blocking->counts[axis];
     }
     return box;
 }
 
-vg_box vg_window_of(const vg_box_plan *plan, const vg_box *box) {
-    vg_box window;
+vg_box vg_halo_tile_of(const vg_box_blocking *blocking, const vg_box *box) {
+    vg_box halo_tile;
     for (int axis = 0; axis < 3; axis++) {
-        window.first[axis] = box->first[axis] * plan->step[axis] + plan->first_read[axis];
-        window.end[axis] = (box->end[axis] - 1) * plan->step[axis] + plan->last_read[axis] + 1;
+        halo_tile.first[axis] = box->first[axis] * blocking->step[axis] + blocking->first_read[axis];
+        halo_tile.end[axis] = (box->end[axis] - 1) * blocking->step[axis] + blocking->last_read[axis] + 1;
     }
-    return window;
+    return halo_tile;
 }
 
-// Windows are dense. Where they hold more than unfolding would copy, as with a wide dilation, im2col wins; but
-// it copies one group's channels at a time, at the cost of a whole vector however few they are.
-vg_fit vg_window_fit(const vg_context *ctx, const vg_simd *simd, const vg_channel_plan *channels,
-                     const vg_box_plan *boxes, int64_t taps) {
+// Halo tiles are dense. Where they hold more than unfolding would copy, as with a wide dilation, im2col wins;
+// but it copies one group's channels at a time, at the cost of a whole vector however few they are.
+vg_fit vg_halo_tile_fit(const vg_context *ctx, const vg_simd *simd, const vg_channel_blocking *channels,
+                        const vg_box_blocking *boxes, int64_t taps) {
     enum { ALWAYS_ALLOWED_BYTES = 1 << 20 };
-    int64_t voxels = vg_window_voxels(boxes), voxel_bytes = vg_window_channels(channels) * simd->element_bytes;
+    int64_t voxels = vg_halo_tile_voxels(boxes),
+            voxel_bytes = vg_halo_tile_channels(channels) * simd->element_bytes;
     if (vg_saturating_mul(voxels, voxel_bytes) > vg_max(ALWAYS_ALLOWED_BYTES, ctx->workspace_limit))
         return VG_FIT_NONE;
     int64_t unfolded =
@@ -113,16 +120,18 @@ static bool is_inside(const vg_box *box, const int64_t size[3]) {
     return true;
 }
 
-vg_voxels vg_load_window(const vg_channel_plan *plan, char *target, const vg_volumes *source, int64_t sample,
-                         const vg_box *window, int64_t group, int64_t chunk, int64_t panel, bool read_once) {
-    if (plan->lanewise)
-        return vg_pack_box(target, source, sample, window, panel * plan->panels.width,
-                           vg_panel_columns(&plan->panels, panel), plan->panels.width);
-    int64_t first_channel = group * plan->depth + chunk * plan->chunk, channels = vg_chunk_depth(plan, chunk);
-    if (!read_once || !vg_volumes_are_plain(source) || !is_inside(window, source->size))
-        return vg_pack_box(target, source, sample, window, first_channel, channels, channels);
+vg_voxels vg_load_halo_tile(const vg_channel_blocking *blocking, char *target, const vg_volumes *source,
+                            int64_t sample, const vg_box *halo_tile, int64_t group, int64_t chunk,
+                            int64_t panel, bool read_once) {
+    if (blocking->lanewise)
+        return vg_pack_box(target, source, sample, halo_tile, panel * blocking->panels.width,
+                           vg_panel_columns(&blocking->panels, panel), blocking->panels.width);
+    int64_t first_channel = group * blocking->depth + chunk * blocking->chunk,
+            channels = vg_chunk_depth(blocking, chunk);
+    if (!read_once || !vg_volumes_are_plain(source) || !is_inside(halo_tile, source->size))
+        return vg_pack_box(target, source, sample, halo_tile, first_channel, channels, channels);
     vg_voxels voxels = vg_sample_voxels(source, sample, first_channel);
-    voxels.data = vg_voxel_at(&voxels, window->first);
+    voxels.data = vg_voxel_at(&voxels, halo_tile->first);
     return voxels;
 }
 

@@ -17,15 +17,15 @@ static inline int64_t vg_box_size(const vg_box *box, int axis) {
 
 // Within a group, the channels that are read form chunks and those that are written form panels. Depthwise
 // convolution is one group in which each panel reads its own channels, lane by lane.
-typedef struct vg_channel_plan {
+typedef struct vg_channel_blocking {
     bool lanewise;
     int64_t groups;
     int64_t depth, chunk, chunks; // channels read per group, per chunk, and the number of chunks
     vg_panels panels;
-} vg_channel_plan;
+} vg_channel_blocking;
 
-vg_channel_plan vg_plan_channels(const vg_simd *simd, int64_t groups, int64_t read, int64_t written,
-                                 int64_t chunk);
+vg_channel_blocking vg_block_channels(const vg_simd *simd, int64_t groups, int64_t read, int64_t written,
+                                      int64_t chunk);
 
 static inline const vg_simd *vg_simd_for_panels(const vg_context *ctx, const vg_call *call, bool backwards) {
     const vg_conv *c = &call->params.conv;
@@ -33,35 +33,36 @@ static inline const vg_simd *vg_simd_for_panels(const vg_context *ctx, const vg_
     return vg_simd_for_columns(ctx, call, lanewise ? c->groups : backwards ? c->group_in : c->group_out);
 }
 
-static inline int64_t vg_chunk_depth(const vg_channel_plan *plan, int64_t chunk) {
-    return vg_min(plan->chunk, plan->depth - chunk * plan->chunk);
+static inline int64_t vg_chunk_depth(const vg_channel_blocking *blocking, int64_t chunk) {
+    return vg_min(blocking->chunk, blocking->depth - chunk * blocking->chunk);
 }
 
-// The most channels per voxel that a window holds.
-static inline int64_t vg_window_channels(const vg_channel_plan *plan) {
-    return plan->lanewise ? plan->panels.width : plan->chunk;
+// The most channels per voxel that a halo tile holds.
+static inline int64_t vg_halo_tile_channels(const vg_channel_blocking *blocking) {
+    return blocking->lanewise ? blocking->panels.width : blocking->chunk;
 }
 
 // A grid of positions cut into equal boxes. Position j on an axis reads the source from j * step + first_read
-// to j * step + last_read; all that a box reads is its window.
-typedef struct vg_box_plan {
+// to j * step + last_read; all that a box reads is its halo tile.
+typedef struct vg_box_blocking {
     int64_t positions[3], step[3], first_read[3], last_read[3];
     int64_t size[3], counts[3]; // of a box, and of boxes
-} vg_box_plan;
+} vg_box_blocking;
 
 // Fills in the largest boxes within both limits, keeping W longest. A single position may exceed `most_voxels`.
-void vg_plan_boxes(vg_box_plan *plan, int64_t most_positions, int64_t most_voxels);
+void vg_block_boxes(vg_box_blocking *blocking, int64_t most_positions, int64_t most_voxels);
 
-int64_t vg_window_voxels(const vg_box_plan *plan);
-vg_box vg_box_at(const vg_box_plan *plan, int64_t index);
-vg_box vg_window_of(const vg_box_plan *plan, const vg_box *box);
+int64_t vg_halo_tile_voxels(const vg_box_blocking *blocking);
+vg_box vg_box_at(const vg_box_blocking *blocking, int64_t index);
+vg_box vg_halo_tile_of(const vg_box_blocking *blocking, const vg_box *box);
 
 // Where a box is a whole small volume, several samples share a block, and so the weights.
-vg_cut vg_cut_samples(const vg_box_plan *plan, int64_t batch, int64_t most_positions, int64_t most_voxels);
+vg_cut vg_cut_samples(const vg_box_blocking *blocking, int64_t batch, int64_t most_positions,
+                      int64_t most_voxels);
 
-// How well copying windows suits a kernel whose positions each read `taps` voxels.
-vg_fit vg_window_fit(const vg_context *ctx, const vg_simd *simd, const vg_channel_plan *channels,
-                     const vg_box_plan *boxes, int64_t taps);
+// How well copying halo tiles suits a kernel whose positions each read `taps` voxels.
+vg_fit vg_halo_tile_fit(const vg_context *ctx, const vg_simd *simd, const vg_channel_blocking *channels,
+                        const vg_box_blocking *boxes, int64_t taps);
 
 // Voxels with adjacent channels, and the bytes from one to the next on each axis.
 typedef struct vg_voxels {
@@ -80,10 +81,11 @@ static inline char *vg_voxel_at(const vg_voxels *voxels, const int64_t index[3])
 vg_voxels vg_pack_box(char *target, const vg_volumes *source, int64_t sample, const vg_box *box,
                       int64_t first_channel, int64_t channels, int64_t width);
 
-// The window of one chunk, or of one panel if the plan is lanewise. It is packed to `target`, unless
+// The halo tile of one chunk, or of one panel if the blocking is lanewise. It is packed to `target`, unless
 // `read_once` is set and the stored values will do.
-vg_voxels vg_load_window(const vg_channel_plan *plan, char *target, const vg_volumes *source, int64_t sample,
-                         const vg_box *window, int64_t group, int64_t chunk, int64_t panel, bool read_once);
+vg_voxels vg_load_halo_tile(const vg_channel_blocking *blocking, char *target, const vg_volumes *source,
+                            int64_t sample, const vg_box *halo_tile, int64_t group, int64_t chunk,
+                            int64_t panel, bool read_once);
 
 // For each channel of a chunk and each tap, the offset of its row in packed weights [tap][channel][panel
 // width].
@@ -96,7 +98,7 @@ typedef struct vg_stretch {
 } vg_stretch;
 
 // Rows are added in classes, each with the range of loop indices that meet more than padding. A tile that
-// straddles classes takes the union, which the window's zeros make harmless.
+// straddles classes takes the union, which the halo tile's zeros make harmless.
 typedef struct vg_row_list {
     int64_t *a_rows, *c_rows;
     vg_stretch *stretches;

@@ -1,6 +1,6 @@
 // direct3d: the forward pass and the input gradient, channels-last.
 //
-// A task takes a box of output positions. For each chunk of input channels it copies the box's window, zero
+// A task takes a box of output positions. For each chunk of input channels it copies the box's halo tile, zero
 // padding included, into scratch that stays in the second-level cache, and runs the tile product with positions
 // as rows and taps and channels as loops. Positions are listed by which taps reach real data, so tiles at the
 // border skip the padding. Weights are packed as [group][panel][chunk][tap][channel][panel width]: once
@@ -14,8 +14,8 @@
 #include "kernels/cpu/move/transpose.h"
 
 // A chunk has as many channels as make 864 loop steps, 32 for a 3x3x3 kernel: enough to hide a tile's loads and
-// stores. Its window, one panel of its weights and the box's outputs then share a 512 KiB cache.
-enum { CHUNK_STEPS = 864, MOST_CHUNK = 128, WINDOW_BYTES = 160 << 10, BOX_POSITIONS = 1024 };
+// stores. Its halo tile, one panel of its weights and the box's outputs then share a 512 KiB cache.
+enum { CHUNK_STEPS = 864, MOST_CHUNK = 128, HALO_TILE_BYTES = 160 << 10, BOX_POSITIONS = 1024 };
 enum { MOST_TASK_PANELS = 8, MOST_CLASSES = 8, OWN_WEIGHT_BYTES = 256 << 10, SHORTEST_RUN = 16 };
 
 typedef struct direct_job {
@@ -25,13 +25,13 @@ typedef struct direct_job {
     const char *weights, *bias;
     vg_volumes source, target;
     int64_t taps, phases[3];
-    vg_channel_plan channels;
-    vg_box_plan boxes;
+    vg_channel_blocking channels;
+    vg_box_blocking boxes;
     vg_cut samples, panel_ranges;
     bool tasks_pack_weights;
     bool lists_steps; // with few channels, loops over the taps would be too short
     char *packed_weights, *scratch;
-    int64_t window_bytes, list_bytes, offset_bytes, thread_bytes; // the first for one sample
+    int64_t halo_tile_bytes, list_bytes, offset_bytes, thread_bytes; // the first for one sample
 } direct_job;
 
 // One axis of one phase. Position j writes index j * out_step + out_first. Its tap t reads index
@@ -66,9 +66,9 @@ static axis_phase phase_of(const direct_job *job, int axis, int64_t phase) {
     return result;
 }
 
-static void plan_axis(direct_job *job, int axis) {
+static void block_axis(direct_job *job, int axis) {
     const vg_conv *c = job->conv;
-    vg_box_plan *boxes = &job->boxes;
+    vg_box_blocking *boxes = &job->boxes;
     int64_t stride = c->stride[axis], padding = c->padding[axis],
             reach = (c->kernel[axis] - 1) * c->dilation[axis];
     job->phases[axis] = job->backwards ? vg_min(stride, c->in[axis]) : 1;
@@ -78,7 +78,7 @@ static void plan_axis(direct_job *job, int axis) {
     boxes->last_read[axis] = job->backwards ? (padding + stride - 1) / stride : reach - padding;
 }
 
-static direct_job plan(const vg_context *ctx, const vg_call *call) {
+static direct_job blocking(const vg_context *ctx, const vg_call *call) {
     const vg_conv *c = &call->params.conv;
     bool backwards = call->kernel == VG_KERNEL_CONV_INPUT_GRAD;
     direct_job job = {vg_simd_for_panels(ctx, call, backwards),
@@ -87,11 +87,11 @@ static direct_job plan(const vg_context *ctx, const vg_call *call) {
                       vg_array_data(&call->in[1]),
                       vg_array_data(&call->in[2]),
                       .taps = vg_volume(c->kernel)};
-    for (int axis = 0; axis < 3; axis++) plan_axis(&job, axis);
+    for (int axis = 0; axis < 3; axis++) block_axis(&job, axis);
     int64_t phases = vg_volume(job.phases), phase_taps = vg_ceil_div(job.taps, phases);
-    job.channels = vg_plan_channels(job.simd, c->groups, job.backwards ? c->group_out : c->group_in,
-                                    job.backwards ? c->group_in : c->group_out,
-                                    vg_clamp_int(CHUNK_STEPS / phase_taps, job.simd->lanes, MOST_CHUNK));
+    job.channels = vg_block_channels(job.simd, c->groups, job.backwards ? c->group_out : c->group_in,
+                                     job.backwards ? c->group_in : c->group_out,
+                                     vg_clamp_int(CHUNK_STEPS / phase_taps, job.simd->lanes, MOST_CHUNK));
     // So few outputs would leave most lanes idle, and the sums are long enough to be split over lanes instead.
     int64_t lanes = job.simd->lanes, element = job.simd->element_bytes, columns = job.channels.panels.columns;
     if (2 * columns <= lanes && job.channels.depth % lanes == 0 && job.channels.chunk % lanes == 0 &&
@@ -99,15 +99,15 @@ static direct_job plan(const vg_context *ctx, const vg_call *call) {
         job.channels.panels = (vg_panels){columns, columns, 1, element, 0, job.simd->tile_rows[0]};
 
     int64_t positions = vg_max(BOX_POSITIONS / phases, BOX_POSITIONS / 8);
-    int64_t voxels = WINDOW_BYTES / (vg_window_channels(&job.channels) * element);
-    vg_plan_boxes(&job.boxes, positions, voxels);
+    int64_t voxels = HALO_TILE_BYTES / (vg_halo_tile_channels(&job.channels) * element);
+    vg_block_boxes(&job.boxes, positions, voxels);
     job.samples = vg_cut_samples(&job.boxes, c->batch, positions, 2 * voxels);
     const vg_panels *panels = &job.channels.panels;
     job.lists_steps = (!backwards || vg_volume(c->stride) == 1) && !job.channels.lanewise &&
                       job.channels.chunks == 1 && panels->vectors > 0 &&
                       job.channels.depth * c->kernel[2] < SHORTEST_RUN;
 
-    // A task reuses its window for as many panels as still leaves enough tasks.
+    // A task reuses its halo tile for as many panels as still leaves enough tasks.
     int64_t blocks = job.samples.count * vg_volume(job.boxes.counts),
             block_bytes = job.taps * job.channels.chunk * panels->row_bytes;
     int64_t most_panels = vg_min(MOST_TASK_PANELS, panels->count * blocks * job.channels.groups /
@@ -120,21 +120,21 @@ static direct_job plan(const vg_context *ctx, const vg_call *call) {
 }
 
 vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call) {
-    direct_job job = plan(ctx, call);
-    return vg_window_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
+    direct_job job = blocking(ctx, call);
+    return vg_halo_tile_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
 }
 
 // What a task is working on.
 typedef struct block {
     int64_t first_sample, samples, group, chunk, first_panel, end_panel;
     vg_box box;
-    vg_voxels window;
+    vg_voxels halo_tile;
     char *list_memory, *weights; // the job's packed weights, or the task's own
     int64_t *offsets;            // of the rows of weights while they are packed, then of the steps of a product
 } block;
 
 static char *weight_block(const direct_job *job, const block *b, int64_t panel) {
-    const vg_channel_plan *channels = &job->channels;
+    const vg_channel_blocking *channels = &job->channels;
     int64_t channel_bytes = job->taps * channels->panels.row_bytes;
     if (job->tasks_pack_weights) return b->weights + (panel - b->first_panel) * channels->chunk * channel_bytes;
     int64_t channel =
@@ -143,7 +143,7 @@ static char *weight_block(const direct_job *job, const block *b, int64_t panel) 
 }
 
 static void pack_weights(const direct_job *job, const block *b, int64_t panel) {
-    const vg_channel_plan *channels = &job->channels;
+    const vg_channel_blocking *channels = &job->channels;
     const vg_panels *panels = &channels->panels;
     int64_t depth = vg_chunk_depth(channels, b->chunk), columns = vg_panel_columns(panels, panel);
     int64_t element = job->simd->element_bytes, in_step = job->taps * element,
@@ -163,7 +163,7 @@ static void pack_weights(const direct_job *job, const block *b, int64_t panel) {
 
 static void pack_weights_task(const void *argument, int64_t task, int thread) {
     const direct_job *job = argument;
-    const vg_channel_plan *channels = &job->channels;
+    const vg_channel_blocking *channels = &job->channels;
     block b = {.group = task / channels->chunks / channels->panels.count,
                .chunk = task % channels->chunks,
                .weights = job->packed_weights,
@@ -244,15 +244,15 @@ static void loop_over_taps(const direct_job *job, const block *b, const phase_la
     int64_t tap_bytes = depth * row_bytes, a_offset = 0, b_offset = 0;
     for (int axis = 2; axis >= 0; tap_bytes *= job->conv->kernel[axis], axis--) {
         const axis_phase *phase = &layout->axes[axis];
-        vg_loop loop = {vg_box_size(taps, axis), phase->read_step * b->window.step[axis],
+        vg_loop loop = {vg_box_size(taps, axis), phase->read_step * b->halo_tile.step[axis],
                         phase->weight_step * tap_bytes};
         product->loops[axis] = loop;
         if (loop.count == 0) continue;
-        a_offset += (phase->read_first - job->boxes.first_read[axis]) * b->window.step[axis] +
+        a_offset += (phase->read_first - job->boxes.first_read[axis]) * b->halo_tile.step[axis] +
                     taps->first[axis] * loop.a_step;
         b_offset += phase->weight_first * tap_bytes + taps->first[axis] * loop.b_step;
     }
-    product->a = b->window.data + a_offset;
+    product->a = b->halo_tile.data + a_offset;
     product->b = weights + b_offset;
     product->run = depth;
     product->a_run_step = job->simd->element_bytes;
@@ -284,11 +284,11 @@ static void run_phase(const direct_job *job, const block *b, int64_t phase) {
     const vg_panels *panels = &job->channels.panels;
     vg_voxels target = vg_sample_voxels(&job->target, b->first_sample, b->group * panels->columns);
     phase_layout layout = {.samples = b->samples,
-                           .read_sample_step = job->window_bytes,
+                           .read_sample_step = job->halo_tile_bytes,
                            .write_sample_step = job->target.size[0] * target.step[0]};
     for (int axis = 2; axis >= 0; phase /= job->phases[axis], axis--) {
         layout.axes[axis] = phase_of(job, axis, phase % job->phases[axis]);
-        layout.read_steps[axis] = job->boxes.step[axis] * b->window.step[axis];
+        layout.read_steps[axis] = job->boxes.step[axis] * b->halo_tile.step[axis];
         layout.write_steps[axis] = layout.axes[axis].out_step * target.step[axis];
         target.data += layout.axes[axis].out_first * target.step[axis];
     }
@@ -312,9 +312,9 @@ static void run_phase(const direct_job *job, const block *b, int64_t phase) {
 
 static void direct_task(const void *argument, int64_t task, int thread) {
     const direct_job *job = argument;
-    const vg_channel_plan *channels = &job->channels;
+    const vg_channel_blocking *channels = &job->channels;
     char *scratch = job->scratch + thread * job->thread_bytes,
-         *windows = scratch + job->offset_bytes + job->list_bytes;
+         *halo_tiles = scratch + job->offset_bytes + job->list_bytes;
     int64_t boxes = vg_volume(job->boxes.counts), phases = vg_volume(job->phases),
             ranges = job->panel_ranges.count;
     int64_t range = task % ranges, box = task / ranges / channels->groups;
@@ -325,15 +325,15 @@ static void direct_task(const void *argument, int64_t task, int thread) {
                .end_panel = range * job->panel_ranges.size + vg_cut_size(&job->panel_ranges, range),
                .box = vg_box_at(&job->boxes, box % boxes),
                .list_memory = scratch + job->offset_bytes,
-               .weights = job->tasks_pack_weights ? windows + job->samples.size * job->window_bytes
+               .weights = job->tasks_pack_weights ? halo_tiles + job->samples.size * job->halo_tile_bytes
                                                   : job->packed_weights,
                .offsets = (int64_t *)scratch};
-    vg_box window = vg_window_of(&job->boxes, &b.box);
+    vg_box halo_tile = vg_halo_tile_of(&job->boxes, &b.box);
     for (b.chunk = 0; b.chunk < channels->chunks; b.chunk++) {
         for (int64_t i = b.samples - 1; i >= 0; i--)
-            b.window =
-                vg_load_window(channels, windows + i * job->window_bytes, &job->source, b.first_sample + i,
-                               &window, b.group, b.chunk, b.first_panel, job->taps == 1 && b.samples == 1);
+            b.halo_tile = vg_load_halo_tile(channels, halo_tiles + i * job->halo_tile_bytes, &job->source,
+                                            b.first_sample + i, &halo_tile, b.group, b.chunk, b.first_panel,
+                                            job->taps == 1 && b.samples == 1);
         for (int64_t panel = b.first_panel; job->tasks_pack_weights && panel < b.end_panel; panel++)
             pack_weights(job, &b, panel);
         for (int64_t phase = 0; phase < phases; phase++) run_phase(job, &b, phase);
@@ -341,23 +341,23 @@ static void direct_task(const void *argument, int64_t task, int thread) {
 }
 
 void vg_cpu_direct(vg_context *ctx, const vg_call *call) {
-    direct_job job = plan(ctx, call);
+    direct_job job = blocking(ctx, call);
     if (!vg_open_volumes(ctx, call->op, job.simd, &call->in[0], &job.source) ||
         !vg_open_volumes(ctx, call->op, job.simd, &call->out[0], &job.target))
         return;
-    const vg_channel_plan *channels = &job.channels;
+    const vg_channel_blocking *channels = &job.channels;
     int64_t panels = channels->groups * channels->panels.count, positions = vg_volume(job.boxes.size);
     int64_t channel_bytes = job.taps * channels->panels.row_bytes;
     int64_t shared_bytes =
         job.tasks_pack_weights ? 0 : vg_saturating_mul(panels * channels->depth, channel_bytes);
     int64_t own_bytes = job.tasks_pack_weights ? job.panel_ranges.size * channels->chunk * channel_bytes : 0;
     int64_t classes = vg_min(positions, MOST_CLASSES * MOST_CLASSES * MOST_CLASSES);
-    job.window_bytes =
-        vg_round_up(vg_window_voxels(&job.boxes) * vg_window_channels(channels) * job.simd->element_bytes, 64);
+    job.halo_tile_bytes = vg_round_up(
+        vg_halo_tile_voxels(&job.boxes) * vg_halo_tile_channels(channels) * job.simd->element_bytes, 64);
     job.list_bytes = vg_round_up(vg_row_list_bytes(job.samples.size * positions, classes), 64);
     job.offset_bytes = vg_round_up(channels->chunk * job.taps * (int64_t)sizeof(int64_t), 64);
-    job.thread_bytes =
-        vg_round_up(job.offset_bytes + job.list_bytes + job.samples.size * job.window_bytes + own_bytes, 128);
+    job.thread_bytes = vg_round_up(
+        job.offset_bytes + job.list_bytes + job.samples.size * job.halo_tile_bytes + own_bytes, 128);
     job.packed_weights = vg_take_data(ctx, shared_bytes, "convolution");
     job.scratch = vg_take_data(ctx, ctx->thread_count * job.thread_bytes, "convolution");
     if (vg_ok(ctx)) {

@@ -1,4 +1,4 @@
-// Convolution as GEMM on an unfolded input, for shapes whose windows are too sparse for the direct kernels.
+// Convolution as GEMM on an unfolded input, for shapes whose halo tiles are too sparse for the direct kernels.
 // The unfolded matrix has a row per output position and a column per (tap, channel), and weights are taken
 // channels-last to match. All threads share one tile of rows, so the workspace cap alone sets its size.
 #include <string.h>
@@ -199,7 +199,7 @@ static void multiply_by_weights(vg_context *ctx, const vg_call *call, bool forwa
     if (!begin_unfolding(ctx, call, &u, 0)) return;
     int64_t group_out = u.conv->group_out;
     vg_array weight = vg_array_as(ctx, purpose, &call->in[1], call->in[1].dtype, VG_CHANNELS_LAST);
-    vg_packed packed = vg_plan_packed(u.simd, forward ? u.depth : group_out, forward ? group_out : u.depth);
+    vg_packed packed = vg_block_packed(u.simd, forward ? u.depth : group_out, forward ? group_out : u.depth);
     packed.data = vg_take_data(ctx, vg_packed_bytes(&packed), purpose);
     for (int64_t group = 0; group < u.conv->groups && vg_ok(ctx); group++) {
         vg_grid weights = weights_of(&u, &weight, group);
@@ -222,7 +222,7 @@ void vg_cpu_col2im(vg_context *ctx, const vg_call *call) {
 // dweight += dy' rows
 void vg_cpu_im2col_weight_grad(vg_context *ctx, const vg_call *call) {
     const vg_conv *conv = &call->params.conv;
-    vg_packed packed = vg_plan_packed(vg_simd_for(ctx, call), 1, conv->group_in * vg_volume(conv->kernel));
+    vg_packed packed = vg_block_packed(vg_simd_for(ctx, call), 1, conv->group_in * vg_volume(conv->kernel));
     int64_t packed_row_bytes = vg_packed_bytes(&packed);
     unfolding u;
     if (!begin_unfolding(ctx, call, &u, packed_row_bytes)) return;

@@ -22,7 +22,7 @@ bool vg_open_volumes(vg_context *ctx, const char *caller, const vg_simd *simd, c
                      vg_volumes *volumes) {
     *volumes = (vg_volumes){simd, .size = {1, 1, vg_array_positions(array)}};
     if (array->shape.rank == 5) memcpy(volumes->size, array->shape.dims + 2, sizeof volumes->size);
-    const vg_formula *joined = vg_formula_of(array, VG_FORMULA_JOINED);
+    const vg_formula *joined = vg_formula_of(array, VG_FORMULA_CONCATENATED);
     if (!joined) return add_part(ctx, caller, volumes, array);
     for (int i = 0; i < VG_MAX_INPUTS && joined->operands[i].buffer; i++)
         if (!add_part(ctx, caller, volumes, &joined->operands[i])) return false;

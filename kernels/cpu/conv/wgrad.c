@@ -8,9 +8,9 @@
 #include "kernels/cpu/conv/blocking.h"
 #include "kernels/cpu/move/transpose.h"
 
-// A chunk has as many channels as make 432 rows, 16 for a 3x3x3 kernel: a voxel of the window is then one cache
-// line.
-enum { CHUNK_ROWS = 432, MOST_CHUNK = 256, WINDOW_BYTES = 128 << 10, BOX_POSITIONS = 1024 };
+// A chunk has as many channels as make 432 rows, 16 for a 3x3x3 kernel: a voxel of the halo tile is then one
+// cache line.
+enum { CHUNK_ROWS = 432, MOST_CHUNK = 256, HALO_TILE_BYTES = 128 << 10, BOX_POSITIONS = 1024 };
 enum { MOST_TASK_PANELS = 8 };
 
 typedef struct wgrad_job {
@@ -18,30 +18,31 @@ typedef struct wgrad_job {
     const vg_conv *conv;
     vg_volumes x, dy;
     int64_t taps;
-    vg_channel_plan channels;
-    vg_box_plan boxes;
+    vg_channel_blocking channels;
+    vg_box_blocking boxes;
     vg_cut samples, panel_ranges;
     int64_t blocks; // boxes of one or more samples
     vg_slices slices;
     char *scratch;
-    int64_t window_bytes, dy_bytes, sum_bytes,
+    int64_t halo_tile_bytes, dy_bytes, sum_bytes,
         thread_bytes; // the first two for one sample, the third for one panel
 } wgrad_job;
 
-static wgrad_job plan(const vg_context *ctx, const vg_call *call) {
+static wgrad_job blocking(const vg_context *ctx, const vg_call *call) {
     const vg_conv *c = &call->params.conv;
     wgrad_job job = {vg_simd_for_panels(ctx, call, false), c, .taps = vg_volume(c->kernel)};
-    job.channels = vg_plan_channels(job.simd, c->groups, c->group_in, c->group_out,
-                                    vg_clamp_int(CHUNK_ROWS / job.taps, job.simd->lanes, MOST_CHUNK));
+    job.channels = vg_block_channels(job.simd, c->groups, c->group_in, c->group_out,
+                                     vg_clamp_int(CHUNK_ROWS / job.taps, job.simd->lanes, MOST_CHUNK));
     for (int axis = 0; axis < 3; axis++) {
         job.boxes.positions[axis] = c->out[axis];
         job.boxes.step[axis] = c->stride[axis];
         job.boxes.first_read[axis] = -c->padding[axis];
         job.boxes.last_read[axis] = (c->kernel[axis] - 1) * c->dilation[axis] - c->padding[axis];
     }
-    const vg_channel_plan *channels = &job.channels;
-    int64_t element = job.simd->element_bytes, voxels = WINDOW_BYTES / (vg_window_channels(channels) * element);
-    vg_plan_boxes(&job.boxes, BOX_POSITIONS, voxels);
+    const vg_channel_blocking *channels = &job.channels;
+    int64_t element = job.simd->element_bytes,
+            voxels = HALO_TILE_BYTES / (vg_halo_tile_channels(channels) * element);
+    vg_block_boxes(&job.boxes, BOX_POSITIONS, voxels);
     job.samples = vg_cut_samples(&job.boxes, c->batch, BOX_POSITIONS, 2 * voxels);
     job.blocks = job.samples.count * vg_volume(job.boxes.counts);
 
@@ -56,15 +57,15 @@ static wgrad_job plan(const vg_context *ctx, const vg_call *call) {
 }
 
 vg_fit vg_cpu_wgrad_fit(const vg_context *ctx, const vg_call *call) {
-    wgrad_job job = plan(ctx, call);
-    return vg_window_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
+    wgrad_job job = blocking(ctx, call);
+    return vg_halo_tile_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
 }
 
 // What a task is working on.
 typedef struct block {
     int64_t group, chunk, depth, first_sample, samples;
     vg_box box;
-    vg_voxels window;
+    vg_voxels halo_tile;
 } block;
 
 // Narrows one axis of `reached` to the positions, counted from the box's corner, at which tap `k` is inside x.
@@ -86,9 +87,9 @@ static vg_row_list list_taps(const wgrad_job *job, const block *b, char *memory)
             clip_to_input(c, &b->box, 1, kh, &reached);
             for (int64_t kw = 0; kw < c->kernel[2]; kw++) {
                 clip_to_input(c, &b->box, 2, kw, &reached);
-                int64_t offset = kd * c->dilation[0] * b->window.step[0] +
-                                 kh * c->dilation[1] * b->window.step[1] +
-                                 kw * c->dilation[2] * b->window.step[2];
+                int64_t offset = kd * c->dilation[0] * b->halo_tile.step[0] +
+                                 kh * c->dilation[1] * b->halo_tile.step[1] +
+                                 kw * c->dilation[2] * b->halo_tile.step[2];
                 for (int64_t channel = 0, row = list.rows; channel < b->depth; channel++, row++) {
                     list.a_rows[row] = offset + channel * job->simd->element_bytes;
                     list.c_rows[row] = row * job->channels.panels.row_bytes;
@@ -102,12 +103,12 @@ static vg_row_list list_taps(const wgrad_job *job, const block *b, char *memory)
 
 static void loop_over_positions(const wgrad_job *job, const block *b, const vg_voxels *dy,
                                 int64_t dy_sample_step, const vg_box *reached, vg_product *product) {
-    vg_voxels x = b->window;
+    vg_voxels x = b->halo_tile;
     for (int axis = 0; axis < 3; axis++) x.step[axis] *= job->conv->stride[axis];
     bool empty = !vg_box_size(reached, 0) || !vg_box_size(reached, 1) || !vg_box_size(reached, 2);
     product->a = empty ? x.data : vg_voxel_at(&x, reached->first);
     product->b = empty ? dy->data : vg_voxel_at(dy, reached->first);
-    product->loops[0] = (vg_loop){b->samples, job->window_bytes, dy_sample_step};
+    product->loops[0] = (vg_loop){b->samples, job->halo_tile_bytes, dy_sample_step};
     for (int axis = 0; axis < 2; axis++)
         product->loops[1 + axis] = (vg_loop){vg_box_size(reached, axis), x.step[axis], dy->step[axis]};
     product->run = vg_box_size(reached, 2);
@@ -138,7 +139,7 @@ static void add_panel(const wgrad_job *job, const block *b, const vg_row_list *l
 
 // Writes a panel's sums to `result` as [out][in][tap].
 static void store_panel(const wgrad_job *job, const block *b, int64_t panel, vg_rows sums, char *result) {
-    const vg_channel_plan *channels = &job->channels;
+    const vg_channel_blocking *channels = &job->channels;
     const vg_panels *panels = &channels->panels;
     int64_t element = job->simd->element_bytes, filter_bytes = job->taps * element;
     int64_t filter =
@@ -149,11 +150,11 @@ static void store_panel(const wgrad_job *job, const block *b, int64_t panel, vg_
 
 static void wgrad_task(const void *argument, int64_t task, int thread) {
     const wgrad_job *job = argument;
-    const vg_channel_plan *channels = &job->channels;
+    const vg_channel_blocking *channels = &job->channels;
     const vg_panels *panels = &channels->panels;
     char *sums = job->scratch + thread * job->thread_bytes,
-         *windows = sums + job->panel_ranges.size * job->sum_bytes;
-    char *dy_memory = windows + job->samples.size * job->window_bytes,
+         *halo_tiles = sums + job->panel_ranges.size * job->sum_bytes;
+    char *dy_memory = halo_tiles + job->samples.size * job->halo_tile_bytes,
          *list_memory = dy_memory + job->samples.size * job->dy_bytes;
     int64_t range = task % job->panel_ranges.count, rest = task / job->panel_ranges.count;
     int64_t first_panel = range * job->panel_ranges.size, panel_count = vg_cut_size(&job->panel_ranges, range);
@@ -166,10 +167,11 @@ static void wgrad_task(const void *argument, int64_t task, int thread) {
         b.first_sample = index / boxes * job->samples.size;
         b.samples = vg_cut_size(&job->samples, index / boxes);
         b.box = vg_box_at(&job->boxes, index % boxes);
-        vg_box window = vg_window_of(&job->boxes, &b.box);
+        vg_box halo_tile = vg_halo_tile_of(&job->boxes, &b.box);
         for (int64_t i = b.samples - 1; i >= 0; i--)
-            b.window = vg_load_window(channels, windows + i * job->window_bytes, &job->x, b.first_sample + i,
-                                      &window, b.group, b.chunk, first_panel, false);
+            b.halo_tile =
+                vg_load_halo_tile(channels, halo_tiles + i * job->halo_tile_bytes, &job->x, b.first_sample + i,
+                                  &halo_tile, b.group, b.chunk, first_panel, false);
         vg_row_list list = list_taps(job, &b, list_memory);
         for (int64_t i = 0; i < panel_count; i++)
             add_panel(job, &b, &list, first_panel + i, dy_memory,
@@ -187,17 +189,17 @@ static void wgrad_task(const void *argument, int64_t task, int thread) {
 }
 
 void vg_cpu_wgrad(vg_context *ctx, const vg_call *call) {
-    wgrad_job job = plan(ctx, call);
+    wgrad_job job = blocking(ctx, call);
     if (!vg_open_volumes(ctx, call->op, job.simd, &call->in[0], &job.x) ||
         !vg_open_volumes(ctx, call->op, job.simd, &call->in[1], &job.dy))
         return;
-    const vg_channel_plan *channels = &job.channels;
-    job.window_bytes =
-        vg_round_up(vg_window_voxels(&job.boxes) * vg_window_channels(channels) * job.simd->element_bytes, 64);
+    const vg_channel_blocking *channels = &job.channels;
+    job.halo_tile_bytes = vg_round_up(
+        vg_halo_tile_voxels(&job.boxes) * vg_halo_tile_channels(channels) * job.simd->element_bytes, 64);
     job.dy_bytes = vg_volume(job.boxes.size) * channels->panels.row_bytes;
     job.sum_bytes = job.taps * channels->chunk * channels->panels.row_bytes;
     job.thread_bytes = vg_round_up(job.panel_ranges.size * job.sum_bytes +
-                                       job.samples.size * (job.window_bytes + job.dy_bytes) +
+                                       job.samples.size * (job.halo_tile_bytes + job.dy_bytes) +
                                        vg_row_list_bytes(job.taps * channels->chunk, job.taps),
                                    128);
     job.scratch = vg_take_data(ctx, ctx->thread_count * job.thread_bytes, "convolution");

@@ -6,8 +6,8 @@
 
 enum { BLOCK_ROWS = 120, BLOCK_DEPTH = 256 };
 
-vg_packed vg_plan_packed(const vg_simd *simd, int64_t depth, int64_t columns) {
-    return (vg_packed){simd, vg_plan_panels(simd, columns), depth, 1, NULL};
+vg_packed vg_block_packed(const vg_simd *simd, int64_t depth, int64_t columns) {
+    return (vg_packed){simd, vg_choose_panels(simd, columns), depth, 1, NULL};
 }
 
 int64_t vg_packed_bytes(const vg_packed *packed) {

@@ -14,7 +14,7 @@ typedef struct vg_packed {
 } vg_packed;
 
 // Describes one packed matrix; the caller then points `data` at vg_packed_bytes of memory.
-vg_packed vg_plan_packed(const vg_simd *simd, int64_t depth, int64_t columns);
+vg_packed vg_block_packed(const vg_simd *simd, int64_t depth, int64_t columns);
 int64_t vg_packed_bytes(const vg_packed *packed);
 void vg_pack_matrix(vg_context *ctx, const vg_packed *packed, vg_grid source);
 

@@ -22,7 +22,7 @@ void vg_cpu_matmul(vg_context *ctx, const vg_call *call) {
     bool transpose_a = call->params.matmul.transpose_a;
     const vg_array *a = &call->in[0], *c = &call->out[0];
     vg_packed b =
-        vg_plan_packed(vg_simd_for(ctx, call), size_from_end(a, transpose_a ? 2 : 1), size_from_end(c, 1));
+        vg_block_packed(vg_simd_for(ctx, call), size_from_end(a, transpose_a ? 2 : 1), size_from_end(c, 1));
     b.matrices = matrices_of(call);
     if (!(b.data = vg_take_data(ctx, vg_packed_bytes(&b), call->op))) return;
     vg_pack_matrix(ctx, &b, grid_of(&call->in[1], call->params.matmul.transpose_b));

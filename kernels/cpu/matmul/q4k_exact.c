@@ -15,7 +15,7 @@ typedef struct exact_job {
     char *y, *scratch;
 } exact_job;
 
-static exact_job plan(const vg_context *ctx, const vg_array *weight, const vg_array *result) {
+static exact_job job_for(const vg_context *ctx, const vg_array *weight, const vg_array *result) {
     exact_job job = {result->dtype == VG_F64 ? ctx->isa->f64 : ctx->isa->f32, vg_q4k_matrix_of(weight),
                      .y = vg_array_data(result)};
     job.block_bytes = VG_Q4K_BLOCK_VALUES * job.simd->element_bytes;
@@ -43,7 +43,7 @@ static void dequantize_task(const void *argument, int64_t task, int thread) {
 }
 
 void vg_cpu_dequantize(vg_context *ctx, const vg_call *call) {
-    exact_job job = plan(ctx, &call->in[0], &call->out[0]);
+    exact_job job = job_for(ctx, &call->in[0], &call->out[0]);
     job.task_rows = vg_round_up(vg_ceil_div(DEQUANTIZED_PER_TASK, job.weight.columns), VG_Q4K_GROUP);
     vg_parallel(ctx, vg_ceil_div(job.weight.rows, job.task_rows), dequantize_task, &job);
 }
@@ -84,7 +84,7 @@ static void transposed_task(const void *argument, int64_t task, int thread) {
     const exact_job *job = argument;
     int64_t element = job->simd->element_bytes, block = task % job->weight.blocks;
     int64_t first = task / job->weight.blocks * TASK_INPUTS, a_rows[TASK_INPUTS], c_rows[TASK_INPUTS];
-    vg_panels panels = vg_plan_panels(job->simd, vg_q4k_block_length(&job->weight, block));
+    vg_panels panels = vg_choose_panels(job->simd, vg_q4k_block_length(&job->weight, block));
     char *tile = job->scratch + thread * job->thread_bytes, *packed = tile + TRANSPOSED_ROWS * job->block_bytes;
     vg_product product = {vg_min(TASK_INPUTS, job->batch - first),
                           .b = packed,
@@ -114,7 +114,7 @@ static void transposed_task(const void *argument, int64_t task, int thread) {
 }
 
 void vg_cpu_q4k_exact(vg_context *ctx, const vg_call *call) {
-    exact_job job = plan(ctx, &call->in[1], &call->out[0]);
+    exact_job job = job_for(ctx, &call->in[1], &call->out[0]);
     bool forward = call->params.matmul.transpose_b;
     job.batch = call->in[0].shape.dims[0];
     job.x = vg_array_data(&call->in[0]);

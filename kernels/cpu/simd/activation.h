@@ -21,8 +21,8 @@ INLINE vec normalize(vec x, channel_factors factors) {
 
 // `value` as the activation passes it on, where the activation's input is `z`.
 INLINE vec activate(vg_map_function function, vec leak, vec value, vec z) {
-    if (function == VG_MAP_GATE) return only_where(~(z <= 0), value);
-    return function == VG_MAP_LEAK ? choose(z > 0, value, value * leak) : value;
+    if (function == VG_MAP_RELU) return only_where(~(z <= 0), value);
+    return function == VG_MAP_LEAKY_RELU ? choose(z > 0, value, value * leak) : value;
 }
 
 INLINE void normalize_columns(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows,
@@ -47,12 +47,12 @@ static void pack_normalized(vg_grid target, vg_grid source, int64_t rows, int64_
             const char *from = source.data + first * source.row_step + j * sizeof(real);
             channel_factors factors = load_factors((const real *)all_factors.data + j,
                                                    all_factors.row_step / (int64_t)sizeof(real), columns - j);
-            if (columns - j >= LANES && function == VG_MAP_LEAK)
+            if (columns - j >= LANES && function == VG_MAP_LEAKY_RELU)
                 normalize_columns(to, target.row_step, from, source.row_step, count, LANES, LANES, factors,
-                                  VG_MAP_LEAK, leak);
-            else if (columns - j >= LANES && function == VG_MAP_GATE)
+                                  VG_MAP_LEAKY_RELU, leak);
+            else if (columns - j >= LANES && function == VG_MAP_RELU)
                 normalize_columns(to, target.row_step, from, source.row_step, count, LANES, LANES, factors,
-                                  VG_MAP_GATE, leak);
+                                  VG_MAP_RELU, leak);
             else
                 normalize_columns(to, target.row_step, from, source.row_step, count, columns - j, width - j,
                                   factors, function, leak);

@@ -13,10 +13,10 @@
 #include "kernels/cpu/simd/pack.h"
 #include "kernels/cpu/simd/q4k_decode.h"
 #include "kernels/cpu/simd/reduce.h"
+#include "kernels/cpu/simd/resample.h"
 #include "kernels/cpu/simd/row_norm.h"
 #include "kernels/cpu/simd/scratch_product.h"
 #include "kernels/cpu/simd/softmax.h"
-#include "kernels/cpu/simd/windows.h"
 #include "kernels/cpu/simd/winograd.h"
 
 // clang-format off

@@ -21,7 +21,7 @@ INLINE word_vec mix(word_vec h) {
 static void dropout_task(const void *argument, int64_t task, int thread) {
     (void)thread;
     const dropout_job job = *(const dropout_job *)argument;
-    const vg_mask mask = job.call->params.mask;
+    const vg_dropout_params mask = job.call->params.dropout;
     int64_t slab = task / job.tasks_per_slab, first = task % job.tasks_per_slab * FLAT_TASK;
     int64_t count = vg_min(FLAT_TASK, job.slab_size - first);
     word_vec column = {0}, index = {0};
@@ -47,7 +47,7 @@ static void dropout_task(const void *argument, int64_t task, int thread) {
 static void dropout(vg_context *ctx, const vg_call *call) {
     const vg_array *x = &call->in[0];
     int64_t count = vg_array_numel(x), channels = x->shape.dims[1], positions = vg_array_positions(x);
-    bool whole_channels = call->params.mask.whole_channels;
+    bool whole_channels = call->params.dropout.whole_channels;
     dropout_job job = {call, count, .columns = 1, .row_step = 1};
     if (x->layout == VG_CHANNELS_LAST && vg_layout_matters(x)) {
         job.slab_size = channels * positions;

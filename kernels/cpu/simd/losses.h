@@ -87,7 +87,7 @@ static void combine_cross_entropy(const class_job *job) {
 }
 
 static void cross_entropy(vg_context *ctx, const vg_call *call) {
-    class_job job = plan_class_job(call, 1, false);
+    class_job job = make_class_job(call, 1, false);
     job.sums_per_task = 2;
     if (vg_check_labels(ctx, call)) run_loss(ctx, job, 1, cross_entropy_task, combine_cross_entropy);
 }
@@ -122,7 +122,7 @@ static void cross_entropy_grad_task(const void *argument, int64_t task, int thre
 }
 
 static void cross_entropy_grad(vg_context *ctx, const vg_call *call) {
-    class_job job = plan_class_job(call, 1, false);
+    class_job job = make_class_job(call, 1, false);
     run_class_job(ctx, &job, 1, cross_entropy_grad_task);
 }
 
@@ -165,7 +165,7 @@ static void combine_dice(const class_job *job) {
 }
 
 static void dice(vg_context *ctx, const vg_call *call) {
-    class_job job = plan_class_job(call, 1, true);
+    class_job job = make_class_job(call, 1, true);
     job.sums_per_task = 2 * job.classes;
     if (vg_check_labels(ctx, call)) run_loss(ctx, job, 3, dice_task, combine_dice);
 }
@@ -194,7 +194,7 @@ static void dice_grad_task(const void *argument, int64_t task, int thread) {
 }
 
 static void dice_grad(vg_context *ctx, const vg_call *call) {
-    class_job job = plan_class_job(call, 1, true);
+    class_job job = make_class_job(call, 1, true);
     run_class_job(ctx, &job, 4, dice_grad_task);
 }
 

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/simd/flat.h"
 #include "kernels/cpu/simd/functions.h"
-#include "kernels/shared/planning.h"
+#include "kernels/shared/indexing.h"
 
 enum { MAP_BLOCK = 1024 };
 
@@ -65,9 +65,9 @@ static void map_block(const vg_map *map, const real *as, const real *bs, const r
         FUNCTION(VG_MAP_MUL, a * b);
         FUNCTION(VG_MAP_DIV, a / b);
         FUNCTION(VG_MAP_DIVISOR_GRAD, -a * (b / c / c));
-        FUNCTION(VG_MAP_SHIFT, a + k);
-        FUNCTION(VG_MAP_SCALE, a * k);
-        FUNCTION(VG_MAP_SHRINK, a / k);
+        FUNCTION(VG_MAP_ADD_SCALAR, a + k);
+        FUNCTION(VG_MAP_MUL_SCALAR, a * k);
+        FUNCTION(VG_MAP_DIV_SCALAR, a / k);
         FUNCTION(VG_MAP_NEG, -a);
         FUNCTION(VG_MAP_EQUAL, only_where(a == b, broadcast(1)));
         FUNCTION(VG_MAP_EXP, exp_of_any(a));
@@ -80,8 +80,8 @@ static void map_block(const vg_map *map, const real *as, const real *bs, const r
         FUNCTION(VG_MAP_ABS_GRAD, a * sign(b));
         FUNCTION(VG_MAP_CLAMP, at_most(at_least(a, k), high));
         FUNCTION(VG_MAP_CLAMP_GRAD, only_where((b >= k) & (b <= high), a));
-        FUNCTION(VG_MAP_GATE, only_where(~(b <= 0), a));
-        FUNCTION(VG_MAP_LEAK, choose(b > 0, a, a * k));
+        FUNCTION(VG_MAP_RELU, only_where(~(b <= 0), a));
+        FUNCTION(VG_MAP_LEAKY_RELU, choose(b > 0, a, a * k));
         FUNCTION(VG_MAP_PRELU, choose(a > 0, a, a * b));
         FUNCTION(VG_MAP_PRELU_GRAD, choose(b > 0, a, a * c));
         FUNCTION(VG_MAP_SLOPE_GRAD, only_where(~(b > 0), a * b));
@@ -110,16 +110,16 @@ static void map_block(const vg_map *map, const real *as, const real *bs, const r
 #undef FUNCTION
 
 // Writes the operand's values for `count` outputs from `first` on, and up to a vector more.
-static void expand(const vg_broadcast_plan *plan, int operand, const real *values, int64_t first, int64_t count,
-                   real *to) {
-    const vg_index *step = plan->step[operand];
-    const int64_t length = plan->size[0], rows = plan->size[1], row_step = step[1];
+static void expand(const vg_broadcast_table *table, int operand, const real *values, int64_t first,
+                   int64_t count, real *to) {
+    const vg_index *step = table->step[operand];
+    const int64_t length = table->size[0], rows = table->size[1], row_step = step[1];
     const bool repeats = step[0] == 0;
     int64_t column = first % length, row = first / length % rows;
     for (int64_t plane = first / length / rows; count > 0; plane++, row = 0) {
         const real *from = values + row * row_step;
-        for (int64_t axis = 2, rest = plane; axis < plan->rank; rest /= plan->size[axis++])
-            from += rest % plan->size[axis] * step[axis];
+        for (int64_t axis = 2, rest = plane; axis < table->rank; rest /= table->size[axis++])
+            from += rest % table->size[axis] * step[axis];
         for (; row < rows && count > 0; row++, column = 0, from += row_step) {
             int64_t run = vg_min(length - column, count);
             if (repeats)
@@ -134,7 +134,7 @@ static void expand(const vg_broadcast_plan *plan, int operand, const real *value
 
 typedef struct map_job {
     const vg_call *call;
-    vg_broadcast_plan plan;
+    vg_broadcast_table table;
 } map_job;
 
 static void map_task(const void *argument, int64_t task, int thread) {
@@ -152,7 +152,7 @@ static void map_task(const void *argument, int64_t task, int thread) {
             } else if (call->in[i].buffer->bytes == call->out[0].buffer->bytes) {
                 operands[i] = input(call, i) + first;
             } else {
-                expand(&job->plan, i, input(call, i), first, count, expanded[i]);
+                expand(&job->table, i, input(call, i), first, count, expanded[i]);
                 operands[i] = expanded[i];
             }
         }
@@ -168,7 +168,7 @@ static void map_task(const void *argument, int64_t task, int thread) {
 }
 
 static void map(vg_context *ctx, const vg_call *call) {
-    vg_parallel(ctx, flat_tasks(&call->out[0]), map_task, &(map_job){call, vg_plan_broadcast(call)});
+    vg_parallel(ctx, flat_tasks(&call->out[0]), map_task, &(map_job){call, vg_index_broadcast(call)});
 }
 
 #endif

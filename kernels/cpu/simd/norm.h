@@ -63,11 +63,13 @@ INLINE int64_t rows_of_slab(const channel_job *job, int64_t slab) {
 }
 
 // The gradient at the norm's own output.
-INLINE vec gated(const channel_job *job, vg_map_function function, vec dy, vec x, channel_factors factors) {
+INLINE vec through_activation(const channel_job *job, vg_map_function function, vec dy, vec x,
+                              channel_factors factors) {
     return activate(function, broadcast((real)job->activation.constant), dy, normalize(x, factors));
 }
 
-INLINE channel_factors gate_of(const channel_job *job, vg_map_function function, int64_t sample, int64_t c) {
+INLINE channel_factors activation_factors(const channel_job *job, vg_map_function function, int64_t sample,
+                                          int64_t c) {
     if (function == VG_MAP_COPY) return (channel_factors){0};
     return load_factors(job->factors + 3 * sample * job->channels + c, job->channels, job->channels - c);
 }
@@ -84,13 +86,14 @@ INLINE void sum_slab(const channel_job *job, int64_t sample, int64_t slab, slab_
     for (int64_t first = 0; first < rows; first += ROWS_PER_BLOCK) {
         for (int64_t c = 0; c < channels; c += LANES) {
             vec sum = {0}, product_sum = {0}, middle = kind == SUMS_OF_X ? (vec){0} : load(centre + c);
-            channel_factors gate = gate_of(job, function, sample, c);
+            channel_factors forward = activation_factors(job, function, sample, c);
             int64_t i = start + first * channels + c;
             for (int64_t left = vg_min(ROWS_PER_BLOCK, rows - first); left > 0; left--, i += channels) {
                 vec x = load_up_to(job->x + i, channels - c), v = kind == SUMS_OF_X ? x : x - middle;
-                vec u = kind == SUMS_OF_GRADIENT
-                            ? gated(job, function, load_up_to(job->dy + i, channels - c), x, gate)
-                            : v;
+                vec u =
+                    kind == SUMS_OF_GRADIENT
+                        ? through_activation(job, function, load_up_to(job->dy + i, channels - c), x, forward)
+                        : v;
                 sum += u;
                 if (kind != SUMS_OF_X) product_sum = fused(u, v, product_sum);
             }
@@ -202,10 +205,10 @@ static void gradient_sums_task(const void *argument, int64_t task, int thread) {
     const channel_job job = *(const channel_job *)argument;
     int64_t sample = task / job.slabs, slab = task % job.slabs;
     const real *mean = sample_value(&job, sample, MEAN);
-    if (job.activation.function == VG_MAP_LEAK)
-        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_LEAK);
-    else if (job.activation.function == VG_MAP_GATE)
-        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_GATE);
+    if (job.activation.function == VG_MAP_LEAKY_RELU)
+        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_LEAKY_RELU);
+    else if (job.activation.function == VG_MAP_RELU)
+        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_RELU);
     else
         sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_COPY);
 }
@@ -247,14 +250,14 @@ INLINE void input_grad_rows(const channel_job *job, int64_t sample, int64_t begi
     for (int64_t first = begin; first < end; first += ROWS_PER_BLOCK) {
         for (int64_t c = 0; c < channels; c += LANES) {
             vec scale = load(sample_value(job, sample, SCALE) + c);
-            channel_factors gate = gate_of(job, function, sample, c);
+            channel_factors forward = activation_factors(job, function, sample, c);
             channel_factors pull = {load(sample_value(job, sample, MEAN) + c),
                                     load(sample_value(job, sample, SLOPE) + c),
                                     load(sample_value(job, sample, SHIFT) + c)};
             int64_t i = (sample * job->positions + first) * channels + c;
             for (int64_t left = vg_min(ROWS_PER_BLOCK, end - first); left > 0; left--, i += channels) {
                 vec x = load_up_to(job->x + i, channels - c);
-                vec dy = gated(job, function, load_up_to(job->dy + i, channels - c), x, gate);
+                vec dy = through_activation(job, function, load_up_to(job->dy + i, channels - c), x, forward);
                 store_up_to(job->dx + i, fused(dy, scale, fixed ? (vec){0} : normalize(x, pull)), channels - c);
             }
         }
@@ -274,10 +277,10 @@ static void input_grad_task(const void *argument, int64_t task, int thread) {
     task = input_grad_tasks(&job) - 1 - task;
     int64_t sample = task / per_sample, begin = task % per_sample * task_rows,
             end = vg_min(begin + task_rows, job.positions);
-    if (job.activation.function == VG_MAP_LEAK)
-        input_grad_rows(&job, sample, begin, end, VG_MAP_LEAK);
-    else if (job.activation.function == VG_MAP_GATE)
-        input_grad_rows(&job, sample, begin, end, VG_MAP_GATE);
+    if (job.activation.function == VG_MAP_LEAKY_RELU)
+        input_grad_rows(&job, sample, begin, end, VG_MAP_LEAKY_RELU);
+    else if (job.activation.function == VG_MAP_RELU)
+        input_grad_rows(&job, sample, begin, end, VG_MAP_RELU);
     else
         input_grad_rows(&job, sample, begin, end, VG_MAP_COPY);
 }

@@ -4,7 +4,7 @@
 #define VG_KERNELS_CPU_SIMD_REDUCE_H
 
 #include "kernels/cpu/simd/flat.h"
-#include "kernels/shared/planning.h"
+#include "kernels/shared/indexing.h"
 
 enum { ROW_BLOCK = 16 * LANES, COLUMN_BLOCK = 8, COLUMN_PART = 256, STRIP = 512 };
 

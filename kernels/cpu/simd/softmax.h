@@ -26,7 +26,7 @@ typedef struct bundle {
 } bundle;
 
 // A task stays within one of the array's samples if `per_sample` is set.
-static class_job plan_class_job(const vg_call *call, int axis, bool per_sample) {
+static class_job make_class_job(const vg_call *call, int axis, bool per_sample) {
     vg_axis_view view = vg_view_along(&call->in[0], axis);
     class_job job = {call, view.outer, view.inner, view.length, .position_step = 1, .class_step = view.inner};
     if (view.inner == 1) {
@@ -190,7 +190,7 @@ static void softmax_task(const void *argument, int64_t task, int thread) {
 }
 
 static void softmax(vg_context *ctx, const vg_call *call) {
-    class_job job = plan_class_job(call, call->params.along.axis, false);
+    class_job job = make_class_job(call, call->params.along.axis, false);
     run_class_job(ctx, &job, 1, softmax_task);
 }
 
@@ -211,7 +211,7 @@ static void softmax_grad_task(const void *argument, int64_t task, int thread) {
 }
 
 static void softmax_grad(vg_context *ctx, const vg_call *call) {
-    class_job job = plan_class_job(call, call->params.along.axis, false);
+    class_job job = make_class_job(call, call->params.along.axis, false);
     run_class_job(ctx, &job, 2, softmax_grad_task);
 }
 

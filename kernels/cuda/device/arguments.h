@@ -4,7 +4,7 @@
 #define VG_KERNELS_CUDA_DEVICE_ARGUMENTS_H
 
 #include "core/backend/map_functions.h"
-#include "kernels/shared/plans.h"
+#include "kernels/shared/index_tables.h"
 
 enum { VG_BLOCK = 256 };
 
@@ -12,7 +12,7 @@ enum { VG_BLOCK = 256 };
 enum { VG_DEVICE_F32 = 1, VG_DEVICE_F64, VG_DEVICE_U8, VG_DEVICE_I32, VG_DEVICE_I64 };
 
 typedef struct vg_map_arguments {
-    vg_broadcast_plan plan;
+    vg_broadcast_table table;
     const void *a, *b, *c;
     void *y;
     vg_index count;
@@ -45,17 +45,17 @@ typedef struct vg_copy_arguments {
 } vg_copy_arguments;
 
 typedef struct vg_rearrange_arguments {
-    vg_copy_plan plan;
+    vg_copy_table table;
     vg_index count;
 } vg_rearrange_arguments;
 
-typedef struct vg_window_arguments {
-    vg_window_plan plan;
+typedef struct vg_resample_arguments {
+    vg_tap_table table;
     const void *x;
     void *y;
     int *winners;
     vg_index count;
-} vg_window_arguments;
+} vg_resample_arguments;
 
 typedef struct vg_update_arguments {
     const void *gradient;
@@ -131,7 +131,7 @@ typedef struct vg_conv_arguments {
 } vg_conv_arguments;
 
 enum { VG_DIRECT_THREADS = 128, VG_DIRECT_D = 4, VG_DIRECT_H = 8, VG_DIRECT_W = 8, VG_DIRECT_CHANNELS = 16 };
-enum { VG_DIRECT_WINDOW = 4096 }; // elements of shared memory for the input
+enum { VG_DIRECT_HALO = 4096 }; // elements of shared memory for the input
 
 // The input that `size` outputs of a 3x3x3 kernel read on one axis. Rows get an odd pitch, to spread over
 // banks.

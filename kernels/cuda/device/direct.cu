@@ -1,12 +1,12 @@
 // direct3d, for 3x3x3 kernels. A block computes 4 x 8 x 8 positions of 16 output channels. It stages the input
-// window and the weights of up to 4 input channels at a time in shared memory. A thread keeps 4 neighbouring
+// halo tile and the weights of up to 4 input channels at a time in shared memory. A thread keeps 4 neighbouring
 // positions of 8 channels in registers: per kernel row, 96 multiply-adds take 6 inputs, and 24 weights that its
 // whole warp shares. The input gradient at stride 1 is the same with `reversed` weights.
 #include "common.cuh"
 
 enum { TAPS = 27, STAGE = 4, THREAD_W = 4, THREAD_CHANNELS = 8 };
 
-struct window_shape {
+struct halo_tile_shape {
     int depth, height, width, pitch, elements;
 };
 
@@ -34,8 +34,8 @@ INLINE block_place place_of_block(const vg_conv_arguments &p, const vg_layer &la
             at[1] * VG_DIRECT_W};
 }
 
-INLINE void stage_window(const vg_conv_arguments &p, const vg_layer &layer, const block_place &at,
-                         const window_shape &shape, vg_index first_in, int channels, real *window) {
+INLINE void stage_halo_tile(const vg_conv_arguments &p, const vg_layer &layer, const block_place &at,
+                            const halo_tile_shape &shape, vg_index first_in, int channels, real *halo_tile) {
     const real *x = (const real *)p.x + (at.slab * layer.group_in + first_in) * volume(p.in);
     for (unsigned i = threadIdx.x; i < shape.depth * shape.height * shape.width; i += VG_DIRECT_THREADS) {
         unsigned line = i / shape.width, column = i % shape.width;
@@ -46,7 +46,7 @@ INLINE void stage_window(const vg_conv_arguments &p, const vg_layer &layer, cons
 #pragma unroll
         for (int c = 0; c < STAGE; c++)
             if (c < channels)
-                window[c * shape.elements + line * shape.pitch + column] =
+                halo_tile[c * shape.elements + line * shape.pitch + column] =
                     inside ? x[c * volume(p.in) + (d * p.in[1] + h) * p.in[2] + w] : 0;
     }
 }
@@ -64,15 +64,15 @@ INLINE void stage_weights(const vg_conv_arguments &p, const vg_layer &layer, con
 }
 
 KERNEL(VG_DIRECT_THREADS) direct3d(vg_conv_arguments p) {
-    __shared__ real window[VG_DIRECT_WINDOW];
+    __shared__ real halo_tile[VG_DIRECT_HALO];
     __shared__ __align__(16) real weights[STAGE * TAPS * VG_DIRECT_CHANNELS];
     const vg_layer layer = layer_of(p);
     const block_place at = place_of_block(p, layer);
-    window_shape shape = {(int)VG_DIRECT_EXTENT(layer, 0, VG_DIRECT_D),
-                          (int)VG_DIRECT_EXTENT(layer, 1, VG_DIRECT_H),
-                          (int)VG_DIRECT_EXTENT(layer, 2, VG_DIRECT_W), (int)VG_DIRECT_PITCH(layer)};
+    halo_tile_shape shape = {(int)VG_DIRECT_EXTENT(layer, 0, VG_DIRECT_D),
+                             (int)VG_DIRECT_EXTENT(layer, 1, VG_DIRECT_H),
+                             (int)VG_DIRECT_EXTENT(layer, 2, VG_DIRECT_W), (int)VG_DIRECT_PITCH(layer)};
     shape.elements = shape.depth * shape.height * shape.pitch;
-    const int most_staged = (int)smaller(STAGE, VG_DIRECT_WINDOW / shape.elements);
+    const int most_staged = (int)smaller(STAGE, VG_DIRECT_HALO / shape.elements);
 
     // The two halves of a block take 8 channels each.
     const int w = threadIdx.x % 2 * THREAD_W, h = threadIdx.x / 2 % VG_DIRECT_H,
@@ -86,12 +86,12 @@ KERNEL(VG_DIRECT_THREADS) direct3d(vg_conv_arguments p) {
     real sums[THREAD_CHANNELS][THREAD_W] = {};
     for (vg_index first_in = 0; first_in < layer.group_in; first_in += most_staged) {
         int channels = (int)smaller(most_staged, layer.group_in - first_in);
-        stage_window(p, layer, at, shape, first_in, channels, window);
+        stage_halo_tile(p, layer, at, shape, first_in, channels, halo_tile);
         stage_weights(p, layer, at, first_in, channels, weights);
         __syncthreads();
 #pragma unroll 1
         for (int plane = 0; has_output && plane < 3 * channels; plane++) { // channel and kernel depth
-            const real *inputs = window + plane / 3 * shape.elements +
+            const real *inputs = halo_tile + plane / 3 * shape.elements +
                                  plane % 3 * (int)layer.dilation[0] * shape.height * shape.pitch + corner;
 #pragma unroll
             for (int tap = 0; tap < 9; tap++) {

@@ -39,9 +39,9 @@ INLINE real apply(const vg_map_arguments &p, real a, real b, real c) {
     case VG_MAP_MUL: return a * b;
     case VG_MAP_DIV: return a / b;
     case VG_MAP_DIVISOR_GRAD: return -a * (b / c / c);
-    case VG_MAP_SHIFT: return a + k;
-    case VG_MAP_SCALE: return a * k;
-    case VG_MAP_SHRINK: return a / k;
+    case VG_MAP_ADD_SCALAR: return a + k;
+    case VG_MAP_MUL_SCALAR: return a * k;
+    case VG_MAP_DIV_SCALAR: return a / k;
     case VG_MAP_NEG: return -a;
     case VG_MAP_EQUAL: return a == b;
     case VG_MAP_EXP: return exp(a);
@@ -54,8 +54,8 @@ INLINE real apply(const vg_map_arguments &p, real a, real b, real c) {
     case VG_MAP_ABS_GRAD: return a * sign(b);
     case VG_MAP_CLAMP: return a > high || (a < k && k > high) ? high : a < k ? k : a;
     case VG_MAP_CLAMP_GRAD: return b >= k && b <= high ? a : 0;
-    case VG_MAP_GATE: return b <= 0 ? 0 : a;
-    case VG_MAP_LEAK: return b > 0 ? a : a * k;
+    case VG_MAP_RELU: return b <= 0 ? 0 : a;
+    case VG_MAP_LEAKY_RELU: return b > 0 ? a : a * k;
     case VG_MAP_PRELU: return a > 0 ? a : a * b;
     case VG_MAP_PRELU_GRAD: return b > 0 ? a : a * c;
     case VG_MAP_SLOPE_GRAD: return b > 0 ? 0 : a * b;
@@ -82,15 +82,15 @@ INLINE real apply(const vg_map_arguments &p, real a, real b, real c) {
     return a;
 }
 
-// `y` may be `a`. Operands of the output's shape make a plan of one axis, which needs no division.
+// `y` may be `a`. Operands of the output's shape make a table of one axis, which needs no division.
 KERNEL(VG_BLOCK) map(vg_map_arguments p) {
     FOR_EACH (i, p.count) {
         vg_index at[VG_MAP_OPERANDS] = {}, rest = i;
 #pragma unroll 1
-        for (int axis = 0; axis < p.plan.rank; axis++) {
-            vg_index outer = axis + 1 < p.plan.rank ? rest / p.plan.size[axis] : 0;
+        for (int axis = 0; axis < p.table.rank; axis++) {
+            vg_index outer = axis + 1 < p.table.rank ? rest / p.table.size[axis] : 0;
             for (int j = 0; j < VG_MAP_OPERANDS; j++)
-                at[j] += (rest - outer * p.plan.size[axis]) * p.plan.step[j][axis];
+                at[j] += (rest - outer * p.table.size[axis]) * p.table.step[j][axis];
             rest = outer;
         }
         real a = ((const real *)p.a)[at[0]];

@@ -19,8 +19,8 @@ KERNEL(VG_BLOCK) dropout(vg_dropout_arguments p) {
 }
 
 template <typename element>
-INLINE void copy_or_fill(const vg_copy_plan &plan, vg_index to, vg_index from, bool reads) {
-    ((element *)plan.to)[to] = reads ? ((const element *)plan.from)[from] : (element)plan.fill;
+INLINE void copy_or_fill(const vg_copy_table &table, vg_index to, vg_index from, bool reads) {
+    ((element *)table.to)[to] = reads ? ((const element *)table.from)[from] : (element)table.fill;
 }
 
 KERNEL(VG_BLOCK) rearrange(vg_rearrange_arguments p) {
@@ -28,17 +28,17 @@ KERNEL(VG_BLOCK) rearrange(vg_rearrange_arguments p) {
         vg_index rest = i, from = 0;
         bool reads = true;
 #pragma unroll 1
-        for (int level = 0; level < p.plan.rank; level++) {
-            const vg_copy_axis &axis = p.plan.axes[level];
+        for (int level = 0; level < p.table.rank; level++) {
+            const vg_copy_axis &axis = p.table.axes[level];
             vg_index outer = rest / axis.size, past = rest - outer * axis.size - axis.first;
             vg_index j = axis.every == 1 ? past : past / axis.every;
             reads = reads && j * axis.every == past && within(j, axis.count);
             from += j * axis.step;
             rest = outer;
         }
-        if (p.plan.element_bytes == 1) copy_or_fill<unsigned char>(p.plan, i, from, reads);
-        if (p.plan.element_bytes == 4) copy_or_fill<unsigned>(p.plan, i, from, reads);
-        if (p.plan.element_bytes == 8) copy_or_fill<unsigned long long>(p.plan, i, from, reads);
+        if (p.table.element_bytes == 1) copy_or_fill<unsigned char>(p.table, i, from, reads);
+        if (p.table.element_bytes == 4) copy_or_fill<unsigned>(p.table, i, from, reads);
+        if (p.table.element_bytes == 8) copy_or_fill<unsigned long long>(p.table, i, from, reads);
     }
 }
 

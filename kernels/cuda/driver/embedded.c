@@ -14,7 +14,7 @@
 
 EMBED(vg_text_arguments, "device/arguments.h");
 EMBED(vg_text_map_functions, "../../core/backend/map_functions.h");
-EMBED(vg_text_plans, "../shared/plans.h");
+EMBED(vg_text_index_tables, "../shared/index_tables.h");
 EMBED(vg_text_common, "device/common.cuh");
 EMBED(vg_text_unfold, "device/unfold.cu");
 EMBED(vg_text_direct, "device/direct.cu");
@@ -25,8 +25,8 @@ EMBED(vg_ptx_map_f32, "generated/map_f32.ptx");
 EMBED(vg_ptx_map_f64, "generated/map_f64.ptx");
 EMBED(vg_ptx_reduce_f32, "generated/reduce_f32.ptx");
 EMBED(vg_ptx_reduce_f64, "generated/reduce_f64.ptx");
-EMBED(vg_ptx_windows_f32, "generated/windows_f32.ptx");
-EMBED(vg_ptx_windows_f64, "generated/windows_f64.ptx");
+EMBED(vg_ptx_resample_f32, "generated/resample_f32.ptx");
+EMBED(vg_ptx_resample_f64, "generated/resample_f64.ptx");
 EMBED(vg_ptx_norm_f32, "generated/norm_f32.ptx");
 EMBED(vg_ptx_norm_f64, "generated/norm_f64.ptx");
 EMBED(vg_ptx_softmax_f32, "generated/softmax_f32.ptx");
@@ -44,7 +44,7 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_POINTWISE] = {"pointwise", NULL, vg_ptx_pointwise_f32, vg_ptx_pointwise_f64},
     [VG_MAP] = {"map", NULL, vg_ptx_map_f32, vg_ptx_map_f64},
     [VG_REDUCE] = {"reduce", NULL, vg_ptx_reduce_f32, vg_ptx_reduce_f64},
-    [VG_WINDOWS] = {"windows", NULL, vg_ptx_windows_f32, vg_ptx_windows_f64},
+    [VG_RESAMPLE] = {"resample", NULL, vg_ptx_resample_f32, vg_ptx_resample_f64},
     [VG_NORM] = {"norm", NULL, vg_ptx_norm_f32, vg_ptx_norm_f64},
     [VG_SOFTMAX] = {"softmax", NULL, vg_ptx_softmax_f32, vg_ptx_softmax_f64},
     [VG_UNFOLD] = {"unfold", vg_text_unfold, vg_ptx_unfold_f32, vg_ptx_unfold_f64},
@@ -54,6 +54,6 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
 };
 
 const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {
-    "arguments.h", "common.cuh", "core/backend/map_functions.h", "kernels/shared/plans.h"};
+    "arguments.h", "common.cuh", "core/backend/map_functions.h", "kernels/shared/index_tables.h"};
 const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {vg_text_arguments, vg_text_common,
-                                                               vg_text_map_functions, vg_text_plans};
+                                                               vg_text_map_functions, vg_text_index_tables};

@@ -6,7 +6,7 @@ typedef enum vg_family {
     VG_POINTWISE,
     VG_MAP,
     VG_REDUCE,
-    VG_WINDOWS,
+    VG_RESAMPLE,
     VG_NORM,
     VG_SOFTMAX,
     VG_UNFOLD,

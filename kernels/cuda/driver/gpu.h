@@ -98,34 +98,9 @@ typedef struct vg_gpu_product {
 
 void vg_gpu_gemm(vg_context *ctx, vg_dtype dtype, const vg_gpu_product *product);
 
-// backend.c: sets each element of [N, C, ...] to its channel's bias, or to zero if that is absent.
-void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_array *bias);
-void vg_gpu_convert(vg_context *ctx, const vg_array *target, const vg_array *source);
-
-// reductions.c
-void vg_gpu_reduce(vg_context *ctx, const vg_call *call);
-void vg_gpu_argmax(vg_context *ctx, const vg_call *call);
-void vg_gpu_norm(vg_context *ctx, const vg_call *call);
-void vg_gpu_norm_grad(vg_context *ctx, const vg_call *call);
-void vg_gpu_track_moments(vg_context *ctx, const vg_call *call);
-void vg_gpu_row_norm(vg_context *ctx, const vg_call *call);
-void vg_gpu_per_position(vg_context *ctx, const vg_call *call);
-void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call);
-void vg_gpu_dice(vg_context *ctx, const vg_call *call);
-
 // nccl.c
 extern const vg_device_ring vg_nccl_ring;
 
-// q4k.c
-void vg_gpu_dequantize(vg_context *ctx, const vg_call *call);
-void vg_gpu_q4k_integer(vg_context *ctx, const vg_call *call);
-void vg_gpu_q4k_exact(vg_context *ctx, const vg_call *call);
-
-// conv.c
-void vg_gpu_direct(vg_context *ctx, const vg_call *call);
-vg_fit vg_gpu_direct_fit(const vg_context *ctx, const vg_call *call);
-void vg_gpu_wgrad(vg_context *ctx, const vg_call *call);
-vg_fit vg_gpu_wgrad_fit(const vg_context *ctx, const vg_call *call);
-void vg_gpu_unfolded(vg_context *ctx, const vg_call *call);
+void vg_gpu_convert(vg_context *ctx, const vg_array *target, const vg_array *source);
 
 #endif

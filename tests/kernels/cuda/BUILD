@@ -4,10 +4,7 @@ load(":runs.bzl", "RUNS")
 
 package(default_testonly = True)
 
-PROGRAMS = {
-    "test_cuda": "test_cuda.c",
-    "vg-parity": "parity.c",
-}
+PROGRAMS = dict([("vg-parity", "parity.c")] + [(source[:-len(".c")], source) for source in glob(["test_*.c"])])
 
 [
     vg_binary(

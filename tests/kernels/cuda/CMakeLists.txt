@@ -6,9 +6,13 @@ if(NOT VOXGRAD_TESTS)
   return()
 endif()
 
-add_executable(test_cuda test_cuda.c)
-target_link_libraries(test_cuda PRIVATE test_support)
-set_target_properties(test_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${test_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
 
 # A test under the stand-in driver fails if it cannot open the device, or launches no kernel.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS runs.bzl)

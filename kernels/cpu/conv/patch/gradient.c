@@ -15,7 +15,7 @@ typedef struct gradient_job {
     int64_t sum_bytes, x_bytes, thread_bytes;
 } gradient_job;
 
-// A window as strips of a few columns.
+// A submatrix as strips of a few columns.
 typedef struct strips {
     const char *data;
     int64_t row_step, strip_step;
@@ -24,19 +24,19 @@ typedef struct strips {
 
 // The product walks down the strips, so those of a wide matrix are each stored on their own. It reads past the
 // end of a row, and the last rows have none behind them.
-static strips read_strips(const gradient_job *job, vg_window w, int64_t width, char *scratch) {
+static strips read_strips(const gradient_job *job, vg_submatrix w, int64_t width, char *scratch) {
     const int64_t strip_bytes = width * job->simd->element_bytes, first = w.first_column;
     const vg_cut columns = {w.columns, width, vg_ceil_div(w.columns, width)};
     if (w.of->columns <= MOST_X_COLUMNS) {
-        vg_grid whole = vg_window_in_place(&w);
+        vg_grid whole = vg_submatrix_in_place(&w);
         if (!whole.data || w.first_row + w.rows + vg_max(job->simd->lanes, VG_SCRATCH_SPARE_ROWS) > w.of->rows)
-            whole = vg_read_window(&w, scratch, w.of->pitch);
+            whole = vg_read_submatrix(&w, scratch, w.of->pitch);
         return (strips){whole.data, whole.row_step, strip_bytes, columns};
     }
     for (int64_t strip = 0; strip < columns.count; strip++) {
         w.first_column = first + strip * width;
         w.columns = vg_cut_size(&columns, strip);
-        vg_read_window(&w, scratch + strip * w.rows * strip_bytes, strip_bytes);
+        vg_read_submatrix(&w, scratch + strip * w.rows * strip_bytes, strip_bytes);
     }
     return (strips){scratch, strip_bytes, w.rows * strip_bytes, columns};
 }
@@ -94,12 +94,13 @@ static void gradient_task(const void *argument, int64_t task, int thread) {
     vg_prefetch_list prefetches;
     for (int64_t first = begin; first < end; first += job->block_rows) {
         int64_t next = vg_min(end, first + job->block_rows), after = vg_min(end, next + job->block_rows);
-        strips x = read_strips(job, vg_window_at(&job->x, x_range, first, next), job->panel_columns, x_scratch);
-        strips dy = read_strips(job, vg_window_at(&job->dy, dy_range, first, next), DY_STRIP_COLUMNS,
+        strips x =
+            read_strips(job, vg_submatrix_at(&job->x, x_range, first, next), job->panel_columns, x_scratch);
+        strips dy = read_strips(job, vg_submatrix_at(&job->dy, dy_range, first, next), DY_STRIP_COLUMNS,
                                 x_scratch + job->x_bytes);
         vg_clear_prefetches(&prefetches);
-        vg_prefetch_window(&prefetches, vg_window_at(&job->x, x_range, next, after));
-        vg_prefetch_window(&prefetches, vg_window_at(&job->dy, dy_range, next, after));
+        vg_prefetch_submatrix(&prefetches, vg_submatrix_at(&job->x, x_range, next, after));
+        vg_prefetch_submatrix(&prefetches, vg_submatrix_at(&job->dy, dy_range, next, after));
         multiply_block(job, next - first, dy, x, sums, first > begin, &prefetches);
     }
     if (!in_place) store_sums(job, outs, columns, sums, result);
@@ -115,7 +116,7 @@ static int64_t ranges_of(const gradient_job *job) {
     return job->x.ranges.count * job->dy.ranges.count;
 }
 
-static void plan(gradient_job *job, int64_t threads) {
+static void blocking(gradient_job *job, int64_t threads) {
     const int64_t rows = job->x.rows,
                   weight_bytes = job->x.columns * job->dy.columns * job->simd->element_bytes;
     job->panel_columns = job->simd->scratch_vectors * job->simd->lanes;
@@ -139,7 +140,7 @@ void vg_cpu_patch_gradient(vg_context *ctx, const vg_call *call) {
     if (!vg_open_matrix(ctx, call, job.simd, &call->in[0], true, &job.x) ||
         !vg_open_matrix(ctx, call, job.simd, &call->in[1], false, &job.dy))
         return;
-    plan(&job, ctx->thread_count);
+    blocking(&job, ctx->thread_count);
     job.scratch = vg_take_data(ctx, ctx->thread_count * job.thread_bytes, "convolution");
     if (vg_begin_slices(ctx, &job.slices, &call->out[0], job.stretches.count))
         vg_parallel(ctx, job.stretches.count * ranges_of(&job), gradient_task, &job);

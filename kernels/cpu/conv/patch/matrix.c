@@ -29,7 +29,7 @@ void vg_cut_columns(vg_matrix *m, int64_t most, int64_t multiple) {
     m->pitch = bytes % (4 * VG_CACHE_LINE) ? bytes : bytes + VG_CACHE_LINE;
 }
 
-vg_grid vg_window_in_place(const vg_window *w) {
+vg_grid vg_submatrix_in_place(const vg_submatrix *w) {
     const vg_matrix *of = w->of;
     const int64_t element = of->volumes.simd->element_bytes;
     if (vg_volume(of->stride) > 1 || !vg_volumes_are_plain(&of->volumes)) return (vg_grid){0};
@@ -37,8 +37,8 @@ vg_grid vg_window_in_place(const vg_window *w) {
                      of->columns * element, element};
 }
 
-// The voxels that one tap has in the window's rows from `row` on, as far as they are one line.
-static vg_line line_at(const vg_window *w, int64_t row) {
+// The voxels that one tap has in the submatrix's rows from `row` on, as far as they are one line.
+static vg_line line_at(const vg_submatrix *w, int64_t row) {
     const vg_matrix *of = w->of;
     vg_line line = {w->first_row + row, .step = of->stride[2]};
     line.count = vg_min(w->rows - row, of->positions[2] - line.sample % of->positions[2]);
@@ -47,8 +47,8 @@ static vg_line line_at(const vg_window *w, int64_t row) {
     return line;
 }
 
-// Reads the window into `scratch`, or writes it from there.
-static void move(const vg_window *w, vg_grid scratch, bool writes) {
+// Reads the submatrix into `scratch`, or writes it from there.
+static void move(const vg_submatrix *w, vg_grid scratch, bool writes) {
     const vg_matrix *of = w->of;
     const int64_t element = of->volumes.simd->element_bytes, first_channel = w->first_column % of->channels;
     int64_t first_tap[3];
@@ -74,8 +74,8 @@ static void move(const vg_window *w, vg_grid scratch, bool writes) {
     }
 }
 
-// Plane by plane, so that neighbouring lines join. A window of a few columns leaves it to the hardware.
-void vg_prefetch_window(vg_prefetch_list *list, vg_window w) {
+// Plane by plane, so that neighbouring lines join. A submatrix of a few columns leaves it to the hardware.
+void vg_prefetch_submatrix(vg_prefetch_list *list, vg_submatrix w) {
     const vg_matrix *of = w.of;
     for (int64_t plane = 0; plane < of->kernel[0] && 2 * w.columns >= of->columns; plane++) {
         for (int64_t row = 0; row < w.rows;) {
@@ -89,14 +89,14 @@ void vg_prefetch_window(vg_prefetch_list *list, vg_window w) {
     }
 }
 
-vg_grid vg_read_window(const vg_window *window, char *scratch, int64_t pitch) {
-    vg_grid grid = {scratch, pitch, window->of->volumes.simd->element_bytes};
-    move(window, grid, false);
+vg_grid vg_read_submatrix(const vg_submatrix *submatrix, char *scratch, int64_t pitch) {
+    vg_grid grid = {scratch, pitch, submatrix->of->volumes.simd->element_bytes};
+    move(submatrix, grid, false);
     return grid;
 }
 
-void vg_write_window(const vg_window *window, vg_grid scratch) {
-    move(window, scratch, true);
+void vg_write_submatrix(const vg_submatrix *submatrix, vg_grid scratch) {
+    move(submatrix, scratch, true);
 }
 
 // Few channels with many taps would be gathered a value at a time.

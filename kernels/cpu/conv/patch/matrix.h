@@ -34,23 +34,24 @@ bool vg_open_matrix(vg_context *ctx, const vg_call *call, const vg_simd *simd, c
 void vg_cut_columns(vg_matrix *matrix, int64_t most, int64_t multiple);
 
 // Some rows of one range of columns.
-typedef struct vg_window {
+typedef struct vg_submatrix {
     const vg_matrix *of;
     int64_t first_row, rows, first_column, columns;
-} vg_window;
+} vg_submatrix;
 
-static inline vg_window vg_window_at(const vg_matrix *of, int64_t range, int64_t first_row, int64_t end_row) {
-    return (vg_window){of, first_row, vg_max(0, end_row - first_row), range * of->ranges.size,
-                       vg_cut_size(&of->ranges, range)};
+static inline vg_submatrix vg_submatrix_at(const vg_matrix *of, int64_t range, int64_t first_row,
+                                           int64_t end_row) {
+    return (vg_submatrix){of, first_row, vg_max(0, end_row - first_row), range * of->ranges.size,
+                          vg_cut_size(&of->ranges, range)};
 }
 
-// The window in the volumes themselves, or no data if it is not a plain matrix there.
-vg_grid vg_window_in_place(const vg_window *window);
+// The submatrix in the volumes themselves, or no data if it is not a plain matrix there.
+vg_grid vg_submatrix_in_place(const vg_submatrix *submatrix);
 
 // Copy between the volumes and `scratch`, which reading returns.
-vg_grid vg_read_window(const vg_window *window, char *scratch, int64_t pitch);
-void vg_write_window(const vg_window *window, vg_grid scratch);
+vg_grid vg_read_submatrix(const vg_submatrix *submatrix, char *scratch, int64_t pitch);
+void vg_write_submatrix(const vg_submatrix *submatrix, vg_grid scratch);
 
-void vg_prefetch_window(vg_prefetch_list *list, vg_window window);
+void vg_prefetch_submatrix(vg_prefetch_list *list, vg_submatrix submatrix);
 
 #endif

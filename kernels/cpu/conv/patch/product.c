@@ -47,7 +47,7 @@ static void pack_columns(const product_job *job, vg_grid target, vg_grid source,
 }
 
 // Packs as [panel][depth][panel columns]. The weights are [out][in][tap].
-static void pack_weights(const product_job *job, const vg_window *written, const thread_memory *memory) {
+static void pack_weights(const product_job *job, const vg_submatrix *written, const thread_memory *memory) {
     const vg_matrix *x = job->backwards ? &job->to : &job->from;
     const int64_t element = job->simd->element_bytes, row_bytes = job->panel_columns * element,
                   depth = job->from.columns;
@@ -74,7 +74,7 @@ static void pack_weights(const product_job *job, const vg_window *written, const
 
 // c = bias + a weights for one block, in products that are each a panel wide. The last panel goes first, so
 // that whatever it writes past the end of a row is written again.
-static void multiply_block(const product_job *job, const vg_window *written, const thread_memory *memory,
+static void multiply_block(const product_job *job, const vg_submatrix *written, const thread_memory *memory,
                            vg_grid a, vg_grid c, vg_prefetch_list *prefetches) {
     const int64_t element = job->simd->element_bytes, row_bytes = job->panel_columns * element,
                   depth = job->depths.total;
@@ -105,7 +105,7 @@ static void multiply_block(const product_job *job, const vg_window *written, con
 }
 
 // A product runs on to the end of a tile and of a vector. It may do so into rows that this task writes later.
-static bool can_write_in_place(const product_job *job, const vg_window *w, int64_t end) {
+static bool can_write_in_place(const product_job *job, const vg_submatrix *w, int64_t end) {
     bool rows_follow =
         job->to.ranges.count == 1 && job->depths.count == 1 && w->first_row + w->rows + job->simd->lanes <= end;
     return w->rows % VG_WHOLE_TILES == 0 && (w->columns % job->simd->lanes == 0 || rows_follow);
@@ -119,25 +119,25 @@ static void product_task(const void *argument, int64_t task, int thread) {
     vg_prefetch_list prefetches;
     for (int64_t first = begin; first < end; first += job->block_rows) {
         int64_t next = vg_min(end, first + job->block_rows), after = vg_min(end, next + job->block_rows);
-        vg_window read = vg_window_at(&job->from, 0, first, next),
-                  written = vg_window_at(&job->to, range, first, next);
+        vg_submatrix read = vg_submatrix_at(&job->from, 0, first, next),
+                     written = vg_submatrix_at(&job->to, range, first, next);
         if (*memory.packed_range != range) pack_weights(job, &written, &memory);
         *memory.packed_range = range;
-        vg_grid a = vg_window_in_place(&read), c = vg_window_in_place(&written);
+        vg_grid a = vg_submatrix_in_place(&read), c = vg_submatrix_in_place(&written);
         if (!a.data || first + vg_round_up(read.rows, VG_WHOLE_TILES) > job->from.rows)
-            a = vg_read_window(&read, memory.read, job->from.pitch);
+            a = vg_read_submatrix(&read, memory.read, job->from.pitch);
         bool in_place = c.data && can_write_in_place(job, &written, end);
         if (!in_place) c = (vg_grid){memory.written, .row_step = job->to.pitch};
         vg_clear_prefetches(&prefetches);
-        vg_prefetch_window(&prefetches, in_place ? vg_window_at(&job->to, range, next, after) : written);
-        vg_prefetch_window(&prefetches, vg_window_at(&job->from, 0, next, after));
+        vg_prefetch_submatrix(&prefetches, in_place ? vg_submatrix_at(&job->to, range, next, after) : written);
+        vg_prefetch_submatrix(&prefetches, vg_submatrix_at(&job->from, 0, next, after));
         multiply_block(job, &written, &memory, a, c, &prefetches);
-        if (!in_place) vg_write_window(&written, c);
+        if (!in_place) vg_write_submatrix(&written, c);
     }
 }
 
 // Rows are cut first, since each range of columns reads all of them again.
-static void plan(product_job *job, int64_t threads) {
+static void blocking(product_job *job, int64_t threads) {
     const int64_t element = job->simd->element_bytes, lanes = job->simd->lanes, rows = job->to.rows,
                   depth = job->from.columns;
     const int64_t most_stretches = vg_ceil_div(rows, VG_PATCH_TASK_ROWS),
@@ -182,7 +182,7 @@ void vg_cpu_patch_product(vg_context *ctx, const vg_call *call) {
     if (!vg_open_matrix(ctx, call, job.simd, &call->in[0], !backwards, &job.from) ||
         !vg_open_matrix(ctx, call, job.simd, &call->out[0], backwards, &job.to))
         return;
-    plan(&job, ctx->thread_count);
+    blocking(&job, ctx->thread_count);
     job.scratch = vg_take_data(ctx, ctx->thread_count * job.thread_bytes, "convolution");
     if (!job.scratch) return;
     for (int thread = 0; thread < ctx->thread_count; thread++) *memory_of(&job, thread).packed_range = -1;

@@ -2,7 +2,7 @@
 // layers on Zen 4, whose vectors do 16 multiply-adds per cycle with either instruction set.
 #include <math.h>
 
-#include "kernels/cpu/conv/winograd/plan.h"
+#include "kernels/cpu/conv/winograd/blocking.h"
 
 // Summed over an axis's pieces: the points of all tiles, those of one tile, and the voxels that the tiles span.
 typedef struct axis_load {
@@ -21,20 +21,21 @@ static axis_load load_of(const vg_winograd_axis *axis, const vg_cut *box) {
     return load;
 }
 
-double vg_winograd_cycles(const vg_winograd_plan *plan) {
-    axis_load d = load_of(&plan->axes[0], &plan->box[0]), h = load_of(&plan->axes[1], &plan->box[1]),
-              w = load_of(&plan->axes[2], &plan->box[2]);
-    const double volumes = (double)plan->volumes.total,
-                 pitches = (double)(plan->read_pitch + plan->written_pitch);
-    const double filters = (double)(plan->groups.size * plan->chunks.size * plan->range_pitch);
-    double products = (double)plan->volumes.count * d.points * h.points * w.points;
+double vg_winograd_cycles(const vg_winograd_blocking *blocking) {
+    axis_load d = load_of(&blocking->axes[0], &blocking->box[0]),
+              h = load_of(&blocking->axes[1], &blocking->box[1]),
+              w = load_of(&blocking->axes[2], &blocking->box[2]);
+    const double volumes = (double)blocking->volumes.total,
+                 pitches = (double)(blocking->read_pitch + blocking->written_pitch);
+    const double filters = (double)(blocking->groups.size * blocking->chunks.size * blocking->range_pitch);
+    double products = (double)blocking->volumes.count * d.points * h.points * w.points;
     double rows = volumes * d.rows * h.rows * w.rows, planes = volumes * d.rows * h.voxels;
     double multiplying = filters * fmax(rows + products, 4 * products);
     double transforming = pitches * (rows + (planes + volumes * d.rows * h.rows) * w.voxels);
-    double copying = pitches * planes * w.voxels, lines = planes * (double)plan->box[2].count;
-    double cycles = multiplying / 15 + filters * (0.3 * products + 1.5 * (double)plan->taps) +
+    double copying = pitches * planes * w.voxels, lines = planes * (double)blocking->box[2].count;
+    double cycles = multiplying / 15 + filters * (0.3 * products + 1.5 * (double)blocking->taps) +
                     0.22 * transforming + 1.1 * copying + 30 * lines;
-    return cycles * (double)(plan->groups.count * plan->chunks.count * plan->ranges.count);
+    return cycles * (double)(blocking->groups.count * blocking->chunks.count * blocking->ranges.count);
 }
 
 // The share of an axis's taps that meet more than padding, which the direct kernels mostly skip.
@@ -49,14 +50,14 @@ static double reach_of(const vg_conv *c, int axis) {
     return reached / (double)(c->kernel[axis] * c->out[axis]);
 }
 
-double vg_direct_cycles(const vg_winograd_plan *plan) {
-    const vg_conv *c = plan->conv;
+double vg_direct_cycles(const vg_winograd_blocking *blocking) {
+    const vg_conv *c = blocking->conv;
     const bool lanewise = c->group_in == 1 && c->group_out == 1;
-    int64_t lanes = plan->simd->lanes, columns = vg_round_up(plan->ranges.total, lanes);
-    if (plan->chunks.total % lanes == 0)
-        columns = vg_min(columns, 2 * plan->ranges.total); // summed along the vector
-    double filters =
-        (double)(lanewise ? 2 * c->groups : c->groups * plan->chunks.total * columns) * (double)plan->taps;
+    int64_t lanes = blocking->simd->lanes, columns = vg_round_up(blocking->ranges.total, lanes);
+    if (blocking->chunks.total % lanes == 0)
+        columns = vg_min(columns, 2 * blocking->ranges.total); // summed along the vector
+    double filters = (double)(lanewise ? 2 * c->groups : c->groups * blocking->chunks.total * columns) *
+                     (double)blocking->taps;
     double outputs = (double)(c->batch * vg_volume(c->out)), inputs = (double)(c->batch * vg_volume(c->in));
     double reach = reach_of(c, 0) * reach_of(c, 1) * reach_of(c, 2);
     double elements = (double)c->groups * (inputs * (double)c->group_in + outputs * (double)c->group_out);

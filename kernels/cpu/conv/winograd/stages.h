@@ -8,7 +8,7 @@
 #define VG_KERNELS_CPU_CONV_WINOGRAD_STAGES_H
 
 #include "kernels/cpu/conv/prefetch.h"
-#include "kernels/cpu/conv/winograd/plan.h"
+#include "kernels/cpu/conv/winograd/blocking.h"
 
 // One level for each axis. Planes are [D tile][H][W][channel], rows are [D tile][H tile][W][channel], and
 // matrices are [tile][channel]. For weights, a slot is [taps of the later axes][group][chunk][range].
@@ -30,7 +30,7 @@ typedef struct vg_winograd_scratch {
 
 // Without `memory`, only the sizes are valid. Unless `keeps_both` is set, what is written takes the place of
 // what was read.
-vg_winograd_scratch vg_winograd_scratch_in(const vg_winograd_plan *plan, char *memory, bool keeps_both);
+vg_winograd_scratch vg_winograd_scratch_in(const vg_winograd_blocking *blocking, char *memory, bool keeps_both);
 
 // One operand of a task: which of its channels, and how it is transformed.
 typedef struct vg_side {
@@ -41,28 +41,28 @@ typedef struct vg_side {
 } vg_side;
 
 // From the volumes to the planes at each point, and back.
-void vg_load_planes(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side);
-void vg_store_planes(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side,
+void vg_load_planes(const vg_winograd_blocking *blocking, const vg_tiling *tiling, const vg_side *side);
+void vg_store_planes(const vg_winograd_blocking *blocking, const vg_tiling *tiling, const vg_side *side,
                      const char *bias, bool accumulate);
 
 // Lists the memory that either of them will touch.
-void vg_prefetch_planes(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side,
+void vg_prefetch_planes(const vg_winograd_blocking *blocking, const vg_tiling *tiling, const vg_side *side,
                         vg_prefetch_list *list);
 
 // Transforms along H or W, between slot `point` of the level above and that axis's slots.
-void vg_cross_axis(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_side *side, int axis,
+void vg_cross_axis(const vg_winograd_blocking *blocking, const vg_tiling *tiling, const vg_side *side, int axis,
                    int point);
 
 // The same for weights or their gradient, on any axis, where `plain` is the slot above.
-void vg_cross_filters(const vg_winograd_plan *plan, const vg_tiling *tiling, const vg_winograd_scratch *scratch,
-                      vg_transform_kind kind, int axis, char *plain);
+void vg_cross_filters(const vg_winograd_blocking *blocking, const vg_tiling *tiling,
+                      const vg_winograd_scratch *scratch, vg_transform_kind kind, int axis, char *plain);
 
 // For each channel of a chunk and each tap, the offset of its row in a group's packed weights. The caller gives
 // the table back to the pool.
-int64_t *vg_take_weight_rows(vg_context *ctx, const vg_winograd_plan *plan, int64_t tap_bytes);
+int64_t *vg_take_weight_rows(vg_context *ctx, const vg_winograd_blocking *blocking, int64_t tap_bytes);
 
-static inline int64_t vg_weight_rows_bytes(const vg_winograd_plan *plan) {
-    return plan->chunks.size * plan->taps * (int64_t)sizeof(int64_t);
+static inline int64_t vg_weight_rows_bytes(const vg_winograd_blocking *blocking) {
+    return blocking->chunks.size * blocking->taps * (int64_t)sizeof(int64_t);
 }
 
 #endif

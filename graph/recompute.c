@@ -1,9 +1,12 @@
-// A checkpoint's function is recorded like any other, but its nodes lose what they save. When backward reaches
-// one of them, the function runs again and the new nodes hand their saved values to the old. So backward walks
-// the same tape in the same order as without the checkpoint, and gives the same bits.
+// vg_checkpoint trades time for memory by computing values again. Here that is called a recomputation, which
+// leaves the word "checkpoint" to the file that training resumes from.
 //
-// A checkpoint inside another is a plain call in the first pass, and takes effect in the repeat.
-#include "graph/checkpoint.h"
+// A recomputation's function is recorded like any other, but its nodes lose what they save. When backward
+// reaches one of them, the function runs again and the new nodes hand their saved values to the old. So
+// backward walks the same tape in the same order as without the recomputation, and gives the same bits.
+//
+// A recomputation inside another is a plain call in the first pass, and takes effect in the repeat.
+#include "graph/recompute.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -30,13 +33,13 @@ typedef struct operand {
     vg_contents stand_in; // for the repeat
 } operand;
 
-// For vg_checkpoint_recall.
+// For vg_recompute_recall.
 typedef struct reading {
     const bool *flag;
     bool value, recalled;
 } reading;
 
-typedef struct vg_checkpoint_record {
+typedef struct vg_recomputation {
     vg_tensor_function function;
     settings settings;
     vg_list inputs, outsiders; // of operand
@@ -46,14 +49,14 @@ typedef struct vg_checkpoint_record {
     bool in_first_pass;
     int64_t state_bytes;
     max_align_t state[];
-} checkpoint;
+} recomputation;
 
-// One run of a checkpoint's function.
-typedef struct vg_checkpoint_pass {
-    checkpoint *owner;
-    struct vg_checkpoint_pass *repeat; // this pass, or the repeat that it is a part of, or NULL
-    int scope_depth, callback_depth;   // outside the function
-    vg_list new_nodes;                 // of a repeat, which holds them
+// One run of a recomputation's function.
+typedef struct vg_recompute_pass {
+    recomputation *owner;
+    struct vg_recompute_pass *repeat; // this pass, or the repeat that it is a part of, or NULL
+    int scope_depth, callback_depth;  // outside the function
+    vg_list new_nodes;                // of a repeat, which holds them
 } pass;
 
 static settings settings_of(const vg_context *ctx) {
@@ -88,7 +91,7 @@ static void free_operands(vg_context *ctx, vg_list *operands) {
     vg_list_free(ctx, operands);
 }
 
-static void release(vg_context *ctx, checkpoint *self) {
+static void release(vg_context *ctx, recomputation *self) {
     if (--self->references > 0) return;
     free_operands(ctx, &self->inputs);
     free_operands(ctx, &self->outsiders);
@@ -97,18 +100,18 @@ static void release(vg_context *ctx, checkpoint *self) {
     vg_give_record(ctx, self, (int64_t)sizeof *self + self->state_bytes);
 }
 
-static void seat(checkpoint *self, vg_node *node, int64_t place) {
+static void place_node(recomputation *self, vg_node *node, int64_t place) {
     *VG_LIST_ITEM(self->nodes, vg_node *, place) = node;
-    node->checkpoint = self;
+    node->recomputation = self;
     node->place = place;
     self->references++;
 }
 
-void vg_checkpoint_leave(vg_context *ctx, vg_node *node) {
-    checkpoint *self = node->checkpoint;
+void vg_recompute_leave(vg_context *ctx, vg_node *node) {
+    recomputation *self = node->recomputation;
     if (!self) return;
     *VG_LIST_ITEM(self->nodes, vg_node *, node->place) = NULL;
-    node->checkpoint = NULL;
+    node->recomputation = NULL;
     release(ctx, self);
 }
 
@@ -119,16 +122,16 @@ static pass *first_pass(const vg_context *ctx) {
     return current && current != current->repeat ? current : NULL;
 }
 
-// What a custom op records for itself is no part of the checkpoint around it.
+// What a custom op records for itself is no part of the recomputation around it.
 static bool records_for(const vg_context *ctx, const pass *running) {
     return running && running->callback_depth == ctx->tape.callback_depth;
 }
 
-void vg_checkpoint_notice(vg_context *ctx, vg_node *node) {
+void vg_recompute_notice(vg_context *ctx, vg_node *node) {
     pass *current = ctx->tape.pass;
     if (!current || !node->saved.count) return;
     if (records_for(ctx, first_pass(ctx)) && VG_LIST_ADD(ctx, &current->owner->nodes, vg_node *)) {
-        seat(current->owner, node, current->owner->nodes.count - 1);
+        place_node(current->owner, node, current->owner->nodes.count - 1);
         vg_saved_release_all(ctx, &node->saved);
     }
     vg_node **item =
@@ -152,7 +155,7 @@ static bool first_value(const vg_list *readings, const bool *flag) {
     return value;
 }
 
-bool vg_checkpoint_recall(vg_context *ctx, const bool *flag) {
+bool vg_recompute_recall(vg_context *ctx, const bool *flag) {
     pass *repeat = ctx->tape.pass ? ctx->tape.pass->repeat : NULL, *first = first_pass(ctx);
     bool value = repeat ? first_value(&repeat->owner->flags, flag) : *flag;
     reading *item = first ? VG_LIST_ADD(ctx, &first->owner->flags, reading) : NULL;
@@ -176,7 +179,7 @@ static void watch(vg_tensor tensor, const vg_slot *slot) {
 }
 
 // Each run gets the state as it was given.
-static vg_tensor call_function(vg_context *ctx, const checkpoint *self, const vg_tensor *inputs) {
+static vg_tensor call_function(vg_context *ctx, const recomputation *self, const vg_tensor *inputs) {
     void *state = self->state_bytes ? vg_take_record(ctx, self->state_bytes, caller) : NULL;
     if (state) memcpy(state, self->state, (size_t)self->state_bytes);
     vg_tensor result = vg_ok(ctx) ? self->function(inputs, state) : vg_failed_tensor(ctx);
@@ -199,7 +202,7 @@ static vg_tensor run_pass(vg_context *ctx, pass *current, const vg_tensor *input
 
 // A tensor that the function itself changed, such as a running mean, stays pinned: the repeat sees its old
 // values, and later changes do not matter.
-static void settle_outsiders(vg_context *ctx, checkpoint *self) {
+static void settle_outsiders(vg_context *ctx, recomputation *self) {
     for (int64_t i = 0; i < self->outsiders.count; i++) {
         operand *item = operand_at(&self->outsiders, i);
         if (!vg_is_valid(item->handle))
@@ -212,7 +215,7 @@ static void settle_outsiders(vg_context *ctx, checkpoint *self) {
 }
 
 // The function gets handles of its own to the inputs, so that they do not count as tensors from outside.
-static vg_tensor run_first(vg_context *ctx, checkpoint *self, vg_tensors inputs) {
+static vg_tensor run_first(vg_context *ctx, recomputation *self, vg_tensors inputs) {
     pass current = {self, ctx->tape.pass, .scope_depth = ctx->tensors.depth};
     vg_scope scope = vg_scope_begin(ctx);
     vg_list handles = {0};
@@ -246,9 +249,9 @@ vg_tensor vg_checkpoint(vg_context *ctx, vg_tensor_function function, vg_tensors
     if (missing || !vg_check_int(ctx, caller, "the number of inputs", inputs.count, 0, INT32_MAX) ||
         !vg_check_int(ctx, caller, "state_bytes", (int64_t)state_bytes, 0, INT32_MAX))
         return vg_failed_tensor(ctx);
-    checkpoint *self = vg_take_record(ctx, (int64_t)(sizeof *self + state_bytes), caller);
+    recomputation *self = vg_take_record(ctx, (int64_t)(sizeof *self + state_bytes), caller);
     if (!self) return vg_failed_tensor(ctx);
-    *self = (checkpoint){function, settings_of(ctx), .references = 1, .state_bytes = (int64_t)state_bytes};
+    *self = (recomputation){function, settings_of(ctx), .references = 1, .state_bytes = (int64_t)state_bytes};
     if (state) memcpy(self->state, state, state_bytes);
     vg_tensor result;
     if (ctx->grad_enabled && !first_pass(ctx)) {
@@ -287,7 +290,7 @@ static void check_operands(vg_context *ctx, const vg_list *operands, const char 
 // Runs the function on the tensors as they were, and puts back what it touches. The new nodes only have to save
 // the same values as the old, so each tensor that took a gradient is a fresh leaf.
 static void run_again(vg_context *ctx, pass *current) {
-    checkpoint *self = current->owner;
+    recomputation *self = current->owner;
     vg_scope scope = vg_scope_begin(ctx);
     vg_list handles = {0};
     for (int64_t i = 0; i < self->inputs.count; i++) {
@@ -345,20 +348,20 @@ static void check_repeat(vg_context *ctx, const vg_list *nodes, const vg_list *n
                 nodes->count, new_nodes->count);
 }
 
-// If the new node is in an inner checkpoint, the old one takes its seat there.
+// If the new node is in an inner recomputation, the old one takes its place there.
 static void hand_over(vg_context *ctx, vg_node *old, vg_node *again) {
     vg_list described = old->saved;
     old->saved = again->saved;
     again->saved = described;
-    vg_checkpoint_leave(ctx, old);
-    checkpoint *inner = again->checkpoint;
+    vg_recompute_leave(ctx, old);
+    recomputation *inner = again->recomputation;
     if (!inner) return;
-    seat(inner, old, again->place);
-    again->checkpoint = NULL;
+    place_node(inner, old, again->place);
+    again->recomputation = NULL;
     release(ctx, inner);
 }
 
-static void repeat(vg_context *ctx, checkpoint *self) {
+static void repeat(vg_context *ctx, recomputation *self) {
     pass current = {self, .repeat = &current};
     self->references++;
     check_operands(ctx, &self->inputs, "input");
@@ -374,13 +377,13 @@ static void repeat(vg_context *ctx, checkpoint *self) {
     release(ctx, self);
 }
 
-bool vg_checkpoint_restore(vg_context *ctx, vg_node *node) {
-    while (node->checkpoint && vg_ok(ctx)) {
-        if (node->checkpoint->in_first_pass)
+bool vg_recompute_restore(vg_context *ctx, vg_node *node) {
+    while (node->recomputation && vg_ok(ctx)) {
+        if (node->recomputation->in_first_pass)
             return vg_fail(ctx, VG_ERROR_TAPE,
                            "backward: %s is part of a checkpoint whose function is still running",
                            node->rule->name);
-        repeat(ctx, node->checkpoint);
+        repeat(ctx, node->recomputation);
     }
     return vg_ok(ctx);
 }

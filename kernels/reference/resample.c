@@ -10,7 +10,7 @@ typedef struct reach {
     double weights[2]; // of tap 0, and of the others
 } reach;
 
-static reach pooling_reach(const vg_windows *w, int axis, int64_t in, int64_t o) {
+static reach pooling_reach(const vg_resampling *w, int axis, int64_t in, int64_t o) {
     int64_t first = o * w->stride[axis] - w->padding[axis],
             end = vg_min(first + w->kernel[axis], in + w->padding[axis]);
     double size = (double)(w->counts_padding ? end - first : vg_min(end, in) - vg_max(first, 0));
@@ -23,28 +23,28 @@ static reach adaptive_reach(int64_t in, int64_t out, int64_t o) {
     return (reach){first, 1, taps, {1 / (double)taps, 1 / (double)taps}};
 }
 
-static reach linear_reach(const vg_windows *w, int axis, int64_t in, int64_t o) {
+static reach linear_reach(const vg_resampling *w, int axis, int64_t in, int64_t o) {
     double centre = w->align_corners ? 0 : 0.5;
     double at = fmin(fmax(((double)o + centre) * w->scale[axis] - centre, 0), (double)(in - 1));
     double fraction = at - floor(at);
     return (reach){(int64_t)at, 1, fraction > 0 ? 2 : 1, {1 - fraction, fraction}};
 }
 
-static reach reach_of(const vg_windows *w, int axis, int64_t in, int64_t out, int64_t o) {
+static reach reach_of(const vg_resampling *w, int axis, int64_t in, int64_t out, int64_t o) {
     int64_t i = o - w->padding[axis];
     switch (w->kind) {
-    case VG_WINDOW_SLIDING: return pooling_reach(w, axis, in, o);
-    case VG_WINDOW_ADAPTIVE: return adaptive_reach(in, out, o);
-    case VG_WINDOW_LINEAR: return linear_reach(w, axis, in, o);
-    case VG_WINDOW_NEAREST: i = (int64_t)floorf((float)w->scale[axis] * (float)o); break;
-    case VG_WINDOW_REFLECT: i = i < 0 ? -i : i >= in ? in - 2 - (i - in) : i; break;
-    case VG_WINDOW_CIRCULAR: i = i < 0 ? i + in : i >= in ? i - in : i; break;
-    case VG_WINDOW_REPLICATE: break;
+    case VG_RESAMPLE_POOL: return pooling_reach(w, axis, in, o);
+    case VG_RESAMPLE_ADAPTIVE: return adaptive_reach(in, out, o);
+    case VG_RESAMPLE_LINEAR: return linear_reach(w, axis, in, o);
+    case VG_RESAMPLE_NEAREST: i = (int64_t)floorf((float)w->scale[axis] * (float)o); break;
+    case VG_RESAMPLE_REFLECT: i = i < 0 ? -i : i >= in ? in - 2 - (i - in) : i; break;
+    case VG_RESAMPLE_CIRCULAR: i = i < 0 ? i + in : i >= in ? i - in : i; break;
+    case VG_RESAMPLE_REPLICATE: break;
     }
     return (reach){vg_clamp_int(i, 0, in - 1), 1, 1, {1, 1}};
 }
 
-// Element `x` of the input is in the window of element `y` of the output.
+// Element `x` of the input is in the footprint of element `y` of the output.
 typedef struct tap {
     int64_t x, y, place;
     double weight;
@@ -58,7 +58,7 @@ static void for_each_tap(const vg_call *call, const vg_shape *x, const vg_shape 
         reach r[3];
         for (int axis = 0; axis < 3; axis++)
             r[axis] =
-                reach_of(&call->params.windows, axis, x->dims[2 + axis], y->dims[2 + axis], index[2 + axis]);
+                reach_of(&call->params.resampling, axis, x->dims[2 + axis], y->dims[2 + axis], index[2 + axis]);
         for (int64_t place = 0; place < r[0].taps * r[1].taps * r[2].taps; place++) {
             const int64_t k[3] = {place / r[2].taps / r[1].taps, place / r[2].taps % r[1].taps,
                                   place % r[2].taps};
@@ -103,7 +103,7 @@ static void compete(const vg_call *call, tap t) {
     if (winners) winners[t.y] = (int32_t)t.place;
 }
 
-// A dilated window may miss the input altogether, and then keeps these first values.
+// A dilated footprint may miss the input altogether, and then keeps these first values.
 void vg_reference_max_pool(vg_context *ctx, const vg_call *call) {
     vg_array_fill(ctx, &call->out[0], -INFINITY);
     if (call->out[1].buffer) vg_array_fill(ctx, &call->out[1], -1);

@@ -1,10 +1,10 @@
-// Plans for maps, copies and reductions.
-#include "kernels/shared/planning.h"
+// Index tables for maps, copies and reductions.
+#include "kernels/shared/indexing.h"
 
 #include "core/arithmetic.h"
 #include "core/types/convert.h"
 
-_Static_assert(VG_PLAN_RANK == VG_MAX_RANK, "a plan holds any shape");
+_Static_assert(VG_TABLE_RANK == VG_MAX_RANK, "a table holds any shape");
 
 static char *values_for_kernel(const vg_context *ctx, const vg_array *array) {
     return ctx->device ? array->buffer->device_data : array->buffer->data;
@@ -21,29 +21,29 @@ static int64_t step_along(const vg_array *array, int axis) {
     return vg_view_along(array, axis).inner;
 }
 
-vg_broadcast_plan vg_plan_broadcast(const vg_call *call) {
+vg_broadcast_table vg_index_broadcast(const vg_call *call) {
     const vg_array *y = &call->out[0];
-    vg_broadcast_plan plan = {0};
-    for (int i = 0; i < VG_PLAN_RANK; i++) plan.size[i] = 1;
+    vg_broadcast_table table = {0};
+    for (int i = 0; i < VG_TABLE_RANK; i++) table.size[i] = 1;
     for (int nth = 0; nth < y->shape.rank; nth++) {
-        int axis = axis_from_inside(y, nth), last = plan.rank - 1;
+        int axis = axis_from_inside(y, nth), last = table.rank - 1;
         if (y->shape.dims[axis] == 1) continue;
         int64_t steps[VG_MAP_OPERANDS];
         bool merges = last >= 0;
         for (int i = 0; i < VG_MAP_OPERANDS; i++) {
             const vg_array *operand = &call->in[i];
             steps[i] = operand->buffer && operand->shape.dims[axis] > 1 ? step_along(operand, axis) : 0;
-            merges = merges && steps[i] == plan.step[i][last] * plan.size[last];
+            merges = merges && steps[i] == table.step[i][last] * table.size[last];
         }
-        for (int i = 0; i < VG_MAP_OPERANDS && !merges; i++) plan.step[i][plan.rank] = steps[i];
-        plan.rank += !merges;
-        plan.size[plan.rank - 1] *= y->shape.dims[axis];
+        for (int i = 0; i < VG_MAP_OPERANDS && !merges; i++) table.step[i][table.rank] = steps[i];
+        table.rank += !merges;
+        table.size[table.rank - 1] *= y->shape.dims[axis];
     }
-    return plan;
+    return table;
 }
 
 // One axis of the output, and how far into the input its first read is.
-static vg_copy_axis plan_copy_axis(const vg_call *call, int axis, int64_t *offset) {
+static vg_copy_axis index_copy_axis(const vg_call *call, int axis, int64_t *offset) {
     const vg_view *view = &call->params.view;
     const vg_array *x = &call->in[0], *y = &call->out[0];
     int k = view->writes_base ? 0 : axis;
@@ -55,30 +55,30 @@ static vg_copy_axis plan_copy_axis(const vg_call *call, int axis, int64_t *offse
     int64_t lead = step < 0 ? base_size - 1 - start : start;
     int64_t first = vg_max(0, vg_ceil_div(-lead, stride));
     int64_t last = vg_min(view_size - 1, vg_floor_div(base_size - 1 - lead, stride));
-    vg_copy_axis planned = {y->shape.dims[axis], .every = 1};
-    if (last < first) return planned;
-    planned.count = last - first + 1;
+    vg_copy_axis walk = {y->shape.dims[axis], .every = 1};
+    if (last < first) return walk;
+    walk.count = last - first + 1;
     if (view->writes_base) {
         int64_t leading = step < 0 ? last : first;
-        planned.first = start + leading * step;
-        planned.every = stride;
-        planned.step = step < 0 ? -step_along(x, k) : step_along(x, k);
+        walk.first = start + leading * step;
+        walk.every = stride;
+        walk.step = step < 0 ? -step_along(x, k) : step_along(x, k);
         *offset += leading * step_along(x, k);
     } else {
-        planned.first = first;
-        planned.step = step * step_along(x, view->order[k]);
+        walk.first = first;
+        walk.step = step * step_along(x, view->order[k]);
         *offset += (start + first * step) * step_along(x, view->order[k]);
     }
-    return planned;
+    return walk;
 }
 
-vg_copy_plan vg_plan_copy(const vg_context *ctx, const vg_call *call) {
+vg_copy_table vg_index_copy(const vg_context *ctx, const vg_call *call) {
     const vg_array *y = &call->out[0];
-    vg_copy_plan plan = {1, vg_dtype_size(y->dtype), {{1, 0, 1, 1, 1}}, .to = values_for_kernel(ctx, y)};
+    vg_copy_table table = {1, vg_dtype_size(y->dtype), {{1, 0, 1, 1, 1}}, .to = values_for_kernel(ctx, y)};
     int64_t offset = 0;
     for (int nth = 0; nth < y->shape.rank; nth++) {
-        vg_copy_axis next = plan_copy_axis(call, axis_from_inside(y, nth), &offset);
-        vg_copy_axis *inner = &plan.axes[plan.rank - 1];
+        vg_copy_axis next = index_copy_axis(call, axis_from_inside(y, nth), &offset);
+        vg_copy_axis *inner = &table.axes[table.rank - 1];
         bool inner_is_whole = inner->count == inner->size;
         if (next.size == 1 && next.count == 1) continue;
         if (inner_is_whole && inner->size == 1)
@@ -87,9 +87,9 @@ vg_copy_plan vg_plan_copy(const vg_context *ctx, const vg_call *call) {
             *inner = (vg_copy_axis){next.size * inner->size, next.first * inner->size, 1,
                                     next.count * inner->size, inner->step};
         else
-            plan.axes[plan.rank++] = next;
+            table.axes[table.rank++] = next;
     }
-    plan.from = values_for_kernel(ctx, &call->in[0]) + offset * plan.element_bytes;
+    table.from = values_for_kernel(ctx, &call->in[0]) + offset * table.element_bytes;
     double fill = call->params.view.fill;
     union {
         double real;
@@ -97,8 +97,8 @@ vg_copy_plan vg_plan_copy(const vg_context *ctx, const vg_call *call) {
         unsigned long long bits;
     } element = {.bits = 0};
     vg_convert((vg_strided){&element, y->dtype, 1}, (vg_strided){&fill, VG_F64, 1}, 1);
-    plan.fill = element.bits;
-    return plan;
+    table.fill = element.bits;
+    return table;
 }
 
 // Innermost first: runs of axes that are kept, at even places, and that are reduced, at odd ones.

@@ -6,8 +6,8 @@
 // writes voxels of its own. A piece of one tap needs no transform.
 //
 // A block is a box of positions in a few volumes, where a volume is one lattice of one sample.
-#ifndef VG_KERNELS_CPU_CONV_WINOGRAD_PLAN_H
-#define VG_KERNELS_CPU_CONV_WINOGRAD_PLAN_H
+#ifndef VG_KERNELS_CPU_CONV_WINOGRAD_BLOCKING_H
+#define VG_KERNELS_CPU_CONV_WINOGRAD_BLOCKING_H
 
 #include "kernels/cpu/conv/blocking.h"
 
@@ -25,11 +25,11 @@ typedef struct vg_winograd_axis {
     vg_piece pieces[VG_MOST_PIECES];
 } vg_winograd_axis;
 
-typedef struct vg_winograd_plan {
+typedef struct vg_winograd_blocking {
     const vg_simd *simd;
     const vg_conv *conv;
     bool backwards;  // the input gradient, which reads y's channels and writes x's
-    bool of_weights; // the weight gradient, whose plan is otherwise that of the forward pass
+    bool of_weights; // the weight gradient, whose blocking is otherwise that of the forward pass
     vg_winograd_axis axes[3];
     int64_t taps, pieces; // over all three axes
     vg_cut volumes, box[3];
@@ -39,22 +39,22 @@ typedef struct vg_winograd_plan {
     vg_cut groups, chunks, ranges;
     int64_t range_pitch, read_pitch, written_pitch; // elements per row of weights, and per voxel
     int64_t slices;                                 // of the blocks, whose weight gradients are summed apart
-} vg_winograd_plan;
+} vg_winograd_blocking;
 
 // Decides, from shapes alone, all that the order of a sum depends on. False if an axis has too many pieces.
-bool vg_plan_winograd(const vg_context *ctx, const vg_call *call, vg_winograd_plan *plan);
+bool vg_block_winograd(const vg_context *ctx, const vg_call *call, vg_winograd_blocking *blocking);
 
-// Cuts the plan finer where that pays with so many threads, in ways that change no sum.
-void vg_spread_winograd(vg_winograd_plan *plan, int64_t threads);
+// Cuts the blocking finer where that pays with so many threads, in ways that change no sum.
+void vg_spread_winograd(vg_winograd_blocking *blocking, int64_t threads);
 
-int64_t vg_winograd_tasks(const vg_winograd_plan *plan);
+int64_t vg_winograd_tasks(const vg_winograd_blocking *blocking);
 
-// Estimated times on one core, of the plan and of the direct kernels on the same layer.
-double vg_winograd_cycles(const vg_winograd_plan *plan);
-double vg_direct_cycles(const vg_winograd_plan *plan);
+// Estimated times on one core, of the blocking and of the direct kernels on the same layer.
+double vg_winograd_cycles(const vg_winograd_blocking *blocking);
+double vg_direct_cycles(const vg_winograd_blocking *blocking);
 
 // Whether the pieces of an input gradient write every voxel.
-bool vg_winograd_covers(const vg_winograd_plan *plan);
+bool vg_winograd_covers(const vg_winograd_blocking *blocking);
 
 // A piece on all three axes, over the tiles of one block.
 typedef struct vg_tiling {
@@ -67,16 +67,17 @@ typedef struct vg_tiling {
 } vg_tiling;
 
 // Call with piece 0 first, and then with each next one.
-void vg_next_tiling(const vg_winograd_plan *plan, int64_t block, int64_t piece, vg_tiling *tiling);
+void vg_next_tiling(const vg_winograd_blocking *blocking, int64_t block, int64_t piece, vg_tiling *tiling);
 
 // On each axis, position j of a piece reads index first + (j + tap) step, or writes index first + j step.
 typedef struct vg_lattice {
     int64_t sample, first[3], step[3];
 } vg_lattice;
 
-vg_lattice vg_lattice_of(const vg_winograd_plan *plan, const vg_tiling *tiling, int64_t volume, bool is_read);
+vg_lattice vg_lattice_of(const vg_winograd_blocking *blocking, const vg_tiling *tiling, int64_t volume,
+                         bool is_read);
 
 // For each of the kernel's taps, its place in packed weights.
-void vg_place_taps(const vg_winograd_plan *plan, int64_t *places);
+void vg_place_taps(const vg_winograd_blocking *blocking, int64_t *places);
 
 #endif

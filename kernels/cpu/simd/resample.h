@@ -1,13 +1,13 @@
 // Resampling and pooling, one output line along W at a time. Resampling first blends the input lines that the
 // taps on D and H name, which is a flat loop in either layout, and then applies the taps on W. Max pooling is
 // channels-last, with vectors along the channels.
-#ifndef VG_KERNELS_CPU_SIMD_WINDOWS_H
-#define VG_KERNELS_CPU_SIMD_WINDOWS_H
+#ifndef VG_KERNELS_CPU_SIMD_RESAMPLE_H
+#define VG_KERNELS_CPU_SIMD_RESAMPLE_H
 
 #include <string.h>
 
 #include "kernels/cpu/simd/flat.h"
-#include "kernels/shared/planning.h"
+#include "kernels/shared/indexing.h"
 
 typedef struct tap_list {
     const vg_tap *first, *end;
@@ -16,40 +16,40 @@ typedef struct tap_list {
 #define FOR_EACH_TAP(tap, list) \
     for (const vg_tap *tap = (list).first; (tap) < (list).end; (tap)++) // NOLINT(bugprone-macro-parentheses)
 
-INLINE tap_list taps_of(const vg_window_plan *plan, int64_t number) {
-    return (tap_list){plan->taps + plan->starts[number], plan->taps + plan->starts[number + 1]};
+INLINE tap_list taps_of(const vg_tap_table *table, int64_t number) {
+    return (tap_list){table->taps + table->starts[number], table->taps + table->starts[number + 1]};
 }
 
-INLINE tap_list taps_on_w(const vg_window_plan *plan, int64_t w) {
-    return taps_of(plan, plan->to[0] + plan->to[1] + w);
+INLINE tap_list taps_on_w(const vg_tap_table *table, int64_t w) {
+    return taps_of(table, table->to[0] + table->to[1] + w);
 }
 
-typedef struct window_line {
+typedef struct output_line {
     tap_list on_d, on_h;
     int64_t input, output; // where the input's volume and the output's line start
-} window_line;
+} output_line;
 
-INLINE int64_t input_line(const vg_window_plan *plan, const window_line *line, const vg_tap *d,
+INLINE int64_t input_line(const vg_tap_table *table, const output_line *line, const vg_tap *d,
                           const vg_tap *h) {
-    return line->input + (d->index * plan->from[1] + h->index) * plan->from[2] * plan->inner;
+    return line->input + (d->index * table->from[1] + h->index) * table->from[2] * table->inner;
 }
 
-typedef void (*line_function)(const vg_call *call, vg_window_plan plan, window_line line, real *scratch);
+typedef void (*line_function)(const vg_call *call, vg_tap_table table, output_line line, real *scratch);
 
-typedef struct window_job {
+typedef struct resample_job {
     const vg_call *call;
-    vg_window_plan plan;
+    vg_tap_table table;
     line_function run;
     int64_t lines, task_lines;
     char *scratch; // an input line per thread
     int64_t thread_bytes;
-} window_job;
+} resample_job;
 
-static void window_task(const void *argument, int64_t task, int thread) {
-    const window_job *job = argument;
-    const vg_window_plan *p = &job->plan;
+static void resample_task(const void *argument, int64_t task, int thread) {
+    const resample_job *job = argument;
+    const vg_tap_table *p = &job->table;
     for (int64_t i = task * job->task_lines; i < vg_min((task + 1) * job->task_lines, job->lines); i++) {
-        window_line line = {taps_of(p, i / p->to[1] % p->to[0]), taps_of(p, p->to[0] + i % p->to[1]),
+        output_line line = {taps_of(p, i / p->to[1] % p->to[0]), taps_of(p, p->to[0] + i % p->to[1]),
                             i / p->to[1] / p->to[0] * p->from[0] * p->from[1] * p->from[2] * p->inner,
                             i * p->to[2] * p->inner};
         job->run(job->call, *p, line, (real *)(job->scratch + thread * job->thread_bytes));
@@ -57,31 +57,31 @@ static void window_task(const void *argument, int64_t task, int thread) {
 }
 
 static void run_lines(vg_context *ctx, const vg_call *call, line_function run) {
-    vg_window_tables tables = vg_plan_windows(ctx, call);
+    vg_stored_taps tables = vg_index_taps(ctx, call);
     if (!tables.block) return;
-    const vg_window_plan *p = &tables.plan;
-    window_job job = {call, *p, run, .lines = p->outer * p->to[0] * p->to[1],
-                      .thread_bytes = vg_round_up(p->from[2] * p->inner * (int64_t)sizeof(real), 128)};
+    const vg_tap_table *p = &tables.table;
+    resample_job job = {call, *p, run, .lines = p->outer * p->to[0] * p->to[1],
+                        .thread_bytes = vg_round_up(p->from[2] * p->inner * (int64_t)sizeof(real), 128)};
     job.task_lines = vg_ceil_div(job.lines, vg_max(flat_tasks(&call->in[0]), flat_tasks(&call->out[0])));
     int64_t bytes = vg_saturating_mul(ctx->thread_count, job.thread_bytes);
     if ((job.scratch = vg_take_data(ctx, bytes, call->op))) {
-        vg_parallel(ctx, vg_ceil_div(job.lines, job.task_lines), window_task, &job);
+        vg_parallel(ctx, vg_ceil_div(job.lines, job.task_lines), resample_task, &job);
         vg_give_data(ctx, job.scratch, bytes);
     }
     vg_give_data(ctx, tables.block, tables.bytes);
 }
 
 // The sum is in `scratch`, unless it is one input line as it stands.
-static const real *blend_lines(const real *x, const vg_window_plan *plan, const window_line *line,
+static const real *blend_lines(const real *x, const vg_tap_table *table, const output_line *line,
                                real *scratch) {
-    const int64_t length = plan->from[2] * plan->inner;
+    const int64_t length = table->from[2] * table->inner;
     const vg_tap *only_d = line->on_d.first, *only_h = line->on_h.first;
     if (line->on_d.end == only_d + 1 && line->on_h.end == only_h + 1 && only_d->weight * only_h->weight == 1)
-        return x + input_line(plan, line, only_d, only_h);
+        return x + input_line(table, line, only_d, only_h);
     memset(scratch, 0, (size_t)vg_round_up(length, LANES) * sizeof(real));
     FOR_EACH_TAP (d, line->on_d) {
         FOR_EACH_TAP (h, line->on_h) {
-            const real *from = x + input_line(plan, line, d, h);
+            const real *from = x + input_line(table, line, d, h);
             vec weight = broadcast((real)(d->weight * h->weight));
             for (int64_t i = 0; i < length; i += LANES)
                 store(scratch + i, fused(weight, load_up_to(from + i, length - i), load(scratch + i)));
@@ -103,19 +103,19 @@ INLINE void blend_voxels(const real *from, tap_list taps, int64_t pitch, real *t
     for (int v = 0; v < vectors; v++) store_up_to(to + v * LANES, sums[v], left);
 }
 
-static void resample_line(const vg_call *call, vg_window_plan plan, window_line line, real *scratch) {
-    const real *from = blend_lines(input(call, 0), &plan, &line, scratch);
+static void resample_line(const vg_call *call, vg_tap_table table, output_line line, real *scratch) {
+    const real *from = blend_lines(input(call, 0), &table, &line, scratch);
     real *to = output(call, 0) + line.output;
-    for (int64_t o = 0; o < plan.to[2]; o++, to += plan.inner) {
-        tap_list taps = taps_on_w(&plan, o);
+    for (int64_t o = 0; o < table.to[2]; o++, to += table.inner) {
+        tap_list taps = taps_on_w(&table, o);
         int64_t c = 0;
-        for (; c + 2 * LANES <= plan.inner; c += 2 * LANES)
-            blend_voxels(from + c, taps, plan.inner, to + c, 2, LANES);
-        for (; c + 3 < plan.inner; c += LANES)
-            blend_voxels(from + c, taps, plan.inner, to + c, 1, plan.inner - c);
-        for (; c < plan.inner; c++) {
+        for (; c + 2 * LANES <= table.inner; c += 2 * LANES)
+            blend_voxels(from + c, taps, table.inner, to + c, 2, LANES);
+        for (; c + 3 < table.inner; c += LANES)
+            blend_voxels(from + c, taps, table.inner, to + c, 1, table.inner - c);
+        for (; c < table.inner; c++) {
             real sum = 0;
-            FOR_EACH_TAP (w, taps) sum += (real)w->weight * from[w->index * plan.inner + c];
+            FOR_EACH_TAP (w, taps) sum += (real)w->weight * from[w->index * table.inner + c];
             to[c] = sum;
         }
     }
@@ -141,21 +141,21 @@ INLINE void store_winners(int32_t *to, int_vec lanes, int64_t left) {
 }
 
 // The input lines pass by one after the other, and the output line holds the best so far.
-static void max_pool_line(const vg_call *call, vg_window_plan plan, window_line line, real *scratch) {
+static void max_pool_line(const vg_call *call, vg_tap_table table, output_line line, real *scratch) {
     (void)scratch;
-    const int64_t channels = plan.inner;
+    const int64_t channels = table.inner;
     real *y = output(call, 0) + line.output;
     int32_t *winners = call->out[1].buffer ? (int32_t *)vg_array_data(&call->out[1]) + line.output : NULL;
-    for (int64_t i = 0, count = plan.to[2] * channels; i < count; i += LANES) {
+    for (int64_t i = 0, count = table.to[2] * channels; i < count; i += LANES) {
         store_up_to(y + i, broadcast(-INFINITY), count - i);
         if (winners) store_winners(winners + i, (int_vec){0} - 1, count - i);
     }
     FOR_EACH_TAP (d, line.on_d) {
         FOR_EACH_TAP (h, line.on_h) {
-            const real *x = input(call, 0) + input_line(&plan, &line, d, h);
+            const real *x = input(call, 0) + input_line(&table, &line, d, h);
             const int64_t line_place = d->place + h->place;
-            for (int64_t o = 0; o < plan.to[2]; o++) {
-                tap_list taps = taps_on_w(&plan, o);
+            for (int64_t o = 0; o < table.to[2]; o++) {
+                tap_list taps = taps_on_w(&table, o);
                 for (int64_t c = 0, i = o * channels; c < channels && taps.first < taps.end;
                      c += LANES, i += LANES) {
                     vec largest = load_up_to(y + i, channels - c);
@@ -179,19 +179,19 @@ static void max_pool(vg_context *ctx, const vg_call *call) {
     run_lines(ctx, call, max_pool_line);
 }
 
-static void max_pool_grad_line(const vg_call *call, vg_window_plan plan, window_line line, real *scratch) {
+static void max_pool_grad_line(const vg_call *call, vg_tap_table table, output_line line, real *scratch) {
     (void)scratch;
-    const int64_t channels = plan.inner;
+    const int64_t channels = table.inner;
     real *dx = output(call, 0) + line.output;
-    memset(dx, 0, (size_t)(plan.to[2] * channels) * sizeof(real));
+    memset(dx, 0, (size_t)(table.to[2] * channels) * sizeof(real));
     FOR_EACH_TAP (d, line.on_d) {
         FOR_EACH_TAP (h, line.on_h) {
-            const real *dy = input(call, 0) + input_line(&plan, &line, d, h);
+            const real *dy = input(call, 0) + input_line(&table, &line, d, h);
             const int32_t *winners =
-                (const int32_t *)vg_array_data(&call->in[1]) + input_line(&plan, &line, d, h);
+                (const int32_t *)vg_array_data(&call->in[1]) + input_line(&table, &line, d, h);
             const int64_t line_place = d->place + h->place;
-            for (int64_t o = 0; o < plan.to[2]; o++) {
-                tap_list taps = taps_on_w(&plan, o);
+            for (int64_t o = 0; o < table.to[2]; o++) {
+                tap_list taps = taps_on_w(&table, o);
                 for (int64_t c = 0, i = o * channels; c < channels; c += LANES, i += LANES) {
                     vec sum = load_up_to(dx + i, channels - c);
                     FOR_EACH_TAP (w, taps) {

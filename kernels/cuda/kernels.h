@@ -1,0 +1,36 @@
+// The functions behind the rows of the cuda back end. Each turns a call into launches and products.
+#ifndef VG_KERNELS_CUDA_KERNELS_H
+#define VG_KERNELS_CUDA_KERNELS_H
+
+#include "kernels/cuda/driver/gpu.h"
+
+// backend.c: sets each element of [N, C, ...] to its channel's bias, or to zero if that is absent.
+void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_array *bias);
+
+// reductions.c
+void vg_gpu_reduce(vg_context *ctx, const vg_call *call);
+void vg_gpu_argmax(vg_context *ctx, const vg_call *call);
+void vg_gpu_norm(vg_context *ctx, const vg_call *call);
+void vg_gpu_norm_grad(vg_context *ctx, const vg_call *call);
+void vg_gpu_track_moments(vg_context *ctx, const vg_call *call);
+void vg_gpu_row_norm(vg_context *ctx, const vg_call *call);
+void vg_gpu_per_position(vg_context *ctx, const vg_call *call);
+void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call);
+void vg_gpu_dice(vg_context *ctx, const vg_call *call);
+
+// q4k.c
+void vg_gpu_dequantize(vg_context *ctx, const vg_call *call);
+void vg_gpu_q4k_integer(vg_context *ctx, const vg_call *call);
+void vg_gpu_q4k_exact(vg_context *ctx, const vg_call *call);
+
+// conv.c
+vg_conv_arguments vg_gpu_conv_arguments(const vg_conv *conv);
+void vg_gpu_direct(vg_context *ctx, const vg_call *call);
+vg_fit vg_gpu_direct_fit(const vg_context *ctx, const vg_call *call);
+void vg_gpu_wgrad(vg_context *ctx, const vg_call *call);
+vg_fit vg_gpu_wgrad_fit(const vg_context *ctx, const vg_call *call);
+
+// unfold.c
+void vg_gpu_unfolded(vg_context *ctx, const vg_call *call);
+
+#endif
