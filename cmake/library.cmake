@@ -33,6 +33,8 @@ set(system_library_names pthread m) # for users of the installed static library
 if(VOXGRAD_CUDA OR VOXGRAD_REFERENCE)
   list(APPEND system_libraries ${CMAKE_DL_LIBS})
   list(APPEND system_library_names ${CMAKE_DL_LIBS})
+else()
+  list(REMOVE_ITEM sources os/shared_libraries.c) # nothing calls it, and before glibc 2.34 it needs libdl
 endif()
 if(VOXGRAD_FORMATS)
   find_package(ZLIB REQUIRED)

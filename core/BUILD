@@ -7,7 +7,10 @@ vg_layer(
         "kernels",
         "metrics",
     ],
-    deps = ["//os"],
+    deps = [
+        "//include",
+        "//os",
+    ],
 )
 
 exports_files(

@@ -3,7 +3,7 @@
 #define VG_CORE_CONTEXT_H
 
 #include "core/pool.h"
-#include "os/threads.h"
+#include "os/thread_pool.h"
 #include "voxgrad/context.h"
 #include "voxgrad/ops.h"
 #include "voxgrad/random.h"

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "core/arithmetic.h"
+#include "os/pages.h"
 
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
@@ -22,7 +22,7 @@ enum { GUARD_BYTES = 64 };
 enum { GUARD_BYTES = 0 };
 #endif
 
-enum { ALIGNMENT = 64, SMALLEST_SEGMENT = 256 << 10, HUGE_PAGE = 2 << 20, LARGEST_GROWTH = 256 << 20 };
+enum { ALIGNMENT = 64, SMALLEST_SEGMENT = 256 << 10, LARGEST_GROWTH = 256 << 20 };
 static const int64_t largest_block = (int64_t)1 << 56;
 
 static int64_t block_bytes(int64_t bytes) {
@@ -49,18 +49,7 @@ static void poison(const vg_pool *pool, void *start, int64_t bytes, bool poisone
 
 static char *map_segment(const vg_pool *pool, int64_t bytes) {
     if (pool->source.reserve) return pool->source.reserve(pool->source.owner, (size_t)bytes);
-    int64_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
-    char *mapped =
-        mmap(NULL, (size_t)(bytes + slack), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED) return NULL;
-    if (!slack) return mapped;
-    int64_t head = (int64_t)(-(uintptr_t)mapped % HUGE_PAGE);
-    if (head) munmap(mapped, (size_t)head);
-    munmap(mapped + head + bytes, (size_t)(slack - head));
-#ifdef MADV_HUGEPAGE
-    madvise(mapped + head, (size_t)bytes, MADV_HUGEPAGE);
-#endif
-    return mapped + head;
+    return vg_map_pages(bytes);
 }
 
 static void unmap_segment(vg_pool *pool, vg_pool_range *segment) {
@@ -69,7 +58,7 @@ static void unmap_segment(vg_pool *pool, vg_pool_range *segment) {
     if (pool->source.release)
         pool->source.release(pool->source.owner, segment->start, (size_t)segment->bytes);
     else
-        munmap(segment->start, (size_t)segment->bytes);
+        vg_unmap_pages(segment->start, segment->bytes);
     pool->reserved_bytes -= segment->bytes;
     if (pool->room) *pool->room += segment->bytes;
     *segment = (vg_pool_range){0};

@@ -1,6 +1,6 @@
 #include "core/text.h"
 
-#include <locale.h>
+#include "os/locale.h"
 
 // 0 unless the bytes are one character of UTF-8 in its shortest form.
 static int decode(const unsigned char *bytes, uint32_t *code) {
@@ -40,28 +40,18 @@ vg_shown_name vg_show_name(const char *name) {
     return shown;
 }
 
-// Affects only this thread. The C locale is built in, so making it takes no memory.
-static locale_t enter_c_locale(void) {
-    locale_t c = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    return c ? uselocale(c) : c;
-}
-
-static void leave_c_locale(locale_t before) {
-    if (before) freelocale(uselocale(before));
-}
-
 void vg_format_message(char *text, size_t capacity, const char *format, va_list arguments) {
-    locale_t before = enter_c_locale();
+    vg_saved_locale before = vg_enter_c_locale();
     vsnprintf(text, capacity, format, arguments);
-    leave_c_locale(before);
+    vg_leave_locale(before);
     vg_make_printable(text);
 }
 
 void vg_print(FILE *stream, const char *format, ...) {
-    locale_t before = enter_c_locale();
+    vg_saved_locale before = vg_enter_c_locale();
     va_list arguments;
     va_start(arguments, format);
     vfprintf(stream, format, arguments);
     va_end(arguments);
-    leave_c_locale(before);
+    vg_leave_locale(before);
 }

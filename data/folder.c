@@ -1,17 +1,15 @@
 // Finds the cases of a folder: each one's images, labels and fold.
 #include <inttypes.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "core/text.h"
 #include "data/folder_files.h"
 #include "io/json/json.h"
+#include "os/files.h"
 
-static bool is_kind(const char *path, mode_t kind) {
-    struct stat status;
-    return stat(path, &status) == 0 && (status.st_mode & S_IFMT) == kind;
+static bool is_kind(const char *path, vg_path_kind kind) {
+    return vg_inspect_path(path).kind == kind;
 }
 
 VG_PRINTF(2) static void warn(vg_dataset *dataset, const char *format, ...) {
@@ -34,7 +32,7 @@ static void add_labels(vg_dataset *dataset, json_t *entry, const char *path) {
 
 // NULL if the case has no such file.
 static const char *channel_file(const json_t *images, const char *name, int64_t channel) {
-    char stem[NAME_MAX + 32];
+    char stem[VG_FILE_NAME_BYTES + 32];
     snprintf(stem, sizeof stem, "%s_%04" PRId64, name, channel);
     return vg_case_text(images, stem);
 }
@@ -49,7 +47,7 @@ static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels
     json_object_foreach(images, stem, file) {
         const char *path = json_string_value(file);
         int64_t channel = json_object_get(labels, stem) ? -1 : vg_channel_in(stem);
-        char shorter[NAME_MAX + 1];
+        char shorter[VG_FILE_NAME_BYTES];
         snprintf(shorter, sizeof shorter, "%.*s", (int)strlen(stem) - VG_CHANNEL_SUFFIX, stem);
         if (!by_channel && !json_object_get(labels, shorter)) channel = -1;
         const char *name = channel < 0 ? stem : shorter;
@@ -73,7 +71,7 @@ static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels
 // dataset.json may name a file that is there with another extension, or in other case.
 static const char *listed_path(vg_context *ctx, const char *folder, const char *name, const json_t *present) {
     const char *path = vg_join_path(ctx, folder, name), *found = vg_case_text(present, vg_stem_of(ctx, name));
-    if (is_kind(path, S_IFREG)) return path;
+    if (is_kind(path, VG_PATH_FILE)) return path;
     if (found && strncmp(found, path, vg_stem_length(path)) == 0) return found;
     vg_fail(ctx, VG_ERROR_IO, "%s is missing, but dataset.json lists it", path);
     return path;
@@ -138,7 +136,7 @@ static void assign_folds(vg_dataset *dataset, const char *path) {
 }
 
 static json_t *scans_if_any(vg_context *ctx, const char *folder, bool required) {
-    return required || is_kind(folder, S_IFDIR) ? vg_scans_in(ctx, folder) : NULL;
+    return required || is_kind(folder, VG_PATH_FOLDER) ? vg_scans_in(ctx, folder) : NULL;
 }
 
 void vg_list_files(vg_dataset *dataset, const char *const *paths, int64_t count) {
@@ -153,11 +151,11 @@ void vg_list_files(vg_dataset *dataset, const char *const *paths, int64_t count)
 void vg_list_folder(vg_dataset *dataset, const char *path, const vg_dataset_options *options) {
     vg_context *ctx = dataset->ctx;
     dataset->read = vg_read_case_files;
-    if (is_kind(path, S_IFREG) && dataset->unlabelled) {
+    if (is_kind(path, VG_PATH_FILE) && dataset->unlabelled) {
         vg_list_files(dataset, &path, 1);
         return;
     }
-    if (is_kind(path, S_IFREG) && options->labels) {
+    if (is_kind(path, VG_PATH_FILE) && options->labels) {
         json_t *entry = vg_dataset_add(dataset, vg_stem_of(ctx, path));
         add_image(dataset, entry, path);
         add_labels(dataset, entry, options->labels);
@@ -168,7 +166,8 @@ void vg_list_folder(vg_dataset *dataset, const char *path, const vg_dataset_opti
     bool is_listed = pairs && !options->images && !options->labels;
     const char *image_folder = vg_join_path(ctx, path, options->images ? options->images : "imagesTr");
     const char *label_folder = vg_join_path(ctx, path, options->labels ? options->labels : "labelsTr");
-    bool is_plain = dataset->unlabelled && !options->images && !is_listed && !is_kind(image_folder, S_IFDIR);
+    bool is_plain =
+        dataset->unlabelled && !options->images && !is_listed && !is_kind(image_folder, VG_PATH_FOLDER);
     if (is_plain) image_folder = path;
     json_t *images = scans_if_any(ctx, image_folder, !is_listed);
     json_t *labels = scans_if_any(ctx, label_folder, !is_listed && !dataset->unlabelled);

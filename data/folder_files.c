@@ -1,16 +1,16 @@
 #include "data/folder_files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/arithmetic.h"
 #include "core/words.h"
 #include "io/input.h"
 #include "io/json/json.h"
+#include "os/files.h"
+#include "os/folders.h"
 
 // A higher number is taken for that of a case: sooner if all scans have one name, as numbered cases do.
 enum { MOST_CHANNELS = 16, MOST_CHANNELS_OF_ONE_NAME = 4 };
@@ -29,10 +29,13 @@ const char *vg_join_path(vg_context *ctx, const char *folder, const char *name) 
 
 const char *vg_find_file(vg_context *ctx, const char *folder, const char *name) {
     const char *path = vg_join_path(ctx, folder, name);
-    DIR *listing = access(path, F_OK) == 0 ? NULL : opendir(folder);
-    for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        if (vg_is_word(entry->d_name, name)) path = vg_join_path(ctx, folder, entry->d_name);
-    if (listing) closedir(listing);
+    if (vg_path_exists(path)) return path;
+    vg_listing names;
+    if (!vg_list_names(folder, &names) && errno == ENOMEM)
+        vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for listing %s", folder);
+    for (size_t i = 0; i < names.count; i++)
+        if (vg_is_word(names.items[i], name)) path = vg_join_path(ctx, folder, names.items[i]);
+    vg_listing_free(&names);
     return path;
 }
 
@@ -50,14 +53,15 @@ const char *vg_stem_of(vg_context *ctx, const char *path) {
 }
 
 // Names with a leading dot are other programs' notes, such as the "._" files in the Decathlon's archives.
-static int is_scan(const struct dirent *entry) {
-    return entry->d_name[0] != '.' && vg_stem_length(entry->d_name) < strlen(entry->d_name);
+static bool is_scan(const char *name) {
+    return name[0] != '.' && vg_stem_length(name) < strlen(name);
 }
 
 // Neither the locale nor the extension may change the order, which decides folds and batches.
-static int by_stem(const struct dirent **first, const struct dirent **second) {
-    size_t a = vg_stem_length((*first)->d_name), b = vg_stem_length((*second)->d_name);
-    int order = memcmp((*first)->d_name, (*second)->d_name, a < b ? a : b);
+static int by_stem(const void *first, const void *second) {
+    const char *one = *(char *const *)first, *other = *(char *const *)second;
+    size_t a = vg_stem_length(one), b = vg_stem_length(other);
+    int order = memcmp(one, other, a < b ? a : b);
     return order ? order : (a > b) - (a < b);
 }
 
@@ -69,17 +73,18 @@ void vg_add_scan(vg_context *ctx, json_t *scans, const char *path) {
 }
 
 json_t *vg_scans_in(vg_context *ctx, const char *folder) {
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_scan, by_stem);
-    if (count <= 0)
-        vg_fail(ctx, VG_ERROR_IO, "cannot find scans in %s: %s", folder,
-                count ? strerror(errno) : "it has no .nii or .nii.gz file");
+    vg_listing names;
+    if (!vg_list_names(folder, &names))
+        vg_fail(ctx, errno == ENOMEM ? VG_ERROR_MEMORY : VG_ERROR_IO, "cannot find scans in %s: %s", folder,
+                strerror(errno));
+    if (names.count > 1) qsort(names.items, names.count, sizeof *names.items, by_stem);
     json_t *scans = json_object();
-    for (int i = 0; i < count; i++) {
-        vg_add_scan(ctx, scans, vg_join_path(ctx, folder, entries[i]->d_name));
-        free(entries[i]);
-    }
-    free(entries);
+    for (size_t i = 0; i < names.count; i++)
+        if (is_scan(names.items[i])) vg_add_scan(ctx, scans, vg_join_path(ctx, folder, names.items[i]));
+    vg_listing_free(&names);
+    if (!scans) vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for listing %s", folder);
+    if (json_object_size(scans) == 0)
+        vg_fail(ctx, VG_ERROR_IO, "cannot find scans in %s: it has no .nii or .nii.gz file", folder);
     return scans;
 }
 
@@ -106,7 +111,7 @@ bool vg_has_channel_files(json_t *scans, const json_t *labels, int64_t channels)
 }
 
 char *vg_read_text(vg_context *ctx, const char *path) {
-    if (!vg_ok(ctx) || (access(path, F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR))) return NULL;
+    if (!vg_ok(ctx) || (!vg_path_exists(path) && (errno == ENOENT || errno == ENOTDIR))) return NULL;
     vg_input input;
     if (vg_input_open(&input, &(vg_file){ctx, caller, path}) && input.size > LONGEST_TEXT)
         vg_file_fail(&input.file, VG_ERROR_FORMAT, "it has %" PRId64 " bytes, but the limit is %d", input.size,

@@ -8,7 +8,8 @@
 #include "data/preprocess.h"
 #include "data/sampler.h"
 #include "kernels/cpu/cpu.h"
-#include "kernels/debug/profile.h"
+#include "os/clock.h"
+#include "os/threads.h"
 #include "voxgrad/ranks.h"
 
 enum { MOST_AHEAD = 4, MOST_THREADS = 64, LARGEST_BATCH = 1 << 20, USUAL_MEMORY_LIMIT = 1 << 30 };
@@ -25,7 +26,7 @@ typedef struct slot {
 typedef struct worker {
     vg_loader *loader;
     vg_context *ctx;
-    pthread_t thread;
+    vg_thread thread;
 } worker;
 
 struct vg_loader {
@@ -39,8 +40,8 @@ struct vg_loader {
     int worker_count;
     worker workers[MOST_THREADS];
 
-    pthread_mutex_t mutex; // guards the rest
-    pthread_cond_t changed;
+    vg_mutex mutex; // guards the rest
+    vg_condition changed;
     slot slots[MOST_AHEAD];
     int64_t wanted_step;            // negative while the threads are to rest
     int64_t next_step, next_sample; // that no thread has taken yet
@@ -58,7 +59,7 @@ static void make_next_sample(vg_loader *loader, vg_context *ctx) {
     if (loader->next_sample == loader->options.sample_count) loader->next_step++, loader->next_sample = 0;
     slot *batch = &loader->slots[step % loader->slot_count];
     loader->busy++;
-    pthread_mutex_unlock(&loader->mutex);
+    vg_mutex_unlock(&loader->mutex);
 
     vg_scope scope = vg_scope_begin(ctx);
     vg_draw_sample(ctx, &loader->store, &loader->options, step, loader->options.first_sample + sample,
@@ -66,7 +67,7 @@ static void make_next_sample(vg_loader *loader, vg_context *ctx) {
                    labels_of(loader, batch) + sample * loader->label_values);
     vg_scope_end(scope);
 
-    pthread_mutex_lock(&loader->mutex);
+    vg_mutex_lock(&loader->mutex);
     if (!vg_ok(ctx) && (batch->status == VG_OK || sample < batch->failed_sample)) {
         batch->status = vg_error(ctx);
         batch->failed_sample = sample;
@@ -75,38 +76,38 @@ static void make_next_sample(vg_loader *loader, vg_context *ctx) {
     vg_clear_error(ctx);
     batch->finished++;
     loader->busy--;
-    pthread_cond_broadcast(&loader->changed);
+    vg_condition_broadcast(&loader->changed);
 }
 
 static void *work(void *argument) {
     const worker *self = argument;
     vg_loader *loader = self->loader;
-    pthread_mutex_lock(&loader->mutex);
+    vg_mutex_lock(&loader->mutex);
     while (!loader->stopping) {
         if (loader->wanted_step >= 0 && loader->next_step < loader->wanted_step + loader->slot_count)
             make_next_sample(loader, self->ctx);
         else
-            pthread_cond_wait(&loader->changed, &loader->mutex);
+            vg_condition_wait(&loader->changed, &loader->mutex);
     }
-    pthread_mutex_unlock(&loader->mutex);
+    vg_mutex_unlock(&loader->mutex);
     return NULL;
 }
 
 static void destroy(vg_resource *resource) {
     vg_loader *loader = (vg_loader *)resource;
     vg_context *ctx = loader->ctx;
-    pthread_mutex_lock(&loader->mutex);
+    vg_mutex_lock(&loader->mutex);
     loader->stopping = true;
-    pthread_cond_broadcast(&loader->changed);
-    pthread_mutex_unlock(&loader->mutex);
+    vg_condition_broadcast(&loader->changed);
+    vg_mutex_unlock(&loader->mutex);
     for (int i = 0; i < loader->worker_count; i++) {
-        pthread_join(loader->workers[i].thread, NULL);
+        vg_thread_join(loader->workers[i].thread);
         vg_context_destroy(loader->workers[i].ctx);
     }
     for (int i = 0; i < MOST_AHEAD; i++)
         if (loader->slots[i].images) vg_give_data(ctx, loader->slots[i].images, loader->slot_bytes);
-    pthread_cond_destroy(&loader->changed);
-    pthread_mutex_destroy(&loader->mutex);
+    vg_condition_destroy(&loader->changed);
+    vg_mutex_destroy(&loader->mutex);
     vg_store_close(ctx, &loader->store);
     vg_dataset_destroy(loader->store.dataset);
     vg_resource_remove(ctx, resource);
@@ -181,7 +182,7 @@ static void start_workers(vg_loader *loader) {
            vg_ok(loader->ctx)) {
         worker *next = &loader->workers[loader->worker_count];
         *next = (worker){.loader = loader, .ctx = worker_context(loader->ctx)};
-        int failure = next->ctx ? vg_start_thread(&next->thread, work, next) : ENOMEM;
+        int failure = next->ctx ? vg_thread_start(&next->thread, work, next) : ENOMEM;
         if (failure) {
             vg_fail(loader->ctx, VG_ERROR_MEMORY, "%s: cannot start a thread: %s", caller, strerror(failure));
             vg_context_destroy(next->ctx);
@@ -206,8 +207,8 @@ vg_loader *vg_loader_create(const vg_dataset *dataset, const vg_loader_options *
     loader->options = given;
     loader->wanted_step = -1;
     loader->store = (vg_scan_store){copy, &loader->options.preprocessing, .memory_limit = given.memory_limit};
-    pthread_mutex_init(&loader->mutex, NULL);
-    pthread_cond_init(&loader->changed, NULL);
+    vg_mutex_init(&loader->mutex);
+    vg_condition_init(&loader->changed);
     vg_resource_add(ctx, &loader->resource, destroy);
     if (vg_store_open(ctx, &loader->store, given.spill_folder)) make_slots(loader);
     start_workers(loader);
@@ -224,11 +225,11 @@ static void clear(slot *batch) {
 // Called with the mutex held. Drops what was made for other steps.
 static void restart_at(vg_loader *loader, int64_t step) {
     loader->wanted_step = -1;
-    while (loader->busy) pthread_cond_wait(&loader->changed, &loader->mutex);
+    while (loader->busy) vg_condition_wait(&loader->changed, &loader->mutex);
     for (int i = 0; i < loader->slot_count; i++) clear(&loader->slots[i]);
     loader->wanted_step = loader->next_step = step;
     loader->next_sample = 0;
-    pthread_cond_broadcast(&loader->changed);
+    vg_condition_broadcast(&loader->changed);
 }
 
 vg_batch vg_loader_batch(vg_loader *loader, int64_t step) {
@@ -238,10 +239,10 @@ vg_batch vg_loader_batch(vg_loader *loader, int64_t step) {
     double start = vg_seconds();
     const int64_t count = loader->options.sample_count, *patch = loader->options.patch;
     slot *batch = &loader->slots[step % loader->slot_count];
-    pthread_mutex_lock(&loader->mutex);
+    vg_mutex_lock(&loader->mutex);
     if (step != loader->wanted_step) restart_at(loader, step);
-    while (batch->finished < count) pthread_cond_wait(&loader->changed, &loader->mutex);
-    pthread_mutex_unlock(&loader->mutex);
+    while (batch->finished < count) vg_condition_wait(&loader->changed, &loader->mutex);
+    vg_mutex_unlock(&loader->mutex);
 
     if (batch->status != VG_OK) vg_fail(ctx, batch->status, "%s", batch->message);
     result.images = vg_from_data(
@@ -250,20 +251,20 @@ vg_batch vg_loader_batch(vg_loader *loader, int64_t step) {
         ctx, VG_U8, loader->store.has_masks ? VG_SHAPE(count, patch[0], patch[1], patch[2]) : VG_SHAPE(count),
         labels_of(loader, batch));
 
-    pthread_mutex_lock(&loader->mutex);
+    vg_mutex_lock(&loader->mutex);
     clear(batch);
     loader->wanted_step++;
-    pthread_cond_broadcast(&loader->changed);
-    pthread_mutex_unlock(&loader->mutex);
+    vg_condition_broadcast(&loader->changed);
+    vg_mutex_unlock(&loader->mutex);
     loader->waited_seconds += vg_seconds() - start;
     return result;
 }
 
 vg_loader_stats vg_loader_statistics(vg_loader *loader) {
     if (!loader) return (vg_loader_stats){0};
-    pthread_mutex_lock(&loader->store.mutex);
+    vg_mutex_lock(&loader->store.mutex);
     vg_loader_stats stats = loader->store.stats;
-    pthread_mutex_unlock(&loader->store.mutex);
+    vg_mutex_unlock(&loader->store.mutex);
     stats.waited_seconds = loader->waited_seconds;
     return stats;
 }

@@ -1,34 +1,28 @@
 #include "data/scan_store.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/arithmetic.h"
 #include "data/folder_files.h"
 #include "data/preprocess.h"
+#include "os/files.h"
 #include "voxgrad/metrics.h"
 
 static const char caller[] = "loader";
 
 bool vg_store_open(vg_context *ctx, vg_scan_store *store, const char *spill_folder) {
-    pthread_mutex_init(&store->mutex, NULL);
+    vg_mutex_init(&store->mutex);
     store->spill_file = -1;
     store->scans =
         vg_take_record(ctx, vg_dataset_count(store->dataset) * (int64_t)sizeof *store->scans, caller);
     if (!spill_folder || !vg_ok(ctx)) return vg_ok(ctx);
-    char path[PATH_MAX];
-    errno = ENAMETOOLONG;
-    if (snprintf(path, sizeof path, "%s/.voxgrad-XXXXXX.tmp", spill_folder) < PATH_MAX)
-        store->spill_file = mkostemps(path, (int)strlen(".tmp"), O_CLOEXEC);
+    store->spill_file = vg_create_unnamed_file(spill_folder);
     if (store->spill_file < 0)
         return vg_fail(ctx, VG_ERROR_IO, "%s: cannot make a file in %s: %s", caller, spill_folder,
                        strerror(errno));
-    unlink(path);
     return true;
 }
 
@@ -36,8 +30,8 @@ void vg_store_close(vg_context *ctx, vg_scan_store *store) {
     int64_t count = vg_dataset_count(store->dataset);
     for (int64_t i = 0; store->scans && i < count; i++) free(store->scans[i].memory);
     vg_give_record(ctx, store->scans, count * (int64_t)sizeof *store->scans);
-    if (store->spill_file >= 0) close(store->spill_file);
-    pthread_mutex_destroy(&store->mutex);
+    if (store->spill_file >= 0) vg_close_descriptor(store->spill_file);
+    vg_mutex_destroy(&store->mutex);
 }
 
 static int64_t image_offset(const vg_stored_scan *scan) {
@@ -50,19 +44,11 @@ static int64_t labels_offset(const vg_scan_store *store, const vg_stored_scan *s
 
 static bool transfer(vg_context *ctx, const vg_scan_store *store, bool writing, void *data, int64_t bytes,
                      int64_t offset) {
-    for (int64_t done = 0; done < bytes && vg_ok(ctx);) {
-        char *part = (char *)data + done;
-        size_t rest = (size_t)(bytes - done);
-        ssize_t moved = writing ? pwrite(store->spill_file, part, rest, offset + done)
-                                : pread(store->spill_file, part, rest, offset + done);
-        if (moved == 0) errno = EIO;
-        if (moved > 0)
-            done += moved;
-        else if (errno != EINTR)
-            vg_fail(ctx, VG_ERROR_IO, "%s: cannot %s the file of scans beyond the memory limit: %s", caller,
-                    writing ? "write" : "read", strerror(errno));
-    }
-    return vg_ok(ctx);
+    if (!vg_ok(ctx)) return false;
+    bool moved = writing ? vg_write_all_at(store->spill_file, data, bytes, offset)
+                         : vg_read_all_at(store->spill_file, data, bytes, offset);
+    return moved || vg_fail(ctx, VG_ERROR_IO, "%s: cannot %s the file of scans beyond the memory limit: %s",
+                            caller, writing ? "write" : "read", strerror(errno));
 }
 
 // Spreads each class's anchors evenly over its voxels, and returns how many classes there are. They are written
@@ -109,7 +95,7 @@ static int64_t prepare(vg_context *ctx, const vg_scan_store *store, int64_t inde
 
 static void keep(vg_context *ctx, vg_scan_store *store, int64_t index, vg_stored_scan scan, int64_t bytes) {
     vg_stored_scan *kept = &store->scans[index];
-    pthread_mutex_lock(&store->mutex);
+    vg_mutex_lock(&store->mutex);
     store->stats.scans_read++;
     char *copy =
         !kept->claimed && bytes <= store->memory_limit - store->stats.held_bytes ? malloc((size_t)bytes) : NULL;
@@ -118,22 +104,22 @@ static void keep(vg_context *ctx, vg_scan_store *store, int64_t index, vg_stored
     store->stats.held_bytes += copy ? bytes : 0;
     store->stats.spilled_bytes += spills ? bytes : 0;
     kept->claimed |= copy || spills;
-    pthread_mutex_unlock(&store->mutex);
+    vg_mutex_unlock(&store->mutex);
     if (!copy && !spills) return;
 
     if (copy) memcpy(copy, scan.memory, (size_t)bytes);
     scan.ready = scan.claimed = copy || transfer(ctx, store, true, scan.memory, bytes, scan.file_offset);
     scan.memory = copy;
-    pthread_mutex_lock(&store->mutex);
+    vg_mutex_lock(&store->mutex);
     *kept = scan;
-    pthread_mutex_unlock(&store->mutex);
+    vg_mutex_unlock(&store->mutex);
 }
 
 // Two threads that want a new scan at once both prepare it, and the first keeps it.
 bool vg_store_fetch(vg_context *ctx, vg_scan_store *store, int64_t index, vg_stored_scan *scan) {
-    pthread_mutex_lock(&store->mutex);
+    vg_mutex_lock(&store->mutex);
     *scan = store->scans[index];
-    pthread_mutex_unlock(&store->mutex);
+    vg_mutex_unlock(&store->mutex);
     int64_t bytes = scan->ready ? 0 : prepare(ctx, store, index, scan);
     if (bytes) keep(ctx, store, index, *scan, bytes);
     return vg_ok(ctx);

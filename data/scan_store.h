@@ -3,8 +3,7 @@
 #ifndef VG_DATA_SCAN_STORE_H
 #define VG_DATA_SCAN_STORE_H
 
-#include <pthread.h>
-
+#include "os/threads.h"
 #include "voxgrad/loader.h"
 
 typedef struct vg_stored_scan {
@@ -24,8 +23,8 @@ typedef struct vg_scan_store {
     const vg_preprocessing *preprocessing;
     int64_t channels, memory_limit;
     bool has_masks;
-    int spill_file;        // negative if there is none
-    pthread_mutex_t mutex; // guards the rest
+    int spill_file; // negative if there is none
+    vg_mutex mutex; // guards the rest
     vg_stored_scan *scans;
     vg_loader_stats stats;
 } vg_scan_store;

@@ -1,13 +1,10 @@
 #include "io/input.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include "core/arithmetic.h"
+#include "os/files.h"
 
 // Deflate at its best spends two bits on 258 bytes.
 enum { BEST_DEFLATE_RATIO = 1032, GZIP_WRAPPER = 16, LARGEST_READ = 1 << 30, SKIPPED_AT_ONCE = 4096 };
@@ -23,20 +20,19 @@ typedef struct vg_inflater {
 bool vg_input_open(vg_input *input, const vg_file *file) {
     *input = (vg_input){.file = *file, .descriptor = -1};
     if (!vg_check_path(file)) return false;
-    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    input->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status;
-    if (input->descriptor < 0 || fstat(input->descriptor, &status) != 0)
-        return vg_file_fail_errno(file, "open");
-    if (!S_ISREG(status.st_mode))
+    input->descriptor = vg_open_for_reading(file->path);
+    if (input->descriptor < 0) return vg_file_fail_errno(file, "open");
+    vg_path_info info = vg_inspect_descriptor(input->descriptor);
+    if (info.kind == VG_PATH_NOTHING) return vg_file_fail_errno(file, "open");
+    if (info.kind != VG_PATH_FILE)
         return vg_file_fail(file, VG_ERROR_IO, "cannot read: it is %s",
-                            S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
-    input->size = status.st_size;
+                            info.kind == VG_PATH_FOLDER ? "a directory" : "not a regular file");
+    input->size = info.bytes;
     return true;
 }
 
 bool vg_input_reopen(vg_input *input, const vg_input *original, const vg_file *file) {
-    *input = (vg_input){*file, fcntl(original->descriptor, F_DUPFD_CLOEXEC, 0), .size = original->size};
+    *input = (vg_input){*file, vg_duplicate_descriptor(original->descriptor), .size = original->size};
     return input->descriptor >= 0 || vg_file_fail_errno(file, "open");
 }
 
@@ -45,7 +41,7 @@ void vg_input_close(vg_input *input) {
         inflateEnd(&input->inflater->stream);
         vg_give_record(input->file.ctx, input->inflater, sizeof *input->inflater);
     }
-    if (input->descriptor >= 0) close(input->descriptor);
+    if (input->descriptor >= 0) vg_close_descriptor(input->descriptor);
     input->inflater = NULL;
     input->descriptor = -1;
 }
@@ -53,11 +49,8 @@ void vg_input_close(vg_input *input) {
 // Returns how many bytes were read: 0 at the end of the file, or on failure.
 static int64_t read_at(const vg_input *input, void *data, int64_t bytes, int64_t offset) {
     if (input->in_member) bytes = vg_min(bytes, input->member.stored_bytes - offset);
-    for (;;) {
-        ssize_t count = pread(input->descriptor, data, (size_t)bytes, input->member.start + offset);
-        if (count >= 0) return count;
-        if (errno != EINTR) break;
-    }
+    int64_t count = vg_read_at(input->descriptor, data, bytes, input->member.start + offset);
+    if (count >= 0) return count;
     vg_file_fail_errno(&input->file, "read");
     return 0;
 }

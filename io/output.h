@@ -3,10 +3,9 @@
 #ifndef VG_IO_OUTPUT_H
 #define VG_IO_OUTPUT_H
 
-#include <limits.h>
-
 #include "core/tensor/array.h"
 #include "io/file.h"
+#include "os/files.h"
 
 typedef struct vg_output {
     vg_file file;
@@ -14,7 +13,7 @@ typedef struct vg_output {
     int64_t position;             // where the next bytes go; may be moved back to write a field again
     struct vg_deflater *deflater; // NULL unless what is written is compressed
     vg_member *member;            // that is being written, or NULL
-    char target[PATH_MAX], temporary[PATH_MAX];
+    char target[VG_PATH_BYTES], temporary[VG_PATH_BYTES];
 } vg_output;
 
 // Must be followed by vg_output_close, even if it fails.

@@ -6,6 +6,7 @@
 #include "kernels/debug/delegate.h"
 #include "kernels/debug/profile.h"
 #include "kernels/debug/verify.h"
+#include "os/clock.h"
 
 static const vg_kernel_signature signatures[VG_KERNEL_COUNT] = {
     [VG_KERNEL_CONV_FORWARD] = {"conv_forward", 0x1, 0x1, false},

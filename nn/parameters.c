@@ -47,8 +47,10 @@ static bool collect(vg_module *module, const char *prefix, bool buffers, vg_para
         for (int64_t i = 0; i < module->part_count; i++) {
             const vg_module_part *part = &module->parts[i];
             if ((part->child != NULL) != children || (!part->child && part->is_buffer != buffers)) continue;
-            char *path;
-            if (asprintf(&path, "%s%s%s", prefix, part->name, children ? "." : "") < 0) return false;
+            size_t bytes = strlen(prefix) + strlen(part->name) + sizeof ".";
+            char *path = malloc(bytes);
+            if (!path) return false;
+            snprintf(path, bytes, "%s%s%s", prefix, part->name, children ? "." : "");
             if (!part->child) {
                 list->tensors[list->total] = part->tensor;
                 list->owners[list->total] = module;

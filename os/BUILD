@@ -3,5 +3,4 @@ load("//bazel:cc.bzl", "vg_layer")
 vg_layer(
     name = "os",
     used_by = ["core"],
-    deps = ["//include"],
 )

@@ -1,12 +1,10 @@
 #include "os/control_groups.h"
 
 #include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#include "core/arithmetic.h"
-#include "voxgrad/context.h"
 
 enum { PATH_BYTES = 4096 };
 
@@ -31,7 +29,7 @@ static int64_t cpus_in(const char *folder, bool is_unified) {
     int64_t quota = read_number(folder, is_unified ? "cpu.max" : "cpu.cfs_quota_us", 0);
     int64_t period =
         quota > 0 ? read_number(folder, is_unified ? "cpu.max" : "cpu.cfs_period_us", is_unified) : 0;
-    return period > 0 ? vg_ceil_div(quota, period) : 0;
+    return period > 0 ? (quota - 1) / period + 1 : 0;
 }
 
 static int64_t bytes_in(const char *folder, bool is_unified) {
@@ -59,7 +57,7 @@ static int64_t tighten_by_line(int64_t tightest, char *line, const char *root, c
         if (snprintf(folder, sizeof folder, "%s/%s%s", root, controllers, group) >= (int)sizeof folder)
             continue;
         int64_t limit = wanted.limit_in(folder, is_unified);
-        if (limit > 0) tightest = vg_min(tightest, limit);
+        if (limit > 0 && limit < tightest) tightest = limit;
     }
     return tightest;
 }
@@ -79,9 +77,4 @@ int vg_cpu_quota(const char *memberships, const char *root) {
 
 int64_t vg_memory_quota(const char *memberships, const char *root) {
     return tighten(INT64_MAX, memberships, root, (controller){"memory", bytes_in});
-}
-
-int64_t vg_machine_memory(void) {
-    return vg_min((int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
-                  vg_memory_quota(VG_OWN_GROUPS, VG_GROUPS_ROOT));
 }

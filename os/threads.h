@@ -1,24 +1,33 @@
-// The thread pool. Tasks are claimed in order by whichever thread is free, so a task's result must not depend
-// on the thread that runs it.
+// Threads, and the mutexes and condition variables that they share.
 #ifndef VG_OS_THREADS_H
 #define VG_OS_THREADS_H
 
 #include <pthread.h>
-#include <stdint.h>
 
-typedef struct vg_threads vg_threads;
+typedef pthread_t vg_thread;
+typedef pthread_mutex_t vg_mutex;
+typedef pthread_cond_t vg_condition;
 
-// `thread` is below the pool's count, for picking scratch memory.
-typedef void (*vg_task_function)(const void *job, int64_t task, int thread);
+// Returns 0, or the errno of the failure. The new thread blocks all signals, so that the program's signals go
+// to the program's own threads.
+int vg_thread_start(vg_thread *thread, void *(*function)(void *), void *argument);
+void vg_thread_join(vg_thread thread);
 
-// pthread_create with all signals blocked in the new thread, so that the program's go to its own threads.
-int vg_start_thread(pthread_t *thread, void *(*function)(void *), void *argument);
+// Lets another thread have this core, as a loop that polls should.
+void vg_thread_yield(void);
 
-// Starts `count - 1` workers. Returns NULL and sets errno on failure.
-vg_threads *vg_threads_create(int count);
-void vg_threads_destroy(vg_threads *pool);
+// For a static mutex, which the whole process shares and which is never destroyed.
+#define VG_MUTEX_INITIALIZER PTHREAD_MUTEX_INITIALIZER
 
-// Returns when all tasks are done. The caller works too, and alone if `pool` is NULL. Calls do not nest.
-void vg_threads_run(vg_threads *pool, int64_t tasks, vg_task_function function, const void *job);
+// On Linux, neither a mutex nor a condition variable takes any resource, so making one cannot fail.
+void vg_mutex_init(vg_mutex *mutex);
+void vg_mutex_destroy(vg_mutex *mutex);
+void vg_mutex_lock(vg_mutex *mutex);
+void vg_mutex_unlock(vg_mutex *mutex);
+
+void vg_condition_init(vg_condition *condition);
+void vg_condition_destroy(vg_condition *condition);
+void vg_condition_wait(vg_condition *condition, vg_mutex *locked);
+void vg_condition_broadcast(vg_condition *condition);
 
 #endif

@@ -7,8 +7,8 @@
 #include "bench/commands.h"
 #include "bench/parse.h"
 #include "bench/unet.h"
-#include "kernels/debug/profile.h"
 #include "kernels/dispatch.h"
+#include "os/clock.h"
 
 enum { MOST_THREADS = 1024, ROUNDS = 3, MOST_LOOPS = 1 << 14 };
 

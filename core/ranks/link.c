@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/backend/device.h"
+#include "os/threads.h"
 
 typedef struct greeting {
     int32_t status;
@@ -24,11 +25,11 @@ typedef struct vg_link {
     bool ended, broken; // a rank has left, or the transport has failed
 
     bool has_thread;
-    pthread_t thread;
-    pthread_mutex_t mutex; // guards the next two
-    vg_exchange *queue;    // its head is under way
+    vg_thread thread;
+    vg_mutex mutex;     // guards the next two
+    vg_exchange *queue; // its head is under way
     bool stopping;
-    pthread_cond_t changed;
+    vg_condition changed;
 
     greeting greetings[];
 } vg_link;
@@ -142,20 +143,20 @@ static void perform_unless_failed(vg_link *link, const vg_exchange *exchange) {
 
 static void *work(void *argument) {
     vg_link *link = argument;
-    pthread_mutex_lock(&link->mutex);
+    vg_mutex_lock(&link->mutex);
     while (!link->stopping) {
         const vg_exchange *exchange = link->queue;
         if (!exchange) {
-            pthread_cond_wait(&link->changed, &link->mutex);
+            vg_condition_wait(&link->changed, &link->mutex);
             continue;
         }
-        pthread_mutex_unlock(&link->mutex);
+        vg_mutex_unlock(&link->mutex);
         perform_unless_failed(link, exchange);
-        pthread_mutex_lock(&link->mutex);
+        vg_mutex_lock(&link->mutex);
         link->queue = exchange->next;
-        pthread_cond_broadcast(&link->changed);
+        vg_condition_broadcast(&link->changed);
     }
-    pthread_mutex_unlock(&link->mutex);
+    vg_mutex_unlock(&link->mutex);
     return NULL;
 }
 
@@ -167,21 +168,21 @@ void vg_link_start(vg_context *ctx, vg_exchange *exchange) {
         perform_unless_failed(link, exchange);
         return;
     }
-    pthread_mutex_lock(&link->mutex);
+    vg_mutex_lock(&link->mutex);
     vg_exchange **end = &link->queue;
     while (*end) end = &(*end)->next;
     exchange->next = NULL;
     *end = exchange;
-    pthread_cond_broadcast(&link->changed);
-    pthread_mutex_unlock(&link->mutex);
+    vg_condition_broadcast(&link->changed);
+    vg_mutex_unlock(&link->mutex);
 }
 
 bool vg_link_wait(vg_context *ctx) {
     vg_link *link = ctx ? ctx->link : NULL;
     if (!link) return vg_ok(ctx);
-    pthread_mutex_lock(&link->mutex);
-    while (link->queue) pthread_cond_wait(&link->changed, &link->mutex);
-    pthread_mutex_unlock(&link->mutex);
+    vg_mutex_lock(&link->mutex);
+    while (link->queue) vg_condition_wait(&link->changed, &link->mutex);
+    vg_mutex_unlock(&link->mutex);
     if (link->fault.status == VG_OK) return vg_ok(ctx);
     vg_fail(ctx, link->fault.status, "%s", link->fault.message);
     ctx->all_ranks_failed = true;
@@ -214,10 +215,10 @@ void vg_link_open(vg_context *ctx, const vg_transport *transport) {
         return;
     }
     link->transport = *transport;
-    pthread_mutex_init(&link->mutex, NULL);
-    pthread_cond_init(&link->changed, NULL);
+    vg_mutex_init(&link->mutex);
+    vg_condition_init(&link->changed);
     link->has_thread =
-        transport->allows_threads && transport->count > 1 && vg_start_thread(&link->thread, work, link) == 0;
+        transport->allows_threads && transport->count > 1 && vg_thread_start(&link->thread, work, link) == 0;
     ctx->link = link;
     ctx->rank = transport->rank;
     ctx->rank_count = transport->count;
@@ -227,13 +228,13 @@ void vg_link_close(vg_context *ctx) {
     vg_link *link = ctx->link;
     if (!link) return;
     vg_link_run(ctx, (vg_exchange){VG_EXCHANGE_LEAVE, .caller = "context_destroy"});
-    pthread_mutex_lock(&link->mutex);
+    vg_mutex_lock(&link->mutex);
     link->stopping = true;
-    pthread_cond_broadcast(&link->changed);
-    pthread_mutex_unlock(&link->mutex);
-    if (link->has_thread) pthread_join(link->thread, NULL);
-    pthread_cond_destroy(&link->changed);
-    pthread_mutex_destroy(&link->mutex);
+    vg_condition_broadcast(&link->changed);
+    vg_mutex_unlock(&link->mutex);
+    if (link->has_thread) vg_thread_join(link->thread);
+    vg_condition_destroy(&link->changed);
+    vg_mutex_destroy(&link->mutex);
     link->transport.close(link->transport.state, !link->broken);
     free(link);
     ctx->link = NULL;

@@ -4,6 +4,11 @@
 #include "core/ranks/link.h"
 #include "os/control_groups.h"
 #include "os/cpus.h"
+#include "os/pages.h"
+
+int64_t vg_machine_memory(void) {
+    return vg_min(vg_physical_memory(), vg_memory_quota(VG_OWN_GROUPS, VG_GROUPS_ROOT));
+}
 
 static int part_of(int total, int parts, int index) {
     return total / parts + (index < total % parts);
@@ -28,7 +33,9 @@ vg_machine_share vg_machine_share_of(const vg_rank_cpus *ranks, int count, int r
 
 vg_machine_share vg_find_machine_share(vg_context *ctx, int machine) {
     vg_rank_cpus own = {machine, .quota = vg_cpu_quota(VG_OWN_GROUPS, VG_GROUPS_ROOT)};
-    own.cpus = vg_allowed_cpus(&own.cpu_set);
+    vg_cpu_mask mask;
+    own.cpus = vg_allowed_cpus(&mask);
+    own.cpu_set = vg_fingerprint(0, &mask, sizeof mask);
     vg_machine_share share = vg_machine_share_of(&own, 1, 0);
     if (!ctx->link) return share;
     int64_t bytes = ctx->rank_count * (int64_t)sizeof own;

@@ -1,17 +1,16 @@
 #include "core/tensor/borrowed.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "core/arithmetic.h"
+#include "os/pages.h"
+#include "os/threads.h"
 
 // Not in a pool, because it can outlast the context. The lock guards the lists and `context_ended`.
 typedef struct vg_borrow_list {
     vg_resource resource;
     vg_context *ctx;
-    pthread_mutex_t lock;
+    vg_mutex lock;
     vg_borrowed *out, *returned;
     bool context_ended;
     vg_pool pool;
@@ -19,7 +18,7 @@ typedef struct vg_borrow_list {
 
 static void destroy_list(vg_borrow_list *list) {
     vg_pool_destroy(&list->pool);
-    pthread_mutex_destroy(&list->lock);
+    vg_mutex_destroy(&list->lock);
     free(list);
 }
 
@@ -27,20 +26,18 @@ static void destroy_list(vg_borrow_list *list) {
 static void drop_device_copies(vg_resource *resource) {
     vg_borrow_list *list = (vg_borrow_list *)resource;
     vg_resource_remove(list->ctx, resource);
-    pthread_mutex_lock(&list->lock);
+    vg_mutex_lock(&list->lock);
     for (vg_borrowed *borrowed = list->out; borrowed; borrowed = borrowed->next)
         vg_array_changed(list->ctx, &borrowed->array, false);
-    pthread_mutex_unlock(&list->lock);
+    vg_mutex_unlock(&list->lock);
     vg_collect_returned(list->ctx);
 }
 
 static vg_borrow_list *list_of(vg_context *ctx) {
     if (ctx->borrow_list) return ctx->borrow_list;
     vg_borrow_list *list = calloc(1, sizeof *list);
-    if (!list || pthread_mutex_init(&list->lock, NULL) != 0) {
-        free(list);
-        return NULL;
-    }
+    if (!list) return NULL;
+    vg_mutex_init(&list->lock);
     list->ctx = ctx;
     vg_resource_add(ctx, &list->resource, drop_device_copies);
     return ctx->borrow_list = list;
@@ -55,17 +52,17 @@ void *vg_borrow(vg_context *ctx, const char *caller, vg_array array, size_t byte
         vg_array_drop(ctx, &array);
         return NULL;
     }
-    pthread_mutex_lock(&list->lock);
+    vg_mutex_lock(&list->lock);
     *borrowed = (vg_borrowed){list, .next = list->out, .array = array};
     if (borrowed->next) borrowed->next->previous = borrowed;
     list->out = borrowed;
-    pthread_mutex_unlock(&list->lock);
+    vg_mutex_unlock(&list->lock);
     return borrowed;
 }
 
 void vg_borrowed_return(vg_borrowed *borrowed) {
     vg_borrow_list *list = borrowed->list;
-    pthread_mutex_lock(&list->lock);
+    vg_mutex_lock(&list->lock);
     if (borrowed->next) borrowed->next->previous = borrowed->previous;
     *(borrowed->previous ? &borrowed->previous->next : &list->out) = borrowed->next;
     if (list->context_ended) {
@@ -75,7 +72,7 @@ void vg_borrowed_return(vg_borrowed *borrowed) {
         list->returned = borrowed;
     }
     bool is_last = list->context_ended && !list->out;
-    pthread_mutex_unlock(&list->lock);
+    vg_mutex_unlock(&list->lock);
     if (is_last) destroy_list(list);
 }
 
@@ -90,10 +87,10 @@ static void drop_borrowed(vg_context *ctx, vg_borrowed *first) {
 void vg_collect_returned(vg_context *ctx) {
     vg_borrow_list *list = ctx->borrow_list;
     if (!list) return;
-    pthread_mutex_lock(&list->lock);
+    vg_mutex_lock(&list->lock);
     vg_borrowed *returned = list->returned;
     list->returned = NULL;
-    pthread_mutex_unlock(&list->lock);
+    vg_mutex_unlock(&list->lock);
     drop_borrowed(ctx, returned);
 }
 
@@ -105,8 +102,8 @@ static int compare_starts(const void *first, const void *second) {
 
 // Gives back the whole pages between two offsets of a segment.
 static void discard(const vg_pool_range *segment, int64_t start, int64_t end) {
-    int64_t page = sysconf(_SC_PAGESIZE), first = vg_round_up(start, page), last = end / page * page;
-    if (first < last) madvise(segment->start + first, (size_t)(last - first), MADV_DONTNEED);
+    int64_t page = vg_page_bytes(), first = vg_round_up(start, page), last = end / page * page;
+    if (first < last) vg_discard_pages(segment->start + first, last - first);
 }
 
 // So that one small borrowed buffer does not keep a whole training run's memory resident. Without memory for
@@ -136,7 +133,7 @@ static void discard_all_but(const vg_pool *pool, const vg_borrowed *first) {
 void vg_hand_pool_to_borrowers(vg_context *ctx) {
     vg_borrow_list *list = ctx->borrow_list;
     if (!list) return;
-    pthread_mutex_lock(&list->lock);
+    vg_mutex_lock(&list->lock);
     list->context_ended = true;
     drop_borrowed(ctx, list->returned);
     bool has_borrowers = list->out;
@@ -146,6 +143,6 @@ void vg_hand_pool_to_borrowers(vg_context *ctx) {
         list->pool.room = NULL;
         ctx->data = (vg_pool){0};
     }
-    pthread_mutex_unlock(&list->lock);
+    vg_mutex_unlock(&list->lock);
     if (!has_borrowers) destroy_list(list);
 }

@@ -6,11 +6,10 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <langinfo.h>
-#include <locale.h>
 #include <string.h>
 
 #include "core/arithmetic.h"
+#include "os/locale.h"
 
 typedef struct padded_text {
     const char *text;
@@ -79,21 +78,10 @@ static size_t next_byte(void *byte, size_t room, void *state) {
 
 // Jansson 2.14 swaps '.' for the first byte of the decimal point that localeconv() leaves in a variable of all
 // threads. So it runs in the locale that they have in common, unless that one's point has several bytes.
-static locale_t enter_json_locale(void) {
-    locale_t before = uselocale(LC_GLOBAL_LOCALE);
-    if (strlen(nl_langinfo(RADIXCHAR)) > 1) uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
-    return before;
-}
-
-static void leave_json_locale(locale_t before) {
-    locale_t used = uselocale(before);
-    if (used != LC_GLOBAL_LOCALE) freelocale(used);
-}
-
 size_t vg_dump_json(const json_t *root, char *text, size_t capacity) {
-    locale_t before = enter_json_locale();
+    vg_saved_locale before = vg_enter_process_locale();
     size_t length = json_dumpb(root, text, capacity, JSON_COMPACT);
-    leave_json_locale(before);
+    vg_leave_locale(before);
     return length;
 }
 
@@ -105,10 +93,10 @@ json_t *vg_parse_json(const vg_file *file, const char *what, const char *text, s
     while (padding < found.longest_token + 8) padding *= 2;
     padded_text source = {text, length, .start = padding + 4};
     json_error_t error;
-    locale_t before = enter_json_locale();
+    vg_saved_locale before = vg_enter_process_locale();
     errno = 0;
     json_t *pair = json_load_callback(next_byte, &source, JSON_REJECT_DUPLICATES, &error);
-    leave_json_locale(before);
+    vg_leave_locale(before);
     json_t *value = json_array_size(pair) == 2 ? json_incref(json_array_get(pair, 1)) : NULL;
     bool ran_out = source.ran_out || errno == ENOMEM, has_more = pair && !value;
     json_decref(pair);

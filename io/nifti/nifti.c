@@ -3,11 +3,11 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/options.h"
 #include "core/tensor/tensor.h"
 #include "io/nifti/header.h"
+#include "os/files.h"
 
 enum { UNITS_MILLIMETRE = 2 };
 
@@ -20,19 +20,20 @@ static bool names_pair_image(const char *path) {
 }
 
 // The other half of a pair has the same name and case. Either half may be gzipped without the other.
-static bool find_partner(const vg_file *file, char partner[PATH_MAX]) {
+static bool find_partner(const vg_file *file, char partner[VG_PATH_BYTES]) {
     const char *path = file->path;
-    if (strlen(path) + sizeof ".gz" > PATH_MAX) return vg_file_fail(file, VG_ERROR_IO, "the path is too long");
+    if (strlen(path) + sizeof ".gz" > VG_PATH_BYTES)
+        return vg_file_fail(file, VG_ERROR_IO, "the path is too long");
     bool gzipped = vg_has_extension(path, ".gz");
     int stem = (int)(strlen(path) - strlen(gzipped ? "hdr.gz" : "hdr"));
     bool capitals = path[stem] == 'H' || path[stem] == 'I';
     const char *extension = names_pair_image(path) ? (capitals ? "HDR" : "hdr") : (capitals ? "IMG" : "img");
     const char *given = path + stem + strlen(extension), *other = gzipped ? "" : capitals ? ".GZ" : ".gz";
-    snprintf(partner, PATH_MAX, "%.*s%s%s", stem, path, extension, other);
-    bool other_exists = access(partner, F_OK) == 0;
-    snprintf(partner, PATH_MAX, "%.*s%s%s", stem, path, extension, given);
-    if (other_exists && access(partner, F_OK) != 0)
-        snprintf(partner, PATH_MAX, "%.*s%s%s", stem, path, extension, other);
+    snprintf(partner, VG_PATH_BYTES, "%.*s%s%s", stem, path, extension, other);
+    bool other_exists = vg_path_exists(partner);
+    snprintf(partner, VG_PATH_BYTES, "%.*s%s%s", stem, path, extension, given);
+    if (other_exists && !vg_path_exists(partner))
+        snprintf(partner, VG_PATH_BYTES, "%.*s%s%s", stem, path, extension, other);
     return true;
 }
 
@@ -56,7 +57,7 @@ static bool read_voxels(vg_input *input, const vg_nifti_header *header, vg_array
 }
 
 static bool read_paired_voxels(const vg_file *file, const vg_nifti_header *header, vg_array *volume) {
-    char partner[PATH_MAX];
+    char partner[VG_PATH_BYTES];
     bool given_image = names_pair_image(file->path);
     if (!given_image && !names_pair_header(file->path))
         return vg_file_fail(file, VG_ERROR_FORMAT,
@@ -73,7 +74,7 @@ static bool read_paired_voxels(const vg_file *file, const vg_nifti_header *heade
 }
 
 static void read_scan(const vg_file *file, vg_nifti_header *header, vg_array *volume) {
-    char partner[PATH_MAX];
+    char partner[VG_PATH_BYTES];
     bool given_image = names_pair_image(file->path);
     if (given_image && !find_partner(file, partner)) return;
     vg_file header_file = {file->ctx, file->caller, given_image ? partner : file->path};

@@ -119,7 +119,7 @@ bool vg_npz_save(vg_context *ctx, const char *path, const char *const *names, vg
     vg_output_open(&output, &file, false);
     for (int64_t i = 0; i < tensors.count; i++) {
         entries[i] = (vg_zip_entry){name, .member.deflated = options && options->compressed};
-        name = stpcpy(stpcpy(name, names[i]), SUFFIX) + 1;
+        name += sprintf(name, "%s%s", names[i], SUFFIX) + 1;
         vg_zip_begin_entry(&output, &entries[i]);
         vg_npy_write_array(&output, vg_saved_array(tensors.items[i]));
         vg_zip_end_entry(&output, &entries[i]);

@@ -1,7 +1,6 @@
 // Writes a PNG as three chunks: its header, its rows in one zlib stream, and its end.
 #include "voxgrad/png.h"
 
-#include <arpa/inet.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -11,9 +10,14 @@
 
 enum { LARGEST_SIDE = 16384, GREY = 0, COLOUR = 2 };
 
+// Memory is little-endian, as io/file.h asserts.
+static uint32_t big_endian(uint32_t value) {
+    return __builtin_bswap32(value);
+}
+
 static void write_chunk(vg_output *output, const char *kind, const void *data, uLong bytes) {
-    uint32_t length = htonl((uint32_t)bytes);
-    uint32_t checksum = htonl((uint32_t)crc32(crc32(0, (const Bytef *)kind, 4), data, (uInt)bytes));
+    uint32_t length = big_endian((uint32_t)bytes);
+    uint32_t checksum = big_endian((uint32_t)crc32(crc32(0, (const Bytef *)kind, 4), data, (uInt)bytes));
     vg_output_write(output, &length, 4);
     vg_output_write(output, kind, 4);
     vg_output_write(output, data, (int64_t)bytes);
@@ -50,7 +54,7 @@ bool vg_png_write(vg_tensor pixels, const char *path) {
                             "pixels must be u8 [H,W] or [H,W,3] with sides from 1 to %d, but are %s %s",
                             LARGEST_SIDE, vg_dtype_name(slot->array.dtype), vg_show_shape(&shape).text);
     unsigned char header[13] = {[8] = 8, [9] = coloured ? COLOUR : GREY};
-    const uint32_t sides[] = {htonl((uint32_t)shape.dims[1]), htonl((uint32_t)shape.dims[0])};
+    const uint32_t sides[] = {big_endian((uint32_t)shape.dims[1]), big_endian((uint32_t)shape.dims[0])};
     memcpy(header, sides, sizeof sides);
 
     vg_array planar = vg_array_on_host(file.ctx, file.caller, &slot->array, VG_U8);

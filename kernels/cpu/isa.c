@@ -1,6 +1,7 @@
 // Which instruction sets this CPU and its operating system support.
 #include "core/arithmetic.h"
 #include "kernels/cpu/matmul/q4k.h"
+#include "os/cpus.h"
 
 extern const vg_simd vg_simd_portable_f32, vg_simd_portable_f64;
 extern const vg_q4k_integer vg_q4k_portable;
@@ -42,14 +43,11 @@ static const vg_q4k_integer *avx512_q4k(void) {
     return &vg_q4k_avx512;
 }
 #elif defined(__aarch64__)
-#include <sys/auxv.h>
-
 extern const vg_simd vg_simd_neon_f32, vg_simd_neon_f64;
 extern const vg_q4k_integer vg_q4k_neon;
 
-// Dot products came with Armv8.2.
 static const vg_q4k_integer *neon_q4k(void) {
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? &vg_q4k_neon : &vg_q4k_portable;
+    return vg_cpu_has_dot_products() ? &vg_q4k_neon : &vg_q4k_portable;
 }
 #endif
 

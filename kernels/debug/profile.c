@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "core/arithmetic.h"
 #include "core/text.h"
@@ -24,12 +23,6 @@ typedef struct vg_profile {
     entry *entries;
     int64_t count, capacity;
 } vg_profile;
-
-double vg_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static void destroy(vg_resource *resource) {
     vg_profile *profile = (vg_profile *)resource;

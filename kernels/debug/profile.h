@@ -4,8 +4,6 @@
 
 #include "core/backend/backend.h"
 
-double vg_seconds(void);
-
 // `op` and `algorithm` are static strings.
 void vg_profile_add(vg_context *ctx, const char *op, const char *algorithm, const vg_call *call,
                     double seconds);

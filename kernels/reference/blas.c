@@ -1,12 +1,12 @@
 #include "kernels/reference/blas.h"
 
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <pthread.h>
 #include <string.h>
 
 #include "core/arithmetic.h"
+#include "os/shared_libraries.h"
+#include "os/threads.h"
 
 enum { ROW_MAJOR = 101, AS_STORED = 111, TRANSPOSED = 112 }; // CBLAS's constants
 
@@ -20,29 +20,21 @@ static const char library_name[] = "libopenblas.so.0";
 
 // Contexts take turns. OpenBLAS's serial build is not safe for two threads, and the others end the process when
 // more threads call than they have buffers for.
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-
-// ISO C has no cast from dlsym's result to a function pointer.
-static bool find_function(void *library, const char *name, void *function) {
-    void *address = dlsym(library, name);
-    memcpy(function, &address, sizeof address);
-    return address;
-}
+static vg_mutex turn = VG_MUTEX_INITIALIZER;
 
 static bool was_built_with(void *library, const char *option) {
     char *(*get_config)(void);
-    return find_function(library, "openblas_get_config", &get_config) && strstr(get_config(), option);
+    return vg_library_find(library, "openblas_get_config", &get_config) && strstr(get_config(), option);
 }
 
-// The library is never closed, because it may own threads.
 static bool open_blas(vg_context *ctx) {
-    bool used_by_program = dlopen(library_name, RTLD_NOW | RTLD_NOLOAD);
-    void *library = dlopen(library_name, RTLD_NOW);
+    bool used_by_program = vg_library_is_loaded(library_name);
+    void *library = vg_library_open(library_name);
     vg_blas blas;
-    if (!library || !find_function(library, "cblas_dgemm", &blas.dgemm))
+    if (!library || !vg_library_find(library, "cblas_dgemm", &blas.dgemm))
         return vg_fail(ctx, VG_ERROR_UNSUPPORTED,
                        "the reference back end needs OpenBLAS (Debian and Ubuntu: libopenblas0): %s",
-                       dlerror());
+                       vg_library_error());
     if (was_built_with(library, "USE64BITINT"))
         return vg_fail(ctx, VG_ERROR_UNSUPPORTED,
                        "the reference back end needs OpenBLAS with 32-bit integers, but %s has 64-bit ones",
@@ -51,7 +43,7 @@ static bool open_blas(vg_context *ctx) {
     // it may also set the program's.
     void (*set_threads)(int);
     if (!used_by_program && !was_built_with(library, "USE_OPENMP") &&
-        find_function(library, "openblas_set_num_threads", &set_threads))
+        vg_library_find(library, "openblas_set_num_threads", &set_threads))
         set_threads(1);
     ctx->blas = vg_take_record(ctx, sizeof blas, "reference");
     if (ctx->blas) *ctx->blas = blas;
@@ -64,12 +56,12 @@ bool vg_blas_add_product(vg_context *ctx, int64_t m, int64_t n, int64_t k, vg_bl
     if (largest > INT_MAX)
         return vg_fail(ctx, VG_ERROR_UNSUPPORTED,
                        "reference: a matrix side of %" PRId64 " exceeds OpenBLAS's %d", largest, INT_MAX);
-    pthread_mutex_lock(&turn);
+    vg_mutex_lock(&turn);
     bool is_open = ctx->blas || open_blas(ctx);
     if (is_open)
         ctx->blas->dgemm(ROW_MAJOR, a.transposed ? TRANSPOSED : AS_STORED,
                          b.transposed ? TRANSPOSED : AS_STORED, (int)m, (int)n, (int)k, 1, a.data, (int)a.pitch,
                          b.data, (int)b.pitch, 1, c, (int)c_pitch);
-    pthread_mutex_unlock(&turn);
+    vg_mutex_unlock(&turn);
     return is_open;
 }

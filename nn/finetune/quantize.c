@@ -74,7 +74,7 @@ static vg_tensor make_quantized(vg_module *module, int64_t index, void *argument
     vg_quantized_layer *line = builder->next_line++;
     *line = (vg_quantized_layer){builder->next_name, vg_shape_of(weight), vg_storage_bytes(weight),
                                  .bytes = vg_storage_bytes(quantized)};
-    builder->next_name = stpcpy(builder->next_name, name) + 1;
+    builder->next_name += sprintf(builder->next_name, "%s", name) + 1;
     measure_error(ctx, &vg_slot_of(ctx, weight, caller, name)->array,
                   &vg_slot_of(ctx, quantized, caller, name)->array, line);
     builder->report->count++;

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "kernels/debug/profile.h"
 #include "nn/replica/replica.h"
+#include "os/clock.h"
 #include "voxgrad/autograd.h"
 
 static const char reducer[] = "replica_backward";

@@ -7,6 +7,7 @@
 #include "core/backend/device.h"
 #include "core/options.h"
 #include "nn/module.h"
+#include "os/files.h"
 #include "voxgrad/autograd.h"
 
 static const char caller[] = "replicate";
@@ -31,7 +32,7 @@ static void describe(vg_module *model, const vg_replica_options *options, FILE *
 static bool check_same_model(vg_module *model, const vg_replica_options *options) {
     char *text = NULL;
     size_t length;
-    FILE *stream = open_memstream(&text, &length);
+    FILE *stream = vg_open_memory_stream(&text, &length);
     if (stream) describe(model, options, stream);
     if (!stream || ferror(stream) | fclose(stream) || !text)
         vg_fail(model->ctx, VG_ERROR_MEMORY, "%s: out of memory for the model's description", caller);

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <jansson.h>
 #include <pthread.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,15 +58,6 @@ int failing_fsync(int file) __asm__("__wrap_fsync");
 int failing_fsync(int file) {
     (void)file;
     return fails("fsync", EIO) ? -1 : 0;
-}
-
-int failing_asprintf(char **text, const char *format, ...) __asm__("__wrap_asprintf");
-int failing_asprintf(char **text, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    int length = fails("asprintf", ENOMEM) ? -1 : vasprintf(text, format, arguments);
-    va_end(arguments);
-    return length;
 }
 
 static void *take_for_json(size_t bytes) {
