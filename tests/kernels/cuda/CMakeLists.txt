@@ -27,6 +27,8 @@ foreach(run ${runs})
     add_test(NAME ${name} COMMAND ${command})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT
       "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand-in;VOXGRAD_DEVICE=cuda;STAND_IN_REQUIRE_LAUNCH=1;${variables}")
+  else()
+    add_skipped_test(${name} NVRTC)
   endif()
 endforeach()
 
