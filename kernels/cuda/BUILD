@@ -4,7 +4,7 @@ filegroup(
     name = "device_code",
     srcs = glob([
         "device/*",
-        "generated/*",
+        "generated/*.ptx",
     ]) + [
         "//core:backend/map_functions.h",
         "//kernels:shared/index_tables.h",
@@ -55,4 +55,9 @@ vg_library(
 exports_files(
     ["driver/nvidia.h"],
     visibility = ["//tests/support/stand_in:__pkg__"],
+)
+
+exports_files(
+    ["hash-tokens"],
+    visibility = ["//tests/kernels/cuda:__pkg__"],
 )

@@ -24,6 +24,7 @@ typedef struct vg_gpu {
     struct vg_staged *in_flight; // staging blocks that queued copies still read
 
     struct vg_loaded_module *modules;
+    struct vg_known_function *functions;
     vg_nvrtc nvrtc;
     vg_cublas cublas;
     vg_cublas_handle cublas_handle;
@@ -63,7 +64,7 @@ bool vg_gpu_make_room(vg_gpu *gpu);
 // launch.c
 typedef struct vg_launch {
     vg_family family;
-    const char *kernel;
+    const char *kernel; // a literal: the name is kept
     vg_dtype dtype;
     int64_t blocks;
     int threads;           // VG_BLOCK if zero

@@ -13,6 +13,16 @@ typedef struct vg_loaded_module {
     vg_cu_module handle;
 } vg_loaded_module;
 
+// What an earlier launch of the same kernel, type and layer has found.
+typedef struct vg_known_function {
+    struct vg_known_function *next;
+    const char *kernel;
+    vg_family family;
+    vg_dtype dtype;
+    vg_layer layer;
+    vg_cu_function handle;
+} vg_known_function;
+
 // A driver refuses PTX from a newer NVRTC, but runs its machine code within one major version.
 static char *specialise(vg_gpu *gpu, const vg_launch *launch) {
     if (!gpu->nvrtc.nvrtcVersion && !vg_load_nvrtc(gpu->ctx, gpu->driver_version, &gpu->nvrtc)) return NULL;
@@ -55,9 +65,17 @@ static vg_cu_module load(vg_gpu *gpu, const vg_loaded_module *key, const char *i
     return module->handle;
 }
 
+// The generic f64 module leaves out the kernels that are the same for both types.
+static vg_dtype generic_dtype(const vg_launch *launch) {
+    char entry[80];
+    snprintf(entry, sizeof entry, ".entry %s(", launch->kernel);
+    return launch->dtype == VG_F64 && strstr(vg_family_texts[launch->family].f64_ptx, entry) ? VG_F64 : VG_F32;
+}
+
 static vg_cu_module module_for(vg_gpu *gpu, const vg_launch *launch) {
     bool specialised = launch->layer && gpu->settings.specialises;
-    vg_loaded_module key = {.family = launch->family, .dtype = launch->dtype};
+    vg_loaded_module key = {.family = launch->family,
+                            .dtype = specialised ? launch->dtype : generic_dtype(launch)};
     if (specialised) key.layer = *launch->layer;
     for (const vg_loaded_module *known = gpu->modules; known; known = known->next)
         if (known->family == key.family && known->dtype == key.dtype &&
@@ -75,10 +93,19 @@ static vg_cu_module module_for(vg_gpu *gpu, const vg_launch *launch) {
 
 // A driver that loads lazily takes the kernel's memory only when it is looked up.
 static vg_cu_function function_for(vg_gpu *gpu, const vg_launch *launch) {
+    vg_known_function key = {gpu->functions, launch->kernel, launch->family, launch->dtype, .handle = NULL};
+    if (launch->layer) key.layer = *launch->layer;
+    for (const vg_known_function *known = gpu->functions; known; known = known->next)
+        if (known->family == key.family && known->dtype == key.dtype &&
+            memcmp(&known->layer, &key.layer, sizeof key.layer) == 0 && strcmp(known->kernel, key.kernel) == 0)
+            return known->handle;
     vg_cu_module module = module_for(gpu, launch);
-    vg_cu_function function;
-    return module && VG_DRIVER_CALL(gpu, cuModuleGetFunction, &function, module, launch->kernel) ? function
-                                                                                                 : NULL;
+    if (!module || !VG_DRIVER_CALL(gpu, cuModuleGetFunction, &key.handle, module, launch->kernel)) return NULL;
+    vg_known_function *added = vg_take_record(gpu->ctx, sizeof *added, "cuda");
+    if (!added) return NULL;
+    *added = key;
+    gpu->functions = added;
+    return added->handle;
 }
 
 void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, size_t bytes) {

@@ -37,14 +37,21 @@ STAND_IN = "LD_LIBRARY_PATH=$PWD/tests/support/stand_in VOXGRAD_DEVICE=cuda STAN
     for program in [word for word in run.split(" ") if "=" not in word][:1]
 ]
 
-command_test(
-    name = "ptx_matches_its_source",
-    command = "tests/kernels/cuda/check-ptx sources",
-    data = [
-        "check-ptx",
-        "//kernels/cuda:device_code",
-    ],
-)
+[
+    command_test(
+        name = name,
+        command = "tests/kernels/cuda/check-ptx " + check,
+        data = [
+            "check-ptx",
+            "//kernels/cuda:device_code",
+            "//kernels/cuda:hash-tokens",
+        ],
+    )
+    for name, check in {
+        "ptx_hash_ignores_only_layout": "hash",
+        "ptx_matches_its_source": "sources",
+    }.items()
+]
 
 command_test(
     name = "ptx_assembles",

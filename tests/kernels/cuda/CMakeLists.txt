@@ -33,5 +33,6 @@ foreach(run ${runs})
 endforeach()
 
 add_test(NAME ptx_matches_its_source COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-ptx sources)
+add_test(NAME ptx_hash_ignores_only_layout COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-ptx hash)
 add_test(NAME ptx_assembles COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-ptx assemble $<TARGET_FILE:vg-bench>)
 set_tests_properties(ptx_assembles PROPERTIES SKIP_RETURN_CODE 77)

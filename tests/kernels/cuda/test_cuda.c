@@ -161,9 +161,12 @@ static void every_lasting_fault_loses_the_context_even_behind_cublas(void **stat
 static void a_kernel_that_is_loaded_lazily_gets_room(void **state) {
     (void)state;
     vg_context *ctx = open_gpu();
-    vg_tensor x = vg_mul_scalar(vg_full(ctx, VG_F32, VG_SCALAR, 1), 2);
-    driver->fail_call(2, VG_CU_ERROR_OUT_OF_MEMORY); // the lookup, after entering the context
-    expect_values(vg_add(x, x), 0, VALUES(4));
+    vg_tensor x = vg_mul_scalar(vg_full(ctx, VG_F32, VG_SHAPE(2), 1), 2);
+    int64_t waits = driver->counters().stream_waits;
+    driver->fail_call(3, VG_CU_ERROR_OUT_OF_MEMORY); // the lookup, after entering the context and loading
+    vg_tensor total = vg_sum(x);
+    assert_true(driver->counters().stream_waits > waits);
+    expect_values(total, 0, VALUES(4));
     close_and_expect_no_leak(ctx);
 }
 
