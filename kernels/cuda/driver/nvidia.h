@@ -111,6 +111,7 @@ enum { VG_NCCL_SUM = 0, VG_NCCL_FLOAT32 = 7, VG_NCCL_FLOAT64 = 8 };
     X(vg_cu_result, cuDeviceGet, (vg_cu_device *device, int ordinal))                                          \
     X(vg_cu_result, cuDeviceGetName, (char *name, int capacity, vg_cu_device device))                          \
     X(vg_cu_result, cuDeviceGetAttribute, (int *value, int attribute, vg_cu_device device))                    \
+    X(vg_cu_result, cuDeviceTotalMem_v2, (size_t *bytes, vg_cu_device device))                                 \
     X(vg_cu_result, cuDevicePrimaryCtxRetain, (vg_cu_context *context, vg_cu_device device))                   \
     X(vg_cu_result, cuDevicePrimaryCtxRelease_v2, (vg_cu_device device))                                       \
     X(vg_cu_result, cuCtxPushCurrent_v2, (vg_cu_context context))                                              \
@@ -122,12 +123,15 @@ enum { VG_NCCL_SUM = 0, VG_NCCL_FLOAT32 = 7, VG_NCCL_FLOAT64 = 8 };
     X(vg_cu_result, cuMemcpyHtoDAsync_v2,                                                                      \
       (vg_cu_address to, const void *from, size_t bytes, vg_cu_stream stream))                                 \
     X(vg_cu_result, cuMemcpyDtoHAsync_v2, (void *to, vg_cu_address from, size_t bytes, vg_cu_stream stream))   \
+    X(vg_cu_result, cuMemcpyDtoDAsync_v2,                                                                      \
+      (vg_cu_address to, vg_cu_address from, size_t bytes, vg_cu_stream stream))                               \
     X(vg_cu_result, cuMemsetD8Async,                                                                           \
       (vg_cu_address to, unsigned char value, size_t bytes, vg_cu_stream stream))                              \
     X(vg_cu_result, cuStreamCreate, (vg_cu_stream *stream, unsigned flags))                                    \
     X(vg_cu_result, cuStreamDestroy_v2, (vg_cu_stream stream))                                                 \
     X(vg_cu_result, cuStreamSynchronize, (vg_cu_stream stream))                                                \
     X(vg_cu_result, cuStreamQuery, (vg_cu_stream stream))                                                      \
+    X(vg_cu_result, cuStreamWaitEvent, (vg_cu_stream stream, vg_cu_event event, unsigned flags))               \
     X(vg_cu_result, cuEventCreate, (vg_cu_event *event, unsigned flags))                                       \
     X(vg_cu_result, cuEventRecord, (vg_cu_event event, vg_cu_stream stream))                                   \
     X(vg_cu_result, cuEventSynchronize, (vg_cu_event event))                                                   \
@@ -159,6 +163,8 @@ enum { VG_NCCL_SUM = 0, VG_NCCL_FLOAT32 = 7, VG_NCCL_FLOAT64 = 8 };
 #define VG_NVRTC_FUNCTIONS(X)                                                                                  \
     X(vg_nvrtc_result, nvrtcVersion, (int *major, int *minor))                                                 \
     X(const char *, nvrtcGetErrorString, (vg_nvrtc_result result))                                             \
+    X(vg_nvrtc_result, nvrtcGetNumSupportedArchs, (int *count))                                                \
+    X(vg_nvrtc_result, nvrtcGetSupportedArchs, (int *architectures))                                           \
     X(vg_nvrtc_result, nvrtcCreateProgram,                                                                     \
       (vg_nvrtc_program *program, const char *source, const char *name, int header_count,                      \
        const char *const *headers, const char *const *header_names))                                           \
@@ -176,6 +182,7 @@ enum { VG_NCCL_SUM = 0, VG_NCCL_FLOAT32 = 7, VG_NCCL_FLOAT64 = 8 };
     X(const char *, ncclGetErrorString, (vg_nccl_result result))                                               \
     X(vg_nccl_result, ncclGetUniqueId, (vg_nccl_id *id))                                                       \
     X(vg_nccl_result, ncclCommInitRank, (vg_nccl_communicator *made, int ranks, vg_nccl_id id, int rank))      \
+    X(vg_nccl_result, ncclCommDestroy, (vg_nccl_communicator communicator))                                    \
     X(vg_nccl_result, ncclCommAbort, (vg_nccl_communicator communicator))                                      \
     X(vg_nccl_result, ncclCommGetAsyncError, (vg_nccl_communicator communicator, vg_nccl_result *error))       \
     X(vg_nccl_result, ncclAllReduce,                                                                           \

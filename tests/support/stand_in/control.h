@@ -9,14 +9,18 @@ typedef struct stand_in_counters {
     // Totals since the process began. Work counts when it is queued.
     int64_t calls; // those that fail_call counts
     int64_t launches, gemms;
+    int64_t unaligned_gemms; // with a pointer, leading dimension or batch stride that is off 16 bytes
+    int64_t launches_run;    // unlike the others, this counts when the work runs
     int64_t copies_to_device, bytes_to_device, copies_to_host, bytes_to_host;
     int64_t stream_waits; // cuStreamSynchronize, and each copy to pageable memory, which waits too
     int64_t event_waits;
-    int64_t allocations, modules_loaded;
+    int64_t allocations, modules_loaded, function_lookups;
     int64_t thread_instructions;
     // What exists now. Objects that die with the context stay counted, so a leak shows after the release.
     int64_t live_allocations, live_bytes, live_host_allocations, live_modules, live_streams, live_events;
     int64_t live_cublas_handles, live_retains;
+    // The architecture of the last PTX and of the last CUBIN that it was asked to load, such as 80.
+    int64_t last_ptx_sm, last_cubin_sm;
 } stand_in_counters;
 
 typedef struct stand_in_controls {
@@ -31,6 +35,8 @@ typedef struct stand_in_controls {
     void (*fail_call)(int64_t nth, int code);
     // As if queued work had just failed with `code`, which lasts until the context is released.
     void (*fault)(int code);
+    // Runs the newest copy to the device and the work that it must wait for, and nothing else.
+    void (*finish_last_upload)(void);
 } stand_in_controls;
 
 #define STAND_IN_CONTROL_SYMBOL "stand_in_control"

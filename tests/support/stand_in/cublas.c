@@ -50,6 +50,8 @@ static int enter(const char *function, int needs, vg_cublas_handle handle) {
 
 vg_cublas_status cublasCreate_v2(vg_cublas_handle *handle) {
     int status = status_of(stand_in_enter(__func__, USUAL));
+    // The real one often reports a full device in this way.
+    if (!status && stand_in_exceeds_memory(1)) status = VG_CUBLAS_STATUS_NOT_INITIALIZED;
     if (status) return stand_in_leave(status);
     *handle = stand_in_new_object(CUBLAS, sizeof **handle);
     stand_in_totals.live_cublas_handles++;
@@ -178,6 +180,12 @@ static const char *broken_rule(const gemm *g) {
     return g->m && g->n && results_overlap(g) ? "the C matrices overlap" : NULL;
 }
 
+// cuBLAS has slower kernels for a matrix that is not. A stride means nothing in a batch of one.
+static bool is_aligned(const gemm *g, const matrix *x) {
+    int64_t steps = x->leading | (g->batch > 1 ? x->stride : 0);
+    return x->address % 16 == 0 && steps % (16 / g->element_bytes) == 0;
+}
+
 static int queue_gemm(vg_cublas_handle handle, gemm g, const void *alpha, const void *beta) {
     const char *broken = broken_rule(&g);
     if (!alpha || !beta || stand_in_allocation_of((uintptr_t)alpha, 1) ||
@@ -188,7 +196,8 @@ static int queue_gemm(vg_cublas_handle handle, gemm g, const void *alpha, const 
                                "GEMM with m=%d n=%d k=%d lda=%d ldb=%d ldc=%d: %s", (int)g.m, (int)g.n,
                                (int)g.k, (int)g.a.leading, (int)g.b.leading, (int)g.c.leading, broken);
     stand_in_totals.gemms++;
-    if (!g.m || !g.n || !g.batch) return VG_CUBLAS_STATUS_SUCCESS;
+    stand_in_totals.unaligned_gemms += !is_aligned(&g, &g.a) || !is_aligned(&g, &g.b) || !is_aligned(&g, &g.c);
+    if (!g.m || !g.n || !g.batch || stand_in_is_dry()) return VG_CUBLAS_STATUS_SUCCESS;
     g.alpha = element(&g, alpha, 0, false);
     g.beta = element(&g, beta, 0, false);
     g.tf32 = handle->tf32;

@@ -12,8 +12,6 @@
 #define EXPORTED __attribute__((visibility("default")))
 #define DECLARE_EXPORTED(result, name, parameters) EXPORTED result name parameters;
 
-enum { DEVICE_SM = 80 };
-
 // state.c
 EXPORTED extern stand_in_counters stand_in_totals;
 extern int sticky_error;
@@ -32,7 +30,11 @@ const char *last_report(void);
 // The stand-in ends the process when the host is out of memory.
 void *must_exist(void *pointer);
 int driver_version(void);
-bool exceeds_memory_limit(size_t bytes);
+int device_sm(void);
+EXPORTED bool stand_in_exceeds_memory(size_t bytes);
+
+// In a dry run, work is checked, queued and counted, but computes nothing and touches no device memory.
+EXPORTED bool stand_in_is_dry(void);
 
 // Every handle begins with this. Handles are never freed, so that a dead one can be told from a live one.
 typedef enum object_kind { DEAD, STREAM, EVENT, MODULE, FUNCTION, CUBLAS, NCCL } object_kind;
@@ -49,6 +51,9 @@ typedef int work_function(void *data);
 EXPORTED int stand_in_enqueue(vg_cu_stream stream, work_function *run, void *data);
 int finish_stream(vg_cu_stream stream);
 int finish_all_streams(void);
+
+// Runs the newest queued work with this function, and what it must wait for.
+void finish_newest(work_function *run);
 
 // memory.c. An address is a mark that no host pointer has, the allocation's number, and a place in its window.
 enum { ALLOCATION_BITS = 36, MOST_ALLOCATIONS = 1 << 24, DEVICE_MARK = 0x4 };
@@ -73,6 +78,7 @@ static inline bool lies_within(uint64_t offset, uint64_t bytes, uint64_t size) {
 // The allocation that holds the whole range, or NULL; then stand_in_describe_miss says why, in a reused buffer.
 EXPORTED allocation *stand_in_allocation_of(uint64_t address, uint64_t bytes);
 EXPORTED const char *stand_in_describe_miss(uint64_t address, uint64_t bytes);
+void finish_last_upload(void);
 void forget_writers(void);
 void release_all_memory(void);
 

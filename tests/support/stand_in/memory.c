@@ -21,6 +21,7 @@ typedef struct pinned {
 
 typedef struct transfer {
     uint64_t device, bytes;
+    uint64_t source; // of a copy within the device
     char *host;
     unsigned char value;
     char staged[];
@@ -69,7 +70,7 @@ vg_cu_result cuMemAlloc_v2(vg_cu_address *address, size_t bytes) {
     if (result) return stand_in_leave(result);
     stand_in_totals.allocations++;
     if (!bytes) return stand_in_leave(stand_in_report(VG_CU_ERROR_INVALID_VALUE, "an allocation of no bytes"));
-    if (bytes > largest_allocation || exceeds_memory_limit(bytes) || allocation_count == MOST_ALLOCATIONS)
+    if (bytes > largest_allocation || stand_in_exceeds_memory(bytes) || allocation_count == MOST_ALLOCATIONS)
         return stand_in_leave(VG_CU_ERROR_OUT_OF_MEMORY);
     size_t span = span_of(bytes);
     char *data =
@@ -149,6 +150,7 @@ void release_all_memory(void) {
 
 // Freeing waits for all work, so a range that was checked when it was queued is still there.
 static int write_device(void *data) {
+    if (stand_in_is_dry()) return VG_CU_SUCCESS;
     const transfer *job = data;
     const allocation *home = allocation_near(job->device);
     uint64_t offset = job->device - home->address;
@@ -160,8 +162,33 @@ static int write_device(void *data) {
     return VG_CU_SUCCESS;
 }
 
+static int upload_to_device(void *data) {
+    return write_device(data);
+}
+
+void finish_last_upload(void) {
+    stand_in_enter(__func__, 0);
+    finish_newest(upload_to_device);
+    stand_in_leave(0);
+}
+
+// Uninitialised bytes may be copied, and stay so.
+static int copy_within_device(void *data) {
+    if (stand_in_is_dry()) return VG_CU_SUCCESS;
+    const transfer *job = data;
+    const allocation *to = allocation_near(job->device), *from = allocation_near(job->source);
+    uint64_t to_offset = job->device - to->address, from_offset = job->source - from->address;
+    memcpy(to->data + to_offset, from->data + from_offset, job->bytes);
+    memcpy(to->written + to_offset, from->written + from_offset, job->bytes);
+    return VG_CU_SUCCESS;
+}
+
 static int read_device(void *data) {
     const transfer *job = data;
+    if (stand_in_is_dry()) {
+        memset(job->host, 0, job->bytes);
+        return VG_CU_SUCCESS;
+    }
     const allocation *home = allocation_near(job->device);
     uint64_t offset = job->device - home->address;
     const uint8_t *gap = memchr(home->written + offset, 0, job->bytes);
@@ -203,7 +230,7 @@ vg_cu_result cuMemcpyHtoDAsync_v2(vg_cu_address to, const void *from, size_t byt
     stand_in_totals.copies_to_device++;
     stand_in_totals.bytes_to_device += (int64_t)bytes;
     return stand_in_leave(
-        stand_in_enqueue(stream, write_device, new_transfer(to, from, bytes, !*pinned_link(from))));
+        stand_in_enqueue(stream, upload_to_device, new_transfer(to, from, bytes, !*pinned_link(from))));
 }
 
 vg_cu_result cuMemcpyDtoHAsync_v2(void *to, vg_cu_address from, size_t bytes, vg_cu_stream stream) {
@@ -215,6 +242,18 @@ vg_cu_result cuMemcpyDtoHAsync_v2(void *to, vg_cu_address from, size_t bytes, vg
     result = stand_in_enqueue(stream, read_device, new_transfer(from, to, bytes, false));
     if (!result && !*pinned_link(to)) result = finish_stream(stream);
     return stand_in_leave(result);
+}
+
+vg_cu_result cuMemcpyDtoDAsync_v2(vg_cu_address to, vg_cu_address from, size_t bytes, vg_cu_stream stream) {
+    int result = stand_in_enter(__func__, USUAL);
+    if (!result && bytes) result = check_device_range(to, bytes);
+    if (!result && bytes) result = check_device_range(from, bytes);
+    if (!result && to < from + bytes && from < to + bytes)
+        result = stand_in_report(VG_CU_ERROR_INVALID_VALUE, "the two ranges of a copy overlap");
+    if (result || !bytes) return stand_in_leave(result);
+    transfer *job = new_transfer(to, NULL, bytes, false);
+    job->source = from;
+    return stand_in_leave(stand_in_enqueue(stream, copy_within_device, job));
 }
 
 vg_cu_result cuMemsetD8Async(vg_cu_address to, unsigned char value, size_t bytes, vg_cu_stream stream) {

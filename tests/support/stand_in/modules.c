@@ -30,16 +30,32 @@ static void write_error_log(const char *text, unsigned option_count, const int *
     *size = (void *)strlen(log); // NOLINT(performance-no-int-to-ptr): the option's value is a number
 }
 
+// A CUBIN keeps its architecture in the ELF header's flags: in their second byte from version 8 of NVIDIA's ABI
+// on, and in their first before that.
+static int sm_of_cubin(const unsigned char *image) {
+    enum { ABI_VERSION = 8, FLAGS = 48 };
+    return image[FLAGS + (image[ABI_VERSION] >= 8)];
+}
+
+static int64_t sm_of_ptx(const char *text) {
+    static const char directive[] = ".target sm_";
+    const char *found = strstr(text, directive);
+    return found ? strtol(found + strlen(directive), NULL, 10) : 0;
+}
+
 vg_cu_result cuModuleLoadDataEx(vg_cu_module *module, const void *image, unsigned option_count, int *options,
                                 void **option_values) {
     int result = stand_in_enter(__func__, USUAL);
     if (!result && (!module || !image)) result = VG_CU_ERROR_INVALID_VALUE;
     if (result) return stand_in_leave(result);
     const ptx_program *program = NULL;
-    if (!strncmp(image, "\177ELF", 4))
+    if (!strncmp(image, "\177ELF", 4)) {
+        stand_in_totals.last_cubin_sm = sm_of_cubin(image);
         result = stand_in_report(VG_CU_ERROR_NO_BINARY_FOR_GPU, "the stand-in runs PTX, not a CUBIN");
-    else
+    } else {
+        stand_in_totals.last_ptx_sm = sm_of_ptx(image);
         result = load_program(image, driver_version(), &program);
+    }
     write_error_log(result ? last_report() : "", option_count, options, option_values);
     if (result || !program) return stand_in_leave(result);
     *module = stand_in_new_object(MODULE, sizeof **module + (size_t)program->kernel_count * sizeof(void *));
@@ -64,6 +80,7 @@ vg_cu_result cuModuleGetFunction(vg_cu_function *function, vg_cu_module module, 
     int result = stand_in_enter(__func__, USUAL);
     if (!result) result = stand_in_check_object(module, MODULE);
     if (result) return stand_in_leave(result);
+    stand_in_totals.function_lookups++;
     for (int index = 0; index < module->program->kernel_count; index++) {
         if (strcmp(module->program->kernels[index].name, name) != 0) continue;
         if (!module->functions[index])
@@ -131,7 +148,8 @@ static int copy_arguments(ptx_launch *launch, void **parameters, void **extra) {
 }
 
 static int run_queued_launch(void *launch) {
-    return run_launch(launch);
+    stand_in_totals.launches_run++;
+    return stand_in_is_dry() ? VG_CU_SUCCESS : run_launch(launch);
 }
 
 vg_cu_result cuLaunchKernel(vg_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

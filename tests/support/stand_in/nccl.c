@@ -8,9 +8,9 @@
 VG_NCCL_FUNCTIONS(DECLARE_EXPORTED)
 
 // For tests: the function that fails on the last rank, or "the device" for a fault while a sum runs; and how
-// many communicators exist.
+// many communicators exist, and have been aborted.
 EXPORTED const char *stand_in_nccl_failing;
-EXPORTED int stand_in_nccl_live;
+EXPORTED int stand_in_nccl_live, stand_in_nccl_aborts;
 
 enum { MOST_RANKS = 8 };
 static const vg_nccl_id the_id = {"the stand-in's id"};
@@ -18,8 +18,8 @@ static const vg_nccl_id the_id = {"the stand-in's id"};
 struct ncclComm {
     object header;
     int rank, ranks;
-    int64_t sums;   // that it has queued
-    int busy_polls; // until its latest call is done
+    int64_t sums, finished_sums; // that it has queued, and that have run
+    int busy_polls;              // until its latest call is done
 };
 
 // What a rank has offered to its latest two sums. The values are copied at once, so they must be ready then.
@@ -81,6 +81,18 @@ vg_nccl_result ncclCommAbort(vg_nccl_communicator communicator) {
     if (result) return stand_in_leave(result);
     communicator->header.kind = DEAD;
     stand_in_nccl_live--;
+    stand_in_nccl_aborts++;
+    return stand_in_leave(result);
+}
+
+// The real one waits for queued sums, for ever if a rank is missing. This one refuses, and so leaks.
+vg_nccl_result ncclCommDestroy(vg_nccl_communicator communicator) {
+    int result = enter(__func__, GIVING_BACK | NEEDS_HEALTH, communicator);
+    if (result) return stand_in_leave(result);
+    if (communicator->busy_polls || communicator->finished_sums < communicator->sums)
+        return stand_in_leave(stand_in_report(VG_NCCL_INVALID_USAGE, "the communicator is still at work"));
+    communicator->header.kind = DEAD;
+    stand_in_nccl_live--;
     return stand_in_leave(result);
 }
 
@@ -112,6 +124,7 @@ static int run_sum(void *data) {
                                    rank);
     }
     if (is_failing("the device", true)) return VG_CU_ERROR_NVLINK_UNCORRECTABLE;
+    sum->communicator->finished_sums++;
     for (size_t i = 0; i < sum->own.count; i++) {
         double total = 0;
         for (int rank = 0; rank < sum->communicator->ranks; rank++) total += all[rank].values[i];

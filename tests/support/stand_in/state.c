@@ -1,4 +1,5 @@
 // The lock, the device and its primary context, handles, and the controls that tests use.
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -89,8 +90,20 @@ int driver_version(void) {
     return setting("STAND_IN_DRIVER_VERSION", 13000);
 }
 
-bool exceeds_memory_limit(size_t bytes) {
-    return memory_limit >= 0 && stand_in_totals.live_bytes + (int64_t)bytes > memory_limit;
+int device_sm(void) {
+    return setting("STAND_IN_SM", 80);
+}
+
+bool stand_in_is_dry(void) {
+    return setting("STAND_IN_DRY", 0);
+}
+
+static int64_t total_memory(void) {
+    return (int64_t)setting("STAND_IN_MEMORY_MIB", 80 << 10) << 20;
+}
+
+bool stand_in_exceeds_memory(size_t bytes) {
+    return stand_in_totals.live_bytes + (int64_t)bytes > (memory_limit >= 0 ? memory_limit : total_memory());
 }
 
 vg_cu_result cuInit(unsigned flags) {
@@ -148,7 +161,14 @@ vg_cu_result cuDeviceGetAttribute(int *value, int attribute, vg_cu_device device
     bool is_major = attribute == VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
     if (!result && !is_major && attribute != VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
         result = stand_in_report(VG_CU_ERROR_INVALID_VALUE, "unknown device attribute %d", attribute);
-    return answer(result, value, is_major ? DEVICE_SM / 10 : DEVICE_SM % 10);
+    return answer(result, value, is_major ? device_sm() / 10 : device_sm() % 10);
+}
+
+vg_cu_result cuDeviceTotalMem_v2(size_t *bytes, vg_cu_device device) {
+    int result = enter_device(__func__, COUNTED, device);
+    if (!result && !bytes) result = VG_CU_ERROR_INVALID_VALUE;
+    if (!result) *bytes = (size_t)total_memory();
+    return stand_in_leave(result);
 }
 
 vg_cu_result cuDevicePrimaryCtxRetain(vg_cu_context *context, vg_cu_device device) {
@@ -237,10 +257,30 @@ static void fault(int code) {
     stand_in_leave(0);
 }
 
-EXPORTED const stand_in_controls stand_in_control = {last_fault, counters, limit_memory, fail_call, fault};
+EXPORTED const stand_in_controls stand_in_control = {last_fault, counters, limit_memory,
+                                                     fail_call,  fault,    finish_last_upload};
+
+static void print_counters(void) {
+#define PRINT(name) fprintf(stderr, "stand-in %s %" PRId64 "\n", #name, stand_in_totals.name)
+    PRINT(calls);
+    PRINT(launches);
+    PRINT(gemms);
+    PRINT(unaligned_gemms);
+    PRINT(copies_to_device);
+    PRINT(bytes_to_device);
+    PRINT(copies_to_host);
+    PRINT(bytes_to_host);
+    PRINT(stream_waits);
+    PRINT(event_waits);
+    PRINT(allocations);
+    PRINT(modules_loaded);
+    PRINT(function_lookups);
+    PRINT(thread_instructions);
+}
 
 // The library is linked so that dlclose leaves it loaded, so this runs when the process ends.
-__attribute__((destructor)) static void require_launch(void) {
+__attribute__((destructor)) static void end_process(void) {
+    if (setting("STAND_IN_REPORT", 0)) print_counters();
     if (stand_in_totals.launches || !setting("STAND_IN_REQUIRE_LAUNCH", 0)) return;
     fputs("stand-in driver: no kernel was launched, and STAND_IN_REQUIRE_LAUNCH is set\n", stderr);
     fflush(NULL);

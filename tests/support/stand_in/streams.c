@@ -1,5 +1,7 @@
-// Streams and events. Work runs as late as the rules allow: only when the host waits, and only what it waits
-// for.
+// Streams and events, in the worst order that the rules allow. Work runs only when the host waits, and only
+// what it waits for: so work that lacks a wait finds its input missing. But what a stream does wait for on
+// another stream runs first, before any of its own work: so work that nothing holds back overwrites memory too
+// early.
 #include <stdlib.h>
 
 #include "tests/support/stand_in/device.h"
@@ -24,6 +26,12 @@ typedef struct work {
     work_function *run;
     void *data;
 } work;
+
+// The work of `stream` up to the number `last`.
+typedef struct dependency {
+    vg_cu_stream stream;
+    int64_t last;
+} dependency;
 
 static work *queue, **queue_end = &queue;
 static int64_t work_count;
@@ -50,7 +58,29 @@ static bool are_ordered(vg_cu_stream a, vg_cu_stream b) {
     return a == b || (!(a && a->non_blocking) && !(b && b->non_blocking));
 }
 
+// Stands in the queue for cuStreamWaitEvent. By its turn, its dependency has run.
+static int pass_wait(void *data) {
+    (void)data;
+    return VG_CU_SUCCESS;
+}
+
+static int finish(vg_cu_stream stream, int64_t last, bool every_stream);
+
+// Newest first. A dependency is older than its wait, so this ends.
+static void finish_dependencies(vg_cu_stream stream, int64_t last) {
+    for (;;) {
+        const work *newest = NULL;
+        for (const work *item = queue; item && item->number <= last; item = item->next)
+            if (item->run == pass_wait && are_ordered(item->stream, stream)) newest = item;
+        if (!newest) return;
+        dependency awaited = *(const dependency *)newest->data;
+        last = newest->number - 1;
+        finish(awaited.stream, awaited.last, false);
+    }
+}
+
 static int finish(vg_cu_stream stream, int64_t last, bool every_stream) {
+    if (!every_stream) finish_dependencies(stream, last);
     work **link = &queue;
     while (*link && (*link)->number <= last) {
         work *item = *link;
@@ -74,6 +104,13 @@ int finish_stream(vg_cu_stream stream) {
 
 int finish_all_streams(void) {
     return finish(NULL, work_count, true);
+}
+
+void finish_newest(work_function *run) {
+    const work *newest = NULL;
+    for (const work *item = queue; item; item = item->next)
+        if (item->run == run) newest = item;
+    if (newest) finish(newest->stream, newest->number, false);
 }
 
 vg_cu_result cuStreamCreate(vg_cu_stream *stream, unsigned flags) {
@@ -110,6 +147,17 @@ vg_cu_result cuStreamQuery(vg_cu_stream stream) {
     for (const work *item = queue; item; item = item->next) busy |= are_ordered(item->stream, stream);
     result = finish(stream, work_count, false);
     return stand_in_leave(!result && busy ? VG_CU_ERROR_NOT_READY : result);
+}
+
+// It waits for the event's latest record as of this call, and for nothing if there is none.
+vg_cu_result cuStreamWaitEvent(vg_cu_stream stream, vg_cu_event event, unsigned flags) {
+    int result = stand_in_enter(__func__, USUAL);
+    if (!result) result = stand_in_check_object(event, EVENT);
+    if (!result && flags) result = VG_CU_ERROR_INVALID_VALUE;
+    if (result) return stand_in_leave(result);
+    dependency *awaited = must_exist(malloc(sizeof *awaited));
+    *awaited = (dependency){event->stream, event->recorded_after};
+    return stand_in_leave(stand_in_enqueue(stream, pass_wait, awaited));
 }
 
 vg_cu_result cuEventCreate(vg_cu_event *event, unsigned flags) {

@@ -1,5 +1,6 @@
 // Plants each kind of fault and sees the stand-in report it, and checks its answers. Needs no toolkit.
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -358,7 +359,54 @@ static void gemm_keeps_to_the_rules(void **state) {
     }
 }
 
+static void gemms_off_16_bytes_are_counted(void **state) {
+    (void)state;
+    static const struct {
+        int offset, leading, stride, batch, unaligned;
+    } cases[] = {{0, 4, 8, 2, 0}, {4, 4, 8, 2, 1}, {0, 6, 12, 2, 1}, {0, 4, 10, 2, 1}, {0, 4, 10, 1, 0}};
+    vg_cublas_handle handle = NULL;
+    expect_success(cublasCreate_v2(&handle));
+    const float *zeros = (float *)upload((float[32]){0}, sizeof(float[32]));
+    vg_cu_address c = upload(NULL, sizeof(float[32]));
+    expect_success(cuStreamSynchronize(test_stream));
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        int64_t before = stand_in_control.counters().unaligned_gemms;
+        expect_success(cublasSgemmStridedBatched(
+            handle, VG_CUBLAS_OP_N, VG_CUBLAS_OP_N, 2, 2, 2, &(float){1}, zeros, 4, 8, zeros, 4, 8, &(float){0},
+            (float *)(c + (unsigned)cases[i].offset), cases[i].leading, cases[i].stride, cases[i].batch));
+        assert_int_equal(stand_in_control.counters().unaligned_gemms - before, cases[i].unaligned);
+    }
+    expect_success(cublasDestroy_v2(handle));
+}
+
 // NOLINTEND(performance-no-int-to-ptr)
+
+// One stream reads a word, another then overwrites it, and the first reads it again.
+static void a_missing_wait_in_either_direction_gives_a_wrong_value(void **state) {
+    (void)state;
+    static const struct {
+        bool writer_waits, reader_waits;
+        int seen[2];
+    } cases[] = {{true, true, {1, 2}}, {false, true, {2, 2}}, {true, false, {1, 1}}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        vg_cu_stream writer = NULL;
+        vg_cu_event was_read = NULL, was_written = NULL;
+        expect_success(cuStreamCreate(&writer, VG_CU_STREAM_NON_BLOCKING));
+        expect_success(cuEventCreate(&was_read, 0) || cuEventCreate(&was_written, 0));
+        int seen[2];
+        vg_cu_address word = upload(&(int){1}, sizeof(int)), copies = upload(NULL, sizeof seen);
+        expect_success(cuStreamSynchronize(test_stream));
+        expect_success(cuMemcpyDtoDAsync_v2(copies, word, sizeof(int), test_stream));
+        expect_success(cuEventRecord(was_read, test_stream));
+        if (cases[i].writer_waits) expect_success(cuStreamWaitEvent(writer, was_read, 0));
+        expect_success(cuMemcpyHtoDAsync_v2(word, &(int){2}, sizeof(int), writer));
+        expect_success(cuEventRecord(was_written, writer));
+        if (cases[i].reader_waits) expect_success(cuStreamWaitEvent(test_stream, was_written, 0));
+        expect_success(cuMemcpyDtoDAsync_v2(copies + sizeof(int), word, sizeof(int), test_stream));
+        download(seen, copies, sizeof seen);
+        assert_memory_equal(seen, cases[i].seen, sizeof seen);
+    }
+}
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -374,6 +422,8 @@ int main(void) {
         DEVICE_TEST(the_controls_count_limit_and_inject),
         DEVICE_TEST(gemm_interleaves_transposes_accumulates_and_rounds),
         DEVICE_TEST(gemm_keeps_to_the_rules),
+        DEVICE_TEST(gemms_off_16_bytes_are_counted),
+        DEVICE_TEST(a_missing_wait_in_either_direction_gives_a_wrong_value),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
