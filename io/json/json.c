@@ -1,7 +1,15 @@
-// Jansson 2.14 does not notice when its token buffer cannot grow: it drops a character, and may then read past
-// the buffer or abort. So it gets ["padding",TEXT], whose first string grows that buffer beyond any token of
-// the text. It gets that a byte at a time, so that errno still tells of a failed allocation when it asks for
-// the next.
+// Parsing is one call to Jansson, but the text cannot go in as it is. Jansson 2.14 collects each token in a
+// buffer that doubles, and does not notice when that fails for lack of memory. It drops the character, so a
+// name or a number comes back wrong with no error. If that was a closing quote, it reads past the buffer, and
+// if it ended a number, it aborts.
+//
+// So the text {"a":1} goes in as ["      ",{"a":1}]. The padding is longer than any token of the text, so the
+// buffer grows only there, where a dropped space does no harm. If errno tells of a failed allocation, the input
+// ends before the padding's closing quote. Jansson does notice when any of its other allocations fails.
+//
+// Debian 12's other C parsers are no way out. When one allocation fails, json-c 0.16 and libfastjson crash or
+// return wrong values, and yajl 2.1 and json-parser 1.1 crash. cJSON 1.7 fails cleanly, but keeps integers as
+// doubles and takes bytes that are not UTF-8. All five accept a key that occurs twice.
 #include "io/json/json.h"
 
 #include <errno.h>
@@ -11,9 +19,14 @@
 #include "core/arithmetic.h"
 #include "os/locale.h"
 
+typedef struct piece {
+    const char *bytes; // NULL for spaces
+    size_t length;
+} piece;
+
+// What Jansson has yet to read.
 typedef struct padded_text {
-    const char *text;
-    size_t length, start, next; // the last two count from the opening bracket
+    piece *next, *end;
     bool ran_out;
 } padded_text;
 
@@ -61,23 +74,26 @@ bool vg_check_json_limits(const vg_file *file, const char *what, const char *tex
     return check_extent(file, what, measure(text, length));
 }
 
-static size_t next_byte(void *byte, size_t room, void *state) {
-    (void)room;
+// Never joins two pieces, so errno is looked at between the padding and its closing quote.
+static size_t read_padded(void *buffer, size_t room, void *state) {
     padded_text *source = state;
-    size_t at = source->next++, end = source->start + source->length;
     source->ran_out |= errno == ENOMEM;
-    if (source->ran_out || at > end) return 0;
-    const char *from = at < 2                   ? &"[\""[at]
-                       : at < source->start - 2 ? " "
-                       : at < source->start     ? &",\""[source->start - 1 - at]
-                       : at < end               ? &source->text[at - source->start]
-                                                : "]";
-    *(char *)byte = *from;
-    return 1;
+    while (source->next < source->end && source->next->length == 0) source->next++;
+    if (source->ran_out || source->next == source->end) return 0;
+    piece *rest = source->next;
+    size_t count = rest->length < room ? rest->length : room;
+    if (rest->bytes) {
+        memcpy(buffer, rest->bytes, count);
+        rest->bytes += count;
+    } else {
+        memset(buffer, ' ', count);
+    }
+    rest->length -= count;
+    return count;
 }
 
 // Jansson 2.14 swaps '.' for the first byte of the decimal point that localeconv() leaves in a variable of all
-// threads. So it runs in the locale that they have in common, unless that one's point has several bytes.
+// threads. So it dumps and parses in the locale that they have in common.
 size_t vg_dump_json(const json_t *root, char *text, size_t capacity) {
     vg_saved_locale before = vg_enter_process_locale();
     size_t length = json_dumpb(root, text, capacity, JSON_COMPACT);
@@ -91,18 +107,19 @@ json_t *vg_parse_json(const vg_file *file, const char *what, const char *text, s
     // The buffer doubles, so a token of three quarters of a power of two ends well clear of a growth.
     size_t padding = 24;
     while (padding < found.longest_token + 8) padding *= 2;
-    padded_text source = {text, length, .start = padding + 4};
+    piece pieces[] = {{"[\"", 2}, {NULL, padding}, {"\",", 2}, {text, length}, {"]", 1}};
+    padded_text source = {pieces, .end = pieces + VG_COUNT_OF(pieces)};
     json_error_t error;
     vg_saved_locale before = vg_enter_process_locale();
     errno = 0;
-    json_t *pair = json_load_callback(next_byte, &source, JSON_REJECT_DUPLICATES, &error);
+    json_t *pair = json_load_callback(read_padded, &source, JSON_REJECT_DUPLICATES, &error);
     vg_leave_locale(before);
     json_t *value = json_array_size(pair) == 2 ? json_incref(json_array_get(pair, 1)) : NULL;
     bool ran_out = source.ran_out || errno == ENOMEM, has_more = pair && !value;
     json_decref(pair);
     if (value && !ran_out) return value;
     json_decref(value);
-    size_t position = (size_t)error.position - source.start;
+    size_t position = (size_t)error.position - padding - strlen("[\"\",");
     if (ran_out)
         vg_file_fail(file, VG_ERROR_MEMORY, "out of memory for parsing %s", what);
     else if (has_more)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/ranks/link.h"
+#include "io/json/json.h"
 #include "tests/nn/replica/threads.h"
 #include "tests/robustness/faults/injection.h"
 #include "tests/support/scan_folder.h"
@@ -293,6 +294,39 @@ static void two_ranks(void **state) {
     print_message("%d requests\n", (int)nth - 1);
 }
 
+static void parse_with_each_request_failing(vg_context *ctx, const char *text) {
+    json_t *expected = json_loads(text, 0, NULL);
+    assert_non_null(expected);
+    const char *culprit = "";
+    for (int64_t nth = 0; culprit; nth++) {
+        fail_request(nth);
+        json_t *found = vg_parse_json(&(vg_file){ctx, "test", "text"}, "it", text, strlen(text));
+        culprit = stop_failing();
+        if (!found && culprit)
+            expect_error(ctx, VG_ERROR_MEMORY, "out of memory for parsing");
+        else if (!json_equal(found, expected))
+            fail_msg("request %d changes %s", (int)nth, text);
+        json_decref(found);
+    }
+    json_decref(expected);
+}
+
+// At some of these lengths, Jansson's token buffer would grow for a closing quote or for the end of a number.
+static void json_tokens_of_any_length_are_parsed_whole_or_not_at_all(void **state) {
+    (void)state;
+    vg_context *ctx = vg_context_create(&one_thread);
+    int64_t before = open_resources();
+    for (int length = 1; length < 2100; length += length < 140 ? 1 : 97) {
+        char text[2200];
+        snprintf(text, sizeof text, "{\"%0*d\":1}", length, 7);
+        parse_with_each_request_failing(ctx, text);
+        snprintf(text, sizeof text, "[1.%0*d,2]", length, 7);
+        parse_with_each_request_failing(ctx, text);
+    }
+    assert_int_equal(open_resources(), before);
+    vg_context_destroy(ctx);
+}
+
 #define SWEEP(prepare, work, after_failure)     \
     {                                           \
 #work, sweep, NULL, NULL, &(workload) { \
@@ -311,6 +345,7 @@ int main(void) {
         SWEEP(make_values, every_file_format, NULL),
         SWEEP(NULL, a_model_with_its_plan, NULL),
         SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
+        cmocka_unit_test(json_tokens_of_any_length_are_parsed_whole_or_not_at_all),
         cmocka_unit_test(two_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
