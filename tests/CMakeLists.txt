@@ -25,6 +25,7 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 target_link_options(test_tape_out_of_memory PRIVATE -Wl,--wrap=vg_pool_take)
+set_tests_properties(test_huge PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
 
 enable_language(CXX)
 add_executable(test_from_cpp compat/test_from_cpp.cpp)

@@ -1,11 +1,32 @@
-// Convolutions of more than 2^31 elements. They take up to 17 GiB, so they run only if VG_TEST_HUGE is set.
+// Convolutions of more than 2^31 elements. They take up to 17 GiB, so they run only if VG_TEST_HUGE is set, as
+// `./run test-all` does, and that much memory is free.
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
+#include "core/arithmetic.h"
 #include "tests/support/support.h"
 
 // The windows reach both ends of each axis, and the stride keeps the output small.
 enum { KERNEL = 3, TAPS = KERNEL * KERNEL * KERNEL, STRIDE = 4, SIDE = 1027, MOST_WEIGHTS = 16 * TAPS };
+
+static const int64_t needed_bytes = 18LL << 30;
+
+// Decided once, so that the cases run or are skipped together: ctest takes one skipped case for a skipped
+// program.
+static bool may_run;
+
+// What Linux can give without swapping, within a container's limit.
+static int64_t available_bytes(void) {
+    static const char key[] = "MemAvailable:";
+    int64_t bytes = vg_machine_memory();
+    FILE *file = fopen("/proc/meminfo", "r");
+    for (char line[128]; file && fgets(line, sizeof line, file);)
+        if (strncmp(line, key, strlen(key)) == 0)
+            bytes = vg_min(bytes, 1024 * strtoll(line + strlen(key), NULL, 10));
+    if (file) fclose(file);
+    return bytes;
+}
 
 // On most systems, pages of zeros take no memory until they are written.
 static float *map_zeros(int64_t count) {
@@ -64,7 +85,7 @@ static void check_both_ends(int64_t channels, int64_t depth, vg_conv_algorithms 
 
 static void one_channel_holds_more_than_2_to_the_31_voxels(void **state) {
     (void)state;
-    if (!getenv("VG_TEST_HUGE")) skip();
+    if (!may_run) skip();
     check_both_ends(1, 2039, direct);
     check_both_ends(1, 2039, unfolding);
 }
@@ -72,11 +93,16 @@ static void one_channel_holds_more_than_2_to_the_31_voxels(void **state) {
 // The back end also changes the layout of these.
 static void sixteen_channels_hold_as_many_together(void **state) {
     (void)state;
-    if (!getenv("VG_TEST_HUGE")) skip();
+    if (!may_run) skip();
     check_both_ends(16, 131, (vg_conv_algorithms){0});
 }
 
 int main(void) {
+    int64_t available = available_bytes();
+    may_run = getenv("VG_TEST_HUGE") && available >= needed_bytes;
+    if (!may_run)
+        printf("[  SKIPPED ] test_huge: needs VG_TEST_HUGE=1 and %d GiB of free memory; %d GiB are free\n",
+               (int)(needed_bytes >> 30), (int)(available >> 30));
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_channel_holds_more_than_2_to_the_31_voxels),
         cmocka_unit_test(sixteen_channels_hold_as_many_together),
