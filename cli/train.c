@@ -40,7 +40,7 @@ static void complete_plan(const train_settings *given, const vg_survey *survey, 
     before.flips = NULL;
     override_plan(&before, &run->plan);
     vg_plan_complete(run->ctx, &run->plan, survey,
-                     &(vg_plan_options){.memory_limit = given->memory / 2, .patch_voxels = side * side * side});
+                     &(vg_plan_options){.memory_limit = run->step_bytes, .patch_voxels = side * side * side});
     override_plan(given, &run->plan);
     vg_seed(run->ctx, (uint64_t)run->plan.seed);
 }
@@ -217,12 +217,15 @@ static int train_or_finetune(int argc, char **argv, bool finetuning) {
     // Every rank must make the same plan, so all go by the one with the least.
     int64_t own_memory = given.memory ? given.memory : vg_machine_memory() / vg_ranks_on_machine(ctx);
     given.memory = (int64_t)-largest_of_ranks(ctx, (double)-own_memory);
+    // On a GPU a step must fit there too, while the scans stay on the host.
+    int64_t on_device = vg_device_memory(ctx);
+    int64_t own_for_step = on_device && on_device < given.memory ? on_device : given.memory;
     training_run run = {.ctx = ctx,
                         .folder = given.out,
                         .checkpoint =
                             path_in(given.out, finetuning ? "checkpoint.gguf" : "checkpoint.safetensors"),
                         .save_every = given.save_every,
-                        .step_bytes = given.memory / 2,
+                        .step_bytes = (int64_t)-largest_of_ranks(ctx, (double)-own_for_step) / 2,
                         .cache_bytes = given.memory / 4};
     prepare(&given, &run);
     if (!vg_ok(ctx)) return finish(ctx);

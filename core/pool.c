@@ -22,11 +22,17 @@ enum { GUARD_BYTES = 64 };
 enum { GUARD_BYTES = 0 };
 #endif
 
-enum { ALIGNMENT = 64, SMALLEST_SEGMENT = 256 << 10, LARGEST_GROWTH = 256 << 20 };
+// A device's libraries pick their fastest kernels for blocks that are aligned like its own allocations.
+enum { HOST_ALIGNMENT = 64, DEVICE_ALIGNMENT = 256 };
+enum { SMALLEST_SEGMENT = 256 << 10, LARGEST_GROWTH = 256 << 20 };
 static const int64_t largest_block = (int64_t)1 << 56;
 
-static int64_t block_bytes(int64_t bytes) {
-    return vg_round_up(vg_max(bytes, 1) + GUARD_BYTES, ALIGNMENT);
+static bool is_for_device(const vg_pool *pool) {
+    return pool->source.reserve && !pool->source.is_host_memory;
+}
+
+static int64_t block_bytes(const vg_pool *pool, int64_t bytes) {
+    return vg_round_up(vg_max(bytes, 1) + GUARD_BYTES, is_for_device(pool) ? DEVICE_ALIGNMENT : HOST_ALIGNMENT);
 }
 
 // Holes never outnumber blocks plus segments, so making room when taking means that giving cannot fail.
@@ -42,7 +48,7 @@ static bool reserve_holes(vg_pool *pool) {
 }
 
 static void poison(const vg_pool *pool, void *start, int64_t bytes, bool poisoned) {
-    if (pool->source.reserve && !pool->source.is_host_memory) return;
+    if (is_for_device(pool)) return;
     if (poisoned) ASAN_POISON_MEMORY_REGION(start, (size_t)bytes);
     if (!poisoned) ASAN_UNPOISON_MEMORY_REGION(start, (size_t)bytes);
 }
@@ -95,7 +101,7 @@ static void remove_hole(vg_pool *pool, int64_t index) {
 
 void *vg_pool_take(vg_pool *pool, int64_t bytes) {
     if (bytes < 0 || bytes > largest_block || !reserve_holes(pool)) return NULL;
-    int64_t needed = block_bytes(bytes), index = 0;
+    int64_t needed = block_bytes(pool, bytes), index = 0;
     while (index < pool->hole_count && pool->holes[index].bytes < needed) index++;
     if (index == pool->hole_count && !add_segment(pool, needed)) return NULL;
     vg_pool_range *hole = &pool->holes[index];
@@ -136,7 +142,7 @@ static bool touches(const vg_pool_range *first, const vg_pool_range *second) {
 
 void vg_pool_give(vg_pool *pool, void *block, int64_t bytes) {
     if (!block) return;
-    vg_pool_range freed = {block, block_bytes(bytes), segment_of(pool, block)};
+    vg_pool_range freed = {block, block_bytes(pool, bytes), segment_of(pool, block)};
     poison(pool, block, freed.bytes, true);
     pool->live_blocks--;
     pool->used_bytes -= freed.bytes;

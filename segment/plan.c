@@ -8,6 +8,7 @@
 #include "core/options.h"
 #include "data/preprocess.h"
 #include "data/sampler.h"
+#include "voxgrad/cuda.h"
 #include "voxgrad/finetune.h"
 #include "voxgrad/ranks.h"
 
@@ -118,13 +119,19 @@ static void choose_preprocessing(vg_preprocessing *steps, const vg_survey *surve
         if (steps->windows[c].low == steps->windows[c].high) steps->windows[c] = survey->windows[c];
 }
 
+// Ranks must agree on the plan and their GPUs may differ, so several ranks do not go by their own.
+static int64_t default_memory_limit(const vg_context *ctx) {
+    int64_t on_device = vg_rank_count(ctx) == 1 ? vg_device_memory(ctx) : 0;
+    return on_device ? on_device / 2 : (int64_t)4 << 30;
+}
+
 static void choose_sizes(vg_plan *plan, const vg_survey *survey, const vg_plan_options *options,
                          int64_t ranks) {
     int64_t median[3];
     for (int axis = 0; axis < 3; axis++)
         median[axis] =
             llround(fmax(1, fmin(survey->extent[axis] / plan->preprocessing.spacing[axis], LARGEST_SIDE)));
-    int64_t voxels_per_step = vg_int_option(options->memory_limit, (int64_t)4 << 30) / bytes_per_voxel(plan);
+    int64_t voxels_per_step = vg_int_option(options->memory_limit, 0) / bytes_per_voxel(plan);
     int64_t own_batch = vg_ceil_div(plan->batch ? plan->batch : 2, ranks);
     if (!plan->patch[0])
         choose_patch(
@@ -160,6 +167,7 @@ bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey, c
     choose_preprocessing(&chosen.preprocessing, survey);
     if (is_unset(&plan->augmentation))
         chosen.augmentation = choose_augmentation(chosen.preprocessing.spacing, survey->has_sides);
+    if (!given.memory_limit) given.memory_limit = default_memory_limit(ctx);
     choose_sizes(&chosen, survey, &given, vg_rank_count(ctx));
     if (vg_check_plan(ctx, caller, &chosen)) *plan = chosen;
     return vg_ok(ctx);

@@ -135,8 +135,8 @@ VG_API void vg_trim_memory(vg_context *ctx);
 // total and not what is free, so one machine always gives the same.
 VG_API int64_t vg_machine_memory(void);
 
-// Caps the buffer in which a convolution unfolds or transforms its input; 64 MiB at first. The cap decides how
-// sums are split, so it can change the last bits of a result. Fails unless `bytes` is positive.
+// Caps the buffer in which a convolution unfolds or transforms its input; 64 MiB at first, or on a GPU a share
+// of its memory. It decides how sums are split, so it can change a result's last bits. Fails unless positive.
 VG_API bool vg_set_workspace_limit(vg_context *ctx, int64_t bytes);
 
 VG_END_C

@@ -10,6 +10,10 @@ VG_BEGIN_C
 // back ends ignore it.
 VG_API bool vg_set_tf32(vg_context *ctx, bool enabled);
 
+// The bytes of memory that the context's GPU has, or its `device_memory_limit` if that is less; 0 on other back
+// ends. It is the total and not what is free, so one GPU always gives the same.
+VG_API int64_t vg_device_memory(const vg_context *ctx);
+
 typedef struct vg_conv_ptx_options {
     vg_conv_options conv;
     vg_conv_algorithm algorithm; // whose kernels to print; required

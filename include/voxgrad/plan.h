@@ -24,7 +24,8 @@ typedef struct vg_plan {
 } vg_plan;
 
 typedef struct vg_plan_options {
-    int64_t memory_limit; // 4 GiB: what a training step may take on each rank
+    // What a training step may take on each rank: 4 GiB, or half of vg_device_memory for one rank on a GPU.
+    int64_t memory_limit;
     int64_t patch_voxels; // 128^3: the most that a chosen patch has
     uint64_t reserved[16];
 } vg_plan_options;

@@ -13,6 +13,7 @@ typedef struct vg_cuda_settings {
     bool pooled;           // else each buffer is its own allocation, which memory checkers need
     bool specialises;      // with NVRTC, where it is installed
     bool must_specialise;  // else the generic kernels take over if that fails
+    bool forces_cubin;     // specialised kernels are machine code even where the driver would take their PTX
     bool tf32;
     bool tries_nccl, needs_nccl;
     int64_t memory_room;      // for the pool; 0 at first for no limit

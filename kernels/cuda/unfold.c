@@ -2,6 +2,8 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/shared/host_checks.h"
 
+enum { TILE_MULTIPLE = 32 };
+
 static void unfold(vg_context *ctx, vg_dtype dtype, vg_conv_arguments p, const void *x, void *columns) {
     p.x = x;
     p.result = columns;
@@ -57,6 +59,15 @@ static void run_tile(vg_context *ctx, const vg_call *call, const vg_conv_argumen
                                       sample > 0 || p->first > 0});
 }
 
+// A tile's length is the pitch of its unfolded matrix and the offset of the next tile's outputs, and cuBLAS
+// takes slower kernels unless both are multiples of 16 bytes. A multiple of 32 also starts each row on a cache
+// line.
+static int64_t tile_length(int64_t positions, int64_t most) {
+    if (most >= positions || most < TILE_MULTIPLE) return vg_even_part(positions, most);
+    return TILE_MULTIPLE * vg_even_part(vg_ceil_div(positions, TILE_MULTIPLE), most / TILE_MULTIPLE);
+}
+
+// If the tile does not fit in memory, that is an error: a smaller one would change the last bits of the result.
 void vg_gpu_unfolded(vg_context *ctx, const vg_call *call) {
     const vg_conv *conv = &call->params.conv;
     vg_conv_arguments p = vg_gpu_conv_arguments(conv);
@@ -64,8 +75,8 @@ void vg_gpu_unfolded(vg_context *ctx, const vg_call *call) {
         conv->groups * conv->group_in * vg_volume(conv->kernel) * vg_dtype_size(call->in[0].dtype);
     int64_t positions = vg_volume(conv->out), most = vg_unfolded_positions(ctx, position_bytes);
     if (!most) return;
-    most = vg_even_part(positions, most);
-    void *workspace = vg_gpu_take(ctx, most * position_bytes, "convolution");
+    most = tile_length(positions, most);
+    void *workspace = vg_gpu_take(ctx, most * position_bytes, "convolution (see vg_set_workspace_limit)");
     if (call->kernel == VG_KERNEL_CONV_INPUT_GRAD || call->in[2].buffer)
         vg_gpu_start_from_bias(ctx, &call->out[0], &call->in[2]);
     for (int64_t sample = 0; sample < conv->batch; sample++) {

@@ -1,16 +1,14 @@
 #include "kernels/cuda/driver/compile.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <locale.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-enum { OPTIONS = 4, LARGEST_IMAGE = 64 << 20 };
+#include "os/files.h"
+#include "os/folders.h"
+#include "os/locale.h"
+
+enum { OPTIONS = 4, LARGEST_IMAGE = 64 << 20, MOST_ARCHITECTURES = 128 };
 
 typedef struct image {
     char *bytes;
@@ -21,6 +19,16 @@ int vg_nvrtc_version(const vg_nvrtc *nvrtc) {
     int major = 0, minor = 0;
     nvrtc->nvrtcVersion(&major, &minor);
     return 1000 * major + 10 * minor;
+}
+
+// NVRTC lists them in ascending order.
+int vg_nvrtc_architecture(const vg_nvrtc *nvrtc, int sm) {
+    int count = 0, supported[MOST_ARCHITECTURES];
+    if (nvrtc->nvrtcGetNumSupportedArchs(&count) != VG_NVRTC_SUCCESS || count > MOST_ARCHITECTURES ||
+        nvrtc->nvrtcGetSupportedArchs(supported) != VG_NVRTC_SUCCESS)
+        return sm;
+    while (count > 0 && supported[count - 1] > sm) count--;
+    return count > 0 ? supported[count - 1] : sm;
 }
 
 // FNV-1a.
@@ -35,38 +43,30 @@ static uint64_t hash_texts(uint64_t hash, const char *const *texts, int count) {
 }
 
 // A cached file is a hash of its key and image, then the image. One that does not match is compiled again.
-static image read_cached(const char *path, uint64_t key) {
-    FILE *file = fopen(path, "rbe");
-    if (!file) return (image){0};
-    struct stat status;
+static char *read_cached(const char *path, uint64_t key) {
+    size_t size;
     uint64_t stored;
-    image found = {0};
-    if (fstat(fileno(file), &status) == 0 && status.st_size > (off_t)sizeof stored &&
-        status.st_size < LARGEST_IMAGE) {
-        found.size = (size_t)status.st_size - sizeof stored;
-        found.bytes = malloc(found.size);
+    char *bytes = vg_read_small_file(path, LARGEST_IMAGE, &size);
+    if (bytes && size > sizeof stored) {
+        memcpy(&stored, bytes, sizeof stored);
+        size -= sizeof stored;
+        memmove(bytes, bytes + sizeof stored, size);
+        if (stored == hash_bytes(key, bytes, size)) return bytes;
     }
-    if (found.bytes &&
-        (fread(&stored, sizeof stored, 1, file) != 1 || fread(found.bytes, found.size, 1, file) != 1 ||
-         stored != hash_bytes(key, found.bytes, found.size))) {
-        free(found.bytes);
-        found.bytes = NULL;
-    }
-    fclose(file);
-    return found;
+    free(bytes);
+    return NULL;
 }
 
 // A cache that cannot be written only costs time.
 static void write_cached(const char *folder, const char *path, uint64_t key, image compiled) {
-    char temporary[PATH_MAX + 8];
-    snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
-    mkdir(folder, 0700);
-    int file = mkostemp(temporary, O_CLOEXEC);
-    if (file < 0) return;
     uint64_t hash = hash_bytes(key, compiled.bytes, compiled.size);
-    bool whole = write(file, &hash, sizeof hash) == sizeof hash &&
-                 write(file, compiled.bytes, compiled.size) == (ssize_t)compiled.size;
-    if (close(file) != 0 || !whole || rename(temporary, path) != 0) unlink(temporary);
+    char *bytes = malloc(sizeof hash + compiled.size);
+    if (!bytes) return;
+    memcpy(bytes, &hash, sizeof hash);
+    memcpy(bytes + sizeof hash, compiled.bytes, compiled.size);
+    vg_make_private_folder(folder);
+    vg_write_small_file(path, bytes, sizeof hash + compiled.size);
+    free(bytes);
 }
 
 static image fetch(vg_nvrtc_program program, vg_nvrtc_result (*get_size)(vg_nvrtc_program, size_t *),
@@ -79,20 +79,24 @@ static image fetch(vg_nvrtc_program program, vg_nvrtc_result (*get_size)(vg_nvrt
     return (image){0};
 }
 
-// Early releases of NVRTC 12 leave the thread's locale and the process's LC_NUMERIC at "C". The lock keeps one
-// thread from saving what another's compilation has set.
+typedef struct compiler_call {
+    const vg_nvrtc *nvrtc;
+    vg_nvrtc_program program;
+    const char *const *options;
+    vg_nvrtc_result result;
+} compiler_call;
+
+static void call_compiler(void *argument) {
+    compiler_call *call = argument;
+    call->result = call->nvrtc->nvrtcCompileProgram(call->program, OPTIONS, call->options);
+}
+
+// Early releases of NVRTC 12 leave the thread's locale and the process's LC_NUMERIC at "C".
 static vg_nvrtc_result compile_keeping_locale(const vg_nvrtc *nvrtc, vg_nvrtc_program program,
                                               const char *const *options) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    char numeric[NAME_MAX + 1];
-    pthread_mutex_lock(&lock);
-    locale_t own = uselocale((locale_t)0);
-    snprintf(numeric, sizeof numeric, "%s", setlocale(LC_NUMERIC, NULL));
-    vg_nvrtc_result result = nvrtc->nvrtcCompileProgram(program, OPTIONS, options);
-    if (strcmp(numeric, setlocale(LC_NUMERIC, NULL)) != 0) setlocale(LC_NUMERIC, numeric);
-    uselocale(own);
-    pthread_mutex_unlock(&lock);
-    return result;
+    compiler_call call = {nvrtc, program, options, VG_NVRTC_SUCCESS};
+    vg_call_keeping_locale(call_compiler, &call);
+    return call.result;
 }
 
 static image run_nvrtc(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *job,
@@ -121,7 +125,7 @@ static image run_nvrtc(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilat
 
 char *vg_compile(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *job) {
     const vg_layer *l = job->layer;
-    char architecture[48], constants[400], path[PATH_MAX];
+    char architecture[48], constants[400], path[VG_PATH_BYTES];
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s_%d", job->as_cubin ? "sm" : "compute",
              job->sm);
     snprintf(
@@ -139,9 +143,9 @@ char *vg_compile(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *j
     uint64_t key = hash_texts(0xCBF29CE484222325 + (uint64_t)vg_nvrtc_version(nvrtc), options, OPTIONS);
     key = hash_texts(hash_texts(key, vg_kernel_headers, VG_KERNEL_HEADER_COUNT), &text->source, 1);
     snprintf(path, sizeof path, "%s/%s-%016" PRIx64, job->cache_folder, text->name, key);
-    image found = read_cached(path, key);
-    if (found.bytes) return found.bytes;
-    found = run_nvrtc(ctx, nvrtc, job, options);
-    if (found.bytes) write_cached(job->cache_folder, path, key, found);
-    return found.bytes;
+    char *cached = read_cached(path, key);
+    if (cached) return cached;
+    image compiled = run_nvrtc(ctx, nvrtc, job, options);
+    if (compiled.bytes) write_cached(job->cache_folder, path, key, compiled);
+    return compiled.bytes;
 }

@@ -18,6 +18,9 @@ typedef struct vg_compilation {
 // Such as 12040.
 int vg_nvrtc_version(const vg_nvrtc *nvrtc);
 
+// The newest architecture up to `sm` that NVRTC can compile for; `sm` itself if there is none.
+int vg_nvrtc_architecture(const vg_nvrtc *nvrtc, int sm);
+
 // The image, which the caller frees; NULL on failure.
 char *vg_compile(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *job);
 

@@ -1,18 +1,22 @@
-// Matrix products through cuBLAS, which is opened on first use because it is large.
+// Matrix products through cuBLAS.
 #include <inttypes.h>
 
 #include "kernels/cuda/driver/gpu.h"
 
+// cuBLAS reports a full device in either way, both for a new handle and for a kernel that it loads on first
+// use.
 static bool check(vg_gpu *gpu, const char *what, vg_cublas_status status) {
     if (status == VG_CUBLAS_STATUS_SUCCESS) return true;
+    bool is_full = status == VG_CUBLAS_STATUS_ALLOC_FAILED || status == VG_CUBLAS_STATUS_NOT_INITIALIZED;
     return vg_gpu_check_health(gpu) &&
-           vg_fail(gpu->ctx, status == VG_CUBLAS_STATUS_ALLOC_FAILED ? VG_ERROR_MEMORY : VG_ERROR_DEVICE,
-                   "cuda: %s failed with %s (%d)", what, gpu->cublas.cublasGetStatusName(status), status);
+           vg_fail(gpu->ctx, is_full ? VG_ERROR_MEMORY : VG_ERROR_DEVICE, "cuda: %s failed with %s (%d)%s",
+                   what, gpu->cublas.cublasGetStatusName(status), status,
+                   is_full ? ", which usually means that the GPU's memory is full" : "");
 }
 
 #define CUBLAS_CALL(gpu, function, ...) check(gpu, #function, (gpu)->cublas.function(__VA_ARGS__))
 
-static bool open_cublas(vg_gpu *gpu) {
+bool vg_gpu_open_cublas(vg_gpu *gpu) {
     vg_cublas_handle handle;
     if ((!gpu->cublas.cublasCreate_v2 && !vg_load_cublas(gpu->ctx, gpu->driver_version, &gpu->cublas)) ||
         !CUBLAS_CALL(gpu, cublasCreate_v2, &handle))
@@ -35,13 +39,11 @@ static int operation(const vg_gpu_matrix *matrix) {
                 p->a.data, (int)p->a.pitch, p->a.batch_step, &(type){p->accumulate}, p->c.data,         \
                 (int)p->c.pitch, p->c.batch_step, (int)p->batch)
 
-static void multiply(vg_gpu *gpu, vg_dtype dtype, const vg_gpu_product *p) {
+static bool multiply(vg_gpu *gpu, vg_dtype dtype, const vg_gpu_product *p) {
     int mode = gpu->settings.tf32 ? VG_CUBLAS_TF32_TENSOR_OP_MATH : VG_CUBLAS_DEFAULT_MATH;
-    if (!CUBLAS_CALL(gpu, cublasSetMathMode, gpu->cublas_handle, mode)) return;
-    if (dtype == VG_F64)
-        GEMM(cublasDgemmStridedBatched, double);
-    else
-        GEMM(cublasSgemmStridedBatched, float);
+    return (gpu->cublas_handle || vg_gpu_open_cublas(gpu)) &&
+           CUBLAS_CALL(gpu, cublasSetMathMode, gpu->cublas_handle, mode) &&
+           (dtype == VG_F64 ? GEMM(cublasDgemmStridedBatched, double) : GEMM(cublasSgemmStridedBatched, float));
 }
 
 void vg_gpu_gemm(vg_context *ctx, vg_dtype dtype, const vg_gpu_product *product) {
@@ -53,7 +55,6 @@ void vg_gpu_gemm(vg_context *ctx, vg_dtype dtype, const vg_gpu_product *product)
             vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: a matrix side of %" PRId64 " exceeds cuBLAS's %d",
                     sizes[i], INT32_MAX);
     if (!vg_ok(ctx) || !vg_gpu_enter(gpu)) return;
-    if (gpu->cublas_handle || open_cublas(gpu) || (vg_gpu_make_room(gpu) && open_cublas(gpu)))
-        multiply(gpu, dtype, product);
+    if (!multiply(gpu, dtype, product) && vg_gpu_make_room(gpu)) multiply(gpu, dtype, product);
     vg_gpu_leave(gpu);
 }

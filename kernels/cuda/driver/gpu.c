@@ -9,6 +9,9 @@
 // What the embedded PTX needs.
 enum { OLDEST_DRIVER = 12000, OLDEST_SM = 75 };
 
+enum { WORKSPACE_DIVISOR = 32, SMALLEST_WORKSPACE = 16 << 20 };
+static const int64_t largest_workspace = (int64_t)2 << 30;
+
 const char *vg_gpu_result_name(const vg_gpu *gpu, vg_cu_result result) {
     if (result == VG_CU_ERROR_STUB_LIBRARY)
         return "CUDA_ERROR_STUB_LIBRARY"; // the toolkit's stub names no errors
@@ -75,13 +78,17 @@ static bool find_device(vg_gpu *gpu) {
         return vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: there is no GPU %d: the driver sees %d", ordinal,
                        count);
     char name[256];
+    size_t total_bytes;
     if (!VG_DRIVER_CALL(gpu, cuDeviceGet, &gpu->handle, ordinal) ||
         !VG_DRIVER_CALL(gpu, cuDeviceGetName, name, sizeof name, gpu->handle) ||
+        !VG_DRIVER_CALL(gpu, cuDeviceTotalMem_v2, &total_bytes, gpu->handle) ||
         !VG_DRIVER_CALL(gpu, cuDeviceGetAttribute, &major, VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
                         gpu->handle) ||
         !VG_DRIVER_CALL(gpu, cuDeviceGetAttribute, &minor, VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
                         gpu->handle))
         return false;
+    int64_t limit = gpu->settings.memory_room;
+    gpu->usable_bytes = vg_min((int64_t)total_bytes, limit ? limit : INT64_MAX);
     gpu->sm = 10 * major + minor;
     if (gpu->sm < OLDEST_SM)
         return vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: %s is sm_%d, but sm_%d or later is needed", name,
@@ -101,13 +108,34 @@ static bool start_stream(vg_gpu *gpu) {
     return vg_ok(gpu->ctx);
 }
 
+// cuBLAS takes memory of its own, which is surest to be free now, before the pool grows. If a GPU was asked
+// for, a missing cuBLAS or a full device is left for the first product to report: a program may need none.
+static bool start_cublas(vg_gpu *gpu) {
+    vg_context *ctx = gpu->ctx;
+    if (!vg_gpu_enter(gpu)) return false;
+    if (!vg_gpu_open_cublas(gpu) && !gpu->settings.needs_cublas_now && vg_error(ctx) != VG_ERROR_DEVICE)
+        vg_clear_error(ctx);
+    vg_gpu_leave(gpu);
+    return vg_ok(ctx);
+}
+
+// The limit decides how sums are split. So it follows from the size of the memory, never from what is free, and
+// is a power of two, so that it stays the same when another driver keeps a little more of the memory for
+// itself.
+static int64_t default_workspace_limit(const vg_gpu *gpu) {
+    int64_t limit = largest_workspace;
+    while (limit > SMALLEST_WORKSPACE && limit > gpu->usable_bytes / WORKSPACE_DIVISOR) limit /= 2;
+    return limit;
+}
+
 // Errors are ignored here: after a fault, every call repeats it. A CUDA context that cannot be entered still
 // leaves the pools' host memory to free.
 static void close_gpu(vg_gpu *gpu) {
     const vg_driver *driver = &gpu->driver;
     if (gpu->stream && vg_gpu_enter(gpu)) {
-        driver->cuStreamSynchronize(gpu->stream);
-        vg_nccl_ring.leave(&gpu->device);
+        vg_gpu_end_nccl(gpu, driver->cuStreamSynchronize(gpu->stream) == VG_CU_SUCCESS && vg_ok(gpu->ctx));
+        vg_gpu_free_transits(gpu);
+        if (gpu->copy_stream) driver->cuStreamDestroy_v2(gpu->copy_stream);
         if (gpu->ring_stream) driver->cuStreamDestroy_v2(gpu->ring_stream);
         if (gpu->cublas_handle) gpu->cublas.cublasDestroy_v2(gpu->cublas_handle);
         vg_gpu_unload_modules(gpu);
@@ -129,22 +157,27 @@ static void destroy(vg_resource *resource) {
     close_gpu(gpu);
 }
 
+static char *copy_of(const char *text) {
+    size_t bytes = strlen(text) + 1;
+    char *copy = malloc(bytes);
+    return copy ? memcpy(copy, text, bytes) : NULL;
+}
+
 // Resources end newest first, so the device outlasts the models and optimizers that hold its memory.
 bool vg_cuda_open(vg_context *ctx, const vg_cuda_settings *settings) {
     vg_gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu) return vg_fail(ctx, VG_ERROR_MEMORY, "cuda: out of host memory");
     gpu->ctx = ctx;
     gpu->settings = *settings;
-    gpu->settings.cache_folder = settings->cache_folder ? strdup(settings->cache_folder) : NULL;
-    if (!vg_load_driver(ctx, &gpu->driver) || !find_device(gpu) ||
-        (settings->needs_cublas_now && !vg_load_cublas(ctx, gpu->driver_version, &gpu->cublas)) ||
-        !start_stream(gpu)) {
+    if (settings->cache_folder) gpu->settings.cache_folder = copy_of(settings->cache_folder);
+    if (!vg_load_driver(ctx, &gpu->driver) || !find_device(gpu) || !start_stream(gpu) || !start_cublas(gpu)) {
         ctx->device_note[0] = '\0';
         close_gpu(gpu);
         return false;
     }
     vg_gpu_begin_memory(gpu);
     ctx->device = &gpu->device;
+    ctx->workspace_limit = default_workspace_limit(gpu);
     vg_resource_add(ctx, &gpu->resource, destroy);
     return true;
 }
@@ -154,4 +187,8 @@ bool vg_set_tf32(vg_context *ctx, bool enabled) {
     bool former = vg_gpu_of(ctx)->settings.tf32;
     vg_gpu_of(ctx)->settings.tf32 = enabled;
     return former;
+}
+
+int64_t vg_device_memory(const vg_context *ctx) {
+    return ctx && ctx->device ? vg_gpu_of(ctx)->usable_bytes : 0;
 }

@@ -1,4 +1,4 @@
-// One GPU as a context uses it: the device's primary context, one stream, its memory and its loaded kernels.
+// One GPU as a context uses it: the device's primary context, its streams, its memory and its loaded kernels.
 // Every function here makes that CUDA context current for the call and restores the caller's.
 #ifndef VG_KERNELS_CUDA_DRIVER_GPU_H
 #define VG_KERNELS_CUDA_DRIVER_GPU_H
@@ -8,6 +8,15 @@
 #include "kernels/cuda/cuda.h"
 #include "kernels/cuda/driver/compile.h"
 
+// The ring holds the batches of two steps, at two patches of 128^3 voxels each.
+enum { VG_TRANSIT_COUNT = 8, VG_TRANSIT_BYTES = 8 << 20 };
+
+// A device buffer that uploads pass through; see uploads.c.
+typedef struct vg_transit {
+    vg_cu_address address;
+    vg_cu_event filled, emptied;
+} vg_transit;
+
 typedef struct vg_gpu {
     vg_device device;
     vg_resource resource;
@@ -16,12 +25,16 @@ typedef struct vg_gpu {
 
     vg_driver driver;
     int driver_version, sm;
+    int64_t usable_bytes; // the device's memory, or the context's limit if that is less
     vg_cu_device handle;
     vg_cu_context context;
-    vg_cu_stream stream;
+    vg_cu_stream stream; // the compute stream
 
     vg_pool memory, staging;
     struct vg_staged *in_flight; // staging blocks that queued copies still read
+    vg_cu_stream copy_stream;
+    vg_transit transits[VG_TRANSIT_COUNT];
+    int next_transit;
 
     struct vg_loaded_module *modules;
     struct vg_known_function *functions;
@@ -61,6 +74,11 @@ void vg_gpu_give(vg_context *ctx, void *block, int64_t bytes);
 // If memory has just run out, clears that error, frees what the pools do not use, and returns true.
 bool vg_gpu_make_room(vg_gpu *gpu);
 
+// uploads.c. Both need the CUDA context to be current. An upload has at most VG_TRANSIT_BYTES, and takes effect
+// in the order of the compute stream.
+void vg_gpu_queue_upload(vg_gpu *gpu, vg_cu_address to, const void *pinned, size_t bytes);
+void vg_gpu_free_transits(vg_gpu *gpu);
+
 // launch.c
 typedef struct vg_launch {
     vg_family family;
@@ -97,10 +115,13 @@ typedef struct vg_gpu_product {
     bool accumulate;
 } vg_gpu_product;
 
+// Loads cuBLAS and makes its handle. Needs the CUDA context to be current.
+bool vg_gpu_open_cublas(vg_gpu *gpu);
 void vg_gpu_gemm(vg_context *ctx, vg_dtype dtype, const vg_gpu_product *product);
 
 // nccl.c
 extern const vg_device_ring vg_nccl_ring;
+void vg_gpu_end_nccl(vg_gpu *gpu, bool is_healthy);
 
 void vg_gpu_convert(vg_context *ctx, const vg_array *target, const vg_array *source);
 

@@ -23,15 +23,14 @@ typedef struct vg_known_function {
     vg_cu_function handle;
 } vg_known_function;
 
-// A driver refuses PTX from a newer NVRTC, but runs its machine code within one major version.
+// A driver refuses PTX from a newer NVRTC, but runs its machine code within one major version. Machine code
+// must be for the GPU's own architecture, while PTX for an older one serves a GPU that NVRTC does not know yet.
 static char *specialise(vg_gpu *gpu, const vg_launch *launch) {
     if (!gpu->nvrtc.nvrtcVersion && !vg_load_nvrtc(gpu->ctx, gpu->driver_version, &gpu->nvrtc)) return NULL;
-    vg_compilation job = {launch->family,
-                          launch->dtype,
-                          launch->layer,
-                          gpu->sm,
-                          vg_nvrtc_version(&gpu->nvrtc) > gpu->driver_version,
-                          gpu->settings.cache_folder};
+    bool as_cubin = gpu->settings.forces_cubin || vg_nvrtc_version(&gpu->nvrtc) > gpu->driver_version;
+    int sm = as_cubin ? gpu->sm : vg_nvrtc_architecture(&gpu->nvrtc, gpu->sm);
+    vg_compilation job = {
+        launch->family, launch->dtype, launch->layer, sm, as_cubin, gpu->settings.cache_folder};
     return vg_compile(gpu->ctx, &gpu->nvrtc, &job);
 }
 

@@ -1,12 +1,13 @@
-// Device memory and transfers. All work is on one stream, so a block can be reused as soon as it is given back.
-// Copies pass through pinned staging blocks, so that an upload returns without waiting for the device.
+// Device memory and transfers. Only the compute stream touches the pool's blocks, so one can be reused as soon
+// as it is given back. Copies pass through pinned staging blocks, so that an upload returns without waiting for
+// the device.
 #include <inttypes.h>
 #include <string.h>
 
 #include "core/tensor/tensor.h"
 #include "kernels/cuda/driver/gpu.h"
 
-enum { LARGEST_COPY = 64 << 20, MOST_STAGED = 256 << 20 };
+enum { LARGEST_DOWNLOAD = 64 << 20, MOST_STAGED = 256 << 20 };
 
 // Opens a staging block; the bytes to copy follow it.
 typedef struct vg_staged {
@@ -55,12 +56,23 @@ static void release_pinned(void *owner, void *segment, size_t bytes) {
     VG_DRIVER_CALL(gpu, cuMemFreeHost, segment);
 }
 
+static void free_unused_device_memory(vg_gpu *gpu) {
+    if (!vg_gpu_enter(gpu)) return;
+    vg_gpu_free_transits(gpu);
+    vg_pool_trim(&gpu->memory);
+    vg_gpu_leave(gpu);
+}
+
+static void *take_block(vg_gpu *gpu, int64_t bytes) {
+    return gpu->settings.pooled ? vg_pool_take(&gpu->memory, bytes) : reserve_device(gpu, (size_t)bytes);
+}
+
 void *vg_gpu_take(vg_context *ctx, int64_t bytes, const char *purpose) {
     vg_gpu *gpu = vg_gpu_of(ctx);
-    void *block = gpu->settings.pooled ? vg_pool_take(&gpu->memory, bytes) : reserve_device(gpu, (size_t)bytes);
-    if (!block && gpu->settings.pooled && vg_ok(ctx)) {
-        vg_pool_trim(&gpu->memory);
-        block = vg_pool_take(&gpu->memory, bytes);
+    void *block = take_block(gpu, bytes);
+    if (!block && vg_ok(ctx)) {
+        free_unused_device_memory(gpu);
+        block = take_block(gpu, bytes);
     }
     if (!block)
         vg_fail(ctx, VG_ERROR_MEMORY,
@@ -111,13 +123,14 @@ static void *stage(vg_gpu *gpu, int64_t bytes) {
 static void transfer(vg_context *ctx, char *to, const char *from, int64_t bytes, bool to_device) {
     vg_gpu *gpu = vg_gpu_of(ctx);
     if (!vg_gpu_enter(gpu)) return;
-    for (int64_t done = 0; done < bytes && vg_ok(ctx); done += LARGEST_COPY) {
-        size_t size = (size_t)vg_min(LARGEST_COPY, bytes - done);
+    int64_t largest = to_device ? VG_TRANSIT_BYTES : LARGEST_DOWNLOAD;
+    for (int64_t done = 0; done < bytes && vg_ok(ctx); done += largest) {
+        size_t size = (size_t)vg_min(largest, bytes - done);
         void *staged = stage(gpu, (int64_t)size);
         if (!staged) break;
         if (to_device) {
             memcpy(staged, from + done, size);
-            VG_DRIVER_CALL(gpu, cuMemcpyHtoDAsync_v2, address_of(to + done), staged, size, gpu->stream);
+            vg_gpu_queue_upload(gpu, address_of(to + done), staged, size);
         } else if (VG_DRIVER_CALL(gpu, cuMemcpyDtoHAsync_v2, staged, address_of(from + done), size,
                                   gpu->stream) &&
                    finish_stream(gpu)) {
@@ -147,7 +160,7 @@ static void trim(vg_context *ctx) {
     vg_gpu *gpu = vg_gpu_of(ctx);
     wait_for_stream(ctx);
     if (!vg_gpu_enter(gpu)) return;
-    vg_pool_trim(&gpu->memory);
+    free_unused_device_memory(gpu);
     vg_pool_trim(&gpu->staging);
     vg_gpu_leave(gpu);
 }

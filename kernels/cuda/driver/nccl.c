@@ -1,8 +1,7 @@
 // Sums across the GPUs of all ranks, through NCCL, on a stream of their own beside the one that computes.
-#include <sched.h>
-
 #include "core/ranks/link.h"
 #include "kernels/cuda/driver/gpu.h"
+#include "os/threads.h"
 
 static vg_gpu *gpu_of(vg_device *device) {
     return (vg_gpu *)device;
@@ -23,7 +22,7 @@ static bool nccl_did(vg_gpu *gpu, vg_fault *fault, const char *what, vg_nccl_res
 
 // With NCCL_COMM_BLOCKING=0 a call returns before it is done, and its result comes later.
 static vg_nccl_result settle(vg_gpu *gpu, vg_nccl_communicator communicator, vg_nccl_result result) {
-    for (; result == VG_NCCL_IN_PROGRESS && communicator; sched_yield()) {
+    for (; result == VG_NCCL_IN_PROGRESS && communicator; vg_thread_yield()) {
         vg_nccl_result asked = gpu->nccl.ncclCommGetAsyncError(communicator, &result);
         if (asked != VG_NCCL_SUCCESS) return asked;
     }
@@ -59,7 +58,8 @@ static bool start_sum(vg_device *device, void *values, int64_t count, vg_dtype d
     return leave_context(gpu, fault);
 }
 
-// Unlike ncclCommDestroy, this waits neither for other ranks nor for a sum that will never end.
+// For after a failure. Unlike ncclCommDestroy, this waits neither for other ranks nor for a sum that will never
+// end.
 static void leave(vg_device *device) {
     vg_gpu *gpu = gpu_of(device);
     vg_fault ignored = {0};
@@ -75,7 +75,7 @@ static bool finish_sum(vg_device *device, vg_fault *fault) {
     if (!enter(gpu, fault)) return false;
     vg_cu_result state;
     for (vg_nccl_result trouble = VG_NCCL_SUCCESS;
-         (state = gpu->driver.cuStreamQuery(gpu->ring_stream)) == VG_CU_ERROR_NOT_READY; sched_yield())
+         (state = gpu->driver.cuStreamQuery(gpu->ring_stream)) == VG_CU_ERROR_NOT_READY; vg_thread_yield())
         if (!nccl_did(gpu, fault, "ncclCommGetAsyncError",
                       gpu->nccl.ncclCommGetAsyncError(gpu->communicator, &trouble)) ||
             !nccl_did(gpu, fault, "ncclAllReduce", trouble))
@@ -150,6 +150,15 @@ static bool join(vg_context *ctx) {
     }
     if (entered) leave_context(gpu, &fault);
     return gpu->communicator;
+}
+
+// Aborting may cut off a rank that is still at its last sum, so a healthy communicator is destroyed instead.
+void vg_gpu_end_nccl(vg_gpu *gpu, bool is_healthy) {
+    if (gpu->communicator && is_healthy) {
+        gpu->nccl.ncclCommDestroy(gpu->communicator);
+        gpu->communicator = NULL;
+    }
+    leave(&gpu->device);
 }
 
 const vg_device_ring vg_nccl_ring = {join, mark, forget, await, start_sum, finish_sum, leave};

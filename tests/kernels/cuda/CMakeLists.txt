@@ -26,7 +26,7 @@ foreach(run ${runs})
   if(NVRTC_LIBRARY OR NOT "VOXGRAD_CUDA_NVRTC=1" IN_LIST variables)
     add_test(NAME ${name} COMMAND ${command})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT
-      "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand-in;VOXGRAD_DEVICE=cuda;STAND_IN_REQUIRE_LAUNCH=1;${variables}")
+      "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand-in;VOXGRAD_CUDA_PATH=;VOXGRAD_DEVICE=cuda;STAND_IN_REQUIRE_LAUNCH=1;${variables}")
   else()
     add_skipped_test(${name} NVRTC)
   endif()

@@ -4,6 +4,9 @@
 # buffer. A run with VOXGRAD_CUDA_NVRTC=1 happens only where NVRTC is installed.
 RUNS = {
     "test_cuda": "test_cuda",
+    "test_cuda_libraries": "test_cuda_libraries",
+    "test_cuda_sizes": "test_cuda_sizes",
+    "test_cuda_uploads": "test_cuda_uploads",
     "cuda_parity": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 vg-parity 120 400000 4 8",
     "cuda_ops": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_ops",
     "cuda_elementwise": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_elementwise",

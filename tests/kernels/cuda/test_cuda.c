@@ -397,6 +397,7 @@ int main(void) {
     }
     unsetenv("VOXGRAD_DEVICE");
     setenv("VOXGRAD_CUDA_NVRTC", "0", 1);
+    setenv("VOXGRAD_CUDA_SELF_TEST", "0", 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_copies_and_waits_only_for_its_loss),
         cmocka_unit_test(host_and_device_copies_stay_in_step),

@@ -107,6 +107,23 @@ static void nccl_may_be_set_not_to_block(void **state) {
     assert_true(passed);
 }
 
+static void nccl_is_aborted_only_after_a_failure(void **state) {
+    (void)state;
+    const char **failing = stand_in_symbol("stand_in_nccl_failing");
+    const int *live = stand_in_symbol("stand_in_nccl_live"), *aborts = stand_in_symbol("stand_in_nccl_aborts");
+    if (!failing || !live || !aborts) {
+        skip();
+        return;
+    }
+    int before = *aborts;
+    assert_true(run_on_threads((thread_team){2, .run = train_through, "nccl"}));
+    assert_true(*aborts == before && *live == 0);
+    *failing = "ncclAllReduce";
+    bool ended = run_on_threads((thread_team){2, .run = train_until, "ncclAllReduce"});
+    *failing = NULL;
+    assert_true(ended && *aborts == before + 2 && *live == 0);
+}
+
 static bool train_until_lost(vg_context *ctx, const void *lost) {
     train_a_little(ctx);
     ((bool *)lost)[vg_own_rank(ctx)] = vg_is_lost(ctx);
@@ -156,6 +173,7 @@ int main(void) {
         cmocka_unit_test(each_call_of_the_transport_may_fail),
         CONTEXT_TEST(a_context_alone_is_rank_0_of_1),
         cmocka_unit_test(nccl_may_be_set_not_to_block),
+        cmocka_unit_test(nccl_is_aborted_only_after_a_failure),
         cmocka_unit_test(a_fault_of_the_device_during_a_sum_loses_the_context),
         cmocka_unit_test(a_failure_of_nccl_on_one_rank_reaches_all),
     };
