@@ -19,7 +19,7 @@ static vg_context *open_gpu(const char *memory_mib, int64_t limit) {
 static void every_product_of_a_large_step_is_aligned(void **state) {
     (void)state;
     static const char *const sizes[] = {"24564", "81559"};
-    for (int i = 0; i < sweep_size(1, COUNT_OF(sizes)); i++) {
+    for (int i = 0; i < COUNT_OF(sizes) && i < sweep_size(1, 2); i++) {
         vg_context *ctx = open_gpu(sizes[i], 0);
         stand_in_counters before = driver->counters();
         vg_module *model = vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 32, .levels = 5});
