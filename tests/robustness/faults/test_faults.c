@@ -1,6 +1,8 @@
 // Each request that a piece of work makes to the system fails in turn. The work must then report an error or
 // give its usual result, give that result when it is tried again, and leave nothing behind.
+#include <errno.h>
 #include <glob.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/ranks/link.h"
@@ -327,6 +329,34 @@ static void json_tokens_of_any_length_are_parsed_whole_or_not_at_all(void **stat
     vg_context_destroy(ctx);
 }
 
+static size_t largest_block;
+
+static void *take_if_small(size_t bytes) {
+    if (bytes <= largest_block) return malloc(bytes);
+    errno = ENOMEM;
+    return NULL;
+}
+
+// Jansson's token buffer then cannot double, however often it tries, while the smaller copy of a string
+// succeeds.
+static void json_parsing_fails_cleanly_when_only_large_blocks_are_refused(void **state) {
+    (void)state;
+    vg_context *ctx = vg_context_create(&one_thread);
+    char text[4096];
+    snprintf(text, sizeof text, "[\"%04000d\"]", 7);
+    json_malloc_t take;
+    json_free_t give;
+    json_get_alloc_funcs(&take, &give);
+    for (largest_block = 100; largest_block < 8192; largest_block += 100) {
+        json_set_alloc_funcs(take_if_small, free);
+        json_t *found = vg_parse_json(&(vg_file){ctx, "test", "text"}, "it", text, strlen(text));
+        json_set_alloc_funcs(take, give);
+        assert_null(found);
+        expect_error(ctx, VG_ERROR_MEMORY, "out of memory for parsing");
+    }
+    vg_context_destroy(ctx);
+}
+
 #define SWEEP(prepare, work, after_failure)     \
     {                                           \
 #work, sweep, NULL, NULL, &(workload) { \
@@ -346,6 +376,7 @@ int main(void) {
         SWEEP(NULL, a_model_with_its_plan, NULL),
         SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
         cmocka_unit_test(json_tokens_of_any_length_are_parsed_whole_or_not_at_all),
+        cmocka_unit_test(json_parsing_fails_cleanly_when_only_large_blocks_are_refused),
         cmocka_unit_test(two_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
