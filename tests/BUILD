@@ -1,6 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_test")
 load("//bazel:cc.bzl", "vg_library", "vg_test")
-load("//bazel:testing.bzl", "program_folder")
+load("//bazel:testing.bzl", "command_test", "program_folder")
 
 package(
     default_testonly = True,
@@ -43,6 +43,24 @@ vg_library(
         deps = [":support"],
     )
     for source in glob(["*/test_*.c"])
+]
+
+# The script finds the checkout by the link to itself. Bazel does not know of those sources, and the tag keeps it
+# from reusing an old result.
+[
+    command_test(
+        name = name,
+        command = "tests/os/check-layers " + arguments,
+        data = [
+            "os/check-layers",
+            "//:libvoxgrad.so",
+        ],
+        tags = ["external"],
+    )
+    for name, arguments in {
+        "includes_point_down_the_layers": "includes",
+        "only_os_uses_posix": "posix libvoxgrad.so",
+    }.items()
 ]
 
 cc_test(

@@ -27,6 +27,10 @@ endforeach()
 target_link_options(test_tape_out_of_memory PRIVATE -Wl,--wrap=vg_pool_take)
 set_tests_properties(test_huge PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
 
+add_test(NAME includes_point_down_the_layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/os/check-layers includes)
+add_test(NAME only_os_uses_posix COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/os/check-layers posix $<TARGET_FILE:voxgrad>)
+set_tests_properties(only_os_uses_posix PROPERTIES SKIP_RETURN_CODE 77)
+
 enable_language(CXX)
 add_executable(test_from_cpp compat/test_from_cpp.cpp)
 target_link_libraries(test_from_cpp PRIVATE voxgrad)
