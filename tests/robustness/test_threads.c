@@ -1,5 +1,6 @@
 // Several contexts at once, on their own or with one set of weights. Only the main thread may assert.
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/files.h"
@@ -182,8 +183,38 @@ static void a_source_that_does_not_fit_is_named_and_changes_nothing(void **state
     vg_context_destroy(other);
 }
 
+// The gradient of the first layer, which every kernel of the step has a part in.
+static double *first_gradient(int threads, vg_conv_algorithms algorithms, int64_t *count) {
+    vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu", .threads = threads});
+    vg_set_conv_algorithms(ctx, algorithms);
+    vg_module *model = vg_unet(ctx, 2, 3, &(vg_unet_options){.width = 10, .levels = 3});
+    vg_tensor scores = vg_forward(model, vg_randn(ctx, VG_F32, VG_SHAPE(2, 2, 12, 12, 12)));
+    vg_backward(vg_sum(vg_mul(scores, scores)));
+    vg_tensor gradient = vg_grad(vg_parameters(model).items[0]);
+    double *values = values_of(gradient);
+    *count = vg_numel(gradient);
+    expect_ok(ctx);
+    vg_context_destroy(ctx);
+    return values;
+}
+
+// One step is short enough for ThreadSanitizer, and large enough for the kernels to split.
+static void each_convolution_algorithm_gives_one_threads_gradient_on_three(void **state) {
+    (void)state;
+    const vg_conv_algorithms families[] = {direct, unfolding, winograd};
+    for (int i = 0; i < COUNT_OF(families); i++) {
+        int64_t count;
+        double *alone = first_gradient(1, families[i], &count),
+               *shared = first_gradient(3, families[i], &count);
+        assert_memory_equal(alone, shared, (size_t)count * sizeof *alone);
+        free(alone);
+        free(shared);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_convolution_algorithm_gives_one_threads_gradient_on_three),
         cmocka_unit_test(contexts_at_once_give_the_bits_of_one_alone),
         cmocka_unit_test(threads_predict_with_one_set_of_weights_while_its_owner_trains_and_ends),
         CONTEXT_TEST(shared_weights_take_no_memory_and_writes_stay_apart),
