@@ -8,7 +8,8 @@ macro(add_sources how)
 endmacro()
 
 add_sources(GLOB kernels/*.c kernels/cpu/*.c kernels/cpu/variants/*.c nn/*.c)
-add_sources(GLOB_RECURSE os/*.c core/*.c kernels/shared/*.c kernels/debug/*.c kernels/cpu/conv/*.c
+add_sources(GLOB_RECURSE os/*.c core/*.c kernels/shared/*.c kernels/fusion/*.c kernels/debug/*.c
+  kernels/cpu/conv/*.c
   kernels/cpu/matmul/*.c kernels/cpu/move/*.c graph/*.c ops/*.c metrics/*.c
   nn/layers/*.c nn/models/*.c nn/optim/*.c nn/finetune/*.c nn/replica/*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/backend/device.h"
+#include "core/backend/formula.h"
 #include "core/options.h"
 #include "core/ranks/link.h"
 #include "core/tensor/borrowed.h"
@@ -147,7 +148,9 @@ void vg_trim_memory(vg_context *ctx) {
 }
 
 bool vg_synchronize(vg_context *ctx) {
-    if (vg_ok(ctx) && ctx->device) ctx->device->wait(ctx);
+    if (!vg_ok(ctx) || !vg_store_pending(ctx) || !ctx->device) return vg_ok(ctx);
+    ctx->device->wait(ctx);
+    vg_report_device_check(ctx);
     return vg_ok(ctx);
 }
 

@@ -50,7 +50,7 @@ void vg_node_connect(vg_node *node, int index, const vg_array *input, vg_history
 }
 
 void vg_node_recorded(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *output) {
-    vg_recompute_notice(ctx, node);
+    vg_recompute_notice(ctx, node, output);
     vg_trace_notice(ctx, node, inputs, output);
 }
 

@@ -1,4 +1,26 @@
-// The tape is a graph of counted nodes: a tensor holds the node that made it, and a node those of its inputs.
+// The tape: what backward needs to know about the ops that have run.
+//
+// There is no list of ops, only a graph of counted nodes. A tensor that takes a gradient holds the node that
+// made it, and a node holds those of its inputs, so the graph behind a tensor lives exactly as long as someone
+// could still call backward on it. A leaf is a node without a rule, in which a gradient gathers. Any other node
+// has its op's backward rule, the op's attributes, and the arrays that the rule saved.
+//
+// For example, with a leaf w and an x that takes no gradient:
+//
+//   h = vg_mul(x, w)    node 1: edges to (nothing, w); saves x, which w's gradient needs
+//   a = vg_exp(h)       node 2: an edge to node 1; saves its own output
+//   y = vg_add(a, h)    node 3: edges to nodes 2 and 1; saves nothing
+//
+// vg_backward(y) first walks the graph and counts each node's consumers: node 1 has two. It then runs the
+// rules, each once all of its consumers have added their share to its `pending` gradient, and among those that
+// are ready the newest first. That fixes the order of every sum: here node 3, node 2, and node 1 with the sum
+// of both shares. A rule that has run frees what it saved, so memory falls as backward goes on, and a second
+// pass is an error unless the first kept the tape. Leaves take their gradients only at the very end, so that a
+// failure on the way changes none.
+//
+// The tape knows no particular op, and nothing of how an array holds its values. core/tensor/array.h explains
+// how it notices a write to something that it saved, and recompute.c how saved arrays can be left out and
+// computed again.
 #ifndef VG_GRAPH_NODE_H
 #define VG_GRAPH_NODE_H
 

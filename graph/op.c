@@ -8,10 +8,10 @@ static bool check_type(const vg_op *op, int index) {
     const char *name = op->rule->name, *argument = op->rule->inputs[index].name;
     vg_input_kind kind = op->rule->inputs[index].kind;
     vg_dtype dtype = op->in[index].dtype, first = op->in[0].dtype;
-    if (dtype == VG_Q4_K)
+    if (vg_is_quantized(dtype))
         return kind == VG_INPUT_WEIGHT ||
-               vg_fail(op->ctx, VG_ERROR_ARGUMENT, "%s: %s is q4_k, which only a weight may be; see vg_cast",
-                       name, argument);
+               vg_fail(op->ctx, VG_ERROR_ARGUMENT, "%s: %s is %s, which only a weight may be; see vg_cast",
+                       name, argument, vg_dtype_name(dtype));
     if (kind == VG_INPUT_LABELS)
         return !vg_is_floating(dtype) ||
                vg_fail(op->ctx, VG_ERROR_ARGUMENT, "%s: %s must be of an integer type, but are %s; see vg_cast",
@@ -58,7 +58,10 @@ static vg_node *record(const vg_op *op, const vg_array *output) {
     for (int i = 0; i < op->count; i++) vg_node_connect(node, i, &op->in[i], op->sources[i]);
     int saved_count = VG_MAX_SAVED;
     while (saved_count > 0 && !op->saved[saved_count - 1].buffer) saved_count--;
-    for (int i = 0; i < saved_count; i++) vg_saved_add(op->ctx, &node->saved, &op->saved[i]);
+    for (int i = 0; i < saved_count; i++) {
+        vg_saved *saved = VG_LIST_ADD(op->ctx, &node->saved, vg_saved);
+        if (saved) *saved = (op->saved_by_value >> i & 1 ? vg_saved_value : vg_saved_hold)(&op->saved[i]);
+    }
     vg_node_recorded(op->ctx, node, op->in, output);
     return node;
 }
@@ -80,6 +83,7 @@ vg_tensor vg_op_finish_with(vg_op *op, vg_call call) {
 void vg_step_run(vg_step *step, int index, vg_call call) {
     if (!step->needs[index]) return;
     if (!vg_array_present(&call.out[0])) call.out[0] = step->input_grads[index];
+    call.gives_gradient = true;
     step->algorithms[index] = vg_run(step->ctx, step->name, &call);
     step->input_grads[index].buffer = call.out[0].buffer;
     step->input_grads[index].layout = call.out[0].layout;

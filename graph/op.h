@@ -11,7 +11,6 @@ enum { VG_MAX_SAVED = 4 };
 typedef struct vg_op_attributes {
     vg_kernel_params params;
     vg_conv_algorithms algorithms;
-    int64_t split; // the channel at which the input was joined from two parts, or 0
 } vg_op_attributes;
 
 // One op's turn in a backward pass. The rule computes the gradient of each input that `needs` one.
@@ -64,6 +63,7 @@ typedef struct vg_op {
     vg_history *sources[VG_MAX_INPUTS]; // set for the inputs that will take a gradient
     vg_op_attributes attributes;
     vg_array saved[VG_MAX_SAVED]; // the tape keeps these for the backward rule
+    unsigned saved_by_value;      // a bit for each of those that the user may overwrite in the meantime
     const char *algorithm;
 } vg_op;
 

@@ -57,6 +57,7 @@ typedef struct vg_recompute_pass {
     struct vg_recompute_pass *repeat; // this pass, or the repeat that it is a part of, or NULL
     int scope_depth, callback_depth;  // outside the function
     vg_list new_nodes;                // of a repeat, which holds them
+    bool newest_keeps_saved;          // of a first pass; see settle_newest
 } pass;
 
 static settings settings_of(const vg_context *ctx) {
@@ -127,12 +128,34 @@ static bool records_for(const vg_context *ctx, const pass *running) {
     return running && running->callback_depth == ctx->tape.callback_depth;
 }
 
-void vg_recompute_notice(vg_context *ctx, vg_node *node) {
+static bool keeps_saved_alive(const vg_array *array, const vg_node *node) {
+    for (int64_t i = 0; i < node->saved.count; i++)
+        if (vg_array_keeps_alive(array, VG_LIST_ITEM(node->saved, vg_saved, i)->array.buffer)) return true;
+    return false;
+}
+
+// Taking a node's saved values away frees nothing while its output keeps them alive. If that output is the
+// function's `result`, the repeat would even make a second copy. So such a node keeps them until it is known
+// not to be the last, and leaves the recomputation if it is. `result` is NULL while the function runs.
+static void settle_newest(vg_context *ctx, pass *current, const vg_array *result) {
+    const vg_list *nodes = &current->owner->nodes;
+    vg_node *node = current->newest_keeps_saved ? vg_node_at(nodes, nodes->count - 1) : NULL;
+    current->newest_keeps_saved = false;
+    if (node && result && keeps_saved_alive(result, node))
+        vg_recompute_leave(ctx, node);
+    else if (node)
+        vg_saved_release_all(ctx, &node->saved);
+}
+
+void vg_recompute_notice(vg_context *ctx, vg_node *node, const vg_array *output) {
     pass *current = ctx->tape.pass;
     if (!current || !node->saved.count) return;
-    if (records_for(ctx, first_pass(ctx)) && VG_LIST_ADD(ctx, &current->owner->nodes, vg_node *)) {
+    bool is_first_pass = records_for(ctx, first_pass(ctx));
+    if (is_first_pass) settle_newest(ctx, current, NULL);
+    if (is_first_pass && VG_LIST_ADD(ctx, &current->owner->nodes, vg_node *)) {
         place_node(current->owner, node, current->owner->nodes.count - 1);
-        vg_saved_release_all(ctx, &node->saved);
+        current->newest_keeps_saved = keeps_saved_alive(output, node);
+        if (!current->newest_keeps_saved) vg_saved_release_all(ctx, &node->saved);
     }
     vg_node **item =
         records_for(ctx, current->repeat) ? VG_LIST_ADD(ctx, &current->repeat->new_nodes, vg_node *) : NULL;
@@ -231,6 +254,8 @@ static vg_tensor run_first(vg_context *ctx, recomputation *self, vg_tensors inpu
     self->in_first_pass = true;
     vg_tensor result = run_pass(ctx, &current, handles.items);
     self->in_first_pass = false;
+    bool has_result = vg_is_valid(result) && result.context == ctx;
+    settle_newest(ctx, &current, has_result ? &ctx->tensors.slots[result.slot].array : NULL);
     for (int64_t i = 0; i < handles.count && vg_ok(ctx); i++)
         if (VG_LIST_ITEM(handles, vg_tensor, i)->slot == result.slot) result = inputs.items[i];
     vg_list_free(ctx, &handles);

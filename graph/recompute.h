@@ -5,7 +5,7 @@
 #include "graph/node.h"
 
 // For each new node: if a recomputation's function is running, takes away what the node saved.
-void vg_recompute_notice(vg_context *ctx, vg_node *node);
+void vg_recompute_notice(vg_context *ctx, vg_node *node, const vg_array *output);
 
 // If a recomputation took the node's saved values, runs its function again and gives all of its nodes theirs.
 bool vg_recompute_restore(vg_context *ctx, vg_node *node);

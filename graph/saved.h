@@ -8,22 +8,27 @@
 typedef struct vg_saved {
     vg_array array;
     uint64_t version;
+    bool by_value; // held as a tensor holds it, so that a write goes to a copy
 } vg_saved;
 
 static inline vg_saved vg_saved_hold(const vg_array *array) {
     if (!array->buffer) return (vg_saved){0};
     array->buffer->tape_references++;
-    return (vg_saved){vg_array_share(array), array->buffer->version};
+    return (vg_saved){vg_array_share(array), .version = array->buffer->version};
+}
+
+static inline vg_saved vg_saved_value(const vg_array *array) {
+    return (vg_saved){vg_array_share(array), .by_value = true};
 }
 
 static inline bool vg_saved_changed(const vg_saved *saved) {
-    return saved->array.buffer && saved->array.buffer->version != saved->version;
+    return saved->array.buffer && !saved->by_value && saved->array.buffer->version != saved->version;
 }
 
 // Lets go of the values and keeps their description.
 static inline void vg_saved_release(vg_context *ctx, vg_saved *saved) {
     vg_array held = saved->array;
-    if (held.buffer) held.buffer->tape_references--;
+    if (held.buffer && !saved->by_value) held.buffer->tape_references--;
     vg_array_drop(ctx, &held);
     saved->array.buffer = NULL;
 }

@@ -120,9 +120,8 @@ static bool fail_inexact(const vg_input *input, int64_t index, double value, vg_
 }
 
 static bool integer_type_holds(vg_dtype dtype, double value) {
-    double lowest = dtype == VG_U8 ? 0 : dtype == VG_I32 ? -0x1p31 : -0x1p63;
-    double limit = dtype == VG_U8 ? 256 : -lowest;
-    return value >= lowest && value < limit && value == (double)(int64_t)value;
+    const vg_type_traits *traits = vg_traits_of(dtype);
+    return value >= traits->lowest && value <= traits->largest && value == (double)(int64_t)value;
 }
 
 // Consecutive elements of a file, and the memory that they go to.

@@ -57,7 +57,7 @@ const vg_array *vg_saved_array(vg_tensor tensor) {
 }
 
 bool vg_check_not_q4k(const vg_file *file, const char *name, const vg_array *array) {
-    return array->dtype != VG_Q4_K ||
+    return !vg_is_quantized(array->dtype) ||
            vg_fail(file->ctx, VG_ERROR_UNSUPPORTED, "%s%s is q4_k, which needs a .gguf file",
                    vg_label_of(file, name).text, name ? "" : ": the tensor");
 }

@@ -6,6 +6,7 @@ vg_library(
     hdrs = glob([
         "*.h",
         "debug/*.h",
+        "fusion/*.h",
         "shared/*.h",
     ]),
     visibility = ["//kernels:__subpackages__"],
@@ -17,6 +18,7 @@ vg_layer(
     srcs = glob([
         "*.c",
         "debug/*.c",
+        "fusion/*.c",
         "shared/*.c",
     ]),
     hdrs = [],

@@ -4,7 +4,7 @@
 
 #include "core/backend/backend.h"
 
-// The name in the back ends' tables; NULL for VG_CONV_AUTO.
+// Its name in messages and in VOXGRAD_CONV; NULL for VG_CONV_AUTO.
 const char *vg_forced_conv_name(vg_conv_algorithm algorithm);
 
 // Fails if an algorithm is unknown or cannot run its pass.

@@ -11,6 +11,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "kernels/debug/profile.h"
+#include "kernels/fusion/fusion.h"
 #include "kernels/reference/reference.h"
 
 enum { MOST_THREADS = 1024 };
@@ -123,7 +124,7 @@ static void set_up(vg_context *ctx, const vg_context_options *options, int machi
     const char *algorithms = variable("VOXGRAD_CONV");
     if (algorithms) vg_parse_conv_algorithms(ctx, "VOXGRAD_CONV", algorithms);
     ctx->tape.detects_nan = switched_on(ctx, "VOXGRAD_DETECT_NAN", false);
-    ctx->fuses = switched_on(ctx, "VOXGRAD_FUSION", true);
+    ctx->fusion_rules = switched_on(ctx, "VOXGRAD_FUSION", true) ? vg_fusion_rules : NULL;
     ctx->allows_winograd = switched_on(ctx, "VOXGRAD_WINOGRAD", true);
     ctx->verify = switched_on(ctx, "VOXGRAD_VERIFY", false);
     ctx->q4k_exact = switched_on(ctx, "VOXGRAD_Q4K_EXACT", ctx->backend == &vg_reference_backend);

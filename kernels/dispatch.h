@@ -2,20 +2,17 @@
 #ifndef VG_KERNELS_DISPATCH_H
 #define VG_KERNELS_DISPATCH_H
 
-#include "core/backend/backend.h"
+#include "kernels/signatures.h"
 
-typedef struct vg_kernel_signature {
-    const char *name;
-    unsigned activations_in, activations_out; // one bit per operand
-    bool in_place;                            // the outputs exist before the call, which updates them
-} vg_kernel_signature;
-
-const vg_kernel_signature *vg_signature_of(vg_kernel kernel);
-
-// Picks a row, brings the operands into its layout, allocates the outputs and runs it. Returns the algorithm's
-// name. On failure returns NULL and allocates nothing. `op` opens any error message.
-// Operands that are updated in place must share one layout and have buffers of their own.
+// Picks a row, brings the operands into its types and layout, allocates the outputs and runs it. Returns the
+// name of the row or fusion rule, or for a convolution that of its algorithm. On failure returns NULL and
+// allocates nothing. `op` opens any error message. Operands that are updated in place must share one layout and
+// have buffers of their own.
 const char *vg_run(vg_context *ctx, const char *op, vg_call *call);
+
+// The array in this type and layout: shared if it is so already, else a copy that is made where the values
+// are. Absent on failure.
+vg_array vg_converted(vg_context *ctx, const char *op, const vg_array *array, vg_dtype dtype, vg_layout layout);
 
 // False if every array of this back end is planar.
 bool vg_has_channels_last(const vg_backend *backend);

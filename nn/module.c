@@ -178,10 +178,10 @@ static vg_tensor add_tensor(vg_module *module, const char *name, vg_tensor initi
     if (!module) vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the module is NULL", caller);
     if (!module || !vg_use(ctx, initial, caller, "initial")) return vg_failed_tensor(ctx);
     vg_tensor tensor = vg_detach(initial);
-    vg_set_requires_grad(tensor, !is_buffer && vg_dtype_of(tensor) != VG_Q4_K);
+    vg_set_requires_grad(tensor, !is_buffer && !vg_is_quantized(vg_dtype_of(tensor)));
     vg_slot *slot = vg_use(ctx, tensor, caller, "initial");
     // Q4_K memory is wrapped only by vg_module_share, and never changes.
-    if (slot && vg_is_wrapped(tensor) && slot->array.dtype != VG_Q4_K)
+    if (slot && vg_is_wrapped(tensor) && !vg_is_quantized(slot->array.dtype))
         vg_array_unshare(ctx, caller, &slot->array);
     vg_module_part part = {
         .tensor = tensor, .is_buffer = is_buffer, .base_version = slot ? slot->array.buffer->version : 0};

@@ -155,7 +155,7 @@ bool vg_module_replace(vg_module *module, const char *caller, vg_replacement mak
         if (!values[i].context) continue; // VG_NONE
         swap_in(list->tensors[i], values[i]);
         const vg_dense_layer *layer = vg_layer_of_weight(module, i);
-        if (layer && vg_dtype_of(layer->weight) == VG_Q4_K) vg_freeze_layer(layer);
+        if (layer && vg_is_quantized(vg_dtype_of(layer->weight))) vg_freeze_layer(layer);
     }
     vg_scope_end(scope);
     vg_give_record(ctx, values, bytes);
@@ -172,7 +172,7 @@ bool vg_module_cast(vg_module *module, vg_dtype dtype) {
     if (!vg_module_flatten(module)) return false;
     if (!vg_is_floating(dtype))
         return vg_fail(module->ctx, VG_ERROR_ARGUMENT, "module_cast: dtype must be f32 or f64, but is %s%s",
-                       vg_dtype_name(dtype), dtype == VG_Q4_K ? "; see vg_module_quantize" : "");
+                       vg_dtype_name(dtype), vg_is_quantized(dtype) ? "; see vg_module_quantize" : "");
     if (!vg_module_replace(module, "module_cast", make_cast, &dtype)) return false;
     module->cast_to = dtype;
     for (int64_t i = 0; i < module->flat.count; i++) vg_clear_grad(module->flat.tensors[i]);

@@ -38,7 +38,8 @@ static bool check_match(vg_module *module, int64_t index, const vg_module_part *
     vg_tensor own = module->flat.tensors[index];
     vg_shape wanted = vg_shape_of(own), found = vg_shape_of(part->tensor);
     vg_dtype dtype = vg_dtype_of(part->tensor);
-    bool takes_type = dtype == vg_dtype_of(own) || (dtype == VG_Q4_K && vg_layer_of_weight(module, index));
+    bool takes_type =
+        dtype == vg_dtype_of(own) || (vg_is_quantized(dtype) && vg_layer_of_weight(module, index));
     if (!vg_shape_equal(wanted, found) || !takes_type)
         return vg_fail(ctx, takes_type ? VG_ERROR_SHAPE : VG_ERROR_ARGUMENT,
                        "%s: \"%s\" is %s %s, but in the source it is %s %s", caller, name,

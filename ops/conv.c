@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "core/arithmetic.h"
-#include "core/backend/formula.h"
 #include "graph/op.h"
 #include "kernels/conv_algorithms.h"
 #include "ops/conv_options.h"
@@ -77,7 +76,7 @@ static vg_call conv_call(const vg_op_attributes *attributes, bool backwards, vg_
     vg_conv_algorithm algorithm =
         backwards ? attributes->algorithms.input_grad : attributes->algorithms.forward;
     return (vg_call){backwards ? VG_KERNEL_CONV_INPUT_GRAD : VG_KERNEL_CONV_FORWARD, .in = {source, weight},
-                     .params = attributes->params, .forced_algorithm = vg_forced_conv_name(algorithm)};
+                     .params = attributes->params, .forced_algorithm = algorithm};
 }
 
 static void backward(vg_step *step, bool transposed) {
@@ -86,12 +85,10 @@ static void backward(vg_step *step, bool transposed) {
                 (vg_call){VG_KERNEL_CONV_WEIGHT_GRAD,
                           .in = {transposed ? *grad : *input, transposed ? *input : *grad},
                           .params = step->attributes->params,
-                          .forced_algorithm = vg_forced_conv_name(step->attributes->algorithms.weight_grad)});
+                          .forced_algorithm = step->attributes->algorithms.weight_grad});
     vg_step_done_with(step, INPUT);
     vg_step_sum_channels(step, BIAS, grad);
-    vg_call call = conv_call(step->attributes, !transposed, *grad, step->saved[WEIGHT]);
-    call.split = step->attributes->split;
-    vg_step_run(step, INPUT, call);
+    vg_step_run(step, INPUT, conv_call(step->attributes, !transposed, *grad, step->saved[WEIGHT]));
 }
 
 static void conv_backward(vg_step *step) {
@@ -122,9 +119,6 @@ static vg_tensor convolve(const vg_op_rule *rule, const vg_tensor inputs[3], con
         !vg_resolve_same_padding(op.ctx, rule->name, &op.in[WEIGHT].shape, &options))
         return vg_op_failed(&op);
     vg_shape shape = describe(&op, &options, transposed);
-    const vg_formula *joined = vg_formula_of(&op.in[INPUT], VG_FORMULA_CONCATENATED);
-    if (joined && joined->operands[1].buffer && !joined->operands[2].buffer)
-        op.attributes.split = joined->operands[0].shape.dims[1];
     if (op.sources[WEIGHT]) op.saved[INPUT] = op.in[INPUT];
     if (op.sources[INPUT]) op.saved[WEIGHT] = op.in[WEIGHT];
     vg_call call = conv_call(&op.attributes, transposed, op.in[INPUT], op.in[WEIGHT]);

@@ -104,7 +104,7 @@ vg_tensor vg_clamp(vg_tensor input, double low, double high) {
     if (!vg_op_begin(&op, &rule, &input, 1) || !check_bound(&op, "low", low) || !check_bound(&op, "high", high))
         return vg_op_failed(&op);
     // The reference compares in f64, and must see the bounds that the elements can equal.
-    if (op.in[0].dtype == VG_F32) low = (float)low, high = (float)high;
+    low = vg_round_to(op.in[0].dtype, low), high = vg_round_to(op.in[0].dtype, high);
     return vg_map_finish(&op, (vg_map){VG_MAP_CLAMP, low, high});
 }
 

@@ -30,13 +30,14 @@ static void backward(vg_step *step, vg_kernel kernel) {
 
 // `terms` describes a second output that the gradient needs.
 static vg_tensor finish(vg_op *op, vg_kernel kernel, vg_array terms) {
-    vg_array labels = vg_array_as(op->ctx, op->rule->name, &op->in[LABELS], VG_I64, VG_PLANAR);
+    vg_array labels = vg_array_snapshot(op->ctx, op->rule->name, &op->in[LABELS]);
     vg_call call = {kernel, .in = {op->in[LOGITS], labels, op->in[WEIGHT]},
                     .out = {vg_array_spec(op->in[LOGITS].dtype, VG_SCALAR), terms}, .value_if_empty = NAN,
                     .term_size = 1};
     vg_op_run(op, &call);
     op->saved[LOGITS] = op->in[LOGITS];
     op->saved[LABELS] = labels;
+    op->saved_by_value = 1 << LABELS; // so a program may load the next labels before backward
     op->saved[WEIGHT] = op->in[WEIGHT];
     op->saved[TERMS] = call.out[1];
     vg_tensor result = vg_op_finish(op, call.out[0]);

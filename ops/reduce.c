@@ -24,7 +24,7 @@ static vg_array lifted_grad(const vg_step *step) {
     const vg_array *input = &step->input_grads[0];
     vg_array lifted = vg_reshaped(step->ctx, step->name, &step->grad,
                                   reduced_shape(&input->shape, step->attributes->params.reduce.axes, true));
-    vg_array result = vg_array_as(step->ctx, step->name, &lifted, input->dtype, input->layout);
+    vg_array result = vg_converted(step->ctx, step->name, &lifted, input->dtype, input->layout);
     vg_array_drop(step->ctx, &lifted);
     return result;
 }

@@ -6,7 +6,7 @@
 // The same elements in row-major order with the shape and type of `wanted`; shared where that needs no change.
 static vg_array recast(vg_context *ctx, const char *caller, const vg_array *array, const vg_array *wanted) {
     bool same_shape = vg_shape_equal(array->shape, wanted->shape);
-    vg_array result = vg_array_as(ctx, caller, array, wanted->dtype, same_shape ? array->layout : VG_PLANAR);
+    vg_array result = vg_converted(ctx, caller, array, wanted->dtype, same_shape ? array->layout : VG_PLANAR);
     result.shape = wanted->shape;
     return result;
 }
@@ -64,7 +64,7 @@ static vg_tensor dequantize(vg_tensor input, vg_dtype dtype) {
 
 vg_tensor vg_cast(vg_tensor input, vg_dtype dtype) {
     static const vg_op_rule rule = {"cast", recast_backward, {{"input", VG_INPUT_ANY}}};
-    if (vg_is_valid(input) && vg_dtype_of(input) == VG_Q4_K) return dequantize(input, dtype);
+    if (vg_is_valid(input) && vg_is_quantized(vg_dtype_of(input))) return dequantize(input, dtype);
     vg_op op;
     if (!vg_op_begin(&op, &rule, &input, 1) || !vg_check_dtype(op.ctx, rule.name, dtype))
         return vg_op_failed(&op);

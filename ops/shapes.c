@@ -4,7 +4,7 @@
 
 vg_array vg_reshaped(vg_context *ctx, const char *caller, const vg_array *array, vg_shape shape) {
     if (vg_shape_equal(array->shape, shape)) return vg_array_share(array);
-    vg_array result = vg_array_as(ctx, caller, array, array->dtype, VG_PLANAR);
+    vg_array result = vg_converted(ctx, caller, array, array->dtype, VG_PLANAR);
     if (result.buffer) result.shape = shape;
     return result;
 }

@@ -7,17 +7,20 @@
 #include "core/tensor/array.h"
 
 // Operands in order; those in brackets may be absent. Starred ones are activations, which arrive in the row's
-// layout; all others are planar. Floating-point operands share one type, and labels are i64.
+// layout; all others are planar. Floating-point operands share one type. Every operand arrives in a type of the
+// row's, unless its type is given here.
 typedef enum vg_kernel {
-    VG_KERNEL_CONV_FORWARD,       // x*, weight, [bias] -> y*
-    VG_KERNEL_CONV_INPUT_GRAD,    // dy*, weight, [bias] -> dx*; the bias serves transposed convolution
+    VG_KERNEL_CONV_FORWARD,       // x*, weight, [bias], [residual*] -> y*, [channel moments]; see vg_call
+    VG_KERNEL_CONV_INPUT_GRAD,    // dy*, and the same -> dx*, and the same; it is transposed convolution too
     VG_KERNEL_CONV_WEIGHT_GRAD,   // x*, dy* -> dweight
     VG_KERNEL_MATMUL,             // a*, b*, [bias] -> c*, all matrices, or without a bias equal stacks of them
     VG_KERNEL_Q4K_MATMUL,         // the same where b is Q4_K; a is not transposed, and a bias needs b to be
     VG_KERNEL_DEQUANTIZE,         // Q4_K -> values; other kernels get their Q4_K operands this way
+    VG_KERNEL_CONVERT,            // x -> y, in the type and the layout that y is described with
+    VG_KERNEL_EVALUATE,           // a formula* -> its values*; a back end without it is given no formulas
     VG_KERNEL_MAP,                // a*, [b*], [c*] -> y*, all of one rank; an input's sizes of 1 broadcast
     VG_KERNEL_REDUCE,             // x* -> y* of the same rank, over the axes where y has size 1
-    VG_KERNEL_ARGMAX,             // x* -> indices*, of size 1 along the axis
+    VG_KERNEL_ARGMAX,             // x* -> indices*: i64, of size 1 along the axis
     VG_KERNEL_DROPOUT,            // x* -> y*
     VG_KERNEL_CONCAT,             // x*, [x*], ... -> y*, of any type
     VG_KERNEL_REARRANGE,          // x* -> y*, of any type
@@ -25,7 +28,8 @@ typedef enum vg_kernel {
     VG_KERNEL_RESAMPLE_GRAD,      // dy* -> dx*
     VG_KERNEL_MAX_POOL,           // x* -> y*, [winners*]: i32, each a row-major place in the kernel
     VG_KERNEL_MAX_POOL_GRAD,      // dy*, winners* -> dx*
-    VG_KERNEL_NORM,               // x*, [weight], [bias], [mean, variance] -> y*, statistics, [moments]
+    VG_KERNEL_NORM,               // x*, [weight], [bias], [mean, variance], [channel moments]
+                                  // -> y*, statistics, [moments]
     VG_KERNEL_NORM_GRAD,          // dy*, x*, statistics, [weight] -> [dx*], [dweight], [dbias]
     VG_KERNEL_TRACK_MOMENTS,      // moments* -> running mean, running variance, both updated in place
     VG_KERNEL_ROW_NORM,           // x* [M, L], [weight], [bias] -> y*, statistics [M, 2]: mean, 1 / deviation
@@ -91,7 +95,8 @@ typedef struct vg_resampling {
 } vg_resampling;
 
 // Statistics are [N, 2, C], or [1, 2, C] over the batch: each channel's mean and 1 / deviation. Moments are
-// [2, C]: the batch's mean and unbiased variance.
+// [2, C]: the batch's mean and unbiased variance. Channel moments are f64 [N, 2, C]: the mean and the biased
+// variance of each channel of each sample, which save a norm its first pass over x.
 typedef struct vg_norm {
     double eps;
     double momentum; // the moments' share in the running values
@@ -141,21 +146,49 @@ typedef union vg_kernel_params {
 } vg_kernel_params;
 
 enum { VG_MAX_INPUTS = 8, VG_MAX_OUTPUTS = 3 };
+enum { VG_CONV_RESIDUAL = 3, VG_NORM_CHANNEL_MOMENTS = 5 }; // among the inputs
 
 // Inputs are borrowed. Outputs are described by the op, allocated by vg_run and then the op's to drop.
 typedef struct vg_call {
     vg_kernel kernel;
     vg_array in[VG_MAX_INPUTS], out[VG_MAX_OUTPUTS];
     vg_kernel_params params;
-    const char *forced_algorithm;
-    int64_t split;            // if not 0, out[0] will be cut in two before this channel
+    // A convolution's epilogue makes y = activation(convolution + bias + residual), and measures that y. The
+    // activation is VG_MAP_COPY, VG_MAP_RELU or VG_MAP_LEAKY_RELU. Only fusion asks for any of it.
+    vg_map activation;
+    vg_conv_algorithm forced_algorithm;
+    bool gives_gradient;      // the call is part of a backward pass
     bool may_overwrite_input; // out[0] may reuse the buffer of in[0], if nothing else refers to that
     double value_if_empty;    // fills the outputs when the activations have no elements
     double term_size;         // for verification: the size of the terms in a result that may cancel to nothing
     const char *op;           // set by vg_run, for a kernel's messages
 } vg_call;
 
-typedef enum vg_row_layout { VG_WANTS_PLANAR, VG_WANTS_CHANNELS_LAST, VG_WANTS_EITHER } vg_row_layout;
+// A set of layouts has a bit for each.
+#define VG_LAYOUT(layout) (1U << (layout))
+enum {
+    VG_ONLY_PLANAR = VG_LAYOUT(VG_PLANAR),
+    VG_ONLY_CHANNELS_LAST = VG_LAYOUT(VG_CHANNELS_LAST),
+    VG_EITHER_LAYOUT = VG_ONLY_PLANAR | VG_ONLY_CHANNELS_LAST
+};
+
+// What a row can do beyond its plain kernel. kernels/fusion.c has the rules that use it, and formula.h the
+// formulas.
+enum {
+    // An activation that it reads may be such a formula. The bits are in the order of vg_formula_kind.
+    VG_READS_NORMALIZED = 1 << 0,
+    VG_READS_ACTIVATION_GRAD = 1 << 1, // as a norm's dy, where the formula is over that norm's own x
+    VG_READS_CONCATENATED = 1 << 2,
+    // Its first output may be such a formula, and it then writes the factors, or the parts.
+    VG_WRITES_NORMALIZED = 1 << 3,
+    VG_WRITES_CONCATENATED = 1 << 4,
+    // The parts of a convolution's epilogue, and a norm's use of the last.
+    VG_EPILOGUE_RESIDUAL = 1 << 5,
+    VG_EPILOGUE_ACTIVATION = 1 << 6,
+    VG_EPILOGUE_MOMENTS = 1 << 7,
+    VG_READS_MOMENTS = 1 << 8,
+    VG_WHOLE_EPILOGUE = VG_EPILOGUE_RESIDUAL | VG_EPILOGUE_ACTIVATION | VG_EPILOGUE_MOMENTS
+};
 
 // How well a row suits a call. A poor one runs only when it is forced.
 typedef enum vg_fit { VG_FIT_NONE, VG_FIT_POOR, VG_FIT_GOOD } vg_fit;
@@ -163,31 +196,26 @@ typedef enum vg_fit { VG_FIT_NONE, VG_FIT_POOR, VG_FIT_GOOD } vg_fit;
 // A kernel records its failure on the context, before it changes any operand that is updated in place.
 typedef void (*vg_kernel_function)(vg_context *ctx, const vg_call *call);
 
+// A row states what it takes, and dispatch converts whatever else it is given.
 typedef struct vg_kernel_row {
     vg_kernel kernel;
-    const char *algorithm; // NULL ends the table
-    vg_row_layout layout;
+    const char *name; // which no other row of the back end has; NULL ends the table
+    unsigned types;   // a set of VG_TYPE
+    unsigned layouts; // a set of VG_LAYOUT, for its activations
     vg_kernel_function run;
     vg_fit (*fit)(const vg_context *ctx, const vg_call *call); // NULL suits every call
+    vg_conv_algorithm algorithm;                               // that forces this row, if it is a convolution's
+    unsigned fusions;
 } vg_kernel_row;
-
-// A shortcut that makes or uses a formula (core/backend/formula.h), and is tried before the rows. It gets the
-// inputs as the op gave them, and gives the outputs their buffers itself.
-typedef struct vg_fusion {
-    vg_kernel kernel;
-    const char *algorithm; // NULL ends the table
-    bool (*suits)(const vg_context *ctx, const vg_call *call);
-    void (*run)(vg_context *ctx, vg_call *call);
-} vg_fusion;
 
 typedef struct vg_backend {
     const char *name;
     const vg_kernel_row *rows;
-    const vg_fusion *fusions; // may be NULL
+    bool on_device; // its kernels read and write the memory of the context's device
 } vg_backend;
 
-static inline bool vg_context_fuses(const vg_context *ctx) {
-    return ctx->fuses && ctx->backend->fusions;
+static inline bool vg_runs_on_device(const vg_context *ctx) {
+    return ctx->backend && ctx->backend->on_device;
 }
 
 #endif

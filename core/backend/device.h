@@ -23,6 +23,15 @@ typedef struct vg_device_ring {
     void (*leave)(struct vg_device *device);
 } vg_device_ring;
 
+// A check of values that only the device has. Waiting for its answer would drain the queue, so it is reported
+// when the host next waits anyway.
+typedef struct vg_device_check {
+    vg_resource resource;
+    vg_context *ctx;
+    void *flag;                      // device memory
+    void (*report)(vg_context *ctx); // records any failure on the context, and ends the check
+} vg_device_check;
+
 // The first member of the back end's own state.
 typedef struct vg_device {
     const vg_pool *pool;
@@ -32,11 +41,16 @@ typedef struct vg_device {
     // `from` may be reused as soon as this returns.
     void (*upload)(vg_context *ctx, void *to, const void *from, int64_t bytes);
     void (*download)(vg_context *ctx, void *to, const void *from, int64_t bytes);
-    // Between planar arrays of one shape on the device.
-    void (*convert)(vg_context *ctx, const vg_array *target, const vg_array *source);
+    void (*copy)(vg_context *ctx, void *to, const void *from, int64_t bytes); // within the device
     void (*wait)(vg_context *ctx);
     void (*trim)(vg_context *ctx);
     const vg_device_ring *ring;
+    vg_device_check *check; // NULL unless one is waiting to be reported
 } vg_device;
+
+// For whoever has just waited for the device.
+static inline void vg_report_device_check(vg_context *ctx) {
+    if (vg_ok(ctx) && ctx->device->check) ctx->device->check->report(ctx);
+}
 
 #endif

@@ -2,7 +2,6 @@
 
 vg_array vg_array_defer(vg_context *ctx, const char *caller, const vg_formula *formula) {
     vg_array array = vg_array_like(&formula->result);
-    array.layout = VG_CHANNELS_LAST;
     vg_formula *kept = vg_take_record(ctx, sizeof *kept, caller);
     if (!kept || !vg_array_begin(ctx, caller, &array)) {
         vg_give_record(ctx, kept, sizeof *kept);
@@ -19,27 +18,70 @@ vg_array vg_array_defer(vg_context *ctx, const char *caller, const vg_formula *f
 const vg_formula *vg_formula_of(const vg_array *array, vg_formula_kind kind) {
     const vg_formula *formula = array->buffer ? array->buffer->formula : NULL;
     bool matches = formula && formula->kind == kind && vg_shape_equal(formula->result.shape, array->shape) &&
-                   (array->layout == VG_CHANNELS_LAST || !vg_layout_matters(array));
+                   vg_array_has_layout(array, formula->result.layout);
     return matches ? formula : NULL;
 }
 
 vg_array vg_array_evaluate(vg_context *ctx, const char *caller, const vg_array *array) {
     const vg_formula *formula = array->buffer ? array->buffer->formula : NULL;
     if (!formula) return vg_array_share(array);
-    vg_array values = formula->result, result = *array;
-    if (vg_array_allocate(ctx, caller, &values)) formula->compute(ctx, formula, &values);
-    result.buffer = values.buffer;
-    if (!vg_ok(ctx)) vg_array_drop(ctx, &result);
-    return result;
+    vg_array result = *array;
+    result.buffer = formula->evaluate(ctx, caller, formula).buffer;
+    return result.buffer ? result : (vg_array){0};
+}
+
+bool vg_formula_store(vg_context *ctx, const char *caller, vg_buffer *buffer) {
+    if (!buffer || !buffer->formula) return true;
+    // Evaluating runs a kernel, which would store the pending formula first.
+    if (ctx->pending == buffer) vg_set_pending(ctx, NULL);
+    vg_array values = buffer->formula->evaluate(ctx, caller, buffer->formula);
+    if (!values.buffer) return false;
+    vg_formula_replace(ctx, buffer, &values);
+    return true;
+}
+
+void vg_formula_replace(vg_context *ctx, vg_buffer *buffer, vg_array *values) {
+    buffer->data = values->buffer->data;
+    buffer->device_data = values->buffer->device_data;
+    values->buffer->data = values->buffer->device_data = NULL;
+    vg_array_drop(ctx, values);
+    vg_formula_drop(ctx, buffer);
+}
+
+static void release(vg_context *ctx, vg_buffer *buffer) {
+    if (!buffer) return;
+    buffer->formula_references--;
+    vg_array_drop(ctx, &(vg_array){.buffer = buffer});
 }
 
 void vg_formula_drop(vg_context *ctx, vg_buffer *buffer) {
     vg_formula *formula = buffer->formula;
     if (!formula) return;
     buffer->formula = NULL;
-    for (vg_array *operand = formula->operands; operand < formula->operands + VG_MAX_INPUTS; operand++) {
-        if (operand->buffer) operand->buffer->formula_references--;
-        vg_array_drop(ctx, operand);
-    }
+    for (int i = 0; i < VG_MAX_INPUTS; i++) release(ctx, formula->operands[i].buffer);
     vg_give_record(ctx, formula, sizeof *formula);
+}
+
+void vg_set_pending(vg_context *ctx, vg_buffer *buffer) {
+    vg_buffer *former = ctx->pending;
+    ctx->pending = buffer;
+    if (buffer) buffer->references++, buffer->formula_references++;
+    release(ctx, former);
+}
+
+bool vg_store_pending(vg_context *ctx) {
+    vg_buffer *buffer = ctx->pending;
+    if (!buffer) return true;
+    ctx->pending = NULL;
+    bool stored = vg_formula_store(ctx, "synchronize", buffer);
+    release(ctx, buffer);
+    return stored;
+}
+
+bool vg_array_keeps_alive(const vg_array *array, const vg_buffer *buffer) {
+    const vg_formula *formula = array->buffer ? array->buffer->formula : NULL;
+    if (!formula || formula->kind == VG_FORMULA_CONVOLUTION) return false; // which is about to be stored
+    for (int i = 0; buffer && i < VG_MAX_INPUTS; i++)
+        if (formula->operands[i].buffer == buffer) return true;
+    return false;
 }

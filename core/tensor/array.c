@@ -32,6 +32,7 @@ bool vg_array_begin(vg_context *ctx, const char *caller, vg_array *array) {
     *buffer = (vg_buffer){.bytes = vg_array_numel(array) * vg_dtype_size(array->dtype), .references = 1};
     buffer->version = ++ctx->versions;
     array->buffer = buffer;
+    array->seam = 0;
     return true;
 }
 
@@ -48,7 +49,7 @@ bool vg_array_allocate(vg_context *ctx, const char *caller, vg_array *array) {
 }
 
 bool vg_array_allocate_for_kernel(vg_context *ctx, const char *caller, vg_array *array) {
-    return allocate(ctx, caller, array, ctx->device);
+    return allocate(ctx, caller, array, vg_runs_on_device(ctx));
 }
 
 static void drop_copy(vg_context *ctx, vg_buffer *buffer, bool on_device) {
@@ -58,31 +59,27 @@ static void drop_copy(vg_context *ctx, vg_buffer *buffer, bool on_device) {
     *copy = NULL;
 }
 
-bool vg_array_fetch(vg_context *ctx, const char *caller, const vg_array *array) {
-    vg_buffer *buffer = array->buffer;
-    if (!buffer || buffer->data) return true;
-    if (!take_copy(ctx, caller, buffer, false)) return false;
-    if (buffer->formula) {
-        vg_array target = buffer->formula->result;
-        target.buffer = buffer;
-        buffer->formula->compute(ctx, buffer->formula, &target);
+static bool bring(vg_context *ctx, const char *caller, vg_buffer *buffer, bool to_device) {
+    if (!buffer || *copy_on(buffer, to_device)) return true;
+    if (!vg_formula_store(ctx, caller, buffer)) return false;
+    if (*copy_on(buffer, to_device)) return true;
+    if (!take_copy(ctx, caller, buffer, to_device)) return false;
+    if (to_device) {
+        ctx->device->upload(ctx, buffer->device_data, buffer->data, buffer->bytes);
     } else {
         ctx->device->download(ctx, buffer->data, buffer->device_data, buffer->bytes);
+        vg_report_device_check(ctx);
     }
-    if (vg_ok(ctx))
-        vg_formula_drop(ctx, buffer);
-    else
-        drop_copy(ctx, buffer, false);
+    if (!vg_ok(ctx)) drop_copy(ctx, buffer, to_device);
     return vg_ok(ctx);
 }
 
+bool vg_array_fetch(vg_context *ctx, const char *caller, const vg_array *array) {
+    return bring(ctx, caller, array->buffer, false);
+}
+
 bool vg_array_send(vg_context *ctx, const char *caller, const vg_array *array) {
-    vg_buffer *buffer = array->buffer;
-    if (!ctx->device || !buffer || buffer->device_data) return true;
-    if (take_copy(ctx, caller, buffer, true))
-        ctx->device->upload(ctx, buffer->device_data, buffer->data, buffer->bytes);
-    if (!vg_ok(ctx)) drop_copy(ctx, buffer, true);
-    return vg_ok(ctx);
+    return bring(ctx, caller, array->buffer, vg_runs_on_device(ctx));
 }
 
 void vg_array_changed(vg_context *ctx, const vg_array *array, bool on_device) {
@@ -148,7 +145,7 @@ void vg_array_fill(vg_context *ctx, const vg_array *array, double value) {
 }
 
 static void dequantize(vg_context *ctx, const vg_array *target, const vg_array *source) {
-    if (target->layout == VG_PLANAR || !vg_layout_matters(target)) {
+    if (vg_array_has_layout(target, VG_PLANAR)) {
         vg_q4k_dequantize(ctx, target, source);
         return;
     }
@@ -164,7 +161,7 @@ void vg_array_copy(vg_context *ctx, const vg_array *target, const vg_array *sour
         return;
     }
     copy_job job = {elements_of(target), elements_of(source), .count = vg_array_numel(target)};
-    if (target->layout == source->layout || !vg_layout_matters(target)) {
+    if (vg_array_has_layout(target, source->layout)) {
         vg_parallel(ctx, vg_ceil_div(job.count, ELEMENTS_PER_TASK), copy_flat, &job);
         return;
     }
@@ -175,12 +172,26 @@ void vg_array_copy(vg_context *ctx, const vg_array *target, const vg_array *sour
     vg_parallel(ctx, target->shape.dims[0] * blocks, copy_transposed, &job);
 }
 
+// The device only copies bytes here. Whatever changes the type or the order of elements goes through the host.
+static bool is_copied_on_device(const vg_array *target, const vg_array *source) {
+    return !source->buffer->data && source->buffer->device_data && target->dtype == source->dtype &&
+           vg_array_has_layout(source, target->layout);
+}
+
+static void copy_on_side(vg_context *ctx, const vg_array *target, const vg_array *source, bool on_device) {
+    if (on_device)
+        ctx->device->copy(ctx, target->buffer->device_data, source->buffer->device_data, source->buffer->bytes);
+    else
+        vg_array_copy(ctx, target, source);
+}
+
 static vg_array copy_as(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype,
                         vg_layout layout) {
     vg_array copy = {.shape = array->shape, .dtype = dtype, .layout = layout};
-    bool on_device = !array->buffer->data && !array->buffer->formula;
+    if (!vg_formula_store(ctx, caller, array->buffer)) return (vg_array){0};
+    bool on_device = is_copied_on_device(&copy, array);
     if (!allocate(ctx, caller, &copy, on_device)) return (vg_array){0};
-    (on_device ? ctx->device->convert : vg_array_copy)(ctx, &copy, array);
+    copy_on_side(ctx, &copy, array, on_device);
     if (!vg_ok(ctx)) vg_array_drop(ctx, &copy);
     return copy;
 }
@@ -188,7 +199,7 @@ static vg_array copy_as(vg_context *ctx, const char *caller, const vg_array *arr
 vg_array vg_array_as(vg_context *ctx, const char *caller, const vg_array *array, vg_dtype dtype,
                      vg_layout layout) {
     if (!vg_array_present(array)) return (vg_array){0};
-    if (array->dtype != dtype || (array->layout != layout && vg_layout_matters(array)))
+    if (array->dtype != dtype || !vg_array_has_layout(array, layout))
         return copy_as(ctx, caller, array, dtype, layout);
     vg_array shared = vg_array_share(array);
     shared.layout = layout;
@@ -213,7 +224,7 @@ static void abandon(vg_context *ctx, vg_array *array) {
 
 bool vg_array_unshare(vg_context *ctx, const char *caller, vg_array *array) {
     vg_collect_returned(ctx);
-    if (array->buffer->formula && !vg_array_fetch(ctx, caller, array)) return false;
+    if (!vg_formula_store(ctx, caller, array->buffer)) return false;
     if (has_one_tensor(array->buffer) && !array->buffer->wrapping && !array->buffer->formula_references)
         return true;
     vg_array copy = copy_as(ctx, caller, array, array->dtype, array->layout);
@@ -230,11 +241,13 @@ vg_array vg_array_snapshot(vg_context *ctx, const char *caller, const vg_array *
 
 // Copies on the side where the source is. The other side's copy goes last, so a failure loses no values.
 static bool overwrite(vg_context *ctx, const char *caller, vg_array *target, const vg_array *source) {
-    if (!vg_check_dtype(ctx, caller, target->dtype) || !vg_array_unshare(ctx, caller, target)) return false;
-    bool on_device = !source->buffer->data && source->buffer->device_data;
+    if (!vg_check_dtype(ctx, caller, target->dtype) || !vg_formula_store(ctx, caller, source->buffer) ||
+        !vg_array_unshare(ctx, caller, target))
+        return false;
+    bool on_device = is_copied_on_device(target, source);
     bool is_new = !*copy_on(target->buffer, on_device);
     if (is_new && !take_copy(ctx, caller, target->buffer, on_device)) return false;
-    (on_device ? ctx->device->convert : vg_array_copy)(ctx, target, source);
+    copy_on_side(ctx, target, source, on_device);
     if (vg_ok(ctx))
         vg_array_changed(ctx, target, on_device);
     else if (is_new)

@@ -1,6 +1,7 @@
 // Handles and scopes.
 #include <string.h>
 
+#include "core/backend/formula.h"
 #include "core/tensor/tensor.h"
 
 enum { FIRST_CAPACITY = 256 };
@@ -108,6 +109,7 @@ void vg_tensor_destroy(vg_tensor tensor) {
 }
 
 void vg_destroy_all_tensors(vg_context *ctx) {
+    vg_set_pending(ctx, NULL);
     for (uint32_t index = 1; index < ctx->tensors.capacity; index++)
         if (ctx->tensors.slots[index].array.buffer) destroy_slot(ctx, index);
 }

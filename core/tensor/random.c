@@ -73,8 +73,7 @@ typedef struct draw_job {
 } draw_job;
 
 static double draw_uniform(const draw_job *job, vg_rng *rng) {
-    double value = job->low + (job->high - job->low) * vg_rng_uniform(rng);
-    if (job->target.dtype == VG_F32) value = (float)value;
+    double value = vg_round_to(job->target.dtype, job->low + (job->high - job->low) * vg_rng_uniform(rng));
     return value < job->high ? value : job->low; // rounding may reach the open end
 }
 
@@ -84,10 +83,7 @@ static void draw(const void *argument, int64_t task, int thread) {
     int64_t first = task * DRAWS_PER_TASK, count = vg_min(DRAWS_PER_TASK, job->count - first);
     vg_rng rng = job->rng;
     rng.position += (uint64_t)first;
-    union {
-        double real;
-        int64_t whole;
-    } values[DRAWS_PER_TASK];
+    vg_wide_value values[DRAWS_PER_TASK];
     for (int64_t i = 0; i < count; i++) {
         if (job->distribution == WHOLE)
             values[i].whole = vg_rng_int(&rng, job->whole_low, job->whole_high);

@@ -1,4 +1,4 @@
-// Shapes and element types.
+// Shapes.
 #ifndef VG_CORE_TENSOR_SHAPE_H
 #define VG_CORE_TENSOR_SHAPE_H
 
@@ -22,15 +22,8 @@ static inline int64_t vg_shape_numel(const vg_shape *shape) {
     return vg_shape_span(shape, 0, shape->rank);
 }
 
-static inline bool vg_is_floating(vg_dtype dtype) {
-    return dtype == VG_F32 || dtype == VG_F64;
-}
-
 // Fails on a bad rank, a negative size, or sizes whose product could overflow an offset.
 bool vg_check_shape(vg_context *ctx, const char *caller, const vg_shape *shape);
-
-// Fails unless `dtype` is a type of single elements, which VG_Q4_K is not.
-bool vg_check_dtype(vg_context *ctx, const char *caller, vg_dtype dtype);
 
 // Turns a negative axis into a positive one; fails if it is out of range.
 bool vg_resolve_axis(vg_context *ctx, const char *caller, const vg_shape *shape, int *axis);

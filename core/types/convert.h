@@ -2,7 +2,7 @@
 #ifndef VG_CORE_TYPES_CONVERT_H
 #define VG_CORE_TYPES_CONVERT_H
 
-#include "voxgrad/tensor.h"
+#include "core/types/traits.h"
 
 typedef struct vg_strided {
     void *data;

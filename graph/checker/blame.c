@@ -235,15 +235,15 @@ vg_culprit vg_blame_rule(vg_checker *check, const vg_comparison *failure) {
     return first;
 }
 
-static bool is_f32(const inquiry *self, int64_t index, vg_culprit *culprit) {
+static bool is_narrower_than_f64(const inquiry *self, int64_t index, vg_culprit *culprit) {
     (void)culprit;
-    return op_in(self, 0, index)->node->output.dtype == VG_F32;
+    return op_in(self, 0, index)->node->output.dtype != VG_F64;
 }
 
 vg_culprit vg_blame_precision(vg_checker *check) {
     inquiry self = {.check = check};
     add_run(&self, &(vg_line){0}, 0);
-    vg_culprit culprit = first_accused(&self, is_f32);
+    vg_culprit culprit = first_accused(&self, is_narrower_than_f64);
     end_runs(&self);
     return culprit;
 }

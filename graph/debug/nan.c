@@ -28,11 +28,10 @@ bool vg_set_detect_nan(vg_context *ctx, bool enabled) {
 static finding inspect(vg_context *ctx, const vg_array *array) {
     finding found = {FINITE, 0};
     if (!ctx->tape.detects_nan || !vg_ok(ctx) || !array->buffer || !vg_is_floating(array->dtype)) return found;
-    vg_array planar = vg_array_on_host(ctx, caller, array, array->dtype);
-    const void *values = vg_array_data(&planar);
+    vg_array planar = vg_array_on_host(ctx, caller, array, VG_F64);
+    const double *values = vg_array_data(&planar);
     for (int64_t i = 0, count = values ? vg_array_numel(array) : 0; i < count; i++) {
-        double value = array->dtype == VG_F32 ? ((const float *)values)[i] : ((const double *)values)[i];
-        flaw kind = isfinite(value) ? FINITE : isnan(value) ? NOT_A_NUMBER : INFINITE;
+        flaw kind = isfinite(values[i]) ? FINITE : isnan(values[i]) ? NOT_A_NUMBER : INFINITE;
         if (kind > found.worst) found = (finding){kind, i};
     }
     vg_array_drop(ctx, &planar);

@@ -3,7 +3,7 @@
 
 #include "voxgrad/cuda.h"
 
-const vg_backend vg_cuda_backend = {"cuda", NULL, NULL};
+const vg_backend vg_cuda_backend = {.name = "cuda"};
 
 static bool refuse(vg_context *ctx) {
     return vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: voxgrad was built with VOXGRAD_CUDA=OFF");

@@ -1,7 +1,7 @@
 // Takes the place of kernels/reference/ in a build without it.
 #include "kernels/reference/reference.h"
 
-const vg_backend vg_reference_backend = {"reference", NULL, NULL};
+const vg_backend vg_reference_backend = {.name = "reference"};
 
 void vg_reference_run(vg_context *ctx, const vg_call *call) {
     (void)call;

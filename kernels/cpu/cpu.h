@@ -6,7 +6,6 @@
 #include "core/backend/backend.h"
 
 extern const vg_backend vg_cpu_backend;
-extern const vg_fusion vg_cpu_fusions[];
 
 enum { VG_MOST_TILE_VECTORS = 4, VG_CACHE_LINE = 64 };
 
@@ -128,15 +127,19 @@ typedef struct vg_simd {
 typedef struct vg_cpu_isa {
     const char *name;
     bool (*is_available)(void);
-    const vg_simd *f32, *f64;
+    const vg_simd *simd[VG_F64 + 1]; // by type; the rows take no other for arithmetic
     const struct vg_q4k_integer *(*q4k)(void);
 } vg_cpu_isa;
 
 // The `index`th instruction set that this CPU runs, widest first; NULL after the last.
 const vg_cpu_isa *vg_cpu_isa_at(int index);
 
+static inline const vg_simd *vg_simd_of(const vg_context *ctx, vg_dtype dtype) {
+    return ctx->isa->simd[dtype];
+}
+
 static inline const vg_simd *vg_simd_for(const vg_context *ctx, const vg_call *call) {
-    return call->in[0].dtype == VG_F64 ? ctx->isa->f64 : ctx->isa->f32;
+    return vg_simd_of(ctx, call->in[0].dtype);
 }
 
 // For products with this many columns, which may fill only the vectors of a narrower instruction set.
@@ -170,6 +173,7 @@ void vg_cpu_col2im(vg_context *ctx, const vg_call *call);
 void vg_cpu_matmul(vg_context *ctx, const vg_call *call);
 void vg_cpu_few_rows(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_few_rows_fit(const vg_context *ctx, const vg_call *call);
+void vg_cpu_evaluate(vg_context *ctx, const vg_call *call);
 void vg_cpu_norm(vg_context *ctx, const vg_call *call);
 void vg_cpu_norm_grad(vg_context *ctx, const vg_call *call);
 void vg_cpu_concat(vg_context *ctx, const vg_call *call);

@@ -53,12 +53,12 @@ static const vg_q4k_integer *neon_q4k(void) {
 
 static const vg_cpu_isa instruction_sets[] = {
 #if defined(__x86_64__)
-    {"avx512", has_avx512, &vg_simd_avx512_f32, &vg_simd_avx512_f64, avx512_q4k},
-    {"avx2", has_avx2, &vg_simd_avx2_f32, &vg_simd_avx2_f64, avx2_q4k},
+    {"avx512", has_avx512, {[VG_F32] = &vg_simd_avx512_f32, [VG_F64] = &vg_simd_avx512_f64}, avx512_q4k},
+    {"avx2", has_avx2, {[VG_F32] = &vg_simd_avx2_f32, [VG_F64] = &vg_simd_avx2_f64}, avx2_q4k},
 #elif defined(__aarch64__)
-    {"neon", always, &vg_simd_neon_f32, &vg_simd_neon_f64, neon_q4k},
+    {"neon", always, {[VG_F32] = &vg_simd_neon_f32, [VG_F64] = &vg_simd_neon_f64}, neon_q4k},
 #endif
-    {"portable", always, &vg_simd_portable_f32, &vg_simd_portable_f64, portable_q4k},
+    {"portable", always, {[VG_F32] = &vg_simd_portable_f32, [VG_F64] = &vg_simd_portable_f64}, portable_q4k},
 };
 
 const vg_cpu_isa *vg_cpu_isa_at(int index) {
@@ -71,7 +71,7 @@ const vg_cpu_isa *vg_cpu_isa_at(int index) {
 const vg_simd *vg_simd_for_columns(const vg_context *ctx, const vg_call *call, int64_t columns) {
     const vg_simd *simd = vg_simd_for(ctx, call);
 #if defined(__x86_64__) && !defined(VG_EMULATE_AVX512)
-    const vg_simd *half = call->in[0].dtype == VG_F64 ? &vg_simd_avx2_f64 : &vg_simd_avx2_f32;
+    const vg_simd *half = instruction_sets[1].simd[call->in[0].dtype]; // avx2
     if (half->lanes < simd->lanes && columns <= half->lanes && has_avx2()) return half;
 #else
     (void)columns;

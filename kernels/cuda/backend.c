@@ -9,8 +9,9 @@ _Static_assert((int)VG_DEVICE_F32 == VG_F32 && (int)VG_DEVICE_F64 == VG_F64 && (
                    (int)VG_DEVICE_I32 == VG_I32 && (int)VG_DEVICE_I64 == VG_I64,
                "the kernels number the types as the host does");
 
+// The kernels that move any type are given VG_F32, whose module has them.
 static vg_launch pointwise(const char *kernel, vg_dtype dtype, int64_t count) {
-    return (vg_launch){VG_POINTWISE, kernel, dtype == VG_F64 ? VG_F64 : VG_F32, .blocks = vg_blocks_for(count)};
+    return (vg_launch){VG_POINTWISE, kernel, dtype, .blocks = vg_blocks_for(count)};
 }
 
 static void map(vg_context *ctx, const vg_call *call) {
@@ -22,8 +23,9 @@ static void map(vg_context *ctx, const vg_call *call) {
                           vg_on_device(&call->out[0]),
                           vg_array_numel(&call->out[0]),
                           m->function,
-                          m->constant,
-                          m->high};
+                          vg_constant_of(m->constant),
+                          vg_constant_of(m->constant - 1),
+                          vg_constant_of(m->high)};
     vg_gpu_launch(ctx, (vg_launch){VG_MAP, "map", call->out[0].dtype, .blocks = vg_blocks_for(p.count)}, &p,
                   sizeof p);
 }
@@ -37,7 +39,7 @@ static void dropout(vg_context *ctx, const vg_call *call) {
                               mask->whole_channels ? vg_array_positions(x) : 1,
                               {mask->key[0], mask->key[1]},
                               mask->threshold,
-                              mask->scale};
+                              vg_constant_of(mask->scale)};
     vg_gpu_launch(ctx, pointwise("dropout", x->dtype, p.count), &p, sizeof p);
 }
 
@@ -47,11 +49,39 @@ void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_arr
     vg_gpu_launch(ctx, pointwise("fill", array->dtype, p.count), &p, sizeof p);
 }
 
-void vg_gpu_convert(vg_context *ctx, const vg_array *target, const vg_array *source) {
-    int64_t count = vg_array_numel(target);
-    vg_copy_arguments p = {vg_on_device(source), vg_on_device(target), count, count, count,
-                           source->dtype,        target->dtype};
-    vg_gpu_launch(ctx, pointwise("copy", source->dtype, count), &p, sizeof p);
+static void change_type(vg_context *ctx, const vg_call *call, void *to) {
+    int64_t count = vg_array_numel(&call->in[0]);
+    vg_copy_arguments p = {vg_on_device(&call->in[0]), to, count, count, count, call->in[0].dtype,
+                           call->out[0].dtype};
+    vg_gpu_launch(ctx, pointwise("copy", VG_F32, count), &p, sizeof p);
+}
+
+static void change_layout(vg_context *ctx, const void *from, const vg_array *y) {
+    int64_t channels = y->shape.dims[1], positions = vg_array_positions(y);
+    bool to_planar = y->layout == VG_PLANAR;
+    vg_transpose_arguments p = {from,
+                                vg_on_device(y),
+                                y->shape.dims[0],
+                                to_planar ? positions : channels,
+                                to_planar ? channels : positions,
+                                vg_dtype_size(y->dtype)};
+    int64_t tiles = vg_ceil_div(channels, VG_TRANSPOSE_TILE) * vg_ceil_div(positions, VG_TRANSPOSE_TILE);
+    vg_gpu_launch(ctx, (vg_launch){VG_POINTWISE, "transpose", VG_F32, .blocks = p.matrices * tiles}, &p,
+                  sizeof p);
+}
+
+static void convert(vg_context *ctx, const vg_call *call) {
+    const vg_array *x = &call->in[0], *y = &call->out[0];
+    if (vg_array_has_layout(x, y->layout)) {
+        change_type(ctx, call, vg_on_device(y));
+    } else if (x->dtype == y->dtype) {
+        change_layout(ctx, vg_on_device(x), y);
+    } else {
+        void *between = vg_gpu_take(ctx, y->buffer->bytes, call->op);
+        change_type(ctx, call, between);
+        change_layout(ctx, between, y);
+        vg_gpu_give(ctx, between, y->buffer->bytes);
+    }
 }
 
 static void concat(vg_context *ctx, const vg_call *call) {
@@ -62,14 +92,14 @@ static void concat(vg_context *ctx, const vg_call *call) {
         vg_copy_arguments p = {
             vg_on_device(part),       to,          vg_array_numel(part), part->shape.dims[axis] * view.inner,
             view.length * view.inner, part->dtype, part->dtype};
-        vg_gpu_launch(ctx, pointwise("copy", part->dtype, p.count), &p, sizeof p);
+        vg_gpu_launch(ctx, pointwise("copy", VG_F32, p.count), &p, sizeof p);
         to += p.length * vg_dtype_size(part->dtype);
     }
 }
 
 static void rearrange(vg_context *ctx, const vg_call *call) {
     vg_rearrange_arguments p = {vg_index_copy(ctx, call), vg_array_numel(&call->out[0])};
-    vg_gpu_launch(ctx, pointwise("rearrange", call->out[0].dtype, p.count), &p, sizeof p);
+    vg_gpu_launch(ctx, pointwise("rearrange", VG_F32, p.count), &p, sizeof p);
 }
 
 // The tables are uploaded for each launch, which does not wait.
@@ -98,20 +128,25 @@ static void resample(vg_context *ctx, const vg_call *call) {
 
 static void update(vg_context *ctx, const vg_call *call) {
     const vg_update *u = &call->params.update;
-    vg_update_arguments p = {vg_on_device(&call->in[0]),
-                             vg_on_device(&call->out[0]),
-                             vg_on_device(&call->out[1]),
-                             vg_on_device(&call->out[2]),
-                             vg_array_numel(&call->in[0]),
-                             u->learning_rate,
-                             u->weight_decay,
-                             u->momentum,
-                             u->beta2,
-                             u->eps,
-                             1 - pow(u->momentum, (double)u->step),
-                             1 - pow(u->beta2, (double)u->step),
-                             u->nesterov,
-                             u->coupled_decay};
+    vg_update_arguments p = {
+        vg_on_device(&call->in[0]),
+        vg_on_device(&call->out[0]),
+        vg_on_device(&call->out[1]),
+        vg_on_device(&call->out[2]),
+        vg_array_numel(&call->in[0]),
+        .learning_rate = vg_constant_of(u->learning_rate),
+        .weight_decay = vg_constant_of(u->weight_decay),
+        .momentum = vg_constant_of(u->momentum),
+        .gradient_share = vg_constant_of(1 - u->momentum),
+        .beta2 = vg_constant_of(u->beta2),
+        .square_share = vg_constant_of(1 - u->beta2),
+        .eps = vg_constant_of(u->eps),
+        .kept = vg_constant_of(u->coupled_decay ? 1 : 1 - u->learning_rate * u->weight_decay),
+        .corrected_rate = vg_constant_of(u->learning_rate / (1 - pow(u->momentum, (double)u->step))),
+        .square_bias = vg_constant_of(1 - pow(u->beta2, (double)u->step)),
+        .nesterov = u->nesterov,
+        .coupled_decay = u->coupled_decay,
+        .flag = vg_gpu_label_flag(ctx)};
     vg_gpu_launch(ctx, pointwise(call->kernel == VG_KERNEL_SGD ? "sgd" : "adamw", call->in[0].dtype, p.count),
                   &p, sizeof p);
 }
@@ -135,40 +170,52 @@ static void matmul(vg_context *ctx, const vg_call *call) {
 }
 
 static const vg_kernel_row rows[] = {
-    {VG_KERNEL_CONV_FORWARD, "direct3d", VG_WANTS_PLANAR, vg_gpu_direct, vg_gpu_direct_fit},
-    {VG_KERNEL_CONV_FORWARD, "im2col3d", VG_WANTS_PLANAR, vg_gpu_unfolded, NULL},
-    {VG_KERNEL_CONV_INPUT_GRAD, "direct3d", VG_WANTS_PLANAR, vg_gpu_direct, vg_gpu_direct_fit},
-    {VG_KERNEL_CONV_INPUT_GRAD, "col2im3d", VG_WANTS_PLANAR, vg_gpu_unfolded, NULL},
-    {VG_KERNEL_CONV_WEIGHT_GRAD, "wgrad3d", VG_WANTS_PLANAR, vg_gpu_wgrad, vg_gpu_wgrad_fit},
-    {VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d", VG_WANTS_PLANAR, vg_gpu_unfolded, NULL},
-    {VG_KERNEL_MATMUL, "cublas", VG_WANTS_PLANAR, matmul, NULL},
-    {VG_KERNEL_Q4K_MATMUL, "q4k_int8", VG_WANTS_PLANAR, vg_gpu_q4k_integer, vg_fit_if_rounded},
-    {VG_KERNEL_Q4K_MATMUL, "q4k_exact", VG_WANTS_PLANAR, vg_gpu_q4k_exact, NULL},
-    {VG_KERNEL_DEQUANTIZE, "cuda", VG_WANTS_PLANAR, vg_gpu_dequantize, NULL},
-    {VG_KERNEL_MAP, "cuda", VG_WANTS_PLANAR, map, NULL},
-    {VG_KERNEL_REDUCE, "cuda", VG_WANTS_PLANAR, vg_gpu_reduce, NULL},
-    {VG_KERNEL_ARGMAX, "cuda", VG_WANTS_PLANAR, vg_gpu_argmax, NULL},
-    {VG_KERNEL_DROPOUT, "cuda", VG_WANTS_PLANAR, dropout, NULL},
-    {VG_KERNEL_CONCAT, "cuda", VG_WANTS_PLANAR, concat, NULL},
-    {VG_KERNEL_REARRANGE, "cuda", VG_WANTS_PLANAR, rearrange, NULL},
-    {VG_KERNEL_RESAMPLE, "cuda", VG_WANTS_PLANAR, resample, NULL},
-    {VG_KERNEL_RESAMPLE_GRAD, "cuda", VG_WANTS_PLANAR, resample, NULL},
-    {VG_KERNEL_MAX_POOL, "cuda", VG_WANTS_PLANAR, resample, NULL},
-    {VG_KERNEL_MAX_POOL_GRAD, "cuda", VG_WANTS_PLANAR, resample, NULL},
-    {VG_KERNEL_NORM, "cuda", VG_WANTS_PLANAR, vg_gpu_norm, NULL},
-    {VG_KERNEL_NORM_GRAD, "cuda", VG_WANTS_PLANAR, vg_gpu_norm_grad, NULL},
-    {VG_KERNEL_TRACK_MOMENTS, "cuda", VG_WANTS_PLANAR, vg_gpu_track_moments, NULL},
-    {VG_KERNEL_ROW_NORM, "cuda", VG_WANTS_PLANAR, vg_gpu_row_norm, NULL},
-    {VG_KERNEL_ROW_NORM_GRAD, "cuda", VG_WANTS_PLANAR, vg_gpu_row_norm, NULL},
-    {VG_KERNEL_SOFTMAX, "cuda", VG_WANTS_PLANAR, vg_gpu_per_position, NULL},
-    {VG_KERNEL_SOFTMAX_GRAD, "cuda", VG_WANTS_PLANAR, vg_gpu_per_position, NULL},
-    {VG_KERNEL_CROSS_ENTROPY, "cuda", VG_WANTS_PLANAR, vg_gpu_cross_entropy, NULL},
-    {VG_KERNEL_CROSS_ENTROPY_GRAD, "cuda", VG_WANTS_PLANAR, vg_gpu_per_position, NULL},
-    {VG_KERNEL_DICE, "cuda", VG_WANTS_PLANAR, vg_gpu_dice, NULL},
-    {VG_KERNEL_DICE_GRAD, "cuda", VG_WANTS_PLANAR, vg_gpu_per_position, NULL},
-    {VG_KERNEL_SGD, "cuda", VG_WANTS_PLANAR, update, NULL},
-    {VG_KERNEL_ADAMW, "cuda", VG_WANTS_PLANAR, update, NULL},
+    {VG_KERNEL_CONV_FORWARD, "direct3d", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_direct,
+     .fit = vg_gpu_direct_fit, .algorithm = VG_CONV_DIRECT3D, .fusions = VG_WHOLE_EPILOGUE},
+    {VG_KERNEL_CONV_FORWARD, "im2col3d", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_unfolded,
+     .algorithm = VG_CONV_IM2COL3D},
+    {VG_KERNEL_CONV_INPUT_GRAD, "direct3d_input_grad", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_direct,
+     .fit = vg_gpu_direct_fit, .algorithm = VG_CONV_DIRECT3D, .fusions = VG_WHOLE_EPILOGUE},
+    {VG_KERNEL_CONV_INPUT_GRAD, "col2im3d", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_unfolded,
+     .algorithm = VG_CONV_COL2IM3D},
+    {VG_KERNEL_CONV_WEIGHT_GRAD, "wgrad3d", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_wgrad,
+     .fit = vg_gpu_wgrad_fit, .algorithm = VG_CONV_WGRAD3D},
+    {VG_KERNEL_CONV_WEIGHT_GRAD, "im2col3d_weight_grad", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_unfolded,
+     .algorithm = VG_CONV_IM2COL3D},
+    {VG_KERNEL_MATMUL, "cublas", VG_F32_F64, VG_ONLY_PLANAR, .run = matmul},
+    {VG_KERNEL_Q4K_MATMUL, "q4k_int8", VG_TYPE(VG_F32) | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR,
+     .run = vg_gpu_q4k_integer, .fit = vg_fit_if_rounded},
+    {VG_KERNEL_Q4K_MATMUL, "q4k_exact", VG_F32_F64 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR, .run = vg_gpu_q4k_exact},
+    {VG_KERNEL_DEQUANTIZE, "cuda_dequantize", VG_F32_F64 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR,
+     .run = vg_gpu_dequantize},
+    {VG_KERNEL_CONVERT, "cuda_convert", VG_F32_F64 | VG_U8_I32_I64, VG_EITHER_LAYOUT, .run = convert},
+    {VG_KERNEL_MAP, "cuda_map", VG_F32_F64, VG_ONLY_PLANAR, .run = map},
+    {VG_KERNEL_REDUCE, "cuda_reduce", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_reduce},
+    {VG_KERNEL_ARGMAX, "cuda_argmax", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_argmax},
+    {VG_KERNEL_DROPOUT, "cuda_dropout", VG_F32_F64, VG_ONLY_PLANAR, .run = dropout},
+    {VG_KERNEL_CONCAT, "cuda_concat", VG_F32_F64 | VG_U8_I32_I64, VG_ONLY_PLANAR, .run = concat},
+    {VG_KERNEL_REARRANGE, "cuda_rearrange", VG_F32_F64 | VG_U8_I32_I64, VG_ONLY_PLANAR, .run = rearrange},
+    {VG_KERNEL_RESAMPLE, "cuda_resample", VG_F32_F64, VG_ONLY_PLANAR, .run = resample},
+    {VG_KERNEL_RESAMPLE_GRAD, "cuda_resample_grad", VG_F32_F64, VG_ONLY_PLANAR, .run = resample},
+    {VG_KERNEL_MAX_POOL, "cuda_max_pool", VG_F32_F64, VG_ONLY_PLANAR, .run = resample},
+    {VG_KERNEL_MAX_POOL_GRAD, "cuda_max_pool_grad", VG_F32_F64, VG_ONLY_PLANAR, .run = resample},
+    {VG_KERNEL_NORM, "cuda_norm", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_norm, .fusions = VG_READS_MOMENTS},
+    {VG_KERNEL_NORM_GRAD, "cuda_norm_grad", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_norm_grad},
+    {VG_KERNEL_TRACK_MOMENTS, "cuda_track_moments", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_track_moments},
+    {VG_KERNEL_ROW_NORM, "cuda_row_norm", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_row_norm},
+    {VG_KERNEL_ROW_NORM_GRAD, "cuda_row_norm_grad", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_row_norm},
+    {VG_KERNEL_SOFTMAX, "cuda_softmax", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_per_position},
+    {VG_KERNEL_SOFTMAX_GRAD, "cuda_softmax_grad", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_per_position},
+    {VG_KERNEL_CROSS_ENTROPY, "cuda_cross_entropy", VG_F32_F64 | VG_U8_I32_I64, VG_ONLY_PLANAR,
+     .run = vg_gpu_cross_entropy},
+    {VG_KERNEL_CROSS_ENTROPY_GRAD, "cuda_cross_entropy_grad", VG_F32_F64 | VG_U8_I32_I64, VG_ONLY_PLANAR,
+     .run = vg_gpu_per_position},
+    {VG_KERNEL_DICE, "cuda_dice", VG_F32_F64 | VG_U8_I32_I64, VG_ONLY_PLANAR, .run = vg_gpu_dice},
+    {VG_KERNEL_DICE_GRAD, "cuda_dice_grad", VG_F32_F64 | VG_U8_I32_I64, VG_ONLY_PLANAR,
+     .run = vg_gpu_per_position},
+    {VG_KERNEL_SGD, "cuda_sgd", VG_F32_F64, VG_ONLY_PLANAR, .run = update},
+    {VG_KERNEL_ADAMW, "cuda_adamw", VG_F32_F64, VG_ONLY_PLANAR, .run = update},
     {0},
 };
 
-const vg_backend vg_cuda_backend = {"cuda", rows, NULL};
+const vg_backend vg_cuda_backend = {"cuda", rows, .on_device = true};

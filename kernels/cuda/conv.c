@@ -66,13 +66,26 @@ void vg_gpu_direct(vg_context *ctx, const vg_call *call) {
     p.x = vg_on_device(&call->in[0]);
     p.weight = vg_on_device(&call->in[1]);
     p.bias = vg_on_device(&call->in[2]);
+    p.residual = vg_on_device(&call->in[VG_CONV_RESIDUAL]);
+    p.activation = call->activation.function;
+    p.slope = vg_constant_of(call->activation.constant);
     p.result = vg_on_device(&call->out[0]);
     int64_t tiles = vg_ceil_div(p.out[0], VG_DIRECT_D) * vg_ceil_div(p.out[1], VG_DIRECT_H) *
                     vg_ceil_div(p.out[2], VG_DIRECT_W);
     int64_t blocks = p.batch * p.layer.groups * tiles * vg_ceil_div(p.layer.group_out, VG_DIRECT_CHANNELS);
+    const vg_array *moments = &call->out[1];
+    int64_t channels = call->out[0].shape.dims[1],
+            bytes = p.batch * channels * tiles * (int64_t)sizeof *p.tile_moments;
+    if (moments->buffer) p.tile_moments = vg_gpu_take(ctx, bytes, call->op);
     vg_gpu_launch(ctx,
                   (vg_launch){VG_DIRECT, "direct3d", call->in[0].dtype, blocks, VG_DIRECT_THREADS, &p.layer},
                   &p, sizeof p);
+    if (!p.tile_moments) return;
+    vg_moments_arguments combine = {p.tile_moments, (double *)vg_on_device(moments), channels, tiles,
+                                    vg_array_positions(&call->out[0])};
+    vg_gpu_launch(ctx, (vg_launch){VG_NORM, "combine_moments", call->in[0].dtype, .blocks = p.batch * channels},
+                  &combine, sizeof combine);
+    vg_gpu_give(ctx, p.tile_moments, bytes);
 }
 
 void vg_gpu_wgrad(vg_context *ctx, const vg_call *call) {

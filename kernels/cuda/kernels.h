@@ -4,6 +4,10 @@
 
 #include "kernels/cuda/driver/gpu.h"
 
+static inline vg_constant vg_constant_of(double value) {
+    return (vg_constant){value, (float)value};
+}
+
 // backend.c: sets each element of [N, C, ...] to its channel's bias, or to zero if that is absent.
 void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_array *bias);
 
@@ -17,6 +21,11 @@ void vg_gpu_row_norm(vg_context *ctx, const vg_call *call);
 void vg_gpu_per_position(vg_context *ctx, const vg_call *call);
 void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call);
 void vg_gpu_dice(vg_context *ctx, const vg_call *call);
+
+// labels.c
+vg_labels vg_gpu_labels(const vg_array *labels);
+bool vg_gpu_check_labels(vg_context *ctx, const vg_call *call);
+const vg_label_flag *vg_gpu_label_flag(const vg_context *ctx);
 
 // q4k.c
 void vg_gpu_dequantize(vg_context *ctx, const vg_call *call);

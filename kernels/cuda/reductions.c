@@ -1,6 +1,5 @@
 // Launches for the kernels in device/reduce.cu, device/norm.cu and device/softmax.cu.
 #include "kernels/cuda/kernels.h"
-#include "kernels/shared/host_checks.h"
 #include "kernels/shared/indexing.h"
 
 // A row is split so that a thread has 16 elements, but no further than makes this many blocks in all.
@@ -52,13 +51,27 @@ void vg_gpu_reduce(vg_context *ctx, const vg_call *call) {
     vg_reduce_in_passes(ctx, call, &(vg_reducer){WARP * THREAD_TERMS, THREAD_TERMS, reduce_pass});
 }
 
+// While there are too few results to occupy a GPU, a pass keeps the best of every THREAD_TERMS elements.
 void vg_gpu_argmax(vg_context *ctx, const vg_call *call) {
     vg_axis_view view = vg_view_along(&call->in[0], call->params.along.axis);
-    vg_reduce_pass p = {vg_on_device(&call->in[0]), vg_on_device(&call->out[0]), view.outer, view.length,
-                        .inner = view.inner};
-    vg_gpu_launch(
-        ctx, (vg_launch){VG_REDUCE, "argmax", call->in[0].dtype, .blocks = vg_blocks_for(p.outer * p.inner)},
-        &p, sizeof p);
+    vg_dtype dtype = call->in[0].dtype;
+    vg_argmax_arguments p = {vg_on_device(&call->in[0]), .outer = view.outer, .length = view.length,
+                             .inner = view.inner};
+    bool has_enough_threads = p.outer * p.inner >= WANTED_BLOCKS * VG_BLOCK;
+    for (int64_t read_bytes = 0, written_bytes; p.length > 0; read_bytes = written_bytes) {
+        p.parts = has_enough_threads ? 1 : vg_ceil_div(p.length, THREAD_TERMS);
+        int64_t count = p.outer * p.parts * p.inner;
+        bool is_last = p.parts == 1;
+        written_bytes = count * ((int64_t)sizeof *p.indices + vg_dtype_size(dtype));
+        p.best_indices =
+            is_last ? (void *)vg_on_device(&call->out[0]) : vg_gpu_take(ctx, written_bytes, call->op);
+        p.best_values = is_last || !p.best_indices ? NULL : p.best_indices + count;
+        vg_gpu_launch(ctx, (vg_launch){VG_REDUCE, "argmax", dtype, .blocks = vg_blocks_for(count)}, &p,
+                      sizeof p);
+        vg_gpu_give(ctx, (void *)p.indices, read_bytes);
+        p.values = p.best_values, p.indices = p.best_indices;
+        p.length = p.best_values ? p.parts : 0;
+    }
 }
 
 // With the operands of a forward pass or of a gradient, but no rows yet.
@@ -73,6 +86,7 @@ static vg_norm_arguments norm_arguments(const vg_call *call) {
     if (call->kernel == VG_KERNEL_NORM || call->kernel == VG_KERNEL_ROW_NORM) {
         p.x = vg_on_device(&in[0]), p.weight = vg_on_device(&in[1]), p.bias = vg_on_device(&in[2]);
         p.mean = vg_on_device(&in[3]), p.variance = vg_on_device(&in[4]);
+        p.channel_moments = (const double *)vg_on_device(&in[VG_NORM_CHANNEL_MOMENTS]);
         p.statistics = vg_on_device(&out[1]), p.moments = vg_on_device(&out[2]);
     } else {
         p.dy = vg_on_device(&in[0]), p.x = vg_on_device(&in[1]);
@@ -91,7 +105,7 @@ static vg_rows take_channel_rows(vg_context *ctx, const vg_call *call) {
 void vg_gpu_norm(vg_context *ctx, const vg_call *call) {
     vg_norm_arguments p = norm_arguments(call);
     p.rows = take_channel_rows(ctx, call);
-    if (!p.fixed) launch_norm(ctx, call, "norm_moments", blocks_of(&p.rows), &p);
+    if (!p.fixed && !p.channel_moments) launch_norm(ctx, call, "norm_moments", blocks_of(&p.rows), &p);
     launch_norm(ctx, call, "norm_apply", blocks_of(&p.rows), &p);
     give_rows(ctx, &p.rows);
 }
@@ -107,11 +121,9 @@ void vg_gpu_norm_grad(vg_context *ctx, const vg_call *call) {
 }
 
 void vg_gpu_track_moments(vg_context *ctx, const vg_call *call) {
-    vg_norm_arguments p = {{.channels = vg_array_numel(&call->out[0])},
-                           .mean = vg_on_device(&call->out[0]),
-                           .variance = vg_on_device(&call->out[1]),
-                           .moments = vg_on_device(&call->in[0]),
-                           .momentum = call->params.norm.momentum};
+    vg_norm_arguments p = {{.channels = vg_array_numel(&call->out[0])}, .mean = vg_on_device(&call->out[0]),
+                           .variance = vg_on_device(&call->out[1]),     .moments = vg_on_device(&call->in[0]),
+                           .momentum = call->params.norm.momentum,      .flag = vg_gpu_label_flag(ctx)};
     launch_norm(ctx, call, "track_moments", vg_blocks_for(p.rows.channels), &p);
 }
 
@@ -125,12 +137,11 @@ void vg_gpu_row_norm(vg_context *ctx, const vg_call *call) {
 static vg_class_arguments class_arguments(const vg_call *call) {
     bool is_loss = call->kernel != VG_KERNEL_SOFTMAX && call->kernel != VG_KERNEL_SOFTMAX_GRAD;
     vg_axis_view view = vg_view_along(&call->in[0], is_loss ? 1 : call->params.along.axis);
-    const void *second = vg_on_device(&call->in[1]);
     const vg_class_loss loss = is_loss ? call->params.loss : (vg_class_loss){0};
     return (vg_class_arguments){{view.outer, view.length, view.inner, 0, NULL},
                                 .x = vg_on_device(&call->in[0]),
-                                .y = second,
-                                .labels = second,
+                                .y = vg_on_device(&call->in[1]),
+                                .labels = vg_gpu_labels(&call->in[1]),
                                 .weight = vg_on_device(&call->in[2]),
                                 .scale = vg_on_device(&call->in[3]),
                                 .terms = vg_on_device(call->out[1].buffer ? &call->out[1] : &call->in[4]),
@@ -139,8 +150,9 @@ static vg_class_arguments class_arguments(const vg_call *call) {
                                 .first_class = loss.first_class,
                                 .ignored = loss.ignored,
                                 .smooth = loss.smooth,
-                                .smoothing = loss.smoothing,
-                                .gamma = loss.gamma};
+                                .spread = vg_constant_of(loss.smoothing / (double)view.length),
+                                .unsmoothed = vg_constant_of(1 - loss.smoothing),
+                                .gamma = vg_constant_of(loss.gamma)};
 }
 
 // The kernels that need one thread per position and nothing else.
@@ -154,10 +166,10 @@ void vg_gpu_per_position(vg_context *ctx, const vg_call *call) {
 }
 
 void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call) {
-    if (!vg_check_labels(ctx, call)) return;
+    if (!vg_gpu_check_labels(ctx, call)) return;
     vg_class_arguments p = class_arguments(call);
     int64_t positions = p.rows.samples * p.rows.length;
-    vg_rows all = take_rows(ctx, (vg_axis_view){1, 1, positions}, VG_BLOCK);
+    vg_rows all = take_rows(ctx, (vg_axis_view){1, 1, positions}, PART_ELEMENTS / 4);
     p.rows.sums = all.sums;
     p.rows.parts = all.parts;
     launch_classes(ctx, call, "cross_entropy_sums", all.parts, &p);
@@ -166,7 +178,7 @@ void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call) {
 }
 
 void vg_gpu_dice(vg_context *ctx, const vg_call *call) {
-    if (!vg_check_labels(ctx, call)) return;
+    if (!vg_gpu_check_labels(ctx, call)) return;
     int64_t bytes = call->in[0].buffer->bytes;
     void *probabilities = vg_gpu_take(ctx, bytes, "soft_dice_loss");
     vg_class_arguments p = class_arguments(call);

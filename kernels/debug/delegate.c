@@ -35,7 +35,7 @@ static void take_outputs(vg_context *ctx, const char *op, vg_call *call, const v
 const char *vg_run_on_delegate(vg_context *ctx, const char *op, vg_call *call) {
     vg_context *other = ctx->delegate;
     vg_call remote = *call;
-    remote.forced_algorithm = NULL; // which the other back end may lack
+    remote.forced_algorithm = VG_CONV_AUTO; // which the other back end may lack
     for (int i = 0; i < VG_MAX_INPUTS; i++) remote.in[i] = copy_between(ctx, other, op, &call->in[i]);
     for (int i = 0; i < VG_MAX_OUTPUTS; i++) remote.out[i] = copy_between(ctx, other, op, &call->out[i]);
     const char *algorithm = vg_ok(ctx) ? vg_run(other, op, &remote) : NULL;

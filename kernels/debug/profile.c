@@ -116,14 +116,14 @@ void vg_profile_print(vg_context *ctx, FILE *stream) {
     qsort(profile->entries, (size_t)profile->count, sizeof(entry), slowest_first);
     double total = 0;
     for (int64_t i = 0; i < profile->count; i++) total += profile->entries[i].seconds;
-    fprintf(stream, "%-17s %-19s %-9s %7s %10s %6s %8s %6s  %s\n", "op", "kernel", "algorithm", "calls",
+    fprintf(stream, "%-17s %-19s %-26s %7s %10s %6s %8s %6s  %s\n", "op", "kernel", "algorithm", "calls",
             "total ms", "share", "GFLOP/s", "GB/s", "input -> output");
     for (int64_t i = 0; i < profile->count; i++) {
         const entry *row = &profile->entries[i];
-        vg_print(stream, "%-17s %-19s %-9s %7" PRId64 " %10.3f %5.1f%% %8.1f %6.1f  %s -> %s\n", row->op,
+        vg_print(stream, "%-17s %-19s %-26s %7" PRId64 " %10.3f %5.1f%% %8.1f %6.1f  %s -> %s\n", row->op,
                  vg_signature_of(row->kernel)->name, row->algorithm, row->calls, 1e3 * row->seconds,
                  100 * row->seconds / total, 1e-9 * row->flops / row->seconds, 1e-9 * row->bytes / row->seconds,
                  vg_show_shape(&row->input).text, vg_show_shape(&row->output).text);
     }
-    vg_print(stream, "%-55s %10.3f\n", "all kernels", 1e3 * total);
+    vg_print(stream, "%-72s %10.3f\n", "all kernels", 1e3 * total);
 }

@@ -3,7 +3,6 @@
 // reference runs on inputs shaken by that same tolerance, and the allowance grows by how far its result moves.
 #include "kernels/debug/verify.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -20,13 +19,15 @@ bool vg_set_verify(vg_context *ctx, bool enabled) {
     return former;
 }
 
-static double tolerance_of(vg_dtype dtype) {
-    return dtype == VG_F32 ? 5e-5 : dtype == VG_F64 ? 1e-10 : 0;
+// A floating-point output is no more exact than the call's first, whatever its own type is.
+static double tolerance_of(const vg_call *call, int output) {
+    double own = vg_traits_of(call->out[output].dtype)->tolerance;
+    return own > 0 ? fmax(own, vg_traits_of(call->out[0].dtype)->tolerance) : 0;
 }
 
 // A planar copy, in f64 if it is floating-point, with each value moved at random by up to `shake` of itself.
 static vg_array copy_of(vg_context *ctx, const vg_array *array, double shake, vg_rng *rng) {
-    bool floating = vg_is_floating(array->dtype) || array->dtype == VG_Q4_K;
+    bool floating = vg_is_floating(array->dtype) || vg_is_quantized(array->dtype);
     vg_array copy = vg_array_spec(floating ? VG_F64 : array->dtype, array->shape);
     if (!array->buffer || !vg_array_allocate(ctx, caller, &copy)) return copy;
     vg_array stored = vg_array_evaluate(ctx, caller, array);
@@ -55,6 +56,11 @@ static vg_call run_reference(vg_context *ctx, const vg_call *original, double sh
     bool rounds = call.kernel == VG_KERNEL_Q4K_MATMUL && call.params.matmul.rounds_a;
     for (int i = 0; i < VG_MAX_INPUTS; i++)
         call.in[i] = copy_of(ctx, &original->in[i], i == 0 && rounds ? 0 : shake, rng);
+    if (vg_signature_of(call.kernel)->has_labels && vg_ok(ctx)) {
+        vg_array labels = call.in[1];
+        call.in[1] = vg_array_as(ctx, caller, &labels, VG_I64, VG_PLANAR);
+        vg_array_drop(ctx, &labels);
+    }
     for (int i = 0; i < VG_MAX_OUTPUTS; i++) {
         call.out[i] = copy_of(ctx, &original->out[i], shake, rng);
         if (vg_array_present(&call.out[i]) && !call.out[i].buffer) vg_array_allocate(ctx, caller, &call.out[i]);
@@ -76,7 +82,7 @@ static difference compare(vg_context *ctx, const vg_array *actual, const vg_arra
     vg_array_drop(ctx, &stored);
     vg_array right = vg_array_on_host(ctx, caller, expected, VG_F64);
     const double *got = vg_array_data(&left), *wanted = vg_array_data(&right);
-    double limit = actual->dtype == VG_F32 ? FLT_MAX : DBL_MAX;
+    double limit = vg_is_floating(actual->dtype) ? vg_traits_of(actual->dtype)->largest : INFINITY;
     difference worst = {0};
     for (int64_t i = 0, count = got && wanted ? vg_array_numel(&left) : 0; i < count; i++) {
         bool in_range = fabs(wanted[i]) <= limit;
@@ -108,9 +114,9 @@ void vg_verify_end(vg_context *ctx, const char *op, const char *algorithm, const
     for (int i = 0; i < VG_MAX_OUTPUTS && vg_ok(ctx); i++) {
         const vg_array *actual = &call->out[i];
         difference worst = compare(ctx, actual, &expected.out[i]);
-        double tolerance = tolerance_of(actual->dtype);
+        double tolerance = tolerance_of(call, i);
         double allowed = tolerance * fmax(worst.largest_expected, call->term_size) +
-                         (actual->dtype == VG_F32 ? FLT_MIN : DBL_MIN);
+                         vg_traits_of(actual->dtype)->smallest_normal;
         if (worst.size > allowed) allowed += sensitivity(ctx, original, i, &expected.out[i], tolerance);
         if (worst.size > allowed)
             vg_fail(ctx, VG_ERROR_VERIFY,

@@ -95,14 +95,40 @@ static void start_from_bias(const vg_array *array, const double *bias) {
             values[slab * view.inner + i] = bias ? bias[slab % view.length] : 0;
 }
 
+static void measure_channels(const vg_array *y, double *moments) {
+    vg_axis_view view = vg_view_along(y, 1);
+    for (int64_t slab = 0; slab < view.outer * view.length; slab++) {
+        const double *values = (const double *)vg_array_data(y) + slab * view.inner;
+        double sum = 0, squares = 0, *mean = moments + slab + slab / view.length * view.length;
+        for (int64_t i = 0; i < view.inner; i++) sum += values[i];
+        *mean = sum / (double)view.inner;
+        for (int64_t i = 0; i < view.inner; i++) squares += (values[i] - *mean) * (values[i] - *mean);
+        mean[view.length] = squares / (double)view.inner;
+    }
+}
+
+// The rows here do not offer an epilogue, but verify mode hands them that of another back end's call.
+static void apply_epilogue(vg_context *ctx, const vg_call *call) {
+    const vg_array *y = &call->out[0], *residual = &call->in[VG_CONV_RESIDUAL];
+    if (residual->buffer)
+        vg_reference_map(ctx, &(vg_call){VG_KERNEL_MAP, .in = {*y, *residual}, .out = {*y},
+                                         .params.map.function = VG_MAP_ADD});
+    if (call->activation.function != VG_MAP_COPY)
+        vg_reference_map(ctx,
+                         &(vg_call){VG_KERNEL_MAP, .in = {*y}, .out = {*y}, .params.map = call->activation});
+    if (call->out[1].buffer) measure_channels(y, vg_output(call, 1));
+}
+
 void vg_reference_conv_forward(vg_context *ctx, const vg_call *call) {
     start_from_bias(&call->out[0], vg_input(call, 2));
     for_each_tile(ctx, call, forward_tile);
+    apply_epilogue(ctx, call);
 }
 
 void vg_reference_conv_input_grad(vg_context *ctx, const vg_call *call) {
     start_from_bias(&call->out[0], vg_input(call, 2));
     for_each_tile(ctx, call, input_grad_tile);
+    apply_epilogue(ctx, call);
 }
 
 void vg_reference_conv_weight_grad(vg_context *ctx, const vg_call *call) {

@@ -1,4 +1,4 @@
-// Q4_K weights arrive here as their values, like all operands in f64.
+// Products with Q4_K weights, which arrive here as their values in f64.
 #include <math.h>
 
 #include "core/types/q4k.h"

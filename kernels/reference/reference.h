@@ -7,8 +7,8 @@
 
 extern const vg_backend vg_reference_backend;
 
-// Runs any call whose operands are planar and allocated. In a build without this back end, which then has no
-// rows, it only records that.
+// Runs a call whose operands are planar, allocated, and in the types of this back end's rows. In a build
+// without this back end, which then has no rows, it only records that.
 void vg_reference_run(vg_context *ctx, const vg_call *call);
 
 #endif

@@ -10,7 +10,11 @@ static inline vg_fit vg_fit_if_rounded(const vg_context *ctx, const vg_call *cal
     return call->params.matmul.rounds_a ? VG_FIT_GOOD : VG_FIT_NONE;
 }
 
-// For a loss: fails unless every label is one of the logits' classes, or is ignored.
+// Records that the label with this row-major index is no class of the logits. Returns false.
+bool vg_fail_for_label(vg_context *ctx, const char *op, const vg_shape *logits, int64_t index, int64_t label);
+
+// For a loss whose labels the host holds: fails unless every label is one of the logits' classes, or is
+// ignored.
 bool vg_check_labels(vg_context *ctx, const vg_call *call);
 
 // How many output positions fit in the workspace when each unfolds to `position_bytes`, up to a size that stays

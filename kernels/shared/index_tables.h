@@ -40,8 +40,10 @@ typedef struct vg_reduce_pass {
 // A footprint is the set of input voxels that one output voxel reads. A tap is one index of it on one axis.
 // Over the three axes, weights multiply and places in the kernel add.
 typedef struct vg_tap {
-    vg_index index, place;
+    vg_index index;
     double weight;
+    float rounded_weight; // for an f32 kernel on a GPU
+    int place;
 } vg_tap;
 
 // From [outer, D, H, W, inner] to the same in other sizes. The output's indices on D, then on H, then on W are

@@ -7,7 +7,7 @@
 _Static_assert(VG_TABLE_RANK == VG_MAX_RANK, "a table holds any shape");
 
 static char *values_for_kernel(const vg_context *ctx, const vg_array *array) {
-    return ctx->device ? array->buffer->device_data : array->buffer->data;
+    return vg_runs_on_device(ctx) ? array->buffer->device_data : array->buffer->data;
 }
 
 // The axis that is `nth` from the innermost in memory.

@@ -73,10 +73,10 @@ static void list_taps(const listing *list) {
             footprint w = footprint_at(list->resampling, axis, list->in[axis], list->out[axis], o);
             for (int64_t j = 0; j < w.count; j++) {
                 int64_t i = w.first + j * w.step, slot = cursors[list->transposed ? i : o]++;
+                double weight = j ? w.weight : w.first_weight;
                 if (list->taps)
-                    list->taps[slot] =
-                        (vg_tap){list->transposed ? o : i, (w.first_place + j) * place_steps[axis],
-                                 j ? w.weight : w.first_weight};
+                    list->taps[slot] = (vg_tap){list->transposed ? o : i, weight, (float)weight,
+                                                (int)((w.first_place + j) * place_steps[axis])};
             }
         }
         cursors += (list->transposed ? list->in : list->out)[axis];

@@ -173,12 +173,12 @@ static vg_tensor make_loaded(vg_module *module, int64_t index, void *argument) {
         vg_fail(ctx, VG_ERROR_SHAPE, "%s: %s \"%s\" is %s, but in %s it is %s", from->caller, kind, name,
                 vg_show_shape(&wanted).text, from->path, vg_show_shape(&found).text);
     vg_dtype dtype = vg_dtype_of(current);
-    if (vg_dtype_of(stored) == VG_Q4_K && (dtype == VG_Q4_K || vg_layer_of_weight(module, index)))
+    if (vg_is_quantized(vg_dtype_of(stored)) && (vg_is_quantized(dtype) || vg_layer_of_weight(module, index)))
         return vg_scope_return(scope, stored);
-    if (dtype == VG_Q4_K && !from->is_partial)
+    if (vg_is_quantized(dtype) && !from->is_partial)
         return vg_scope_return(scope, vg_quantize_named(stored, from->caller, name));
     return vg_scope_return(
-        scope, vg_cast(stored, dtype == VG_Q4_K ? vg_model_dtype(module->flat.owners[index]) : dtype));
+        scope, vg_cast(stored, vg_is_quantized(dtype) ? vg_model_dtype(module->flat.owners[index]) : dtype));
 }
 
 static void load(vg_module *module, source *from) {

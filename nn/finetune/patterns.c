@@ -45,7 +45,7 @@ bool vg_pattern_selects(const char *pattern, const char *path) {
 
 static bool is_wanted(const vg_module *module, int64_t index, vg_wanted wanted) {
     if (wanted == VG_DENSE_WEIGHT) return vg_layer_of_weight(module, index);
-    if (wanted == VG_PARAMETER_THAT_CAN_TRAIN && vg_dtype_of(module->flat.tensors[index]) == VG_Q4_K)
+    if (wanted == VG_PARAMETER_THAT_CAN_TRAIN && vg_is_quantized(vg_dtype_of(module->flat.tensors[index])))
         return false;
     return wanted == VG_ANY_TENSOR || index < module->flat.count;
 }

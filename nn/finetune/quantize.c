@@ -67,7 +67,8 @@ static vg_tensor make_quantized(vg_module *module, int64_t index, void *argument
     report_builder *builder = argument;
     vg_context *ctx = module->ctx;
     vg_tensor weight = module->flat.tensors[index];
-    if (!vg_selected_layer(module, index, builder->pattern) || vg_dtype_of(weight) == VG_Q4_K) return VG_NONE;
+    if (!vg_selected_layer(module, index, builder->pattern) || vg_is_quantized(vg_dtype_of(weight)))
+        return VG_NONE;
     const char *name = module->flat.paths[index];
     vg_tensor quantized = vg_quantize_named(weight, caller, name);
     if (!vg_ok(ctx)) return quantized;
@@ -116,7 +117,7 @@ void vg_quantize_report_print(const vg_quantize_report *report, FILE *stream) {
 
 static vg_tensor make_dequantized(vg_module *module, int64_t index, void *dtype) {
     vg_tensor weight = module->flat.tensors[index];
-    return vg_dtype_of(weight) == VG_Q4_K ? vg_cast(weight, *(vg_dtype *)dtype) : VG_NONE;
+    return vg_is_quantized(vg_dtype_of(weight)) ? vg_cast(weight, *(vg_dtype *)dtype) : VG_NONE;
 }
 
 bool vg_module_dequantize(vg_module *module) {

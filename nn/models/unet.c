@@ -1,7 +1,6 @@
 // The U-Net.
 #include <inttypes.h>
 
-#include "core/backend/backend.h"
 #include "core/options.h"
 #include "nn/module.h"
 #include "voxgrad/autograd.h"
@@ -50,14 +49,10 @@ static vg_tensor through_level(vg_context *ctx, const unet *self, int level, vg_
 
 // ---- With checkpoints ----
 // The first level holds most of the memory, so it is cut where the least is alive at once: its way down, all
-// deeper levels, and its way up through the first convolution. A cut lies where the next layers save the values
-// anyway: before a norm if the back end fuses it with its activation, else before the activation.
+// deeper levels, and its way up through the first convolution. A cut lies before an activation, whose output
+// the next layers save anyway.
 
-enum { FIRST_NORM = 1, LAST_NORM = 4, STAGE_LAYERS = 6 };
-
-static int cut_at(const vg_tensor *inputs, int norm) {
-    return vg_context_fuses(vg_context_of(inputs[0])) ? norm : norm + 1;
-}
+enum { FIRST_ACTIVATION = 2, LAST_ACTIVATION = 5, STAGE_LAYERS = 6 };
 
 // Takes over `input`.
 static vg_tensor through_layers(vg_module *stage, int first, int end, vg_tensor input) {
@@ -71,18 +66,15 @@ static vg_tensor through_layers(vg_module *stage, int first, int end, vg_tensor 
 
 static vg_tensor first_layers(const vg_tensor *inputs, void *state) {
     vg_module *stage = ((const unet *)state)->down[0];
-    return through_layers(stage, 1, cut_at(inputs, FIRST_NORM), vg_forward(stage->parts[0].child, inputs[0]));
+    return through_layers(stage, 1, FIRST_ACTIVATION, vg_forward(stage->parts[0].child, inputs[0]));
 }
 
-// The first convolution has few input channels, so a third run of it costs little. With fusion it saves
-// nothing.
+// The first convolution has few input channels, so a third run of it costs little.
 static vg_tensor way_down(const vg_tensor *inputs, void *state) {
     const unet *self = state;
     vg_context *ctx = vg_context_of(inputs[0]);
-    vg_tensor first = vg_context_fuses(ctx)
-                          ? first_layers(inputs, state)
-                          : vg_checkpoint(ctx, first_layers, (vg_tensors){inputs, 1}, self, sizeof *self);
-    return through_layers(self->down[0], cut_at(inputs, FIRST_NORM), cut_at(inputs, LAST_NORM), first);
+    vg_tensor first = vg_checkpoint(ctx, first_layers, (vg_tensors){inputs, 1}, self, sizeof *self);
+    return through_layers(self->down[0], FIRST_ACTIVATION, LAST_ACTIVATION, first);
 }
 
 static vg_tensor deeper_levels(const vg_tensor *inputs, void *state) {
@@ -94,16 +86,16 @@ static vg_tensor way_up(const vg_tensor *inputs, void *state) {
     vg_tensor raised = vg_forward(self->up[0], inputs[0]);
     vg_tensor joined = vg_cat(vg_context_of(raised), (vg_tensor[]){raised, inputs[1]}, 2, 1);
     vg_release(raised);
-    return through_layers(self->merge[0], 0, cut_at(inputs, FIRST_NORM), joined);
+    return through_layers(self->merge[0], 0, FIRST_ACTIVATION, joined);
 }
 
 static vg_tensor through_checkpoints(vg_context *ctx, const unet *self, vg_tensor input) {
     vg_tensor cut = vg_checkpoint(ctx, way_down, (vg_tensors){&input, 1}, self, sizeof *self);
-    vg_tensor skip = through_layers(self->down[0], cut_at(&input, LAST_NORM), STAGE_LAYERS, cut);
+    vg_tensor skip = through_layers(self->down[0], LAST_ACTIVATION, STAGE_LAYERS, cut);
     if (self->levels == 1) return skip;
     vg_tensor below = vg_checkpoint(ctx, deeper_levels, (vg_tensors){&skip, 1}, self, sizeof *self);
     cut = vg_checkpoint(ctx, way_up, (vg_tensors){(vg_tensor[]){below, skip}, 2}, self, sizeof *self);
-    return through_layers(self->merge[0], cut_at(&input, FIRST_NORM), STAGE_LAYERS, cut);
+    return through_layers(self->merge[0], FIRST_ACTIVATION, STAGE_LAYERS, cut);
 }
 
 // ---- The module ----

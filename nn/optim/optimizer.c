@@ -37,8 +37,8 @@ static vg_slot *slot_of(const vg_optimizer *optimizer, int64_t index) {
 static void prepare_state(const vg_optimizer *optimizer, vg_optimized *m, const vg_array *parameter) {
     vg_context *ctx = optimizer->ctx;
     for (int i = 0; i < optimizer->state_count && vg_ok(ctx); i++) {
-        vg_array state = m->states[i].buffer ? vg_array_as(ctx, optimizer->name, &m->states[i],
-                                                           parameter->dtype, parameter->layout)
+        vg_array state = m->states[i].buffer ? vg_converted(ctx, optimizer->name, &m->states[i],
+                                                            parameter->dtype, parameter->layout)
                                              : vg_array_like(parameter);
         if (!m->states[i].buffer && vg_array_allocate(ctx, optimizer->name, &state))
             vg_array_fill(ctx, &state, 0);
@@ -185,12 +185,12 @@ static void prepare_update(vg_optimizer *optimizer, int64_t index) {
     vg_context *ctx = optimizer->ctx;
     vg_slot *slot = slot_of(optimizer, index);
     vg_array *gradient = gradient_of(slot);
-    for (int i = 0; slot && slot->array.dtype == VG_Q4_K && i < VG_MOST_STATES;
+    for (int i = 0; slot && vg_is_quantized(slot->array.dtype) && i < VG_MOST_STATES;
          i++) // quantized since the last step
         vg_array_drop(ctx, &optimizer->members[index].states[i]);
     if (!gradient || !vg_array_unshare(ctx, optimizer->name, &slot->array)) return;
     prepare_state(optimizer, &optimizer->members[index], &slot->array);
-    vg_array matching = vg_array_as(ctx, optimizer->name, gradient, slot->array.dtype, slot->array.layout);
+    vg_array matching = vg_converted(ctx, optimizer->name, gradient, slot->array.dtype, slot->array.layout);
     if (!matching.buffer) return;
     vg_array_drop(ctx, gradient);
     *gradient = matching;

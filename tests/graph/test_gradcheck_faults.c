@@ -212,13 +212,13 @@ static void run_with_factor(vg_context *ctx, const vg_call *call) {
 // A cpu context on which the kernel's results with that size on axis 1 are too large by a factor of 1.001.
 static vg_context *open_faulty(vg_kernel kernel, int64_t channels) {
     static vg_kernel_row rows[4 * VG_KERNEL_COUNT];
-    static const vg_backend faulty = {"faulty", rows, NULL};
+    static const vg_backend faulty = {"faulty", .rows = rows};
     vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu"});
     vg_set_conv_algorithms(ctx, (vg_conv_algorithms){0});
     sound_backend = ctx->backend;
     faulty_channels = channels;
     bool planted_already = false;
-    for (int i = 0; sound_backend->rows[i].algorithm; i++) {
+    for (int i = 0; sound_backend->rows[i].name; i++) {
         rows[i] = sound_backend->rows[i];
         if (rows[i].kernel != kernel || planted_already) continue;
         rows[i].run = run_with_factor;

@@ -106,7 +106,7 @@ typedef struct step_result {
 
 static step_result unet_step(vg_unet_options options, const char *const *checkpointed, bool fuses) {
     vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu", .threads = 2});
-    ctx->fuses = fuses;
+    if (!fuses) ctx->fusion_rules = NULL;
     vg_set_winograd(ctx, false); // its scratch memory would hide the activations of so small a volume
     vg_module *model = vg_unet(ctx, 1, 2, &options);
     for (; *checkpointed; checkpointed++) vg_module_set_checkpoint(vg_module_child(model, *checkpointed), true);

@@ -1,4 +1,5 @@
 // Verify mode catches planted faults, and raises no false alarms.
+#include "core/backend/formula.h"
 #include "kernels/dispatch.h"
 #include "tests/support/support.h"
 
@@ -7,12 +8,14 @@ static float planted_factor;
 
 static void run_faulty(vg_context *ctx, const vg_call *call) {
     sound_row->run(ctx, call);
-    if (call->out[0].dtype == VG_I64) {
-        ++*(int64_t *)vg_array_data(&call->out[0]);
+    const vg_formula *formula = call->out[0].buffer->formula;
+    const vg_array *written = formula ? &formula->operands[1] : &call->out[0]; // the factors, or a part
+    if (written->dtype == VG_I64) {
+        ++*(int64_t *)vg_array_data(written);
         return;
     }
-    float *values = vg_array_data(&call->out[0]), *largest = values;
-    for (int64_t i = 0; i < vg_array_numel(&call->out[0]); i++)
+    float *values = vg_array_data(written), *largest = values;
+    for (int64_t i = 0; i < vg_array_numel(written); i++)
         if (fabsf(values[i]) > fabsf(*largest)) largest = &values[i];
     *largest *= planted_factor;
 }
@@ -39,9 +42,10 @@ static void train_one_step(vg_context *ctx) {
               scores = vg_softmax(vg_forward(linear, logits), 2);
     vg_backward(vg_add(vg_add(vg_soft_dice_loss(logits, labels, NULL), vg_cross_entropy(logits, labels, NULL)),
                        vg_mean(vg_mul(scores, scores))));
-    vg_tensor frozen = vg_q4k_quantize(vg_cast(vg_parameter(linear, "weight"), VG_F64));
+    vg_tensor frozen = vg_q4k_quantize(vg_parameter(linear, "weight"));
     vg_linear(logits, frozen, VG_NONE);
     vg_cast(frozen, VG_F32);
+    vg_cat(ctx, (vg_tensor[]){logits, logits}, 2, 2);
     pool_and_normalise(ctx);
     for (int i = 0; i < COUNT_OF(optimizers); i++) vg_optimizer_step(optimizers[i]);
 }
@@ -75,12 +79,14 @@ static void verify_names_a_fault_in_any_kernel(void **state) {
         sound_row = &sound[index];
         bool is_first = index == 0 || sound[index - 1].kernel != sound_row->kernel;
         bool is_convolution = sound_row->kernel <= VG_KERNEL_CONV_WEIGHT_GRAD;
-        if (!sound_row->algorithm || !(is_first || (is_convolution && !ctx->device))) {
+        // Formulas are evaluated in order to verify the calls that made them, and the fault is blamed on those.
+        if (!sound_row->name || sound_row->kernel == VG_KERNEL_EVALUATE ||
+            !(is_first || (is_convolution && !ctx->device))) {
             vg_context_destroy(ctx);
-            if (sound_row->algorithm) continue;
+            if (sound_row->name) continue;
             break;
         }
-        for (int i = 0; sound[i].algorithm; i++) {
+        for (int i = 0; sound[i].name; i++) {
             rows[i] = sound[i];
         }
         rows[index].run = run_faulty;
@@ -90,10 +96,10 @@ static void verify_names_a_fault_in_any_kernel(void **state) {
             rows[0] = rows[index];
             rows[index] = first;
         }
-        expect_culprit(ctx, &(vg_backend){"faulty", rows, NULL}, sound_row->kernel, sound_row->algorithm);
+        expect_culprit(ctx, &(vg_backend){"faulty", .rows = rows}, sound_row->kernel, sound_row->name);
         kernels_seen += is_first;
     }
-    assert_int_equal(kernels_seen, COUNT_OF(factors) * VG_KERNEL_COUNT);
+    assert_int_equal(kernels_seen, COUNT_OF(factors) * (VG_KERNEL_COUNT - 1));
 }
 
 static void verify_accepts_a_sound_step(void **state) {

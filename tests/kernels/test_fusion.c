@@ -1,7 +1,7 @@
 // Fusion on the cpu back end saves passes and memory, and shows in nothing else.
 #include <string.h>
 
-#include "core/backend/formula.h"
+#include "kernels/fusion/fusion.h"
 #include "tests/support/files.h"
 
 enum { MOST_VALUES = 16, MOST_RESULTS = 64 };
@@ -9,7 +9,7 @@ enum { MOST_VALUES = 16, MOST_RESULTS = 64 };
 static vg_context *open_cpu(const char *isa, bool fuses) {
     vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu", .isa = isa});
     expect_ok(ctx);
-    ctx->fuses = fuses;
+    ctx->fusion_rules = fuses ? vg_fusion_rules : NULL;
     return ctx;
 }
 
@@ -101,13 +101,42 @@ static int run_program(vg_context *ctx, int seed, vg_tensor *results) {
     return count;
 }
 
+// Which of the cpu rows' fusions were used.
+static const vg_backend *cpu;
+static unsigned fusions_used;
+
+static void run_and_note_fusions(vg_context *ctx, const vg_call *call) {
+    const vg_backend *noting = ctx->backend;
+    ctx->backend = cpu;
+    const vg_kernel_row *row = vg_find_row(ctx, call, 0);
+    ctx->backend = noting;
+    const vg_formula *read = call->in[0].buffer->formula,
+                     *written = call->out[0].buffer ? call->out[0].buffer->formula : NULL;
+    if (read) fusions_used |= 1U << read->kind;
+    if (written)
+        fusions_used |= written->kind == VG_FORMULA_NORMALIZED ? VG_WRITES_NORMALIZED : VG_WRITES_CONCATENATED;
+    row->run(ctx, call);
+}
+
+static void note_fusions(vg_context *ctx) {
+    static vg_kernel_row rows[2 * VG_KERNEL_COUNT];
+    static const vg_backend noting = {"cpu", .rows = rows};
+    cpu = ctx->backend;
+    for (int i = 0; cpu->rows[i].name; i++) {
+        rows[i] = cpu->rows[i];
+        if (rows[i].fusions && rows[i].kernel != VG_KERNEL_EVALUATE) rows[i].run = run_and_note_fusions;
+    }
+    ctx->backend = &noting;
+    fusions_used = 0;
+}
+
 static void random_programs_give_the_same_bits_with_and_without_it(void **state) {
     (void)state;
-    static const char *const fusions[] = {"norm                deferred", "map                 deferred",
-                                          "gated", "concat              deferred", "rearrange           view"};
+    static const char *const fusions[] = {"deferred_activation", "deferred_concat", "part_of_concat"};
     for (int index = 0; vg_available_isa(index); index++) {
         vg_context *fused = open_cpu(vg_available_isa(index), true),
                    *plain = open_cpu(vg_available_isa(index), false);
+        note_fusions(fused);
         bool seen[COUNT_OF(fusions)] = {0};
         for (int seed = 0; seed < sweep_size(60, 1500); seed++) {
             vg_scope scopes[] = {vg_scope_begin(fused), vg_scope_begin(plain)};
@@ -124,6 +153,8 @@ static void random_programs_give_the_same_bits_with_and_without_it(void **state)
         }
         for (int i = 0; i < COUNT_OF(fusions); i++)
             if (!seen[i]) fail_msg("no program reached \"%s\"", fusions[i]);
+        assert_int_equal(fusions_used, VG_READS_NORMALIZED | VG_READS_ACTIVATION_GRAD | VG_READS_CONCATENATED |
+                                           VG_WRITES_NORMALIZED | VG_WRITES_CONCATENATED);
         vg_context_destroy(fused);
         vg_context_destroy(plain);
     }
@@ -235,10 +266,10 @@ static void a_norm_its_activation_and_a_concatenation_take_no_memory(void **stat
 
 // ---- Verify mode ----
 
-static const vg_fusion *sound_fusion;
+static const vg_fusion_rule *sound_fusion;
 
 static void run_faulty(vg_context *ctx, vg_call *call) {
-    sound_fusion->run(ctx, call);
+    sound_fusion->apply(ctx, call);
     vg_array wrong = vg_array_like(&call->out[0]);
     assert_true(vg_array_allocate(ctx, "test", &wrong));
     vg_array_copy(ctx, &wrong, &call->out[0]);
@@ -251,19 +282,18 @@ static void verify_names_a_fault_in_any_fusion(void **state) {
     (void)state;
     for (int index = 0;; index++) {
         vg_context *ctx = open_cpu(NULL, true);
-        vg_fusion fusions[16] = {0};
-        for (int i = 0; ctx->backend->fusions[i].algorithm; i++) fusions[i] = ctx->backend->fusions[i];
-        sound_fusion = &ctx->backend->fusions[index];
-        fusions[index].run = run_faulty;
-        vg_backend faulty = {"faulty", ctx->backend->rows, fusions};
-        ctx->backend = &faulty;
+        vg_fusion_rule rules[16] = {0};
+        for (int i = 0; vg_fusion_rules[i].name; i++) rules[i] = vg_fusion_rules[i];
+        sound_fusion = &vg_fusion_rules[index];
+        rules[index].apply = run_faulty;
+        ctx->fusion_rules = rules;
         vg_set_verify(ctx, true);
         vg_module *model = vg_unet(ctx, 1, 2, &(vg_unet_options){.width = 16, .levels = 2});
         vg_backward(vg_sum(vg_forward(model, vg_randn(ctx, VG_F32, VG_SHAPE(1, 1, 8, 8, 8)))));
-        if (sound_fusion->algorithm) expect_error(ctx, VG_ERROR_VERIFY, sound_fusion->algorithm, "on faulty");
+        if (sound_fusion->name) expect_error(ctx, VG_ERROR_VERIFY, sound_fusion->name, "on cpu");
         expect_ok(ctx);
         vg_context_destroy(ctx);
-        if (!sound_fusion->algorithm) break;
+        if (!sound_fusion->name) break;
     }
 }
 

@@ -78,7 +78,7 @@ static void block_axis(direct_job *job, int axis) {
     boxes->last_read[axis] = job->backwards ? (padding + stride - 1) / stride : reach - padding;
 }
 
-static direct_job blocking(const vg_context *ctx, const vg_call *call) {
+static direct_job job_for(const vg_context *ctx, const vg_call *call) {
     const vg_conv *c = &call->params.conv;
     bool backwards = call->kernel == VG_KERNEL_CONV_INPUT_GRAD;
     direct_job job = {vg_simd_for_panels(ctx, call, backwards),
@@ -120,7 +120,7 @@ static direct_job blocking(const vg_context *ctx, const vg_call *call) {
 }
 
 vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call) {
-    direct_job job = blocking(ctx, call);
+    direct_job job = job_for(ctx, call);
     return vg_halo_tile_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
 }
 
@@ -341,10 +341,9 @@ static void direct_task(const void *argument, int64_t task, int thread) {
 }
 
 void vg_cpu_direct(vg_context *ctx, const vg_call *call) {
-    direct_job job = blocking(ctx, call);
-    if (!vg_open_volumes(ctx, call->op, job.simd, &call->in[0], &job.source) ||
-        !vg_open_volumes(ctx, call->op, job.simd, &call->out[0], &job.target))
-        return;
+    direct_job job = job_for(ctx, call);
+    job.source = vg_volumes_of(job.simd, &call->in[0]);
+    job.target = vg_volumes_of(job.simd, &call->out[0]);
     const vg_channel_blocking *channels = &job.channels;
     int64_t panels = channels->groups * channels->panels.count, positions = vg_volume(job.boxes.size);
     int64_t channel_bytes = job.taps * channels->panels.row_bytes;

@@ -32,9 +32,7 @@ static bool begin_unfolding(vg_context *ctx, const vg_call *call, unfolding *u, 
     u->x_bytes = conv->groups * conv->group_in * u->simd->element_bytes;
     u->y_bytes = conv->groups * conv->group_out * u->simd->element_bytes;
     u->most_rows = vg_min(u->positions, vg_unfolded_positions(ctx, u->row_bytes + extra_row_bytes));
-    if (u->most_rows && vg_array_fetch(ctx, purpose, &call->in[0]) &&
-        vg_array_fetch(ctx, purpose, &call->in[1]))
-        u->rows = vg_take_data(ctx, u->most_rows * u->row_bytes, purpose);
+    if (u->most_rows) u->rows = vg_take_data(ctx, u->most_rows * u->row_bytes, purpose);
     return u->rows;
 }
 

@@ -4,29 +4,26 @@
 
 #include "core/arithmetic.h"
 
-static bool add_part(vg_context *ctx, const char *caller, vg_volumes *volumes, const vg_array *array) {
+static void add_part(vg_volumes *volumes, const vg_array *array) {
     const vg_formula *normalized = vg_formula_of(array, VG_FORMULA_NORMALIZED);
-    if (!normalized && !vg_array_fetch(ctx, caller, array)) return false;
     vg_volume_part *part = &volumes->parts[volumes->part_count++];
     *part = (vg_volume_part){vg_array_data(array), .channels = array->shape.dims[1]};
-    if (!normalized) return true;
+    if (!normalized) return;
     const vg_array *factors = &normalized->operands[VG_FORMULA_FACTORS];
     part->data = vg_array_data(&normalized->operands[VG_FORMULA_X]);
     part->factors = vg_array_data(factors);
     part->factors_step = factors->shape.dims[0] > 1 ? factors->buffer->bytes / factors->shape.dims[0] : 0;
     part->activation = normalized->activation;
-    return true;
 }
 
-bool vg_open_volumes(vg_context *ctx, const char *caller, const vg_simd *simd, const vg_array *array,
-                     vg_volumes *volumes) {
-    *volumes = (vg_volumes){simd, .size = {1, 1, vg_array_positions(array)}};
-    if (array->shape.rank == 5) memcpy(volumes->size, array->shape.dims + 2, sizeof volumes->size);
+vg_volumes vg_volumes_of(const vg_simd *simd, const vg_array *array) {
+    vg_volumes volumes = {simd, .size = {1, 1, vg_array_positions(array)}};
+    if (array->shape.rank == 5) memcpy(volumes.size, array->shape.dims + 2, sizeof volumes.size);
     const vg_formula *joined = vg_formula_of(array, VG_FORMULA_CONCATENATED);
-    if (!joined) return add_part(ctx, caller, volumes, array);
-    for (int i = 0; i < VG_MAX_INPUTS && joined->operands[i].buffer; i++)
-        if (!add_part(ctx, caller, volumes, &joined->operands[i])) return false;
-    return true;
+    if (!joined) add_part(&volumes, array);
+    for (int i = 0; joined && i < VG_MAX_INPUTS && joined->operands[i].buffer; i++)
+        add_part(&volumes, &joined->operands[i]);
+    return volumes;
 }
 
 // The line's voxels from `first` to below `first + count` are inside, and the first of them has this number.

@@ -23,10 +23,8 @@ typedef struct vg_volumes {
     vg_volume_part parts[VG_MAX_INPUTS];
 } vg_volumes;
 
-// For a channels-last array; beyond rank 5 or below it, all positions are one line. Stores whatever it cannot
-// apply while reading, and fails only for lack of memory.
-bool vg_open_volumes(vg_context *ctx, const char *caller, const vg_simd *simd, const vg_array *array,
-                     vg_volumes *volumes);
+// For a channels-last array; beyond rank 5 or below it, all positions are one line.
+vg_volumes vg_volumes_of(const vg_simd *simd, const vg_array *array);
 
 // Makes each sample one line.
 static inline void vg_flatten_volumes(vg_volumes *volumes) {

@@ -28,7 +28,7 @@ typedef struct wgrad_job {
         thread_bytes; // the first two for one sample, the third for one panel
 } wgrad_job;
 
-static wgrad_job blocking(const vg_context *ctx, const vg_call *call) {
+static wgrad_job job_for(const vg_context *ctx, const vg_call *call) {
     const vg_conv *c = &call->params.conv;
     wgrad_job job = {vg_simd_for_panels(ctx, call, false), c, .taps = vg_volume(c->kernel)};
     job.channels = vg_block_channels(job.simd, c->groups, c->group_in, c->group_out,
@@ -57,7 +57,7 @@ static wgrad_job blocking(const vg_context *ctx, const vg_call *call) {
 }
 
 vg_fit vg_cpu_wgrad_fit(const vg_context *ctx, const vg_call *call) {
-    wgrad_job job = blocking(ctx, call);
+    wgrad_job job = job_for(ctx, call);
     return vg_halo_tile_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
 }
 
@@ -189,10 +189,9 @@ static void wgrad_task(const void *argument, int64_t task, int thread) {
 }
 
 void vg_cpu_wgrad(vg_context *ctx, const vg_call *call) {
-    wgrad_job job = blocking(ctx, call);
-    if (!vg_open_volumes(ctx, call->op, job.simd, &call->in[0], &job.x) ||
-        !vg_open_volumes(ctx, call->op, job.simd, &call->in[1], &job.dy))
-        return;
+    wgrad_job job = job_for(ctx, call);
+    job.x = vg_volumes_of(job.simd, &call->in[0]);
+    job.dy = vg_volumes_of(job.simd, &call->in[1]);
     const vg_channel_blocking *channels = &job.channels;
     job.halo_tile_bytes = vg_round_up(
         vg_halo_tile_voxels(&job.boxes) * vg_halo_tile_channels(channels) * job.simd->element_bytes, 64);

@@ -16,8 +16,7 @@ typedef struct exact_job {
 } exact_job;
 
 static exact_job job_for(const vg_context *ctx, const vg_array *weight, const vg_array *result) {
-    exact_job job = {result->dtype == VG_F64 ? ctx->isa->f64 : ctx->isa->f32, vg_q4k_matrix_of(weight),
-                     .y = vg_array_data(result)};
+    exact_job job = {vg_simd_of(ctx, result->dtype), vg_q4k_matrix_of(weight), .y = vg_array_data(result)};
     job.block_bytes = VG_Q4K_BLOCK_VALUES * job.simd->element_bytes;
     return job;
 }

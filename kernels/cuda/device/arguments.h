@@ -11,13 +11,46 @@ enum { VG_BLOCK = 256 };
 // vg_dtype again; backend.c asserts that they match.
 enum { VG_DEVICE_F32 = 1, VG_DEVICE_F64, VG_DEVICE_U8, VG_DEVICE_I32, VG_DEVICE_I64 };
 
+// A number in both precisions. GeForce cards do f64 at a 64th of the rate of f32, so an f32 kernel must not use
+// it for each element, not even to convert a constant.
+typedef struct vg_constant {
+    double f64;
+    float f32;
+} vg_constant;
+
+// Labels are u8, i32 or i64.
+typedef struct vg_labels {
+    const void *values;
+    int bytes;
+} vg_labels;
+
+// The loss that was given some labels, for the message about a bad one.
+typedef struct vg_label_use {
+    char op[32];
+    vg_index logits_shape[9]; // a vg_shape's bytes
+} vg_label_use;
+
+// The first bad label since the host last looked; see labels.c.
+typedef struct vg_label_flag {
+    unsigned long long position; // all ones until one is found
+    vg_index is_set, label;
+    vg_label_use use;
+} vg_label_flag;
+
+typedef struct vg_label_arguments {
+    vg_labels labels;
+    vg_index count, classes, ignored;
+    vg_label_flag *flag;
+    vg_label_use use;
+} vg_label_arguments;
+
 typedef struct vg_map_arguments {
     vg_broadcast_table table;
     const void *a, *b, *c;
     void *y;
     vg_index count;
     int function;
-    double constant, high;
+    vg_constant constant, constant_less_one, high;
 } vg_map_arguments;
 
 // Element i has the mask's index i / span.
@@ -26,7 +59,7 @@ typedef struct vg_dropout_arguments {
     void *y;
     vg_index count, span;
     unsigned key[2], threshold;
-    double scale;
+    vg_constant scale;
 } vg_dropout_arguments;
 
 // y[i] = values[i / inner % period], or zero without values.
@@ -43,6 +76,26 @@ typedef struct vg_copy_arguments {
     vg_index count, length, pitch;
     int from_type, to_type;
 } vg_copy_arguments;
+
+// From [matrices, rows, columns] to [matrices, columns, rows].
+typedef struct vg_transpose_arguments {
+    const void *from;
+    void *to;
+    vg_index matrices, rows, columns;
+    int element_bytes;
+} vg_transpose_arguments;
+
+enum { VG_TRANSPOSE_TILE = 32 };
+
+// One pass, from [outer, length, inner] to the best of every `parts`th element in [outer, parts, inner]. A pass
+// after the first gets the indices of its values, and the last leaves only indices.
+typedef struct vg_argmax_arguments {
+    const void *values;
+    const vg_index *indices;
+    void *best_values;
+    vg_index *best_indices;
+    vg_index outer, length, inner, parts;
+} vg_argmax_arguments;
 
 typedef struct vg_rearrange_arguments {
     vg_copy_table table;
@@ -61,8 +114,12 @@ typedef struct vg_update_arguments {
     const void *gradient;
     void *parameter, *mean, *square; // SGD's velocity is `mean`, and may be absent
     vg_index count;
-    double learning_rate, weight_decay, momentum, beta2, eps, mean_bias, square_bias;
+    vg_constant learning_rate, weight_decay, momentum;
+    // Adam's: 1 - beta1, beta2, 1 - beta2, eps, the share of a weight that decay leaves, and the bias
+    // corrections.
+    vg_constant gradient_share, beta2, square_share, eps, kept, corrected_rate, square_bias;
     int nesterov, coupled_decay;
+    const vg_label_flag *flag; // may be NULL
 } vg_update_arguments;
 
 // A tensor as samples x channels rows of `length` elements. A block takes one of a row's `parts`, and leaves
@@ -82,17 +139,20 @@ typedef struct vg_norm_arguments {
     vg_index positions, group;
     int fixed;
     double eps, momentum;
+    const double *channel_moments; // may be NULL
+    const vg_label_flag *flag;     // likewise
 } vg_norm_arguments;
 
 // The rows' channels are the classes.
 typedef struct vg_class_arguments {
     vg_rows rows;
     const void *x, *y, *weight, *scale;
-    const vg_index *labels;
+    vg_labels labels;
     void *result, *terms;
     vg_index first_class, ignored;
     int logarithm;
-    double smooth, smoothing, gamma;
+    double smooth;
+    vg_constant spread, unsmoothed, gamma; // smoothing / classes, and 1 - smoothing
 } vg_class_arguments;
 
 // 256 inputs as 8-bit multiples of `step`, with the sum of each 32. The size keeps 16-byte loads aligned.
@@ -120,6 +180,19 @@ typedef struct vg_layer {
     vg_index reversed; // direct3d only: the weights are those of the opposite pass
 } vg_layer;
 
+// Of one channel in one tile of a convolution's output: the number of values, and the sums of their distances
+// from `centre` and of the squares of those.
+typedef struct vg_tile_moments {
+    double count, centre, sum, squares;
+} vg_tile_moments;
+
+// From [samples, channels, tiles] of those to channel moments.
+typedef struct vg_moments_arguments {
+    const vg_tile_moments *tile_moments;
+    double *channel_moments;
+    vg_index channels, tiles, positions;
+} vg_moments_arguments;
+
 typedef struct vg_conv_arguments {
     vg_layer layer;
     vg_index batch, in[3], out[3];
@@ -128,6 +201,10 @@ typedef struct vg_conv_arguments {
     vg_index first, count;   // im2col3d and col2im3d: the tile of output positions
     vg_index first_d, end_d; // col2im3d: the input planes that it reaches
     vg_index splits, split_length;
+    const void *residual; // direct3d's epilogue: these may be NULL, and VG_MAP_COPY
+    vg_tile_moments *tile_moments;
+    int activation;
+    vg_constant slope;
 } vg_conv_arguments;
 
 enum { VG_DIRECT_THREADS = 128, VG_DIRECT_D = 4, VG_DIRECT_H = 8, VG_DIRECT_W = 8, VG_DIRECT_CHANNELS = 16 };

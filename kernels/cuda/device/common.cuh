@@ -15,6 +15,38 @@
     for (vg_index i = (vg_index)blockIdx.x * (VG_BLOCK / 32) + threadIdx.x / 32; i < (count); \
          i += (vg_index)gridDim.x * (VG_BLOCK / 32))
 
+INLINE real value_of(const vg_constant &constant) {
+    return sizeof(real) == sizeof(double) ? (real)constant.f64 : (real)constant.f32;
+}
+
+// A long sum that is nearly as exact as one in f64, for an f64 addition only once in RUN terms.
+enum { RUN = 32 };
+
+struct long_sum {
+    double runs = 0;
+    real run = 0;
+    int terms = 0;
+
+    __device__ void add(real term) {
+        run += term;
+        if (++terms < RUN) return;
+        runs += run;
+        run = 0, terms = 0;
+    }
+
+    __device__ double total() const {
+        return runs + run;
+    }
+
+    __device__ real rounded() const {
+        return (real)runs + run;
+    }
+};
+
+INLINE bool has_bad_label(const vg_label_flag *flag) {
+    return flag && flag->is_set;
+}
+
 INLINE vg_index smaller(vg_index a, vg_index b) {
     return a < b ? a : b;
 }
@@ -50,7 +82,7 @@ INLINE row_part part_of_block(const vg_rows &rows) {
 }
 
 // Every lane gets the total.
-INLINE double sum_over_warp(double value) {
+template <typename number> INLINE number sum_over_warp(number value) {
     for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0U, value, distance);
     return value;
 }

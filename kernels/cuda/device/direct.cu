@@ -1,10 +1,13 @@
 // direct3d, for 3x3x3 kernels. A block computes 4 x 8 x 8 positions of 16 output channels. It stages the input
 // halo tile and the weights of up to 4 input channels at a time in shared memory. A thread keeps 4 neighbouring
 // positions of 8 channels in registers: per kernel row, 96 multiply-adds take 6 inputs, and 24 weights that its
-// whole warp shares. The input gradient at stride 1 is the same with `reversed` weights.
+// whole warp shares. The input gradient at stride 1 is the same with `reversed` weights. The sums leave through
+// shared memory, where the epilogue finds each channel's values together.
 #include "common.cuh"
 
 enum { TAPS = 27, STAGE = 4, THREAD_W = 4, THREAD_CHANNELS = 8 };
+enum { POSITIONS = VG_DIRECT_D * VG_DIRECT_H * VG_DIRECT_W };
+static_assert(POSITIONS * VG_DIRECT_CHANNELS <= VG_DIRECT_HALO, "the sums fit where the input was");
 
 struct halo_tile_shape {
     int depth, height, width, pitch, elements;
@@ -63,8 +66,47 @@ INLINE void stage_weights(const vg_conv_arguments &p, const vg_layer &layer, con
     }
 }
 
+// The place in a channel's volume of the block's position `i`, or -1 if that lies outside.
+INLINE vg_index voxel_of(const vg_conv_arguments &p, const block_place &at, int i) {
+    vg_index d = at.d + i / (VG_DIRECT_H * VG_DIRECT_W), h = at.h + i / VG_DIRECT_W % VG_DIRECT_H,
+             w = at.w + i % VG_DIRECT_W;
+    return d < p.out[0] && h < p.out[1] && w < p.out[2] ? (d * p.out[1] + h) * p.out[2] + w : -1;
+}
+
+// A warp stores one channel of the block, and measures it around its own mean if that is asked for.
+INLINE void finish_channel(const vg_conv_arguments &p, const vg_layer &layer, const block_place &at,
+                           vg_index out, real *values) {
+    vg_index row = at.slab * layer.group_out + out, start = row * volume(p.out);
+    real bias = p.bias ? ((const real *)p.bias)[at.group * layer.group_out + out] : 0, count = 0, sum = 0;
+#pragma unroll 1
+    for (int i = threadIdx.x % 32; i < POSITIONS; i += 32) {
+        vg_index voxel = voxel_of(p, at, i);
+        if (voxel < 0) continue;
+        real value = values[i] + bias;
+        if (p.residual) value += ((const real *)p.residual)[start + voxel];
+        if (p.activation == VG_MAP_RELU) value = value <= 0 ? 0 : value;
+        if (p.activation == VG_MAP_LEAKY_RELU) value = value > 0 ? value : value * value_of(p.slope);
+        ((real *)p.result)[start + voxel] = values[i] = value;
+        count++, sum += value;
+    }
+    if (!p.tile_moments) return;
+    count = sum_over_warp(count);
+    real centre = sum_over_warp(sum) / count, offsets = 0, squares = 0;
+#pragma unroll 1
+    for (int i = threadIdx.x % 32; i < POSITIONS; i += 32) {
+        real offset = voxel_of(p, at, i) < 0 ? 0 : values[i] - centre;
+        offsets += offset, squares += offset * offset;
+    }
+    offsets = sum_over_warp(offsets), squares = sum_over_warp(squares);
+    vg_index across = parts_of(p.out[2], VG_DIRECT_W), down = parts_of(p.out[1], VG_DIRECT_H);
+    vg_index tile =
+        ((row * parts_of(p.out[0], VG_DIRECT_D) + at.d / VG_DIRECT_D) * down + at.h / VG_DIRECT_H) * across +
+        at.w / VG_DIRECT_W;
+    if (threadIdx.x % 32 == 0) p.tile_moments[tile] = {count, centre, offsets, squares};
+}
+
 KERNEL(VG_DIRECT_THREADS) direct3d(vg_conv_arguments p) {
-    __shared__ real halo_tile[VG_DIRECT_HALO];
+    __shared__ __align__(16) real halo_tile[VG_DIRECT_HALO];
     __shared__ __align__(16) real weights[STAGE * TAPS * VG_DIRECT_CHANNELS];
     const vg_layer layer = layer_of(p);
     const block_place at = place_of_block(p, layer);
@@ -108,15 +150,14 @@ KERNEL(VG_DIRECT_THREADS) direct3d(vg_conv_arguments p) {
         __syncthreads();
     }
 
-    vg_index position = ((at.d + d) * p.out[1] + at.h + h) * p.out[2] + at.w + w;
 #pragma unroll
-    for (int c = 0; c < THREAD_CHANNELS; c++) {
-        vg_index out = at.first_out + first_channel + c;
-        if (!has_output || out >= layer.group_out) break;
-        real bias = p.bias ? ((const real *)p.bias)[at.group * layer.group_out + out] : 0;
-        real *y = (real *)p.result + (at.slab * layer.group_out + out) * volume(p.out) + position;
+    for (int c = 0; c < THREAD_CHANNELS; c++)
 #pragma unroll
         for (int j = 0; j < THREAD_W; j++)
-            if (at.w + w + j < p.out[2]) y[j] = sums[c][j] + bias;
-    }
+            halo_tile[(first_channel + c) * POSITIONS + threadIdx.x % 64 * THREAD_W + j] = sums[c][j];
+    __syncthreads();
+#pragma unroll 1
+    for (int c = threadIdx.x / 32; c < VG_DIRECT_CHANNELS && at.first_out + c < layer.group_out;
+         c += VG_DIRECT_THREADS / 32)
+        finish_channel(p, layer, at, at.first_out + c, halo_tile + c * POSITIONS);
 }

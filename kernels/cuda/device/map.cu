@@ -31,7 +31,7 @@ INLINE real power(real x, real k) {
 }
 
 INLINE real apply(const vg_map_arguments &p, real a, real b, real c) {
-    real k = (real)p.constant, high = (real)p.high;
+    real k = value_of(p.constant), high = value_of(p.high);
     switch ((vg_map_function)p.function) {
     case VG_MAP_COPY: return a;
     case VG_MAP_ADD: return a + b;
@@ -49,7 +49,7 @@ INLINE real apply(const vg_map_arguments &p, real a, real b, real c) {
     case VG_MAP_SQRT: return sqrt(a);
     case VG_MAP_SQRT_GRAD: return a / (2 * b);
     case VG_MAP_POW: return power(a, k);
-    case VG_MAP_POW_GRAD: return k == 0 ? 0 : a * (k * power(b, (real)(p.constant - 1)));
+    case VG_MAP_POW_GRAD: return k == 0 ? 0 : a * (k * power(b, value_of(p.constant_less_one)));
     case VG_MAP_ABS: return fabs(a);
     case VG_MAP_ABS_GRAD: return a * sign(b);
     case VG_MAP_CLAMP: return a > high || (a < k && k > high) ? high : a < k ? k : a;

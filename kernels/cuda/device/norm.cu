@@ -1,5 +1,5 @@
-// Normalisation. A block sums one part of one sample's channel in f64, and the next kernel combines the parts
-// in order. Statistics are [sample][mean, 1 / deviation][channel].
+// Normalisation. A block sums one part of one sample's channel, and the next kernel combines the parts in
+// order and in f64. Statistics are [sample][mean, 1 / deviation][channel].
 #include "common.cuh"
 
 INLINE real &statistic(const vg_norm_arguments &p, vg_index row, int which) {
@@ -33,16 +33,67 @@ INLINE double group_mean(const vg_norm_arguments &p, vg_index row, int which, co
     return total / (p.group * p.rows.length);
 }
 
-// Moments are taken around the group's first value, so a large offset does not swamp the variance.
+// Adds sums around their own centre to sums around `pivot`.
+INLINE void add_moved(double &sum, double &squares, const vg_tile_moments &part, double pivot) {
+    double distance = part.centre - pivot;
+    sum += part.sum + part.count * distance;
+    squares += part.squares + distance * (2 * part.sum + part.count * distance);
+}
+
+// A large offset must not swamp the variance. So a thread sums each run of its values around the run's first,
+// and then moves the sums, in f64, to be around the group's first value.
 KERNEL(VG_BLOCK) norm_moments(vg_norm_arguments p) {
     row_part part = part_of_block(p.rows);
     double pivot = element(p, p.x, first_of_group(p, part.row), 0), sum = 0, squares = 0;
-    FOR_EACH_ELEMENT (i, part) {
-        double offset = element(p, p.x, part.row, i) - pivot;
-        sum += offset;
-        squares += offset * offset;
+    for (vg_index first = part.first + threadIdx.x; first < part.end; first += RUN * VG_BLOCK) {
+        real centre = element(p, p.x, part.row, first), count = 1, run_sum = 0, run_squares = 0;
+#pragma unroll 2
+        for (vg_index i = first + VG_BLOCK; i < smaller(first + RUN * VG_BLOCK, part.end); i += VG_BLOCK) {
+            real offset = element(p, p.x, part.row, i) - centre;
+            count++, run_sum += offset, run_squares += offset * offset;
+        }
+        add_moved(sum, squares, {count, centre, run_sum, run_squares}, pivot);
     }
     store_part_sums(p.rows, sum, squares);
+}
+
+// A block per sample and channel.
+KERNEL(VG_BLOCK) combine_moments(vg_moments_arguments p) {
+    const vg_tile_moments *tiles = p.tile_moments + blockIdx.x * p.tiles;
+    double pivot = tiles[0].centre, sum = 0, squares = 0;
+#pragma unroll 1
+    for (vg_index tile = threadIdx.x; tile < p.tiles; tile += VG_BLOCK)
+        add_moved(sum, squares, tiles[tile], pivot);
+    sum_over_block(sum, squares);
+    if (threadIdx.x != 0) return;
+    double *mean = p.channel_moments + blockIdx.x + blockIdx.x / p.channels * p.channels;
+    *mean = pivot + sum / p.positions;
+    mean[p.channels] = squares / p.positions - (sum / p.positions) * (sum / p.positions);
+}
+
+struct set_moments {
+    double mean, variance;
+};
+
+// From channel moments: those of the row's group, or of its channel over the batch.
+INLINE set_moments from_channel_moments(const vg_norm_arguments &p, vg_index row) {
+    vg_index channels = p.rows.channels, first = first_of_group(p, row), samples = p.rows.length / p.positions;
+    const double *means = p.channel_moments + first + first / channels * channels;
+    double sum = 0, squares = 0, count = (double)(samples * p.group);
+#pragma unroll 1
+    for (vg_index i = 0; i < samples * p.group; i++) {
+        const double *mean = means + (samples > 1 ? 2 * channels * i : i);
+        sum += *mean - *means;
+        squares += mean[channels] + (*mean - *means) * (*mean - *means);
+    }
+    return {*means + sum / count, squares / count - (sum / count) * (sum / count)};
+}
+
+INLINE set_moments moments_of_set(const vg_norm_arguments &p, vg_index row) {
+    if (p.channel_moments) return from_channel_moments(p, row);
+    double offset = group_mean(p, row, 0, nullptr);
+    return {element(p, p.x, first_of_group(p, row), 0) + offset,
+            group_mean(p, row, 1, nullptr) - offset * offset};
 }
 
 KERNEL(VG_BLOCK) norm_apply(vg_norm_arguments p) {
@@ -52,10 +103,12 @@ KERNEL(VG_BLOCK) norm_apply(vg_norm_arguments p) {
         double exact_mean = per_channel(p, p.mean, part.row, 0),
                variance = per_channel(p, p.variance, part.row, 0);
         if (!p.fixed) {
-            double offset = group_mean(p, part.row, 0, nullptr);
-            exact_mean = element(p, p.x, first_of_group(p, part.row), 0) + offset;
-            variance = group_mean(p, part.row, 1, nullptr) - offset * offset;
-            if (variance < 0) variance = 0;
+            set_moments measured = moments_of_set(p, part.row);
+            exact_mean = measured.mean;
+            // An overflow would otherwise turn every output into a harmless-looking 0.
+            variance = isinf(measured.variance) ? measured.variance * 0
+                       : measured.variance < 0  ? 0
+                                                : measured.variance;
         }
         double inverse_deviation = 1 / sqrt(variance + p.eps);
         mean = (real)exact_mean;
@@ -77,6 +130,7 @@ KERNEL(VG_BLOCK) norm_apply(vg_norm_arguments p) {
 }
 
 KERNEL(VG_BLOCK) track_moments(vg_norm_arguments p) {
+    if (has_bad_label(p.flag)) return;
     real *means = (real *)p.mean, *variances = (real *)p.variance;
     const real *moments = (const real *)p.moments;
     FOR_EACH (c, p.rows.channels) {
@@ -89,13 +143,13 @@ KERNEL(VG_BLOCK) track_moments(vg_norm_arguments p) {
 KERNEL(VG_BLOCK) norm_grad_sums(vg_norm_arguments p) {
     row_part part = part_of_block(p.rows);
     real mean = statistic(p, part.row, 0);
-    double sum = 0, weighted_sum = 0;
+    long_sum sum, weighted_sum;
     FOR_EACH_ELEMENT (i, part) {
         real dy = element(p, p.dy, part.row, i);
-        sum += dy;
-        weighted_sum += dy * (element(p, p.x, part.row, i) - mean);
+        sum.add(dy);
+        weighted_sum.add(dy * (element(p, p.x, part.row, i) - mean));
     }
-    store_part_sums(p.rows, sum, weighted_sum * statistic(p, part.row, 1));
+    store_part_sums(p.rows, sum.total(), weighted_sum.total() * statistic(p, part.row, 1));
 }
 
 KERNEL(VG_BLOCK) norm_grad_parameters(vg_norm_arguments p) {
@@ -138,17 +192,25 @@ INLINE real value_or(const void *values, vg_index i, real absent) {
 KERNEL(VG_BLOCK) row_norm(vg_norm_arguments p) {
     FOR_EACH_WARP (row, p.rows.samples) {
         const real *x = (const real *)p.x + row * p.rows.length;
-        double sum = 0, squares = 0;
-        FOR_EACH_COLUMN (i) sum += x[i];
-        double mean = sum_over_warp(sum) / p.rows.length;
-        FOR_EACH_COLUMN (i) squares += (x[i] - mean) * (x[i] - mean);
-        real inverse_deviation = (real)(1 / sqrt(sum_over_warp(squares) / p.rows.length + p.eps));
+        // The second pass also finds what rounding took from the mean.
+        real length = (real)p.rows.length;
+        long_sum sum, offsets, squares;
+        FOR_EACH_COLUMN (i) sum.add(x[i]);
+        real mean = sum_over_warp(sum.rounded()) / length;
+        FOR_EACH_COLUMN (i) {
+            offsets.add(x[i] - mean);
+            squares.add((x[i] - mean) * (x[i] - mean));
+        }
+        real rest = sum_over_warp(offsets.rounded()) / length;
+        real variance = sum_over_warp(squares.rounded()) / length - rest * rest;
+        variance = isinf(variance) ? variance * 0 : variance < 0 ? 0 : variance;
+        real inverse_deviation = 1 / sqrt(variance + (real)p.eps);
         if (threadIdx.x % 32 < 2)
             ((real *)p.statistics)[2 * row + threadIdx.x % 32] =
-                threadIdx.x % 32 ? inverse_deviation : (real)mean;
+                threadIdx.x % 32 ? inverse_deviation : mean + rest;
         FOR_EACH_COLUMN (i)
             ((real *)p.result)[row * p.rows.length + i] =
-                (real)(x[i] - mean) * inverse_deviation * value_or(p.weight, i, 1) + value_or(p.bias, i, 0);
+                (x[i] - mean - rest) * inverse_deviation * value_or(p.weight, i, 1) + value_or(p.bias, i, 0);
     }
 }
 
@@ -159,14 +221,14 @@ KERNEL(VG_BLOCK) row_norm_grad(vg_norm_arguments p) {
         const real *x = (const real *)p.x + start, *dy = (const real *)p.dy + start;
         real mean = ((const real *)p.statistics)[2 * row],
              inverse_deviation = ((const real *)p.statistics)[2 * row + 1];
-        double sum = 0, weighted_sum = 0;
+        long_sum sum, weighted_sum;
         FOR_EACH_COLUMN (i) {
             real gradient = dy[i] * value_or(p.weight, i, 1);
-            sum += gradient;
-            weighted_sum += gradient * (x[i] - mean);
+            sum.add(gradient);
+            weighted_sum.add(gradient * (x[i] - mean));
         }
-        real shift = (real)(sum_over_warp(sum) / p.rows.length),
-             slope = (real)(sum_over_warp(weighted_sum) / p.rows.length * inverse_deviation);
+        real shift = sum_over_warp(sum.rounded()) / (real)p.rows.length,
+             slope = sum_over_warp(weighted_sum.rounded()) / (real)p.rows.length * inverse_deviation;
         FOR_EACH_COLUMN (i) {
             real gradient = dy[i], normalised = (x[i] - mean) * inverse_deviation;
             if (p.weight_grad) ((real *)p.weight_grad)[start + i] = gradient * normalised;

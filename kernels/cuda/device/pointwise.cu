@@ -1,4 +1,4 @@
-// Fills, dropout, copies and optimizer updates: one thread per element, bound by memory.
+// Fills, dropout, copies, changes of layout and optimizer updates, all bound by memory.
 #include "common.cuh"
 
 KERNEL(VG_BLOCK) fill(vg_fill_arguments p) {
@@ -14,7 +14,7 @@ INLINE unsigned mix(unsigned h) {
 KERNEL(VG_BLOCK) dropout(vg_dropout_arguments p) {
     FOR_EACH (i, p.count) {
         bool kept = mix(mix((unsigned)(i / p.span) + p.key[0]) ^ p.key[1]) >= p.threshold;
-        ((real *)p.y)[i] = ((const real *)p.x)[i] * (kept ? (real)p.scale : 0);
+        ((real *)p.y)[i] = ((const real *)p.x)[i] * (kept ? value_of(p.scale) : 0);
     }
 }
 
@@ -73,28 +73,57 @@ KERNEL(VG_BLOCK) copy(vg_copy_arguments p) {
     }
 }
 
+template <typename element> INLINE void transpose_tile(const vg_transpose_arguments &p, element *tile) {
+    enum { TILE = VG_TRANSPOSE_TILE, PITCH = TILE + 1, LINES = VG_BLOCK / TILE };
+    unsigned across = (unsigned)parts_of(p.columns, TILE), down = (unsigned)parts_of(p.rows, TILE);
+    vg_index column = (vg_index)(blockIdx.x % across) * TILE,
+             row = (vg_index)(blockIdx.x / across % down) * TILE;
+    vg_index start = blockIdx.x / across / down * p.rows * p.columns;
+    int lane = threadIdx.x % TILE;
+#pragma unroll 1
+    for (int line = threadIdx.x / TILE; line < TILE; line += LINES)
+        if (row + line < p.rows && column + lane < p.columns)
+            tile[line * PITCH + lane] =
+                ((const element *)p.from)[start + (row + line) * p.columns + column + lane];
+    __syncthreads();
+#pragma unroll 1
+    for (int line = threadIdx.x / TILE; line < TILE; line += LINES)
+        if (column + line < p.columns && row + lane < p.rows)
+            ((element *)p.to)[start + (column + line) * p.rows + row + lane] = tile[lane * PITCH + line];
+}
+
+// A block takes a square through shared memory, so that a warp both reads and writes neighbouring elements.
+KERNEL(VG_BLOCK) transpose(vg_transpose_arguments p) {
+    __shared__ unsigned long long tile[VG_TRANSPOSE_TILE * (VG_TRANSPOSE_TILE + 1)];
+    if (p.element_bytes == 1) transpose_tile(p, (unsigned char *)tile);
+    if (p.element_bytes == 4) transpose_tile(p, (unsigned *)tile);
+    if (p.element_bytes == 8) transpose_tile(p, tile);
+}
+
 KERNEL(VG_BLOCK) sgd(vg_update_arguments p) {
-    real *parameter = (real *)p.parameter, *velocity = (real *)p.mean;
+    if (has_bad_label(p.flag)) return;
+    real *parameter = (real *)p.parameter, *velocity = (real *)p.mean, momentum = value_of(p.momentum);
     FOR_EACH (i, p.count) {
-        real direction = ((const real *)p.gradient)[i] + (real)p.weight_decay * parameter[i];
+        real direction = ((const real *)p.gradient)[i] + value_of(p.weight_decay) * parameter[i];
         if (velocity) {
-            real moved = velocity[i] = (real)p.momentum * velocity[i] + direction;
-            direction = p.nesterov ? direction + (real)p.momentum * moved : moved;
+            real moved = velocity[i] = momentum * velocity[i] + direction;
+            direction = p.nesterov ? direction + momentum * moved : moved;
         }
-        parameter[i] -= (real)p.learning_rate * direction;
+        parameter[i] -= value_of(p.learning_rate) * direction;
     }
 }
 
 KERNEL(VG_BLOCK) adamw(vg_update_arguments p) {
+    if (has_bad_label(p.flag)) return;
     real *parameter = (real *)p.parameter, *means = (real *)p.mean, *squares = (real *)p.square;
-    real kept = p.coupled_decay ? 1 : (real)(1 - p.learning_rate * p.weight_decay);
-    real step_size = (real)(p.learning_rate / p.mean_bias);
     FOR_EACH (i, p.count) {
         real gradient = ((const real *)p.gradient)[i];
-        if (p.coupled_decay) gradient += (real)p.weight_decay * parameter[i];
-        real mean = means[i] += (real)(1 - p.momentum) * (gradient - means[i]);
-        real square = squares[i] = (real)p.beta2 * squares[i] + (real)(1 - p.beta2) * gradient * gradient;
+        if (p.coupled_decay) gradient += value_of(p.weight_decay) * parameter[i];
+        real mean = means[i] += value_of(p.gradient_share) * (gradient - means[i]);
+        real square = squares[i] =
+            value_of(p.beta2) * squares[i] + value_of(p.square_share) * gradient * gradient;
         parameter[i] =
-            kept * parameter[i] - step_size * mean / (sqrt(square / (real)p.square_bias) + (real)p.eps);
+            value_of(p.kept) * parameter[i] -
+            value_of(p.corrected_rate) * mean / (sqrt(square / value_of(p.square_bias)) + value_of(p.eps));
     }
 }

@@ -1,6 +1,10 @@
 // Resampling and pooling, and their gradients: a thread gathers the taps of one output voxel.
 #include "common.cuh"
 
+INLINE real weight_of(const vg_tap *tap) {
+    return sizeof(real) == sizeof(double) ? (real)tap->weight : (real)tap->rounded_weight;
+}
+
 // Calls visit(input element, weight, place in the kernel) for each tap of output element `i`.
 template <typename visitor> INLINE void visit_taps(const vg_tap_table &table, vg_index i, visitor visit) {
     vg_index line = i / table.to[2], plane = line / table.to[1], slab = plane / table.to[0];
@@ -14,21 +18,21 @@ template <typename visitor> INLINE void visit_taps(const vg_tap_table &table, vg
 #pragma unroll 1
         for (const vg_tap *h = first_h; h < end_h; h++) {
             vg_index start = ((slab * table.from[0] + d->index) * table.from[1] + h->index) * table.from[2];
-            real weight = (real)(d->weight * h->weight);
-            int place = (int)(d->place + h->place);
+            real weight = weight_of(d) * weight_of(h);
+            int place = d->place + h->place;
 #pragma unroll 1
             for (const vg_tap *w = first_w; w < end_w; w++)
-                visit(start + w->index, weight * (real)w->weight, place + (int)w->place);
+                visit(start + w->index, weight * weight_of(w), place + w->place);
         }
     }
 }
 
-// The sum is in f64, because an adaptive footprint can be most of a volume.
+// An adaptive footprint can be most of a volume.
 KERNEL(VG_BLOCK) resample(vg_resample_arguments p) {
     FOR_EACH (i, p.count) {
-        double sum = 0;
-        visit_taps(p.table, i, [&](vg_index j, real weight, int) { sum += weight * ((const real *)p.x)[j]; });
-        ((real *)p.y)[i] = (real)sum;
+        long_sum sum;
+        visit_taps(p.table, i, [&](vg_index j, real weight, int) { sum.add(weight * ((const real *)p.x)[j]); });
+        ((real *)p.y)[i] = sum.rounded();
     }
 }
 

@@ -59,28 +59,51 @@ KERNEL(VG_BLOCK) softmax_grad(vg_class_arguments p) {
     }
 }
 
+INLINE vg_index label_at(const vg_labels &labels, vg_index position) {
+    if (labels.bytes == 1) return ((const unsigned char *)labels.values)[position];
+    return labels.bytes == 4 ? ((const int *)labels.values)[position]
+                             : ((const vg_index *)labels.values)[position];
+}
+
+// The least of some integers is the same in any order, so this atomic leaves results reproducible.
+KERNEL(VG_BLOCK) find_bad_label(vg_label_arguments p) {
+    if (p.flag->is_set) return;
+    FOR_EACH (position, p.count) {
+        vg_index label = label_at(p.labels, position);
+        if (label != p.ignored && !within(label, p.classes))
+            atomicMin(&p.flag->position, (unsigned long long)position);
+    }
+}
+
+KERNEL(VG_BLOCK) flag_bad_label(vg_label_arguments p) {
+    if (threadIdx.x != 0 || p.flag->is_set || p.flag->position == ~0ULL) return;
+    p.flag->is_set = 1;
+    p.flag->label = label_at(p.labels, (vg_index)p.flag->position);
+    p.flag->use = p.use;
+}
+
 INLINE real class_weight(const vg_class_arguments &p, vg_index c) {
     return p.weight ? ((const real *)p.weight)[c] : 1;
 }
 
 // Leaves each block's sum of the losses, and of the weights.
 KERNEL(VG_BLOCK) cross_entropy_sums(vg_class_arguments p) {
-    double sum = 0, total_weight = 0;
-    real spread = (real)(p.smoothing / p.rows.channels);
+    long_sum sum, total_weight;
+    real spread = value_of(p.spread), gamma = value_of(p.gamma);
     FOR_EACH_POSITION (position) {
-        vg_index label = p.labels[position];
-        if (label == p.ignored) continue;
+        vg_index label = label_at(p.labels, position);
+        if (label == p.ignored || !within(label, p.rows.channels)) continue;
         fibre f(p.rows, position);
         distribution d(f, p.x);
         real log_p = d.log_probability(f.of(p.x, label)),
-             term = (real)(1 - p.smoothing) * class_weight(p, label) * log_p;
-        if (p.gamma > 0) term *= pow(fabs(expm1(log_p)), (real)p.gamma);
-        if (p.smoothing > 0)
+             term = value_of(p.unsmoothed) * class_weight(p, label) * log_p;
+        if (gamma > 0) term *= pow(fabs(expm1(log_p)), gamma);
+        if (spread > 0)
             FOR_EACH_CLASS (c) term += spread * class_weight(p, c) * d.log_probability(f.of(p.x, c));
-        sum -= term;
-        total_weight += class_weight(p, label);
+        sum.add(-term);
+        total_weight.add(class_weight(p, label));
     }
-    store_part_sums(p.rows, sum, total_weight);
+    store_part_sums(p.rows, sum.total(), total_weight.total());
 }
 
 // One block. The total weight goes to `terms`.
@@ -104,24 +127,24 @@ INLINE real focal_slope(real p, real q, real gamma) {
 // p - 1 at the label would cancel where p is near 1; minus the sum of the others does not.
 KERNEL(VG_BLOCK) cross_entropy_grad(vg_class_arguments p) {
     real scale = *(const real *)p.scale / *(const real *)p.terms, mass = 0;
-    real spread = scale * (real)(p.smoothing / p.rows.channels);
-    if (p.smoothing > 0)
+    real spread = scale * value_of(p.spread), gamma = value_of(p.gamma);
+    if (value_of(p.spread) > 0)
         FOR_EACH_CLASS (c) mass += class_weight(p, c);
     FOR_EACH_POSITION (position) {
         fibre f(p.rows, position);
-        vg_index label = p.labels[position];
-        if (label == p.ignored) {
+        vg_index label = label_at(p.labels, position);
+        if (label == p.ignored || !within(label, p.rows.channels)) {
             FOR_EACH_CLASS (c) f.of(p.result, c) = 0;
             continue;
         }
         distribution d(f, p.x);
-        real others = 0, pull = scale * (real)(1 - p.smoothing) * class_weight(p, label);
+        real others = 0, pull = scale * value_of(p.unsmoothed) * class_weight(p, label);
         FOR_EACH_CLASS (c) others += c == label ? 0 : d.probability(f.of(p.x, c));
-        if (p.gamma > 0) pull *= focal_slope(d.probability(f.of(p.x, label)), others, (real)p.gamma);
+        if (gamma > 0) pull *= focal_slope(d.probability(f.of(p.x, label)), others, gamma);
         FOR_EACH_CLASS (c) {
             real probability = d.probability(f.of(p.x, c)),
                  gradient = pull * (c == label ? -others : probability);
-            if (p.smoothing > 0) gradient += spread * (mass * probability - class_weight(p, c));
+            if (value_of(p.spread) > 0) gradient += spread * (mass * probability - class_weight(p, c));
             f.of(p.result, c) = gradient;
         }
     }
@@ -131,14 +154,15 @@ KERNEL(VG_BLOCK) cross_entropy_grad(vg_class_arguments p) {
 KERNEL(VG_BLOCK) dice_sums(vg_class_arguments p) {
     row_part part = part_of_block(p.rows);
     const real *probabilities = (const real *)p.y + part.row * p.rows.length;
-    const vg_index *labels = p.labels + part.row / p.rows.channels * p.rows.length,
-                   c = part.row % p.rows.channels;
-    double numerator = 0, denominator = 0;
+    vg_index first_label = part.row / p.rows.channels * p.rows.length, c = part.row % p.rows.channels;
+    long_sum numerator, denominator;
+#pragma unroll 2
     for (vg_index i = part.first + threadIdx.x; i < part.end; i += VG_BLOCK) {
-        numerator += labels[i] == c ? 2 * probabilities[i] : 0;
-        denominator += (double)probabilities[i] + (labels[i] == c);
+        bool is_labelled = label_at(p.labels, first_label + i) == c;
+        numerator.add(is_labelled ? 2 * probabilities[i] : 0);
+        denominator.add(probabilities[i] + is_labelled);
     }
-    store_part_sums(p.rows, numerator, denominator);
+    store_part_sums(p.rows, numerator.total(), denominator.total());
 }
 
 INLINE real &dice_term(const vg_class_arguments &p, vg_index sample, vg_index c, int which) {
@@ -171,7 +195,7 @@ KERNEL(VG_BLOCK) dice_grad(vg_class_arguments p) {
     FOR_EACH_POSITION (position) {
         fibre f(p.rows, position);
         distribution d(f, p.x);
-        vg_index label = p.labels[position];
+        vg_index label = label_at(p.labels, position);
         real expected = 0;
         FOR_EACH_CLASS (c) expected += d.probability(f.of(p.x, c)) * dice_slope(p, f.sample, c, label);
         FOR_EACH_CLASS (c)

@@ -123,6 +123,4 @@ void vg_gpu_gemm(vg_context *ctx, vg_dtype dtype, const vg_gpu_product *product)
 extern const vg_device_ring vg_nccl_ring;
 void vg_gpu_end_nccl(vg_gpu *gpu, bool is_healthy);
 
-void vg_gpu_convert(vg_context *ctx, const vg_array *target, const vg_array *source);
-
 #endif

@@ -149,6 +149,13 @@ static void download(vg_context *ctx, void *to, const void *from, int64_t bytes)
     transfer(ctx, to, from, bytes, false);
 }
 
+static void copy(vg_context *ctx, void *to, const void *from, int64_t bytes) {
+    vg_gpu *gpu = vg_gpu_of(ctx);
+    if (bytes == 0 || !vg_gpu_enter(gpu)) return;
+    VG_DRIVER_CALL(gpu, cuMemcpyDtoDAsync_v2, address_of(to), address_of(from), (size_t)bytes, gpu->stream);
+    vg_gpu_leave(gpu);
+}
+
 static void wait_for_stream(vg_context *ctx) {
     vg_gpu *gpu = vg_gpu_of(ctx);
     if (!vg_gpu_enter(gpu)) return;
@@ -176,8 +183,8 @@ void vg_gpu_begin_memory(vg_gpu *gpu) {
     gpu->memory.source = (vg_pool_source){reserve_device, release_device, .owner = gpu};
     gpu->memory.room = gpu->settings.memory_room ? &gpu->settings.memory_room : NULL;
     gpu->staging.source = (vg_pool_source){reserve_pinned, release_pinned, .owner = gpu};
-    gpu->device = (vg_device){&gpu->memory,   vg_gpu_take,     vg_gpu_give, upload,       download,
-                              vg_gpu_convert, wait_for_stream, trim,        &vg_nccl_ring};
+    gpu->device = (vg_device){&gpu->memory,    vg_gpu_take, vg_gpu_give,          upload, download, copy,
+                              wait_for_stream, trim,        .ring = &vg_nccl_ring};
 }
 
 void vg_gpu_end_memory(vg_gpu *gpu) {

@@ -137,9 +137,8 @@ static void blocking(gradient_job *job, int64_t threads) {
 void vg_cpu_patch_gradient(vg_context *ctx, const vg_call *call) {
     const int64_t taps = vg_volume(call->params.conv.kernel);
     gradient_job job = {vg_simd_for_columns(ctx, call, taps * call->params.conv.group_in), .taps = taps};
-    if (!vg_open_matrix(ctx, call, job.simd, &call->in[0], true, &job.x) ||
-        !vg_open_matrix(ctx, call, job.simd, &call->in[1], false, &job.dy))
-        return;
+    vg_open_matrix(call, job.simd, &call->in[0], true, &job.x);
+    vg_open_matrix(call, job.simd, &call->in[1], false, &job.dy);
     blocking(&job, ctx->thread_count);
     job.scratch = vg_take_data(ctx, ctx->thread_count * job.thread_bytes, "convolution");
     if (vg_begin_slices(ctx, &job.slices, &call->out[0], job.stretches.count))

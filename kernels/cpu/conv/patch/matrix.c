@@ -2,10 +2,9 @@
 
 #include <string.h>
 
-bool vg_open_matrix(vg_context *ctx, const vg_call *call, const vg_simd *simd, const vg_array *array, bool is_x,
-                    vg_matrix *m) {
+void vg_open_matrix(const vg_call *call, const vg_simd *simd, const vg_array *array, bool is_x, vg_matrix *m) {
     const vg_conv *c = &call->params.conv;
-    if (!vg_open_volumes(ctx, call->op, simd, array, &m->volumes)) return false;
+    m->volumes = vg_volumes_of(simd, array);
     for (int axis = 0; axis < 3; axis++) {
         m->kernel[axis] = is_x ? c->kernel[axis] : 1;
         m->stride[axis] = is_x ? c->stride[axis] : 1;
@@ -18,7 +17,6 @@ bool vg_open_matrix(vg_context *ctx, const vg_call *call, const vg_simd *simd, c
     m->rows = c->batch * vg_volume(c->out);
     m->channels = array->shape.dims[1];
     m->columns = m->channels * vg_volume(m->kernel);
-    return true;
 }
 
 // An odd number of cache lines spreads a block's rows over all sets.

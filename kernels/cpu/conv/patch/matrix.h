@@ -28,7 +28,7 @@ typedef struct vg_matrix {
 } vg_matrix;
 
 // Fails only for lack of memory.
-bool vg_open_matrix(vg_context *ctx, const vg_call *call, const vg_simd *simd, const vg_array *array, bool is_x,
+void vg_open_matrix(const vg_call *call, const vg_simd *simd, const vg_array *array, bool is_x,
                     vg_matrix *matrix);
 
 void vg_cut_columns(vg_matrix *matrix, int64_t most, int64_t multiple);

@@ -179,9 +179,8 @@ void vg_cpu_patch_product(vg_context *ctx, const vg_call *call) {
     product_job job = {
         vg_simd_for_columns(ctx, call, backwards ? vg_volume(c->kernel) * c->group_in : c->group_out),
         backwards, .weights = vg_array_data(&call->in[1]), .bias = vg_array_data(&call->in[2])};
-    if (!vg_open_matrix(ctx, call, job.simd, &call->in[0], !backwards, &job.from) ||
-        !vg_open_matrix(ctx, call, job.simd, &call->out[0], backwards, &job.to))
-        return;
+    vg_open_matrix(call, job.simd, &call->in[0], !backwards, &job.from);
+    vg_open_matrix(call, job.simd, &call->out[0], backwards, &job.to);
     blocking(&job, ctx->thread_count);
     job.scratch = vg_take_data(ctx, ctx->thread_count * job.thread_bytes, "convolution");
     if (!job.scratch) return;

@@ -251,10 +251,8 @@ void vg_cpu_winograd(vg_context *ctx, const vg_call *call) {
     vg_block_winograd(ctx, call, &job.blocking);
     vg_spread_winograd(&job.blocking, ctx->thread_count);
     const vg_array *weights = job.blocking.of_weights ? &call->out[0] : &call->in[1];
-    if (!vg_open_volumes(ctx, call->op, job.blocking.simd, &call->in[0], &job.read) ||
-        !vg_open_volumes(ctx, call->op, job.blocking.simd,
-                         job.blocking.of_weights ? &call->in[1] : &call->out[0], &job.written))
-        return;
+    job.read = vg_volumes_of(job.blocking.simd, &call->in[0]);
+    job.written = vg_volumes_of(job.blocking.simd, job.blocking.of_weights ? &call->in[1] : &call->out[0]);
     vg_winograd_scratch sizes = vg_winograd_scratch_in(&job.blocking, NULL, job.blocking.of_weights);
     job.weights = vg_array_data(weights);
     job.threads = ctx->thread_count;

@@ -1,0 +1,136 @@
+// Formulas as the operands of a row, and the way to store one.
+#include "kernels/fusion/fusion.h"
+
+_Static_assert(VG_READS_NORMALIZED == 1 << VG_FORMULA_NORMALIZED &&
+                   VG_READS_ACTIVATION_GRAD == 1 << VG_FORMULA_ACTIVATION_GRAD &&
+                   VG_READS_CONCATENATED == 1 << VG_FORMULA_CONCATENATED,
+               "a formula's kind gives the bit of the rows that read it");
+
+static unsigned bit_of_readers(vg_formula_kind kind) {
+    return kind == VG_FORMULA_CONVOLUTION ? 0 : 1U << kind;
+}
+
+// ---- Reading ----
+
+// NULL if the array is stored, or must be for this row.
+static const vg_formula *readable_formula(const vg_kernel_row *row, const vg_array *array) {
+    const vg_formula *formula = array->buffer ? array->buffer->formula : NULL;
+    return formula && row->fusions & bit_of_readers(formula->kind) ? vg_formula_of(array, formula->kind) : NULL;
+}
+
+static void send_operands(vg_context *ctx, const char *op, const vg_kernel_row *row,
+                          const vg_formula *formula) {
+    for (int i = 0; i < VG_MAX_INPUTS && formula->operands[i].buffer && vg_ok(ctx); i++) {
+        const vg_formula *inner = readable_formula(row, &formula->operands[i]);
+        if (inner)
+            send_operands(ctx, op, row, inner);
+        else
+            vg_array_send(ctx, op, &formula->operands[i]);
+    }
+}
+
+// A norm's gradient finds the activation's signs from the x that it reads anyway.
+static bool is_over_own_input(const vg_formula *formula, const vg_call *call) {
+    const vg_array *x = &formula->operands[VG_FORMULA_X];
+    return x->buffer == call->in[1].buffer && vg_shape_equal(x->shape, call->in[1].shape) &&
+           formula->operands[VG_FORMULA_FACTORS].shape.dims[0] == call->in[2].shape.dims[0];
+}
+
+void vg_send_input(vg_context *ctx, const vg_kernel_row *row, const vg_call *prepared, int index) {
+    const vg_array *input = &prepared->in[index];
+    const vg_formula *formula = readable_formula(row, input);
+    if (formula && vg_has_operand(vg_signature_of(prepared->kernel)->activations_in, index) &&
+        (formula->kind != VG_FORMULA_ACTIVATION_GRAD || (index == 0 && is_over_own_input(formula, prepared))))
+        send_operands(ctx, prepared->op, row, formula);
+    else
+        vg_array_send(ctx, prepared->op, input);
+}
+
+const vg_array *vg_spare_operand(const vg_array *input) {
+    const vg_formula *formula = vg_formula_of(input, VG_FORMULA_ACTIVATION_GRAD);
+    const vg_array *gradient = formula ? &formula->operands[VG_FORMULA_GRADIENT] : NULL;
+    return gradient && vg_buffer_is_disposable(gradient->buffer) ? gradient : NULL;
+}
+
+// ---- Storing ----
+
+static const vg_kernel_row *row_that_stores(const vg_context *ctx, vg_formula_kind kind,
+                                            const vg_array *result) {
+    const vg_kernel_row *row =
+        vg_row_with(ctx->backend, VG_KERNEL_EVALUATE, bit_of_readers(kind), result->dtype);
+    return row && row->layouts & VG_LAYOUT(result->layout) ? row : NULL;
+}
+
+bool vg_can_defer(const vg_context *ctx, vg_formula_kind kind, const vg_array *result) {
+    return ctx->fusion_rules && row_that_stores(ctx, kind, result);
+}
+
+// Verify mode evaluates formulas to check the calls that made them, so this call is not checked in its turn.
+static vg_array evaluate(vg_context *ctx, const char *caller, const vg_formula *formula) {
+    const vg_kernel_row *row = row_that_stores(ctx, formula->kind, &formula->result);
+    vg_call call = {VG_KERNEL_EVALUATE, .in = {formula->result}, .out = {formula->result}, .op = caller};
+    call.in[0].buffer = &(vg_buffer){.formula = (vg_formula *)formula};
+    if (!row) {
+        vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s: the %s back end cannot store %s %s, which another one deferred",
+                caller, ctx->backend->name, vg_dtype_name(formula->result.dtype),
+                vg_show_shape(&formula->result.shape).text);
+        return (vg_array){0};
+    }
+    send_operands(ctx, caller, row, formula);
+    if (vg_array_allocate_for_kernel(ctx, caller, &call.out[0])) row->run(ctx, &call);
+    if (!vg_ok(ctx)) vg_array_drop(ctx, &call.out[0]);
+    return call.out[0];
+}
+
+vg_formula vg_new_formula(vg_formula_kind kind, const vg_array *result) {
+    return (vg_formula){kind, vg_array_like(result), .activation.function = VG_MAP_COPY, .evaluate = evaluate};
+}
+
+// ---- Writing ----
+
+// An x that had to be converted would be kept a second time, beside the one that the tape saves.
+static bool norm_can_wait(const vg_context *ctx, const vg_call *call, const vg_call *prepared) {
+    const vg_array *x = &call->in[0], *y = &prepared->out[0];
+    return x->shape.rank == 5 && x->layout == y->layout && vg_can_be_operand(x, y->layout) &&
+           vg_can_defer(ctx, VG_FORMULA_NORMALIZED, y);
+}
+
+static void defer_norm(vg_context *ctx, vg_call *prepared) {
+    const vg_array *x = &prepared->in[0];
+    vg_formula formula = vg_new_formula(VG_FORMULA_NORMALIZED, &prepared->out[0]);
+    vg_array *factors = &formula.operands[VG_FORMULA_FACTORS];
+    formula.operands[VG_FORMULA_X] = *x;
+    *factors = vg_array_spec(x->dtype, VG_SHAPE(prepared->out[1].shape.dims[0], 3, x->shape.dims[1]));
+    if (vg_array_allocate_for_kernel(ctx, prepared->op, factors))
+        prepared->out[0] = vg_array_defer(ctx, prepared->op, &formula);
+    vg_array_drop(ctx, factors);
+}
+
+static bool can_be_written_in_parts(const vg_context *ctx, const vg_array *output) {
+    return output->seam > 0 && output->seam < output->shape.dims[1] &&
+           vg_can_defer(ctx, VG_FORMULA_CONCATENATED, output);
+}
+
+static void write_in_parts(vg_context *ctx, vg_call *prepared) {
+    const vg_array whole = prepared->out[0];
+    vg_formula formula = vg_new_formula(VG_FORMULA_CONCATENATED, &whole);
+    for (int i = 0; i < 2; i++) {
+        formula.operands[i] = whole;
+        formula.operands[i].shape.dims[1] = i ? whole.shape.dims[1] - whole.seam : whole.seam;
+        vg_array_allocate_for_kernel(ctx, prepared->op, &formula.operands[i]);
+    }
+    if (vg_ok(ctx)) prepared->out[0] = vg_array_defer(ctx, prepared->op, &formula);
+    for (int i = 0; i < 2; i++) vg_array_drop(ctx, &formula.operands[i]);
+}
+
+bool vg_give_output_a_formula(vg_context *ctx, const vg_kernel_row *row, const vg_call *call,
+                              vg_call *prepared) {
+    if (call->out[0].dtype != prepared->out[0].dtype) return false; // narrowing it would store it at once
+    if (row->fusions & VG_WRITES_NORMALIZED && norm_can_wait(ctx, call, prepared))
+        defer_norm(ctx, prepared);
+    else if (row->fusions & VG_WRITES_CONCATENATED && can_be_written_in_parts(ctx, &prepared->out[0]))
+        write_in_parts(ctx, prepared);
+    else
+        return false;
+    return true;
+}

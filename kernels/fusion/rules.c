@@ -1,0 +1,118 @@
+// The calls that fusion finishes without any kernel, by making a formula or taking one apart.
+#include "kernels/fusion/fusion.h"
+
+// ---- Activations after a norm ----
+
+// The formula whose sign decides what this call passes on, or NULL. Forward that is its only input. Backward it
+// is the second, which the same activation may have gone over already.
+static const vg_formula *sign_source(const vg_call *call) {
+    const vg_map *map = &call->params.map;
+    bool is_backward = call->in[1].buffer;
+    if (map->function != VG_MAP_RELU && map->function != VG_MAP_LEAKY_RELU) return NULL;
+    const vg_formula *z = vg_formula_of(&call->in[is_backward], VG_FORMULA_NORMALIZED);
+    if (!z || !vg_shape_equal(z->result.shape, call->out[0].shape)) return NULL;
+    bool keeps_signs = is_backward && z->activation.function == map->function && z->activation.constant >= 0;
+    return z->activation.function == VG_MAP_COPY || keeps_signs ? z : NULL;
+}
+
+static bool activation_can_wait(const vg_context *ctx, const vg_call *call) {
+    const vg_formula *z = sign_source(call);
+    const vg_array *gradient = &call->in[0];
+    if (!z || !call->in[1].buffer) return z;
+    return !gradient->buffer->formula && vg_can_be_operand(gradient, z->result.layout) &&
+           vg_shape_equal(gradient->shape, z->result.shape) &&
+           vg_can_defer(ctx, VG_FORMULA_ACTIVATION_GRAD, &z->result);
+}
+
+static void defer_activation(vg_context *ctx, vg_call *call) {
+    vg_formula formula = *sign_source(call);
+    formula.activation = call->params.map;
+    if (call->in[1].buffer) {
+        formula.kind = VG_FORMULA_ACTIVATION_GRAD;
+        formula.operands[VG_FORMULA_GRADIENT] = call->in[0];
+    }
+    call->out[0] = vg_array_defer(ctx, call->op, &formula);
+}
+
+// ---- Concatenation ----
+
+// The result in a layout that every part has, and that one of them was given by a kernel. Absent if the back
+// end cannot store such a formula.
+static vg_array concatenated(const vg_context *ctx, const vg_call *call) {
+    for (int first = 0; first < VG_MAX_INPUTS && call->in[first].buffer; first++) {
+        vg_array result = call->out[0];
+        result.layout = call->in[first].layout;
+        bool fits = vg_can_defer(ctx, VG_FORMULA_CONCATENATED, &result);
+        for (int i = 0; i < VG_MAX_INPUTS && call->in[i].buffer && fits; i++)
+            fits = vg_can_be_operand(&call->in[i], result.layout);
+        if (fits) return result;
+    }
+    return (vg_array){0};
+}
+
+static bool concat_can_wait(const vg_context *ctx, const vg_call *call) {
+    return call->params.along.axis == 1 && call->out[0].shape.rank == 5 && concatenated(ctx, call).dtype;
+}
+
+// Only norms stay formulas inside it, so that chains stay short.
+static void defer_concat(vg_context *ctx, vg_call *call) {
+    vg_array result = concatenated(ctx, call);
+    vg_formula formula = vg_new_formula(VG_FORMULA_CONCATENATED, &result);
+    for (int i = 0; i < VG_MAX_INPUTS; i++) {
+        formula.operands[i] = call->in[i];
+        if (!vg_formula_of(&call->in[i], VG_FORMULA_NORMALIZED) &&
+            !vg_formula_store(ctx, call->op, call->in[i].buffer))
+            return;
+    }
+    call->out[0] = vg_array_defer(ctx, call->op, &formula);
+    if (call->in[1].buffer && !call->in[2].buffer) call->out[0].seam = call->in[0].shape.dims[1];
+}
+
+// The part of a concatenation that this slice is, or NULL.
+static const vg_array *sliced_part(const vg_call *call) {
+    const vg_formula *joined = vg_formula_of(&call->in[0], VG_FORMULA_CONCATENATED);
+    const vg_view *view = &call->params.view;
+    if (!joined || view->writes_base) return NULL;
+    for (int axis = 0; axis < joined->result.shape.rank; axis++)
+        if (view->order[axis] != axis || view->step[axis] != 1 || (axis != 1 && view->start[axis] != 0))
+            return NULL;
+    for (int64_t i = 0, first = 0; i < VG_MAX_INPUTS && joined->operands[i].buffer;
+         first += joined->operands[i++].shape.dims[1])
+        if (first == view->start[1] && vg_shape_equal(joined->operands[i].shape, call->out[0].shape))
+            return &joined->operands[i];
+    return NULL;
+}
+
+// If a tensor or the tape held the part too, a write to the slice could pass for a change to that.
+static bool slices_a_part(const vg_context *ctx, const vg_call *call) {
+    (void)ctx;
+    const vg_array *part = sliced_part(call);
+    return part && part->buffer->references == part->buffer->formula_references;
+}
+
+static void share_part(vg_context *ctx, vg_call *call) {
+    (void)ctx;
+    call->out[0] = vg_array_share(sliced_part(call));
+}
+
+const vg_fusion_rule vg_fusion_rules[] = {
+    {VG_KERNEL_MAP, "deferred_activation", activation_can_wait, defer_activation},
+    {VG_KERNEL_CONCAT, "deferred_concat", concat_can_wait, defer_concat},
+    {VG_KERNEL_REARRANGE, "part_of_concat", slices_a_part, share_part},
+    {0},
+};
+
+const char *vg_fuse(vg_context *ctx, vg_call *call) {
+    const char *name = ctx->pending ? vg_fuse_into_epilogue(ctx, call) : NULL;
+    if (name || !vg_ok(ctx) || !vg_store_pending(ctx)) return name;
+    for (const vg_fusion_rule *rule = ctx->fusion_rules; rule && rule->name; rule++) {
+        if (rule->kernel != call->kernel || !rule->suits(ctx, call)) continue;
+        vg_observation observation;
+        vg_observe_begin(ctx, call, &observation);
+        if (vg_ok(ctx)) rule->apply(ctx, call);
+        vg_observe_end(ctx, rule->name, call, &observation);
+        if (!vg_ok(ctx)) vg_call_drop_outputs(ctx, call);
+        return vg_ok(ctx) ? rule->name : NULL;
+    }
+    return NULL;
+}
