@@ -25,7 +25,7 @@ vg_stored_type vg_stored_type_of(vg_dtype dtype) {
                                            [VG_U8] = VG_STORED_U8,
                                            [VG_I32] = VG_STORED_I32,
                                            [VG_I64] = VG_STORED_I64};
-    return types[dtype];
+    return types[vg_type_in_files(dtype)];
 }
 
 vg_dtype vg_widened_type(vg_stored_type type) {
@@ -159,9 +159,10 @@ static bool read_u64_as_i64(vg_input *input, const vg_encoding *encoding, const 
 }
 
 static bool read_run(vg_input *input, const vg_encoding *encoding, const run *to) {
-    if (!encoding->scaled && encoding->type == vg_stored_type_of(to->target.dtype))
+    vg_dtype dtype = to->target.dtype;
+    if (!encoding->scaled && dtype == vg_type_in_files(dtype) && encoding->type == vg_stored_type_of(dtype))
         return read_little_endian(input, encoding, to->target.data, to->count);
-    if (!encoding->scaled && encoding->type == VG_STORED_U64 && to->target.dtype == VG_I64)
+    if (!encoding->scaled && encoding->type == VG_STORED_U64 && dtype == VG_I64)
         return read_u64_as_i64(input, encoding, to);
     return read_converted(input, encoding, to);
 }

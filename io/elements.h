@@ -30,7 +30,13 @@ typedef struct vg_encoding {
 
 int vg_stored_size(vg_stored_type type);
 
-// The stored type with the same bits as `dtype`.
+// The type in which the formats hold a tensor of this one: itself if they know it, else the next wider that
+// they do.
+static inline vg_dtype vg_type_in_files(vg_dtype dtype) {
+    return vg_widen_into(dtype, VG_F32_F64 | VG_U8_I32_I64);
+}
+
+// The stored type with the same bits as vg_type_in_files(dtype).
 vg_stored_type vg_stored_type_of(vg_dtype dtype);
 
 // The narrowest type of its kind that holds every value; for U64, every value below 2^63.

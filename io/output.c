@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include "core/arithmetic.h"
+#include "io/elements.h"
 #include "os/folders.h"
 
 enum { LARGEST_WRITE = 1 << 30, GZIP_WRAPPER = 16, ZLIB_MEMORY_LEVEL = 8 };
@@ -110,8 +111,8 @@ void vg_output_end_member(vg_output *output) {
 void vg_output_write_array(vg_output *output, const vg_array *array) {
     vg_context *ctx = output->file.ctx;
     if (!vg_ok(ctx)) return;
-    vg_array planar = vg_array_on_host(ctx, output->file.caller, array, array->dtype);
-    vg_output_write(output, vg_array_data(&planar), vg_array_numel(array) * vg_dtype_size(array->dtype));
+    vg_array planar = vg_array_on_host(ctx, output->file.caller, array, vg_type_in_files(array->dtype));
+    vg_output_write(output, vg_array_data(&planar), vg_array_numel(array) * vg_dtype_size(planar.dtype));
     vg_array_drop(ctx, &planar);
 }
 

@@ -56,8 +56,8 @@ const vg_array *vg_saved_array(vg_tensor tensor) {
     return &vg_slot_of(tensor.context, tensor, "save", "tensor")->array;
 }
 
-bool vg_check_not_q4k(const vg_file *file, const char *name, const vg_array *array) {
+bool vg_check_not_quantized(const vg_file *file, const char *name, const vg_array *array) {
     return !vg_is_quantized(array->dtype) ||
-           vg_fail(file->ctx, VG_ERROR_UNSUPPORTED, "%s%s is q4_k, which needs a .gguf file",
-                   vg_label_of(file, name).text, name ? "" : ": the tensor");
+           vg_fail(file->ctx, VG_ERROR_UNSUPPORTED, "%s%s is %s, which needs a .gguf file",
+                   vg_label_of(file, name).text, name ? "" : ": the tensor", vg_dtype_name(array->dtype));
 }

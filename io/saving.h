@@ -15,6 +15,6 @@ bool vg_check_metadata(const vg_file *file, const char *const *pairs);
 const vg_array *vg_saved_array(vg_tensor tensor);
 
 // For the formats that cannot hold it. `name` may be NULL.
-bool vg_check_not_q4k(const vg_file *file, const char *name, const vg_array *array);
+bool vg_check_not_quantized(const vg_file *file, const char *name, const vg_array *array);
 
 #endif

@@ -26,8 +26,7 @@ vg_tensor vg_ranks_sum(vg_tensor tensor) {
     vg_context *ctx = tensor.context;
     if (!ctx) return vg_failed_tensor(ctx);
     vg_array sum = own_copy(ctx, caller, tensor);
-    if (sum.dtype == VG_U8)
-        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: tensor must be f32, f64, i32 or i64, but is u8", caller);
+    vg_check_summable(ctx, caller, sum.dtype);
     vg_link_run(ctx, (vg_exchange){VG_EXCHANGE_SUM, caller, vg_array_data(&sum), vg_array_numel(&sum),
                                    sum.dtype, .fingerprint = fingerprint_from_axis(&sum, 0)});
     return vg_tensor_adopt(ctx, sum, NULL);

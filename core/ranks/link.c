@@ -160,7 +160,14 @@ static void *work(void *argument) {
     return NULL;
 }
 
+bool vg_check_summable(vg_context *ctx, const char *caller, vg_dtype dtype) {
+    return VG_TYPE(dtype) & (VG_F32_F64 | VG_TYPE(VG_I32) | VG_TYPE(VG_I64)) ||
+           vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: tensor must be f32, f64, i32 or i64, but is %s", caller,
+                   vg_dtype_name(dtype));
+}
+
 void vg_link_start(vg_context *ctx, vg_exchange *exchange) {
+    if (exchange->dtype) vg_check_summable(ctx, exchange->caller, exchange->dtype);
     vg_link *link = vg_ok(ctx) ? ctx->link : NULL;
     if (!link) return;
     if (!link->device) link->device = ctx->device;

@@ -49,6 +49,9 @@ bool vg_link_run(vg_context *ctx, vg_exchange exchange);
 void vg_link_start(vg_context *ctx, vg_exchange *exchange);
 bool vg_link_wait(vg_context *ctx);
 
+// Fails unless transports and NCCL can sum this type.
+bool vg_check_summable(vg_context *ctx, const char *caller, vg_dtype dtype);
+
 // Collective: true if `value` is true on every rank, and none has an error.
 bool vg_true_on_all_ranks(vg_context *ctx, const char *caller, bool value);
 

@@ -194,8 +194,7 @@ static exported *export_tensor(vg_tensor tensor, const char *caller, const vg_dl
     vg_context *ctx = tensor.context;
     const vg_slot *slot = vg_use(ctx, tensor, caller, "tensor");
     if (!slot || (options && !VG_CHECK_RESERVED(ctx, caller, options))) return NULL;
-    vg_array array =
-        vg_array_on_host(ctx, caller, &slot->array, slot->array.dtype == VG_Q4_K ? VG_F32 : slot->array.dtype);
+    vg_array array = vg_array_on_host(ctx, caller, &slot->array, vg_type_in_files(slot->array.dtype));
     if (array.buffer && (array.buffer->wrapping || (options && options->copy)))
         vg_array_unshare(ctx, caller, &array);
     exported *record = vg_borrow(ctx, caller, array, sizeof *record);

@@ -48,7 +48,9 @@ vg_gguf_tensor_type vg_gguf_tensor_type_of(uint32_t code) {
 
 int vg_gguf_code_of(vg_dtype dtype) {
     for (int code = 0; code < VG_COUNT_OF(types); code++)
-        if (types[code].dtype == dtype && (dtype == VG_Q4_K || types[code].stored == vg_stored_type_of(dtype)))
+        if (vg_is_quantized(dtype) ? types[code].dtype == dtype
+                                   : types[code].dtype == vg_type_in_files(dtype) &&
+                                         types[code].stored == vg_stored_type_of(dtype))
             return code;
     return -1;
 }

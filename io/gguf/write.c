@@ -159,7 +159,9 @@ static void put_entries(writer *w) {
         for (int axis = shape.rank - 1; axis >= 0; axis--) put_u64(w, shape.dims[axis]);
         put_u32(w, vg_gguf_code_of(array->dtype));
         put_u64(w, offset);
-        offset += vg_round_up(array->buffer->bytes, w->alignment);
+        int64_t size = vg_dtype_size(vg_type_in_files(array->dtype));
+        offset += vg_round_up(
+            vg_is_quantized(array->dtype) ? array->buffer->bytes : vg_array_numel(array) * size, w->alignment);
     }
 }
 

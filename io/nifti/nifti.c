@@ -137,7 +137,7 @@ bool vg_nifti_write(vg_tensor volume, const char *path, const vg_nifti_geometry 
     if (shape.rank == 3) shape = VG_SHAPE(1, shape.dims[0], shape.dims[1], shape.dims[2]);
     vg_output output;
     vg_output_open(&output, &file, vg_has_extension(path, ".gz"));
-    vg_nifti_write_header(&output, &shape, slot->array.dtype, &placement);
+    vg_nifti_write_header(&output, &shape, vg_type_in_files(slot->array.dtype), &placement);
     vg_output_write_array(&output, &slot->array);
     return vg_output_close(&output);
 }

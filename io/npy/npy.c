@@ -25,7 +25,7 @@ vg_tensor vg_npy_read(vg_context *ctx, const char *path) {
 bool vg_npy_write(vg_tensor tensor, const char *path) {
     vg_file file = {tensor.context, "npy_write", path};
     const vg_slot *slot = vg_use(file.ctx, tensor, file.caller, "tensor");
-    if (!slot || !vg_check_path(&file) || !vg_check_not_q4k(&file, NULL, &slot->array)) return false;
+    if (!slot || !vg_check_path(&file) || !vg_check_not_quantized(&file, NULL, &slot->array)) return false;
     vg_output output;
     vg_output_open(&output, &file, false);
     vg_npy_write_array(&output, &slot->array);
@@ -99,7 +99,7 @@ static int64_t check_entries(const vg_file *file, const char *const *names, vg_t
         if (length > VG_ZIP_LONGEST_NAME - SUFFIX_BYTES)
             vg_file_fail(file, VG_ERROR_ARGUMENT, "the name \"%.200s...\" has %zu bytes, but the limit is %d",
                          names[i], length, VG_ZIP_LONGEST_NAME - SUFFIX_BYTES);
-        vg_check_not_q4k(file, names[i], vg_saved_array(tensors.items[i]));
+        vg_check_not_quantized(file, names[i], vg_saved_array(tensors.items[i]));
         bytes += (int64_t)(sizeof(vg_zip_entry) + length + sizeof SUFFIX);
     }
     return vg_ok(file->ctx) ? bytes : -1;

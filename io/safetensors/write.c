@@ -43,10 +43,11 @@ static bool add_tensor(const vg_file *file, json_t *header, const char *name, vg
     if (strcmp(name, VG_SAFETENSORS_METADATA) == 0)
         return vg_file_fail(file, VG_ERROR_ARGUMENT, "the name \"%s\" is reserved by the format", name);
     const vg_array *array = vg_saved_array(tensor);
-    if (!vg_check_not_q4k(file, name, array)) return false;
+    if (!vg_check_not_quantized(file, name, array)) return false;
     json_t *fields = json_object();
     return set_key(file, header, name, fields) &&
-           set_key(file, fields, "dtype", json_string(vg_safetensors_type_name(array->dtype))) &&
+           set_key(file, fields, "dtype",
+                   json_string(vg_safetensors_type_name(vg_type_in_files(array->dtype)))) &&
            set_key(file, fields, "shape", describe_shape(&array->shape));
 }
 
@@ -55,7 +56,7 @@ static bool add_offsets(const vg_file *file, json_t *header, const char *const *
     for (int size = WIDEST; size > 0; size /= 2)
         for (int64_t i = 0; i < tensors.count; i++) {
             const vg_array *array = vg_saved_array(tensors.items[i]);
-            if (vg_dtype_size(array->dtype) != size) continue;
+            if (vg_dtype_size(vg_type_in_files(array->dtype)) != size) continue;
             json_int_t begin = end;
             end += vg_array_numel(array) * size;
             if (!set_key(file, json_object_get(header, names[i]), "data_offsets",
@@ -69,7 +70,7 @@ static void write_tensors(vg_output *output, vg_tensors tensors) {
     for (int size = WIDEST; size > 0; size /= 2)
         for (int64_t i = 0; i < tensors.count; i++) {
             const vg_array *array = vg_saved_array(tensors.items[i]);
-            if (vg_dtype_size(array->dtype) == size) vg_output_write_array(output, array);
+            if (vg_dtype_size(vg_type_in_files(array->dtype)) == size) vg_output_write_array(output, array);
         }
 }
 

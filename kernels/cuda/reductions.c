@@ -2,8 +2,8 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/shared/indexing.h"
 
-// A row is split so that a thread has 16 elements, but no further than makes this many blocks in all.
-enum { PART_ELEMENTS = 16 * VG_BLOCK, WANTED_BLOCKS = 1024 };
+// A row is split so that a thread has 32 elements, but no further than makes this many blocks in all.
+enum { PART_ELEMENTS = 32 * VG_BLOCK, WANTED_BLOCKS = 1024 };
 
 // A thread takes up to 64 terms in one pass of a reduction.
 enum { WARP = 32, THREAD_TERMS = 64 };
@@ -169,7 +169,7 @@ void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call) {
     if (!vg_gpu_check_labels(ctx, call)) return;
     vg_class_arguments p = class_arguments(call);
     int64_t positions = p.rows.samples * p.rows.length;
-    vg_rows all = take_rows(ctx, (vg_axis_view){1, 1, positions}, PART_ELEMENTS / 4);
+    vg_rows all = take_rows(ctx, (vg_axis_view){1, 1, positions}, PART_ELEMENTS / 8);
     p.rows.sums = all.sums;
     p.rows.parts = all.parts;
     launch_classes(ctx, call, "cross_entropy_sums", all.parts, &p);

@@ -19,27 +19,15 @@ INLINE real value_of(const vg_constant &constant) {
     return sizeof(real) == sizeof(double) ? (real)constant.f64 : (real)constant.f32;
 }
 
-// A long sum that is nearly as exact as one in f64, for an f64 addition only once in RUN terms.
-enum { RUN = 32 };
-
+// A sum of any length that is as exact as its terms, without f64: Kahan's method carries what each addition
+// rounded away into the next.
 struct long_sum {
-    double runs = 0;
-    real run = 0;
-    int terms = 0;
+    real sum = 0, excess = 0;
 
     __device__ void add(real term) {
-        run += term;
-        if (++terms < RUN) return;
-        runs += run;
-        run = 0, terms = 0;
-    }
-
-    __device__ double total() const {
-        return runs + run;
-    }
-
-    __device__ real rounded() const {
-        return (real)runs + run;
+        real corrected = term - excess, next = sum + corrected;
+        if (sizeof(real) < sizeof(double)) excess = isfinite(next) ? next - sum - corrected : 0;
+        sum = next;
     }
 };
 

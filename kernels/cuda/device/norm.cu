@@ -40,6 +40,8 @@ INLINE void add_moved(double &sum, double &squares, const vg_tile_moments &part,
     squares += part.squares + distance * (2 * part.sum + part.count * distance);
 }
 
+enum { RUN = 32 };
+
 // A large offset must not swamp the variance. So a thread sums each run of its values around the run's first,
 // and then moves the sums, in f64, to be around the group's first value.
 KERNEL(VG_BLOCK) norm_moments(vg_norm_arguments p) {
@@ -143,13 +145,13 @@ KERNEL(VG_BLOCK) track_moments(vg_norm_arguments p) {
 KERNEL(VG_BLOCK) norm_grad_sums(vg_norm_arguments p) {
     row_part part = part_of_block(p.rows);
     real mean = statistic(p, part.row, 0);
-    long_sum sum, weighted_sum;
+    long_sum total, weighted_sum;
     FOR_EACH_ELEMENT (i, part) {
         real dy = element(p, p.dy, part.row, i);
-        sum.add(dy);
+        total.add(dy);
         weighted_sum.add(dy * (element(p, p.x, part.row, i) - mean));
     }
-    store_part_sums(p.rows, sum.total(), weighted_sum.total() * statistic(p, part.row, 1));
+    store_part_sums(p.rows, total.sum, weighted_sum.sum * statistic(p, part.row, 1));
 }
 
 KERNEL(VG_BLOCK) norm_grad_parameters(vg_norm_arguments p) {
@@ -194,15 +196,15 @@ KERNEL(VG_BLOCK) row_norm(vg_norm_arguments p) {
         const real *x = (const real *)p.x + row * p.rows.length;
         // The second pass also finds what rounding took from the mean.
         real length = (real)p.rows.length;
-        long_sum sum, offsets, squares;
-        FOR_EACH_COLUMN (i) sum.add(x[i]);
-        real mean = sum_over_warp(sum.rounded()) / length;
+        long_sum total, offsets, squares;
+        FOR_EACH_COLUMN (i) total.add(x[i]);
+        real mean = sum_over_warp(total.sum) / length;
         FOR_EACH_COLUMN (i) {
             offsets.add(x[i] - mean);
             squares.add((x[i] - mean) * (x[i] - mean));
         }
-        real rest = sum_over_warp(offsets.rounded()) / length;
-        real variance = sum_over_warp(squares.rounded()) / length - rest * rest;
+        real rest = sum_over_warp(offsets.sum) / length;
+        real variance = sum_over_warp(squares.sum) / length - rest * rest;
         variance = isinf(variance) ? variance * 0 : variance < 0 ? 0 : variance;
         real inverse_deviation = 1 / sqrt(variance + (real)p.eps);
         if (threadIdx.x % 32 < 2)
@@ -221,14 +223,14 @@ KERNEL(VG_BLOCK) row_norm_grad(vg_norm_arguments p) {
         const real *x = (const real *)p.x + start, *dy = (const real *)p.dy + start;
         real mean = ((const real *)p.statistics)[2 * row],
              inverse_deviation = ((const real *)p.statistics)[2 * row + 1];
-        long_sum sum, weighted_sum;
+        long_sum total, weighted_sum;
         FOR_EACH_COLUMN (i) {
             real gradient = dy[i] * value_or(p.weight, i, 1);
-            sum.add(gradient);
+            total.add(gradient);
             weighted_sum.add(gradient * (x[i] - mean));
         }
-        real shift = sum_over_warp(sum.rounded()) / (real)p.rows.length,
-             slope = sum_over_warp(weighted_sum.rounded()) / (real)p.rows.length * inverse_deviation;
+        real shift = sum_over_warp(total.sum) / (real)p.rows.length,
+             slope = sum_over_warp(weighted_sum.sum) / (real)p.rows.length * inverse_deviation;
         FOR_EACH_COLUMN (i) {
             real gradient = dy[i], normalised = (x[i] - mean) * inverse_deviation;
             if (p.weight_grad) ((real *)p.weight_grad)[start + i] = gradient * normalised;

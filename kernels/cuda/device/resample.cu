@@ -30,9 +30,10 @@ template <typename visitor> INLINE void visit_taps(const vg_tap_table &table, vg
 // An adaptive footprint can be most of a volume.
 KERNEL(VG_BLOCK) resample(vg_resample_arguments p) {
     FOR_EACH (i, p.count) {
-        long_sum sum;
-        visit_taps(p.table, i, [&](vg_index j, real weight, int) { sum.add(weight * ((const real *)p.x)[j]); });
-        ((real *)p.y)[i] = sum.rounded();
+        long_sum total;
+        visit_taps(p.table, i,
+                   [&](vg_index j, real weight, int) { total.add(weight * ((const real *)p.x)[j]); });
+        ((real *)p.y)[i] = total.sum;
     }
 }
 

@@ -88,7 +88,7 @@ INLINE real class_weight(const vg_class_arguments &p, vg_index c) {
 
 // Leaves each block's sum of the losses, and of the weights.
 KERNEL(VG_BLOCK) cross_entropy_sums(vg_class_arguments p) {
-    long_sum sum, total_weight;
+    long_sum total, total_weight;
     real spread = value_of(p.spread), gamma = value_of(p.gamma);
     FOR_EACH_POSITION (position) {
         vg_index label = label_at(p.labels, position);
@@ -100,10 +100,10 @@ KERNEL(VG_BLOCK) cross_entropy_sums(vg_class_arguments p) {
         if (gamma > 0) term *= pow(fabs(expm1(log_p)), gamma);
         if (spread > 0)
             FOR_EACH_CLASS (c) term += spread * class_weight(p, c) * d.log_probability(f.of(p.x, c));
-        sum.add(-term);
+        total.add(-term);
         total_weight.add(class_weight(p, label));
     }
-    store_part_sums(p.rows, sum.total(), total_weight.total());
+    store_part_sums(p.rows, total.sum, total_weight.sum);
 }
 
 // One block. The total weight goes to `terms`.
@@ -162,7 +162,7 @@ KERNEL(VG_BLOCK) dice_sums(vg_class_arguments p) {
         numerator.add(is_labelled ? 2 * probabilities[i] : 0);
         denominator.add(probabilities[i] + is_labelled);
     }
-    store_part_sums(p.rows, numerator.total(), denominator.total());
+    store_part_sums(p.rows, numerator.sum, denominator.sum);
 }
 
 INLINE real &dice_term(const vg_class_arguments &p, vg_index sample, vg_index c, int which) {

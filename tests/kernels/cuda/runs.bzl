@@ -4,12 +4,17 @@
 # buffer. A run with VOXGRAD_CUDA_NVRTC=1 happens only where NVRTC is installed.
 RUNS = {
     "test_cuda": "test_cuda",
+    "test_cuda_command": "test_cuda_command",
+    "test_cuda_epilogue": "VOXGRAD_CUDA_POOL=0 test_cuda_epilogue",
+    "test_cuda_kernels": "VOXGRAD_CUDA_POOL=0 test_cuda_kernels",
+    "test_cuda_layouts": "VOXGRAD_CUDA_POOL=0 test_cuda_layouts",
     "test_cuda_libraries": "test_cuda_libraries",
     "test_cuda_sizes": "test_cuda_sizes",
     "test_cuda_uploads": "test_cuda_uploads",
     "cuda_parity": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 vg-parity 120 400000 4 8",
     "cuda_ops": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_ops",
     "cuda_elementwise": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_elementwise",
+    "cuda_rows": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_rows",
     "cuda_resample": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_resample",
     "cuda_modules": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_modules",
     "cuda_wrap": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_wrap",

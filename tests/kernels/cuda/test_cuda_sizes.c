@@ -16,7 +16,7 @@ static vg_context *open_gpu(const char *memory_mib, int64_t limit) {
 }
 
 // The step of `vg-bench step 32 5 2 128x128x128`.
-static void every_product_of_a_large_step_is_aligned(void **state) {
+static void a_large_step_aligns_every_product_and_uploads_its_labels_once_as_bytes(void **state) {
     (void)state;
     static const char *const sizes[] = {"24564", "81559"};
     for (int i = 0; i < COUNT_OF(sizes) && i < sweep_size(1, 2); i++) {
@@ -25,8 +25,11 @@ static void every_product_of_a_large_step_is_aligned(void **state) {
         vg_module *model = vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 32, .levels = 5});
         vg_tensor logits = vg_forward(model, vg_zeros(ctx, VG_F32, VG_SHAPE(2, 1, 128, 128, 128)));
         vg_tensor labels = vg_zeros(ctx, VG_U8, VG_SHAPE(2, 128, 128, 128));
+        int64_t uploaded = driver->counters().bytes_to_device;
         vg_backward(vg_add(vg_soft_dice_loss(logits, labels, NULL), vg_cross_entropy(logits, labels, NULL)));
         assert_true(vg_synchronize(ctx));
+        // The float is the 1 that backward starts from.
+        assert_int_equal(driver->counters().bytes_to_device - uploaded, vg_numel(labels) + sizeof(float));
         assert_in_range(driver->counters().gemms - before.gemms, 50, 300);
         assert_int_equal(driver->counters().unaligned_gemms, before.unaligned_gemms);
         vg_context_destroy(ctx);
@@ -125,7 +128,7 @@ int main(void) {
     driver = attach_stand_in();
     setenv("STAND_IN_DRY", "1", 1);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_product_of_a_large_step_is_aligned),
+        cmocka_unit_test(a_large_step_aligns_every_product_and_uploads_its_labels_once_as_bytes),
         cmocka_unit_test(the_workspace_follows_the_size_of_the_memory_unless_it_is_set),
         cmocka_unit_test(a_tile_that_does_not_fit_is_an_error_and_not_made_smaller),
         cmocka_unit_test(a_plan_takes_half_of_the_gpu_unless_it_is_given_a_limit),

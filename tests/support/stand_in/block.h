@@ -31,7 +31,7 @@ typedef struct block {
     uint64_t now, started_at, barrier_at;
     // Each thread draws a new ticket at each barrier. These are the first of the launch, the block, and now.
     uint32_t launch_ticket, block_ticket, ticket;
-    int64_t executed;
+    int64_t executed, executed_in_f64;
     int result;
     jmp_buf failed;
     warp warps[MOST_THREADS / LANES];

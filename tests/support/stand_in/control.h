@@ -15,7 +15,7 @@ typedef struct stand_in_counters {
     int64_t stream_waits; // cuStreamSynchronize, and each copy to pageable memory, which waits too
     int64_t event_waits;
     int64_t allocations, modules_loaded, function_lookups;
-    int64_t thread_instructions;
+    int64_t thread_instructions, f64_instructions; // the latter are arithmetic and conversions
     // What exists now. Objects that die with the context stay counted, so a leak shows after the release.
     int64_t live_allocations, live_bytes, live_host_allocations, live_modules, live_streams, live_events;
     int64_t live_cublas_handles, live_retains;

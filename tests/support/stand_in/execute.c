@@ -133,6 +133,11 @@ static uint32_t steer(block *b, warp *w, int place, uint32_t lanes) {
     }
 }
 
+static bool computes_in_f64(const ptx_instruction *at) {
+    if (at->op == OP_CVT) return at->type == F64 || at->source_type == F64;
+    return at->type == F64 && at->op > OP_CVT && at->op != OP_SELP;
+}
+
 // Runs the lanes until they part, stop, or reach others that are ready.
 static void run_lanes(block *b, warp *w, int place, uint32_t active) {
     const ptx_instruction *code = b->kernel->code;
@@ -149,6 +154,7 @@ static void run_lanes(block *b, warp *w, int place, uint32_t active) {
         }
         if (at->compute) {
             at->compute(at, registers, lanes);
+            if (computes_in_f64(at)) b->executed_in_f64 += __builtin_popcount(lanes);
         } else if (at->op <= OP_RED) {
             access_memory(b, w, at, lanes);
         } else if (at->op == OP_BRA && lanes == active) {
@@ -296,6 +302,7 @@ int run_launch(const ptx_launch *launch) {
     prepare_memory(&b);
     run_grid(&b, warp_count);
     stand_in_totals.thread_instructions += b.executed;
+    stand_in_totals.f64_instructions += b.executed_in_f64;
     free(b.variables);
     free(b.cells);
     free(b.shared);

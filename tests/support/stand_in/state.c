@@ -276,6 +276,7 @@ static void print_counters(void) {
     PRINT(modules_loaded);
     PRINT(function_lookups);
     PRINT(thread_instructions);
+    PRINT(f64_instructions);
 }
 
 // The library is linked so that dlclose leaves it loaded, so this runs when the process ends.
