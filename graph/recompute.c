@@ -47,6 +47,7 @@ typedef struct vg_recomputation {
     vg_list flags;             // of reading
     int64_t references;
     bool in_first_pass;
+    bool last_kept_saved; // see settle_newest
     int64_t state_bytes;
     max_align_t state[];
 } recomputation;
@@ -136,15 +137,20 @@ static bool keeps_saved_alive(const vg_array *array, const vg_node *node) {
 
 // Taking a node's saved values away frees nothing while its output keeps them alive. If that output is the
 // function's `result`, the repeat would even make a second copy. So such a node keeps them until it is known
-// not to be the last, and leaves the recomputation if it is. `result` is NULL while the function runs.
+// not to be the last. The last then leaves the recomputation, and frees them before the repeat starts. With
+// several ranks it stays: a repeat may call collectives, so all must start it at the same point, however each
+// one's arrays hold their values. `result` is NULL while the function runs.
 static void settle_newest(vg_context *ctx, pass *current, const vg_array *result) {
     const vg_list *nodes = &current->owner->nodes;
     vg_node *node = current->newest_keeps_saved ? vg_node_at(nodes, nodes->count - 1) : NULL;
     current->newest_keeps_saved = false;
-    if (node && result && keeps_saved_alive(result, node))
-        vg_recompute_leave(ctx, node);
-    else if (node)
+    if (!node) return;
+    if (!result || !keeps_saved_alive(result, node))
         vg_saved_release_all(ctx, &node->saved);
+    else if (ctx->rank_count == 1)
+        vg_recompute_leave(ctx, node);
+    else
+        current->owner->last_kept_saved = true;
 }
 
 void vg_recompute_notice(vg_context *ctx, vg_node *node, const vg_array *output) {
@@ -375,6 +381,11 @@ static void check_repeat(vg_context *ctx, const vg_list *nodes, const vg_list *n
 
 // If the new node is in an inner recomputation, the old one takes its place there.
 static void hand_over(vg_context *ctx, vg_node *old, vg_node *again) {
+    const recomputation *outer = old->recomputation;
+    if (outer->last_kept_saved && old->place == outer->nodes.count - 1) {
+        vg_recompute_leave(ctx, old);
+        return;
+    }
     vg_list described = old->saved;
     old->saved = again->saved;
     again->saved = described;

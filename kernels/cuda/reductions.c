@@ -169,7 +169,7 @@ void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call) {
     if (!vg_gpu_check_labels(ctx, call)) return;
     vg_class_arguments p = class_arguments(call);
     int64_t positions = p.rows.samples * p.rows.length;
-    vg_rows all = take_rows(ctx, (vg_axis_view){1, 1, positions}, PART_ELEMENTS / 8);
+    vg_rows all = take_rows(ctx, (vg_axis_view){1, 1, positions}, VG_BLOCK);
     p.rows.sums = all.sums;
     p.rows.parts = all.parts;
     launch_classes(ctx, call, "cross_entropy_sums", all.parts, &p);

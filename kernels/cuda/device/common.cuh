@@ -76,8 +76,8 @@ template <typename number> INLINE number sum_over_warp(number value) {
 }
 
 // Adds two values over the block in a fixed order. Thread 0 gets the totals. A kernel may call this once.
-INLINE void sum_over_block(double &first, double &second) {
-    __shared__ double warp_sums[VG_BLOCK / 32][2];
+template <typename number> INLINE void sum_over_block(number &first, number &second) {
+    __shared__ number warp_sums[VG_BLOCK / 32][2];
     first = sum_over_warp(first);
     second = sum_over_warp(second);
     if (threadIdx.x % 32 == 0) {
@@ -91,7 +91,7 @@ INLINE void sum_over_block(double &first, double &second) {
     }
 }
 
-INLINE void store_part_sums(const vg_rows &rows, double first, double second) {
+template <typename number> INLINE void store_part_sums(const vg_rows &rows, number first, number second) {
     sum_over_block(first, second);
     if (threadIdx.x != 0) return;
     rows.sums[2 * (vg_index)blockIdx.x] = first;

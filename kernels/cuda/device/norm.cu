@@ -42,17 +42,20 @@ INLINE void add_moved(double &sum, double &squares, const vg_tile_moments &part,
 
 enum { RUN = 32 };
 
-// A large offset must not swamp the variance. So a thread sums each run of its values around the run's first,
-// and then moves the sums, in f64, to be around the group's first value.
+// A large offset must not swamp the variance. So a thread sums each run of its values around the run's own
+// mean, reading it a second time from the cache. Only then does it move the sums, in f64, to the group's first
+// value.
 KERNEL(VG_BLOCK) norm_moments(vg_norm_arguments p) {
     row_part part = part_of_block(p.rows);
     double pivot = element(p, p.x, first_of_group(p, part.row), 0), sum = 0, squares = 0;
     for (vg_index first = part.first + threadIdx.x; first < part.end; first += RUN * VG_BLOCK) {
-        real centre = element(p, p.x, part.row, first), count = 1, run_sum = 0, run_squares = 0;
-#pragma unroll 2
-        for (vg_index i = first + VG_BLOCK; i < smaller(first + RUN * VG_BLOCK, part.end); i += VG_BLOCK) {
-            real offset = element(p, p.x, part.row, i) - centre;
-            count++, run_sum += offset, run_squares += offset * offset;
+        row_part run = {part.row, first - threadIdx.x, smaller(first + RUN * VG_BLOCK, part.end)};
+        real centre = 0, count = 0, run_sum = 0, run_squares = 0;
+        FOR_EACH_ELEMENT (i, run) count++, centre += element(p, p.x, run.row, i);
+        centre /= count;
+        FOR_EACH_ELEMENT (i, run) {
+            real offset = element(p, p.x, run.row, i) - centre;
+            run_sum += offset, run_squares += offset * offset;
         }
         add_moved(sum, squares, {count, centre, run_sum, run_squares}, pivot);
     }
