@@ -1,7 +1,8 @@
 // The functions that the map kernel applies to each element. The cuda kernels include this file too.
 //
 // The operands are a, b and c, and an absent one reads as a; k is the map's constant. In a gradient, a is the
-// output's gradient, and x and y are the input and the output of the function that it belongs to.
+// output's gradient, and x and y are the input and the output of the function that it belongs to. Add a new one
+// at the end: the generated PTX holds the numbers of the others.
 #ifndef VG_CORE_BACKEND_MAP_FUNCTIONS_H
 #define VG_CORE_BACKEND_MAP_FUNCTIONS_H
 

@@ -5,6 +5,7 @@ filegroup(
     srcs = glob([
         "device/*",
         "generated/*.ptx",
+        "generated/sources.sha256",
     ]) + [
         "//core:backend/map_functions.h",
         "//kernels:shared/index_tables.h",
