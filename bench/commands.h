@@ -14,6 +14,7 @@ int conv_command(vg_context *ctx, char **arguments);
 int frozen_command(vg_context *ctx, char **arguments);
 int error_command(vg_context *ctx, char **arguments);
 int step_command(vg_context *ctx, char **arguments);
+int profile_command(vg_context *ctx, char **arguments);
 int infer_command(vg_context *ctx, char **arguments);
 int resnet_command(vg_context *ctx, char **arguments);
 int op_command(vg_context *ctx, char **arguments);

@@ -9,6 +9,22 @@ static int info_command(vg_context *ctx, char **arguments) {
     return EXIT_SUCCESS;
 }
 
+static int gpu_command(vg_context *ctx, char **arguments) {
+    (void)arguments;
+    if (vg_device_memory(ctx) == 0)
+        vg_fail(ctx, VG_ERROR_UNSUPPORTED, "the device is %s, and no GPU. %s", vg_device_name(ctx),
+                vg_device_note(ctx));
+    else
+        printf("voxgrad %s on %s, %.0f GiB\n", vg_version(), vg_device_note(ctx),
+               (double)vg_device_memory(ctx) / (1 << 30));
+    return EXIT_SUCCESS;
+}
+
+static int check_command(vg_context *ctx, char **arguments) {
+    (void)arguments;
+    return vg_check_gpu(ctx, stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 typedef struct command {
     const char *name, *arguments;
     int argument_count;
@@ -36,6 +52,8 @@ static const command COMMANDS[] = {
      "    With --checkpoint, backward computes most activations again, to save memory.\n"
      "    Prints: step_ms peak_rss_mib rss_before_model_mib\n",
      "--checkpoint"},
+    {"profile", " WIDTH LEVELS BATCH DxHxW", 4, profile_command,
+     "    Prints the time of each kernel in that step, after one step to warm up.\n", NULL},
     {"infer", " WIDTH LEVELS BATCH DxHxW", 4, infer_command,
      "    Times that U-Net's forward pass without gradients. Prints the same.\n", NULL},
     {"resnet", " BATCH DxHxW", 2, resnet_command,
@@ -55,6 +73,8 @@ static const command COMMANDS[] = {
      "    Prints the PTX of im2col3d, direct3d, col2im3d or wgrad3d for one layer and SM version, as in\n"
      "      vg-bench ptx direct3d f32 90 16 32 3x3x3 1x1x1 1x1x1 1x1x1 1\n",
      NULL},
+    {"gpu", "", 0, gpu_command, "    Names the GPU, or fails if none is in use.\n", NULL},
+    {"check", "", 0, check_command, "    Prints the report of `voxgrad devices --check`.\n", NULL},
     {"info", "", 0, info_command, "    Prints: version device instruction_set threads\n", NULL},
 };
 enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };
@@ -69,6 +89,8 @@ static void print_help(FILE *stream) {
 static int run_command(const command *chosen, char **arguments) {
     vg_context *ctx = vg_context_create(NULL);
     int status = vg_ok(ctx) ? chosen->run(ctx, arguments) : EXIT_FAILURE;
+    // Such a time would not be that of the kernels which were meant.
+    if (strstr(vg_device_note(ctx), "self-test")) vg_fail(ctx, VG_ERROR_VERIFY, "%s", vg_device_note(ctx));
     if (!vg_ok(ctx)) {
         fprintf(stderr, "vg-bench: %s\n", vg_error_message(ctx));
         status = EXIT_FAILURE;

@@ -39,7 +39,17 @@ static bool run_inference(void *work) {
     return isfinite(total);
 }
 
-static int time_unet(vg_context *ctx, char **arguments, bool trains) {
+static int print_profile(vg_context *ctx, training *state) {
+    train_step(state);
+    vg_set_profile(ctx, true);
+    train_step(state);
+    if (vg_ok(ctx)) vg_profile_print(ctx, stdout);
+    return EXIT_SUCCESS;
+}
+
+typedef enum measurement { STEP, INFERENCE, PROFILE } measurement;
+
+static int time_unet(vg_context *ctx, char **arguments, measurement wanted) {
     vg_unet_options unet;
     vg_shape shape;
     if (!parse_unet(arguments, &unet) || !parse_images(arguments + 2, &shape)) return EXIT_USAGE;
@@ -49,19 +59,24 @@ static int time_unet(vg_context *ctx, char **arguments, bool trains) {
     const int64_t *size = shape.dims;
     training state = {.model = vg_unet(ctx, UNET_CHANNELS, UNET_CLASSES, &unet),
                       .images = vg_randn(ctx, VG_F32, shape)};
-    if (trains) {
+    if (wanted != INFERENCE) {
         state.optimizer = default_adamw(ctx, vg_parameters(state.model));
         state.labels = vg_randint(ctx, VG_I64, VG_SHAPE(size[0], size[2], size[3], size[4]), 0, UNET_CLASSES);
     }
-    return report(ctx, trains ? run_step : run_inference, &state, start_up_mib);
+    if (wanted == PROFILE) return print_profile(ctx, &state);
+    return report(ctx, wanted == STEP ? run_step : run_inference, &state, start_up_mib);
 }
 
 int step_command(vg_context *ctx, char **arguments) {
-    return time_unet(ctx, arguments, true);
+    return time_unet(ctx, arguments, STEP);
+}
+
+int profile_command(vg_context *ctx, char **arguments) {
+    return time_unet(ctx, arguments, PROFILE);
 }
 
 int infer_command(vg_context *ctx, char **arguments) {
-    return time_unet(ctx, arguments, false);
+    return time_unet(ctx, arguments, INFERENCE);
 }
 
 static bool run_resnet_step(void *work) {

@@ -183,6 +183,7 @@ training_outcome fit(const training_run *run) {
         // A signal may have reached only some of the ranks.
         outcome.signal = (int)largest_of_ranks(ctx, stop_signal);
         log_step(&self, row);
+        warn_about_device(ctx);
         recent_loss += (row.loss - recent_loss) / fmin((double)(done - first), LOSS_MEMORY);
         if (vg_ok(ctx) && leads(ctx))
             show_progress(done, steps, recent_loss, (seconds_now() - start) / (double)(done - first));

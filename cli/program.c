@@ -85,6 +85,15 @@ void show_device(vg_context *ctx) {
         fprintf(stderr, "%s (%s), %d threads\n", vg_device_name(ctx), vg_isa_name(ctx), vg_thread_count(ctx));
 }
 
+void warn_about_device(vg_context *ctx) {
+    static char told[512];
+    const char *note = vg_device_note(ctx);
+    if (!strstr(note, "self-test") || strcmp(note, told) == 0) return;
+    snprintf(told, sizeof told, "%s", note);
+    fprintf(stderr, "%s%s: warning: %s. Please send us the report of `voxgrad devices --check`.\n",
+            isatty(STDERR_FILENO) ? "\r\033[K" : "", program_invocation_short_name, note);
+}
+
 void make_folder(vg_context *ctx, const char *folder) {
     char inside[PATH_MAX];
     snprintf(inside, sizeof inside, "%s/.", folder);
@@ -112,6 +121,7 @@ file_path printable(const char *name) {
 }
 
 int finish(vg_context *ctx) {
+    warn_about_device(ctx);
     if (fflush(stdout) != 0 || ferror(stdout))
         vg_fail(ctx, VG_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
     bool ok = vg_ranks_meet(ctx);

@@ -30,6 +30,9 @@ vg_dataset *warn_about(vg_dataset *dataset);
 // Ends a line on stderr with the device in use.
 void show_device(vg_context *ctx);
 
+// Says on stderr what the GPU's self-test has found since the last call, if anything.
+void warn_about_device(vg_context *ctx);
+
 // Makes its missing parents too.
 void make_folder(vg_context *ctx, const char *folder);
 

@@ -35,7 +35,9 @@ static bool switched_on(vg_context *ctx, const char *name, bool fallback) {
 static void open_cuda(vg_context *ctx, int ordinal, bool wraps_around, bool required, int64_t limit) {
     vg_cuda_settings settings = {ordinal,
                                  wraps_around,
-                                 .needs_cublas_now = !required,
+                                 .may_fall_back = !required,
+                                 .tests_itself = switched_on(ctx, "VOXGRAD_CUDA_SELF_TEST", true),
+                                 .cpu_backend = &vg_cpu_backend,
                                  .pooled = switched_on(ctx, "VOXGRAD_CUDA_POOL", true),
                                  .specialises = switched_on(ctx, "VOXGRAD_CUDA_NVRTC", true),
                                  .must_specialise = switched_on(ctx, "VOXGRAD_CUDA_NVRTC", false),

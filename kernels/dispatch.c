@@ -1,6 +1,7 @@
 // The path of a call: a fusion rule if one applies, else the first row that suits it.
 #include "kernels/dispatch.h"
 
+#include "core/backend/device.h"
 #include "core/backend/formula.h"
 #include "kernels/conv_algorithms.h"
 #include "kernels/debug/delegate.h"
@@ -50,7 +51,10 @@ const vg_kernel_row *vg_find_row(vg_context *ctx, const vg_call *call, unsigned 
             (row->fusions & fusions) != fusions)
             continue;
         vg_fit fit = fit_of(ctx, row, call, types);
-        if (fit == VG_FIT_GOOD || (forced && fit == VG_FIT_POOR)) return row;
+        if (fit == VG_FIT_NONE || (fit == VG_FIT_POOR && !forced)) continue;
+        if (!vg_runs_on_device(ctx) || !ctx->device->admits || ctx->device->admits(ctx, row, call)) return row;
+        if (!vg_ok(ctx)) return NULL;
+        if (!vg_runs_on_device(ctx)) return vg_find_row(ctx, call, fusions); // the cpu has taken over
     }
     return NULL;
 }

@@ -7,7 +7,8 @@
 // The first row of the kernel that has all of these fusions and takes this type as it is, or NULL.
 const vg_kernel_row *vg_row_with(const vg_backend *backend, vg_kernel kernel, unsigned fusions, vg_dtype dtype);
 
-// The first row that suits the call and has all of these fusions, or NULL. It records no error.
+// The first row that suits the call and has all of these fusions, or NULL, which is no error. A device may test
+// the row first, and that can fail, or change the context's back end.
 const vg_kernel_row *vg_find_row(vg_context *ctx, const vg_call *call, unsigned fusions);
 
 // The same for no fusions, where finding none is an error.

@@ -5,8 +5,10 @@
 
 #include "core/tensor/array.h"
 
+struct vg_call;
 struct vg_device;
 struct vg_fault;
+struct vg_kernel_row;
 
 // Sums across the devices of all ranks; see core/ranks/link.h.
 typedef struct vg_device_ring {
@@ -46,6 +48,9 @@ typedef struct vg_device {
     void (*trim)(vg_context *ctx);
     const vg_device_ring *ring;
     vg_device_check *check; // NULL unless one is waiting to be reported
+    // Asked before a row is chosen for a call, unless it is NULL. If it refuses, it may also have recorded an
+    // error, or given the context another back end.
+    bool (*admits)(vg_context *ctx, const struct vg_kernel_row *row, const struct vg_call *call);
 } vg_device;
 
 // For whoever has just waited for the device.

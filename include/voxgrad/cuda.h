@@ -14,6 +14,11 @@ VG_API bool vg_set_tf32(vg_context *ctx, bool enabled);
 // ends. It is the total and not what is free, so one GPU always gives the same.
 VG_API int64_t vg_device_memory(const vg_context *ctx);
 
+// Runs every kernel on the context's GPU, in f32 and f64, generic and specialised, and compares it with the cpu
+// back end. Prints a report with each error beside its limit. Fails with VG_ERROR_VERIFY if a kernel is wrong
+// or did not run, and with VG_ERROR_UNSUPPORTED if the context has no GPU.
+VG_API bool vg_check_gpu(vg_context *ctx, FILE *stream);
+
 typedef struct vg_conv_ptx_options {
     vg_conv_options conv;
     vg_conv_algorithm algorithm; // whose kernels to print; required

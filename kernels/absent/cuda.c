@@ -20,6 +20,11 @@ bool vg_cuda_print_ptx(vg_context *ctx, const vg_conv *conv, vg_conv_algorithm a
     return refuse(ctx);
 }
 
+bool vg_check_gpu(vg_context *ctx, FILE *stream) {
+    (void)stream;
+    return refuse(ctx);
+}
+
 bool vg_set_tf32(vg_context *ctx, bool enabled) {
     (void)ctx, (void)enabled;
     return false;

@@ -53,6 +53,8 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_Q4K] = {"q4k", NULL, vg_ptx_q4k_f32, vg_ptx_q4k_f64},
 };
 
+const char *const vg_map_functions_text = vg_text_map_functions;
+
 const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {
     "arguments.h", "common.cuh", "core/backend/map_functions.h", "kernels/shared/index_tables.h"};
 const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {vg_text_arguments, vg_text_common,

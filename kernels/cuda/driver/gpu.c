@@ -113,7 +113,7 @@ static bool start_stream(vg_gpu *gpu) {
 static bool start_cublas(vg_gpu *gpu) {
     vg_context *ctx = gpu->ctx;
     if (!vg_gpu_enter(gpu)) return false;
-    if (!vg_gpu_open_cublas(gpu) && !gpu->settings.needs_cublas_now && vg_error(ctx) != VG_ERROR_DEVICE)
+    if (!vg_gpu_open_cublas(gpu) && !gpu->settings.may_fall_back && vg_error(ctx) != VG_ERROR_DEVICE)
         vg_clear_error(ctx);
     vg_gpu_leave(gpu);
     return vg_ok(ctx);
@@ -177,7 +177,9 @@ bool vg_cuda_open(vg_context *ctx, const vg_cuda_settings *settings) {
     }
     vg_gpu_begin_memory(gpu);
     ctx->device = &gpu->device;
-    ctx->workspace_limit = default_workspace_limit(gpu);
+    gpu->device.admits = settings->tests_itself ? vg_gpu_admits : NULL;
+    gpu->self_test.cpu_workspace_limit = ctx->workspace_limit;
+    gpu->self_test.gpu_workspace_limit = ctx->workspace_limit = default_workspace_limit(gpu);
     vg_resource_add(ctx, &gpu->resource, destroy);
     return true;
 }
@@ -190,5 +192,5 @@ bool vg_set_tf32(vg_context *ctx, bool enabled) {
 }
 
 int64_t vg_device_memory(const vg_context *ctx) {
-    return ctx && ctx->device ? vg_gpu_of(ctx)->usable_bytes : 0;
+    return ctx && vg_runs_on_device(ctx) ? vg_gpu_of(ctx)->usable_bytes : 0;
 }

@@ -7,6 +7,7 @@
 #include "core/backend/device.h"
 #include "kernels/cuda/cuda.h"
 #include "kernels/cuda/driver/compile.h"
+#include "kernels/cuda/self_test/self_test.h"
 
 // The ring holds the batches of two steps, at two patches of 128^3 voxels each.
 enum { VG_TRANSIT_COUNT = 8, VG_TRANSIT_BYTES = 8 << 20 };
@@ -41,6 +42,7 @@ typedef struct vg_gpu {
     vg_nvrtc nvrtc;
     vg_cublas cublas;
     vg_cublas_handle cublas_handle;
+    vg_self_test self_test;
 
     vg_nccl nccl;
     vg_nccl_communicator communicator;
@@ -92,6 +94,9 @@ typedef struct vg_launch {
 // Does nothing while an error is recorded, or for no blocks.
 void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, size_t bytes);
 void vg_gpu_unload_modules(vg_gpu *gpu);
+
+// Whether this kernel has been launched from the embedded PTX of this type.
+bool vg_gpu_has_launched(const vg_gpu *gpu, const char *kernel, vg_dtype dtype);
 
 // Enough blocks for a kernel that loops with FOR_EACH.
 static inline int64_t vg_blocks_for(int64_t count) {

@@ -113,6 +113,9 @@ void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, siz
         vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: %s would need %" PRId64 " blocks, more than a grid holds",
                 launch.kernel, launch.blocks);
     if (!vg_ok(ctx) || launch.blocks == 0 || !vg_gpu_enter(gpu)) return;
+    if (launch.layer &&
+        !vg_may_specialise(&gpu->self_test, launch.family, launch.dtype, launch.layer->reversed))
+        launch.layer = NULL;
     vg_cu_function function = function_for(gpu, &launch);
     if (!function && vg_gpu_make_room(gpu)) function = function_for(gpu, &launch);
     void *extra[] = {VG_CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)arguments, VG_CU_LAUNCH_PARAM_BUFFER_SIZE,
@@ -123,6 +126,14 @@ void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, siz
                                                 launch.threads ? launch.threads : VG_BLOCK, 1, 1, 0,
                                                 gpu->stream, NULL, extra));
     vg_gpu_leave(gpu);
+}
+
+bool vg_gpu_has_launched(const vg_gpu *gpu, const char *kernel, vg_dtype dtype) {
+    for (const vg_known_function *known = gpu->functions; known; known = known->next)
+        if (strcmp(known->kernel, kernel) == 0 && known->layer.groups == 0 &&
+            generic_dtype(&(vg_launch){known->family, kernel, .dtype = known->dtype}) == dtype)
+            return true;
+    return false;
 }
 
 void vg_gpu_unload_modules(vg_gpu *gpu) {

@@ -19,7 +19,7 @@ PROGRAMS = dict([("vg-parity", "parity.c")] + [(source[:-len(".c")], source) for
 ]
 
 # A test under the stand-in driver fails if it cannot open the device, or launches no kernel.
-STAND_IN = "LD_LIBRARY_PATH=$PWD/tests/support/stand_in VOXGRAD_DEVICE=cuda STAND_IN_REQUIRE_LAUNCH=1"
+STAND_IN = "LD_LIBRARY_PATH=$PWD/tests/support/stand_in VOXGRAD_DEVICE=cuda STAND_IN_REQUIRE_LAUNCH=1 VOXGRAD_CUDA_SELF_TEST=0"
 
 [
     command_test(
@@ -52,6 +52,18 @@ STAND_IN = "LD_LIBRARY_PATH=$PWD/tests/support/stand_in VOXGRAD_DEVICE=cuda STAN
         "ptx_matches_its_source": "sources",
     }.items()
 ]
+
+command_test(
+    name = "cuda_gpu_check",
+    command = "LD_LIBRARY_PATH=$PWD/tests/support/stand_in VOXGRAD_CUDA_NVRTC=0 tests/kernels/cuda/test-gpu-check bench",
+    data = [
+        "gpu-check",
+        "test-gpu-check",
+        "//bench:vg-bench",
+        "//tests/support/stand_in:libcublas.so.13",
+        "//tests/support/stand_in:libcuda.so.1",
+    ],
+)
 
 command_test(
     name = "ptx_assembles",

@@ -26,11 +26,15 @@ foreach(run ${runs})
   if(NVRTC_LIBRARY OR NOT "VOXGRAD_CUDA_NVRTC=1" IN_LIST variables)
     add_test(NAME ${name} COMMAND ${command})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT
-      "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand-in;VOXGRAD_CUDA_PATH=;VOXGRAD_DEVICE=cuda;STAND_IN_REQUIRE_LAUNCH=1;${variables}")
+      "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand-in;VOXGRAD_CUDA_PATH=;VOXGRAD_DEVICE=cuda;STAND_IN_REQUIRE_LAUNCH=1;VOXGRAD_CUDA_SELF_TEST=0;${variables}")
   else()
     add_skipped_test(${name} NVRTC)
   endif()
 endforeach()
+
+add_test(NAME cuda_gpu_check COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test-gpu-check $<TARGET_FILE_DIR:vg-bench>)
+set_tests_properties(cuda_gpu_check PROPERTIES ENVIRONMENT
+  "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand-in;VOXGRAD_CUDA_PATH=;VOXGRAD_DEVICE=cuda;VOXGRAD_CUDA_NVRTC=0")
 
 add_test(NAME ptx_matches_its_source COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-ptx sources)
 add_test(NAME ptx_hash_ignores_only_layout COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-ptx hash)

@@ -3,6 +3,7 @@
 // that takes it, then trains a U-Net of WIDTH on volumes of SIDE. It needs no test framework and no files.
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/support/conv_problems.h"
 #include "tests/support/difference.h"
@@ -18,6 +19,12 @@ static const struct {
                       {"direct3d input gradient", {VG_CONV_IM2COL3D, VG_CONV_DIRECT3D, VG_CONV_AUTO}}};
 
 static int passed, failed;
+
+// Of one choice: its layers, and the one whose error came nearest to its limit.
+typedef struct tally {
+    int layers;
+    double error, limit;
+} tally;
 
 static bool expect_within(vg_context *gpu, const char *what, double error, double tolerance) {
     bool agrees = vg_ok(gpu) && error <= tolerance;
@@ -36,7 +43,7 @@ static vg_context *open_yardstick(void) {
 }
 
 static void compare_convolution(vg_context *gpu, vg_context *yardstick, const conv_problem *p,
-                                int runs[CHOICES]) {
+                                tally runs[CHOICES]) {
     vg_scope outer = vg_scope_begin(yardstick);
     vg_tensor expected[RESULTS], actual[RESULTS];
     solve_problem(yardstick, p, choices[0].algorithms, expected);
@@ -49,7 +56,10 @@ static void compare_convolution(vg_context *gpu, vg_context *yardstick, const co
             double error = 0;
             for (int i = 0; i < RESULTS; i++) error = fmax(error, relative_error(actual[i], expected[i]));
             if (!expect_within(gpu, choices[choice].name, error, tolerance_of(p))) print_problem(p);
-            runs[choice] += p->batch > 0;
+            tally *own = &runs[choice];
+            if (error * own->limit >= own->error * tolerance_of(p))
+                *own = (tally){own->layers, error, tolerance_of(p)};
+            own->layers += p->batch > 0;
         }
         vg_scope_end(scope);
     }
@@ -57,14 +67,15 @@ static void compare_convolution(vg_context *gpu, vg_context *yardstick, const co
 }
 
 static void compare_convolutions(vg_context *gpu, vg_context *yardstick, int count, int64_t products) {
-    int runs[CHOICES] = {0};
+    tally runs[CHOICES] = {0};
     for (int number = 0; number < count; number++) {
         conv_problem p = draw_problem(number, products, number / 2 % 2);
         compare_convolution(gpu, yardstick, &p, runs);
     }
     for (int choice = 0; choice < CHOICES; choice++) {
-        printf("%s: %d layers\n", choices[choice].name, runs[choice]);
-        expect_within(gpu, "an algorithm never ran", runs[choice] == 0, 0);
+        printf("%s: %d layers, at worst error %.1e, limit %.0e\n", choices[choice].name, runs[choice].layers,
+               runs[choice].error, runs[choice].limit);
+        expect_within(gpu, "an algorithm never ran", runs[choice].layers == 0, 0);
     }
     vg_set_workspace_limit(gpu, 64 << 20);
     vg_set_workspace_limit(yardstick, 64 << 20);
@@ -116,10 +127,11 @@ static void compare_training(vg_context *gpu, vg_context *yardstick, vg_dtype dt
         vg_scope_end(scopes[0]);
         vg_scope_end(scopes[1]);
     }
-    printf("%d steps in %s: losses differ by %.1e, parameters by %.1e\n", STEPS, vg_dtype_name(dtype),
-           loss_error, parameter_error);
-    expect_within(gpu, "losses", loss_error, dtype == VG_F32 ? 1e-5 : 1e-12);
-    expect_within(gpu, "parameters", parameter_error, dtype == VG_F32 ? 1e-3 : 1e-10);
+    double loss_limit = dtype == VG_F32 ? 1e-5 : 1e-12, parameter_limit = dtype == VG_F32 ? 1e-3 : 1e-10;
+    printf("%d steps in %s: losses: error %.1e, limit %.0e; parameters: error %.1e, limit %.0e\n", STEPS,
+           vg_dtype_name(dtype), loss_error, loss_limit, parameter_error, parameter_limit);
+    expect_within(gpu, "losses", loss_error, loss_limit);
+    expect_within(gpu, "parameters", parameter_error, parameter_limit);
 }
 
 // Whole and partial groups and blocks, through each Q4_K kernel.
@@ -159,6 +171,7 @@ int main(int argc, char **argv) {
         compare_training(gpu, yardstick, VG_F32, numbers[2], numbers[3]);
         compare_training(gpu, yardstick, VG_F64, numbers[2], numbers[3]);
     }
+    if (strstr(vg_device_note(gpu), "self-test")) expect_within(gpu, vg_device_note(gpu), 1, 0);
     printf("parity: %d passed, %d failed\n", passed, failed);
     vg_context_destroy(gpu);
     vg_context_destroy(yardstick);

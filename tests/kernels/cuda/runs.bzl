@@ -9,6 +9,7 @@ RUNS = {
     "test_cuda_kernels": "VOXGRAD_CUDA_POOL=0 test_cuda_kernels",
     "test_cuda_layouts": "VOXGRAD_CUDA_POOL=0 test_cuda_layouts",
     "test_cuda_libraries": "test_cuda_libraries",
+    "test_cuda_self_test": "test_cuda_self_test",
     "test_cuda_sizes": "test_cuda_sizes",
     "test_cuda_uploads": "test_cuda_uploads",
     "cuda_parity": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 vg-parity 120 400000 4 8",
@@ -30,6 +31,6 @@ RUNS = {
     "cuda_finetune": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_finetune",
     "cuda_resume": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_resume",
     "cuda_nccl": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 VOXGRAD_NCCL=1 test_ranks",
-    "cuda_verify": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_VERIFY=1 vg-parity 8 100000 2 8",
+    "cuda_verify": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_SELF_TEST=1 VOXGRAD_VERIFY=1 vg-parity 8 100000 2 8",
     "cuda_parity_specialised": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 vg-parity 16 400000 2 8",
 }

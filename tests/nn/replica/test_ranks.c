@@ -124,6 +124,31 @@ static void nccl_is_aborted_only_after_a_failure(void **state) {
     assert_true(ended && *aborts == before + 2 && *live == 0);
 }
 
+static bool train_after_a_failed_self_test(vg_context *ctx, const void *unused) {
+    (void)unused;
+    bool is_on_gpu = strcmp(vg_device_name(ctx), "cuda") == 0;
+    vg_module *model = vg_linear_layer(ctx, 2, 2, NULL);
+    vg_replica *replica = vg_replicate(model, NULL);
+    vg_tensor scores = vg_forward(model, vg_full(ctx, VG_F32, VG_SHAPE(1, 2), 1));
+    vg_replica_backward(replica, vg_sum(is_last(ctx) ? vg_softmax(scores, 1) : scores), 1);
+    is_on_gpu &= strcmp(vg_device_name(ctx), "cuda") == 0;
+    return ends_with(ctx, "cuda_softmax in f32 failed its self-test") && is_on_gpu;
+}
+
+// Only the last rank meets the wrong kernel, on a device that it got by default.
+static void a_rank_whose_gpu_fails_its_self_test_stops_all_of_them(void **state) {
+    (void)state;
+    if (!stand_in_symbol("stand_in_nccl_live")) skip();
+    unsetenv("VOXGRAD_DEVICE");
+    setenv("VOXGRAD_CUDA_SELF_TEST", "1", 1);
+    setenv("STAND_IN_WRONG", "softmax", 1);
+    bool ended = run_on_threads((thread_team){2, .run = train_after_a_failed_self_test});
+    unsetenv("STAND_IN_WRONG");
+    setenv("VOXGRAD_CUDA_SELF_TEST", "0", 1);
+    setenv("VOXGRAD_DEVICE", "cuda", 1);
+    assert_true(ended);
+}
+
 static bool train_until_lost(vg_context *ctx, const void *lost) {
     train_a_little(ctx);
     ((bool *)lost)[vg_own_rank(ctx)] = vg_is_lost(ctx);
@@ -173,6 +198,7 @@ int main(void) {
         cmocka_unit_test(each_call_of_the_transport_may_fail),
         CONTEXT_TEST(a_context_alone_is_rank_0_of_1),
         cmocka_unit_test(nccl_may_be_set_not_to_block),
+        cmocka_unit_test(a_rank_whose_gpu_fails_its_self_test_stops_all_of_them),
         cmocka_unit_test(nccl_is_aborted_only_after_a_failure),
         cmocka_unit_test(a_fault_of_the_device_during_a_sum_loses_the_context),
         cmocka_unit_test(a_failure_of_nccl_on_one_rank_reaches_all),

@@ -166,6 +166,9 @@ INLINED void move_lanes(block *b, const warp *w, const ptx_instruction *instruct
     // Copies that no store can change, so that their fields stay in registers.
     const ptx_instruction copy = *instruction;
     const ptx_registers registers = w->registers;
+    // A planted error flips the fifth bit of a mantissa, and so changes a float by 2 or 3 in 100.
+    bool spoils = r.op == OP_ST && b->launch->is_wrong && copy.space <= GLOBAL;
+    uint64_t flipped = !spoils ? 0 : r.element_bytes == 8 ? 1ULL << 47 : r.element_bytes == 4 ? 1 << 18 : 1;
     while (lanes) {
         int lane = take_lane(&lanes);
         char *place = checked_place(b, w, instruction, r, lane);
@@ -173,7 +176,7 @@ INLINED void move_lanes(block *b, const warp *w, const ptx_instruction *instruct
             if (r.op == OP_LD)
                 write_operand(&copy, registers, index, lane, loaded(&copy, place, r.element_bytes));
             else
-                memcpy(place, &(uint64_t){read_operand(&copy, registers, index, lane)},
+                memcpy(place, &(uint64_t){read_operand(&copy, registers, index, lane) ^ flipped},
                        (size_t)r.element_bytes);
     }
 }
@@ -198,7 +201,8 @@ static void update_atomically(block *b, const warp *w, const ptx_instruction *at
         char *place = checked_place(b, w, at, (request){OP_ATOM, bytes, 1}, lane);
         uint64_t old = loaded(at, place, bytes);
         uint64_t result = atomic_result(at, old, read_operand(at, w->registers, 1, lane),
-                                        read_operand(at, w->registers, 2, lane));
+                                        read_operand(at, w->registers, 2, lane)) ^
+                          b->launch->is_wrong;
         memcpy(place, &result, (size_t)bytes);
         if (at->op == OP_ATOM) write_operand(at, w->registers, 0, lane, old);
     }

@@ -199,6 +199,7 @@ static int queue_gemm(vg_cublas_handle handle, gemm g, const void *alpha, const 
     stand_in_totals.unaligned_gemms += !is_aligned(&g, &g.a) || !is_aligned(&g, &g.b) || !is_aligned(&g, &g.c);
     if (!g.m || !g.n || !g.batch || stand_in_is_dry()) return VG_CUBLAS_STATUS_SUCCESS;
     g.alpha = element(&g, alpha, 0, false);
+    if (stand_in_lists("STAND_IN_WRONG", "cublas", 0)) g.alpha *= 1.02;
     g.beta = element(&g, beta, 0, false);
     g.tf32 = handle->tf32;
     if (g.alpha == 0) g.k = 0; // A and B are not read

@@ -36,6 +36,9 @@ EXPORTED bool stand_in_exceeds_memory(size_t bytes);
 // In a dry run, work is checked, queued and counted, but computes nothing and touches no device memory.
 EXPORTED bool stand_in_is_dry(void);
 
+// Whether this variable lists the kernel, as NAME or as NAME@SM with the target of its PTX.
+EXPORTED bool stand_in_lists(const char *variable, const char *kernel, int sm);
+
 // Every handle begins with this. Handles are never freed, so that a dead one can be told from a live one.
 typedef enum object_kind { DEAD, STREAM, EVENT, MODULE, FUNCTION, CUBLAS, NCCL } object_kind;
 typedef struct object {

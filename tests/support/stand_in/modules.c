@@ -10,11 +10,13 @@ VG_DRIVER_FUNCTIONS(DECLARE_EXPORTED)
 struct CUfunc_st {
     object header;
     const ptx_kernel *kernel;
+    int sm;
 };
 
 struct CUmod_st {
     object header;
     const ptx_program *program;
+    int sm;
     vg_cu_function functions[]; // each made when it is first asked for
 };
 
@@ -60,6 +62,7 @@ vg_cu_result cuModuleLoadDataEx(vg_cu_module *module, const void *image, unsigne
     if (result || !program) return stand_in_leave(result);
     *module = stand_in_new_object(MODULE, sizeof **module + (size_t)program->kernel_count * sizeof(void *));
     (*module)->program = program;
+    (*module)->sm = (int)stand_in_totals.last_ptx_sm;
     stand_in_totals.modules_loaded++;
     stand_in_totals.live_modules++;
     return stand_in_leave(VG_CU_SUCCESS);
@@ -87,6 +90,7 @@ vg_cu_result cuModuleGetFunction(vg_cu_function *function, vg_cu_module module, 
             module->functions[index] = stand_in_new_object(FUNCTION, sizeof **function);
         *function = module->functions[index];
         (*function)->kernel = &module->program->kernels[index];
+        (*function)->sm = module->sm;
         return stand_in_leave(VG_CU_SUCCESS);
     }
     return stand_in_leave(stand_in_report(VG_CU_ERROR_NOT_FOUND, "the module has no kernel %s", name));
@@ -147,6 +151,11 @@ static int copy_arguments(ptx_launch *launch, void **parameters, void **extra) {
     return VG_CU_SUCCESS;
 }
 
+static int run_faulty_launch(void *launch) {
+    return stand_in_report(VG_CU_ERROR_ILLEGAL_ADDRESS, "kernel %s: a fault, as STAND_IN_FAULTY asks",
+                           ((const ptx_launch *)launch)->kernel->name);
+}
+
 static int run_queued_launch(void *launch) {
     stand_in_totals.launches_run++;
     return stand_in_is_dry() ? VG_CU_SUCCESS : run_launch(launch);
@@ -159,14 +168,18 @@ vg_cu_result cuLaunchKernel(vg_cu_function function, unsigned grid_x, unsigned g
     if (!result) result = stand_in_check_object(function, FUNCTION);
     if (result) return stand_in_leave(result);
     ptx_launch *launch = must_exist(malloc(sizeof *launch + (size_t)function->kernel->image_bytes));
-    *launch =
-        (ptx_launch){function->kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
+    *launch = (ptx_launch){function->kernel,
+                           {grid_x, grid_y, grid_z},
+                           {block_x, block_y, block_z},
+                           shared_bytes,
+                           stand_in_lists("STAND_IN_WRONG", function->kernel->name, function->sm)};
+    bool is_faulty = stand_in_lists("STAND_IN_FAULTY", function->kernel->name, function->sm);
     result = check_limits(launch);
     if (!result) result = copy_arguments(launch, parameters, extra);
     if (result)
         free(launch);
     else
-        result = stand_in_enqueue(stream, run_queued_launch, launch);
+        result = stand_in_enqueue(stream, is_faulty ? run_faulty_launch : run_queued_launch, launch);
     if (!result) stand_in_totals.launches++;
     return stand_in_leave(result);
 }

@@ -100,6 +100,7 @@ typedef struct ptx_program {
 typedef struct ptx_launch {
     const ptx_kernel *kernel;
     unsigned grid[3], block[3], shared_bytes;
+    bool is_wrong; // its stores to global memory are spoiled, as STAND_IN_WRONG asks
     char image[];
 } ptx_launch;
 

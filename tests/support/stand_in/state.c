@@ -98,6 +98,16 @@ bool stand_in_is_dry(void) {
     return setting("STAND_IN_DRY", 0);
 }
 
+bool stand_in_lists(const char *variable, const char *kernel, int sm) {
+    const char *listed = getenv(variable);
+    if (!listed) return false;
+    char list[256], plain[128], targeted[128];
+    snprintf(list, sizeof list, ",%s,", listed);
+    snprintf(plain, sizeof plain, ",%s,", kernel);
+    snprintf(targeted, sizeof targeted, ",%s@%d,", kernel, sm);
+    return strstr(list, plain) || strstr(list, targeted);
+}
+
 static int64_t total_memory(void) {
     return (int64_t)setting("STAND_IN_MEMORY_MIB", 80 << 10) << 20;
 }
