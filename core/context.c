@@ -142,6 +142,7 @@ vg_memory_stats vg_memory_statistics(const vg_context *ctx) {
 void vg_trim_memory(vg_context *ctx) {
     if (!ctx) return;
     vg_collect_returned(ctx);
+    if (ctx->pending && ctx->pending->references == 1) vg_set_pending(ctx, NULL);
     vg_pool_trim(&ctx->data);
     vg_pool_trim(&ctx->bookkeeping);
     if (ctx->device) ctx->device->trim(ctx);

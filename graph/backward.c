@@ -1,5 +1,6 @@
 // The backward pass. Ops run newest first, each once all of its consumers have added to its gradient. Leaves
 // change only at the very end, so a failure leaves their gradients as they were.
+#include "core/backend/device.h"
 #include "core/options.h"
 #include "graph/custom.h"
 #include "graph/debug/nan.h"
@@ -137,6 +138,8 @@ bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uin
                        "computed in no-grad mode",
                        vg_show_shape(&slot->array.shape).text);
     if (root->sequence < oldest) return true;
+    if (ctx->device) vg_report_device_check(ctx); // so that no gradient comes from a loss on bad labels
+    if (!vg_ok(ctx)) return false;
     if (!vg_walk_begin(ctx, caller, root, oldest)) return false;
     // Callbacks run during the walk, and may release tensors or start a backward pass of their own.
     root->history.references++;

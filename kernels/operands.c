@@ -89,6 +89,8 @@ static void prepare_inputs(vg_context *ctx, const vg_kernel_row *row, const vg_c
                               : convert(ctx, call->op, &call->in[i], prepared->in[i].dtype,
                                         layout_of(activations, i, layout));
     }
+    if (call->kernel == VG_KERNEL_NORM && !call->in[VG_NORM_CHANNEL_MOMENTS].buffer)
+        prepared->in[VG_NORM_CHANNEL_MOMENTS] = vg_measured_moments(row, call);
     for (int i = 0; i < VG_MAX_INPUTS && vg_ok(ctx); i++)
         if (prepared->in[i].buffer) vg_send_input(ctx, row, prepared, i);
 }

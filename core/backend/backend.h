@@ -172,7 +172,7 @@ enum {
     VG_EITHER_LAYOUT = VG_ONLY_PLANAR | VG_ONLY_CHANNELS_LAST
 };
 
-// What a row can do beyond its plain kernel. kernels/fusion.c has the rules that use it, and formula.h the
+// What a row can do beyond its plain kernel. kernels/fusion/ has the rules that use it, and formula.h the
 // formulas.
 enum {
     // An activation that it reads may be such a formula. The bits are in the order of vg_formula_kind.

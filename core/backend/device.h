@@ -26,7 +26,7 @@ typedef struct vg_device_ring {
 } vg_device_ring;
 
 // A check of values that only the device has. Waiting for its answer would drain the queue, so it is reported
-// when the host next waits anyway.
+// when the host next waits anyway, or else before a backward pass.
 typedef struct vg_device_check {
     vg_resource resource;
     vg_context *ctx;
@@ -53,7 +53,7 @@ typedef struct vg_device {
     bool (*admits)(vg_context *ctx, const struct vg_kernel_row *row, const struct vg_call *call);
 } vg_device;
 
-// For whoever has just waited for the device.
+// Waits for the device if a check is outstanding, and otherwise does nothing.
 static inline void vg_report_device_check(vg_context *ctx) {
     if (vg_ok(ctx) && ctx->device->check) ctx->device->check->report(ctx);
 }

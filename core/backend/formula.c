@@ -69,13 +69,17 @@ void vg_set_pending(vg_context *ctx, vg_buffer *buffer) {
     release(ctx, former);
 }
 
+// Values that nothing else holds are computed only for the sake of timings, so lacking memory for them is no
+// error of the call that happens to come next.
 bool vg_store_pending(vg_context *ctx) {
     vg_buffer *buffer = ctx->pending;
-    if (!buffer) return true;
+    if (!buffer || !vg_ok(ctx)) return vg_ok(ctx);
     ctx->pending = NULL;
-    bool stored = vg_formula_store(ctx, "synchronize", buffer);
+    if (!vg_formula_store(ctx, "synchronize", buffer) && buffer->references == 1 &&
+        vg_error(ctx) == VG_ERROR_MEMORY)
+        vg_clear_error(ctx);
     release(ctx, buffer);
-    return stored;
+    return vg_ok(ctx);
 }
 
 bool vg_array_keeps_alive(const vg_array *array, const vg_buffer *buffer) {

@@ -1,6 +1,6 @@
 // Values that are not stored yet. A buffer may hold a formula over other arrays in place of memory. A kernel
 // that knows the formula applies it as it reads; for any other reader the values are stored first.
-// kernels/fusion.c makes formulas, and explains them with an example.
+// kernels/fusion/fusion.h explains formulas with an example.
 #ifndef VG_CORE_BACKEND_FORMULA_H
 #define VG_CORE_BACKEND_FORMULA_H
 

@@ -82,7 +82,15 @@ bool vg_array_send(vg_context *ctx, const char *caller, const vg_array *array) {
     return bring(ctx, caller, array->buffer, vg_runs_on_device(ctx));
 }
 
+static void drop_measured(vg_context *ctx, vg_buffer *buffer) {
+    if (!buffer->measured) return;
+    vg_array_drop(ctx, &buffer->measured->moments);
+    vg_give_record(ctx, buffer->measured, sizeof *buffer->measured);
+    buffer->measured = NULL;
+}
+
 void vg_array_changed(vg_context *ctx, const vg_array *array, bool on_device) {
+    drop_measured(ctx, array->buffer);
     array->buffer->version = ++ctx->versions;
     drop_copy(ctx, array->buffer, !on_device);
 }
@@ -93,6 +101,7 @@ void vg_array_drop(vg_context *ctx, vg_array *array) {
     array->dtype = VG_NO_DTYPE;
     if (!buffer || --buffer->references > 0) return;
     vg_formula_drop(ctx, buffer);
+    drop_measured(ctx, buffer);
     drop_copy(ctx, buffer, false);
     drop_copy(ctx, buffer, true);
     vg_give_record(ctx, buffer, sizeof *buffer);

@@ -44,6 +44,7 @@ typedef struct vg_buffer {
     uint64_t version;             // new with each change, and shared with no other buffer
     struct vg_wrapping *wrapping; // set if `data` is the caller's memory; see core/tensor/wrap.h
     struct vg_formula *formula;
+    struct vg_measured *measured; // NULL unless an epilogue has measured these very values
 } vg_buffer;
 
 // All zeros is an absent array. With a type but no buffer, it describes one that is yet to be allocated.
@@ -56,6 +57,12 @@ typedef struct vg_array {
     // An array that is described like this one, as its gradient is, is best written in the same two parts.
     int64_t seam;
 } vg_array;
+
+// Channel moments (core/backend/backend.h), and the layout in which the buffer was seen for them.
+typedef struct vg_measured {
+    vg_array moments;
+    vg_layout layout;
+} vg_measured;
 
 static inline vg_array vg_array_spec(vg_dtype dtype, vg_shape shape) {
     return (vg_array){.shape = shape, .dtype = dtype};

@@ -145,8 +145,7 @@ static void update(vg_context *ctx, const vg_call *call) {
         .corrected_rate = vg_constant_of(u->learning_rate / (1 - pow(u->momentum, (double)u->step))),
         .square_bias = vg_constant_of(1 - pow(u->beta2, (double)u->step)),
         .nesterov = u->nesterov,
-        .coupled_decay = u->coupled_decay,
-        .flag = vg_gpu_label_flag(ctx)};
+        .coupled_decay = u->coupled_decay};
     vg_gpu_launch(ctx, pointwise(call->kernel == VG_KERNEL_SGD ? "sgd" : "adamw", call->in[0].dtype, p.count),
                   &p, sizeof p);
 }

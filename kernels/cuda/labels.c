@@ -1,9 +1,9 @@
 // Checking a loss's labels without waiting for the GPU.
 //
 // Labels that the host holds are checked there, at once. Those that only the GPU holds are checked by two
-// launches that leave the first bad one in a flag, which is read when the host next waits anyway. Until then
-// the losses pass over bad labels, and the kernels that update weights and running statistics see the flag and
-// do nothing, as they would after any other error.
+// launches that leave the first bad one in a flag. The host reads that when it next waits anyway, or before a
+// backward pass. Until then the losses pass over bad labels, and running statistics see the flag and stay as
+// they are.
 #include <string.h>
 
 #include "kernels/cuda/kernels.h"

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/arithmetic.h"
+#include "core/backend/formula.h"
 #include "core/text.h"
 #include "kernels/dispatch.h"
 
@@ -32,6 +33,7 @@ static void destroy(vg_resource *resource) {
 
 bool vg_set_profile(vg_context *ctx, bool enabled) {
     if (!ctx) return false;
+    vg_store_pending(ctx); // under the setting that it was called with
     bool former = ctx->profiling;
     if (enabled && !ctx->profile && (ctx->profile = vg_take_record(ctx, sizeof *ctx->profile, "profile"))) {
         ctx->profile->ctx = ctx;
@@ -108,6 +110,7 @@ static int slowest_first(const void *a, const void *b) {
 
 void vg_profile_print(vg_context *ctx, FILE *stream) {
     if (!ctx || !stream) return;
+    vg_store_pending(ctx);
     vg_profile *profile = ctx->profile;
     if (!profile || profile->count == 0) {
         fprintf(stream, "no kernel was timed\n");

@@ -14,8 +14,10 @@ enum { SHAKEN_RUNS = 4 };
 static const char *const caller = "verify";
 
 bool vg_set_verify(vg_context *ctx, bool enabled) {
-    bool former = ctx && ctx->verify;
-    if (ctx) ctx->verify = enabled;
+    if (!ctx) return false;
+    vg_store_pending(ctx); // under the setting that it was called with
+    bool former = ctx->verify;
+    ctx->verify = enabled;
     return former;
 }
 

@@ -133,26 +133,36 @@ static const char *add_activation(vg_context *ctx, vg_call *call) {
     return make_pending(ctx, &activated, call) ? "epilogue_activation" : NULL;
 }
 
-static const char *measure_for_norm(vg_context *ctx, vg_call *call) {
+// The moments stay with the values. So a norm that runs on them again, as in a recomputation, gives the same
+// bits.
+static void measure_for_norm(vg_context *ctx, const vg_call *call) {
     const vg_array *x = &call->in[0];
     const vg_formula *pending = call->params.norm.fixed ? NULL : pending_with(ctx, x, VG_EPILOGUE_MOMENTS);
     const vg_kernel_row *row = pending ? vg_find_row(ctx, call, 0) : NULL;
-    if (!row || !(row->fusions & VG_READS_MOMENTS) || !x->buffer->formula) return NULL;
+    if (!row || !(row->fusions & VG_READS_MOMENTS) || !x->buffer->formula) return;
+    vg_measured *measured = vg_take_record(ctx, sizeof *measured, call->op);
+    if (!measured) return;
     vg_set_pending(ctx, NULL);
-    vg_array moments = vg_array_spec(VG_F64, VG_SHAPE(x->shape.dims[0], 2, x->shape.dims[1]));
-    vg_array values = convolve(ctx, pending, &moments);
-    if (!values.buffer) return NULL;
-    vg_formula_replace(ctx, x->buffer, &values);
-    row = vg_choose_row(ctx, call);
-    if (row && row->fusions & VG_READS_MOMENTS) call->in[VG_NORM_CHANNEL_MOMENTS] = moments;
-    bool done = row && vg_run_row(ctx, row, call);
-    call->in[VG_NORM_CHANNEL_MOMENTS] = (vg_array){0};
-    vg_array_drop(ctx, &moments);
-    return done ? row->name : NULL;
+    *measured = (vg_measured){vg_array_spec(VG_F64, VG_SHAPE(x->shape.dims[0], 2, x->shape.dims[1])),
+                              pending->result.layout};
+    vg_array values = convolve(ctx, pending, &measured->moments);
+    if (values.buffer) vg_formula_replace(ctx, x->buffer, &values);
+    if (measured->moments.buffer)
+        x->buffer->measured = measured;
+    else
+        vg_give_record(ctx, measured, sizeof *measured);
+}
+
+vg_array vg_measured_moments(const vg_kernel_row *row, const vg_call *call) {
+    const vg_array *x = &call->in[0];
+    const vg_measured *measured = row->fusions & VG_READS_MOMENTS ? x->buffer->measured : NULL;
+    bool holds = measured && !call->params.norm.fixed && vg_array_has_layout(x, measured->layout) &&
+                 vg_shape_equal(measured->moments.shape, VG_SHAPE(x->shape.dims[0], 2, x->shape.dims[1]));
+    return holds ? vg_array_share(&measured->moments) : (vg_array){0};
 }
 
 const char *vg_fuse_into_epilogue(vg_context *ctx, vg_call *call) {
-    if (call->kernel == VG_KERNEL_NORM) return measure_for_norm(ctx, call);
+    if (call->kernel == VG_KERNEL_NORM) measure_for_norm(ctx, call);
     if (call->kernel != VG_KERNEL_MAP) return NULL;
     switch (call->params.map.function) {
     case VG_MAP_ADD: return add_residual(ctx, call);

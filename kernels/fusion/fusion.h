@@ -82,6 +82,9 @@ bool vg_give_output_a_formula(vg_context *ctx, const vg_kernel_row *row, const v
 bool vg_waits_for_epilogue(const vg_context *ctx, const vg_kernel_row *row, const vg_call *call);
 bool vg_defer_convolution(vg_context *ctx, const vg_kernel_row *row, vg_call *call);
 
+// A share of the channel moments that an epilogue took of a norm's x, if there are any and the row reads them.
+vg_array vg_measured_moments(const vg_kernel_row *row, const vg_call *call);
+
 // As vg_fuse, for a context with a pending convolution.
 const char *vg_fuse_into_epilogue(vg_context *ctx, vg_call *call);
 

@@ -8,7 +8,8 @@ VG_BEGIN_C
 
 // ---- Logits [N, C, ...] and integer labels [N, ...] give a scalar ----
 // A label outside 0 to C - 1 is an error that gives its value and position, unless it is the `ignore_index`
-// of a loss that has one.
+// of a loss that has one. For labels that an op computed on a GPU, the error comes from the next read,
+// vg_synchronize or backward pass.
 
 typedef struct vg_cross_entropy_options {
     vg_tensor weight;       // [C], which takes no gradient: a position counts as much as its label's weight

@@ -119,7 +119,6 @@ typedef struct vg_update_arguments {
     // corrections.
     vg_constant gradient_share, beta2, square_share, eps, kept, corrected_rate, square_bias;
     int nesterov, coupled_decay;
-    const vg_label_flag *flag; // may be NULL
 } vg_update_arguments;
 
 // A tensor as samples x channels rows of `length` elements. A block takes one of a row's `parts`, and leaves

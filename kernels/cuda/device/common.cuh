@@ -31,10 +31,6 @@ struct long_sum {
     }
 };
 
-INLINE bool has_bad_label(const vg_label_flag *flag) {
-    return flag && flag->is_set;
-}
-
 INLINE vg_index smaller(vg_index a, vg_index b) {
     return a < b ? a : b;
 }

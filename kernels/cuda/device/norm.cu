@@ -135,7 +135,7 @@ KERNEL(VG_BLOCK) norm_apply(vg_norm_arguments p) {
 }
 
 KERNEL(VG_BLOCK) track_moments(vg_norm_arguments p) {
-    if (has_bad_label(p.flag)) return;
+    if (p.flag && p.flag->is_set) return;
     real *means = (real *)p.mean, *variances = (real *)p.variance;
     const real *moments = (const real *)p.moments;
     FOR_EACH (c, p.rows.channels) {

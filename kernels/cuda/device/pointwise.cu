@@ -101,7 +101,6 @@ KERNEL(VG_BLOCK) transpose(vg_transpose_arguments p) {
 }
 
 KERNEL(VG_BLOCK) sgd(vg_update_arguments p) {
-    if (has_bad_label(p.flag)) return;
     real *parameter = (real *)p.parameter, *velocity = (real *)p.mean, momentum = value_of(p.momentum);
     FOR_EACH (i, p.count) {
         real direction = ((const real *)p.gradient)[i] + value_of(p.weight_decay) * parameter[i];
@@ -114,7 +113,6 @@ KERNEL(VG_BLOCK) sgd(vg_update_arguments p) {
 }
 
 KERNEL(VG_BLOCK) adamw(vg_update_arguments p) {
-    if (has_bad_label(p.flag)) return;
     real *parameter = (real *)p.parameter, *means = (real *)p.mean, *squares = (real *)p.square;
     FOR_EACH (i, p.count) {
         real gradient = ((const real *)p.gradient)[i];

@@ -1,6 +1,7 @@
-// Device memory and transfers. Only the compute stream touches the pool's blocks, so one can be reused as soon
-// as it is given back. Copies pass through pinned staging blocks, so that an upload returns without waiting for
-// the device.
+// Device memory and transfers. Kernels and copies reach the pool's blocks on the compute stream alone, so a
+// block can be reused as soon as it is given back. NCCL sums on a stream of its own, and a replica holds each
+// bucket until its sum has ended. Copies pass through pinned staging blocks, so that an upload returns without
+// waiting for the device.
 #include <inttypes.h>
 #include <string.h>
 

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "kernels/rows.h"
+#include "tests/support/files.h"
 #include "tests/support/stand_in/attach.h"
-#include "tests/support/support.h"
 
 static const stand_in_controls *driver;
 
@@ -153,6 +153,64 @@ static void the_parts_run_one_by_one_if_the_row_is_gone_by_then(void **state) {
     ctx->backend = whole;
 }
 
+static vg_tensor normalize(const vg_tensor *inputs, void *state) {
+    (void)state;
+    return vg_tanh(vg_instance_norm(inputs[0], VG_NONE, VG_NONE, NULL));
+}
+
+static void a_checkpoint_that_starts_with_a_measured_norm_gives_the_same_bits(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor x = vg_randn(ctx, VG_F32, VG_SHAPE(2, 2, 7, 11, 11)), grads[2];
+    vg_tensor weight = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(4, 2, 3, 3, 3)));
+    for (int i = 0; i < 2; i++) {
+        vg_tensor y = vg_conv3d(x, weight, VG_NONE, NULL);
+        vg_backward(
+            vg_sum(i ? vg_checkpoint(ctx, normalize, (vg_tensors){&y, 1}, NULL, 0) : normalize(&y, NULL)));
+        grads[i] = vg_grad(weight);
+        vg_clear_grad(weight);
+    }
+    expect_identical(grads[0], grads[1]);
+}
+
+static void moments_serve_no_other_shape_and_no_later_values(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor y = vg_conv3d(vg_randn(ctx, VG_F32, VG_SHAPE(2, 1, 4, 4, 5)),
+                            vg_randn(ctx, VG_F32, VG_SHAPE(3, 1, 3, 3, 3)), VG_NONE, NULL);
+    normalize(&y, NULL);
+    vg_set_verify(ctx, true);
+    vg_tensor regrouped = vg_reshape(y, VG_SHAPE(2, 6, 6));
+    normalize(&regrouped, NULL);
+    vg_release(regrouped);
+    vg_assign(y, vg_randn(ctx, VG_F32, vg_shape_of(y)));
+    assert_true(vg_is_valid(normalize(&y, NULL)));
+}
+
+static void a_convolution_whose_scope_has_ended_holds_and_costs_no_memory(void **state) {
+    (void)state;
+    unsetenv("VOXGRAD_CUDA_POOL"); // the limit is the pool's
+    vg_context *ctx = vg_context_create(&(vg_context_options){.device_memory_limit = 8 << 20});
+    setenv("VOXGRAD_CUDA_POOL", "0", 1);
+    for (int trims = 0; trims < 2; trims++) {
+        vg_scope scope = vg_scope_begin(ctx);
+        vg_conv3d(ones(ctx, VG_SHAPE(1, 1, 64, 64, 64)), ones(ctx, VG_SHAPE(32, 1, 3, 3, 3)), VG_NONE, NULL);
+        vg_scope_end(scope);
+        if (trims) vg_trim_memory(ctx);
+        if (!trims) expect_values(vg_neg(ones(ctx, VG_SCALAR)), 0, VALUES(-1));
+        assert_in_range(vg_memory_statistics(ctx).used_bytes, 0, 1 << 19);
+    }
+    vg_context_destroy(ctx);
+}
+
+static void the_profile_lists_a_convolution_that_was_still_waiting(void **state) {
+    vg_context *ctx = *state;
+    for (int stops = 0; stops < 2; stops++) {
+        vg_set_profile(ctx, true);
+        convolve_ones(ctx);
+        if (stops) vg_set_profile(ctx, false);
+        assert_non_null(strstr(profile_text(ctx), "direct3d"));
+    }
+}
+
 static void nothing_is_left_on_the_device(void **state) {
     (void)state;
     assert_int_equal(driver->counters().live_allocations, 0);
@@ -168,6 +226,10 @@ int main(void) {
         CONTEXT_TEST(a_later_write_to_an_operand_does_not_reach_the_result),
         CONTEXT_TEST(a_long_chain_of_waiting_convolutions_is_stored_as_it_grows),
         CONTEXT_TEST(the_parts_run_one_by_one_if_the_row_is_gone_by_then),
+        CONTEXT_TEST(a_checkpoint_that_starts_with_a_measured_norm_gives_the_same_bits),
+        CONTEXT_TEST(moments_serve_no_other_shape_and_no_later_values),
+        cmocka_unit_test(a_convolution_whose_scope_has_ended_holds_and_costs_no_memory),
+        CONTEXT_TEST(the_profile_lists_a_convolution_that_was_still_waiting),
         cmocka_unit_test(nothing_is_left_on_the_device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

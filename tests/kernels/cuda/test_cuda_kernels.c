@@ -12,7 +12,8 @@ static vg_tensor labels_on_device(vg_context *ctx, vg_dtype dtype, const double 
     return vg_cat(ctx, &labels, 1, 0);
 }
 
-static void a_bad_label_on_the_device_is_reported_at_the_next_read_and_changes_nothing(void **state) {
+static void
+a_bad_label_on_the_device_is_reported_by_the_next_read_or_backward_and_changes_nothing(void **state) {
     vg_context *ctx = *state;
     static const vg_dtype types[] = {VG_U8, VG_I32, VG_I64};
     for (int i = 0; i < 2 * COUNT_OF(types); i++) {
@@ -26,18 +27,19 @@ static void a_bad_label_on_the_device_is_reported_at_the_next_read_and_changes_n
         int64_t downloads = driver->counters().copies_to_host;
         vg_tensor loss = vg_cross_entropy(weight, good, NULL);
         loss = vg_add(loss, i % 2 ? vg_soft_dice_loss(weight, bad, NULL) : vg_cross_entropy(weight, bad, NULL));
-        vg_backward(vg_add(loss, vg_focal_loss(weight, worse, NULL)));
+        loss = vg_add(loss, vg_focal_loss(weight, worse, NULL));
         vg_batch_norm(weight, mean, vg_zeros(ctx, VG_F32, VG_SHAPE(4)), VG_NONE, VG_NONE, NULL);
-        assert_true(vg_optimizer_step(optimizer));
+        expect_ok(ctx);
         assert_int_equal(driver->counters().copies_to_host, downloads);
-        assert_false(i < 3 ? vg_synchronize(ctx) : !isnan(vg_item(loss)));
+        assert_false(i % 3 == 0 ? vg_synchronize(ctx) : i % 3 == 1 ? !isnan(vg_item(loss)) : vg_backward(loss));
+        vg_optimizer_step(optimizer);
         expect_error(ctx, VG_ERROR_ARGUMENT, i % 2 ? "soft_dice_loss: " : "cross_entropy: ",
                      "label 200 at [1,1] is not a class of logits [2,4,3], 0 to 3");
         expect_identical(weight, vg_full(ctx, VG_F32, VG_SHAPE(2, 4, 3), 1));
         expect_values(mean, 0, VALUES(0, 0, 0, 0));
+        assert_false(vg_has_grad(weight));
 
         vg_backward(vg_cross_entropy(weight, bad, &(vg_cross_entropy_options){.ignore_index = 200}));
-        vg_synchronize(ctx);
         expect_error(ctx, VG_ERROR_ARGUMENT, "label 4 at [1,2]");
         vg_backward(vg_cross_entropy(weight, good, NULL));
         vg_optimizer_step(optimizer);
@@ -138,7 +140,7 @@ static void argmax_of_a_long_axis_takes_several_passes_and_keeps_the_first_best(
 int main(void) {
     driver = attach_stand_in();
     const struct CMUnitTest tests[] = {
-        CONTEXT_TEST(a_bad_label_on_the_device_is_reported_at_the_next_read_and_changes_nothing),
+        CONTEXT_TEST(a_bad_label_on_the_device_is_reported_by_the_next_read_or_backward_and_changes_nothing),
         cmocka_unit_test(a_check_that_is_never_read_ends_with_its_context),
         CONTEXT_TEST(bytes_on_the_host_are_checked_at_once),
         CONTEXT_TEST(f32_kernels_do_not_use_f64_for_each_element),
