@@ -260,7 +260,7 @@ static void rearrange(draft *d) {
     vg_shape base = VG_SHAPE(length, 7), view = VG_SHAPE(3, length);
     bool writes_base = d->number % 2 == 0;
     d->call.params.view = (vg_view){{1, 0}, {2, 1}, {1, 0}, writes_base, 9};
-    d->call.in[0] = of_any_type(d, vg_max(0, d->number - 1), writes_base ? view : base);
+    d->call.in[0] = of_any_type(d, d->number ? d->number - 1 : 0, writes_base ? view : base);
     d->call.out[0] = vg_array_spec(d->call.in[0].dtype, writes_base ? base : view);
 }
 

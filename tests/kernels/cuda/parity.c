@@ -20,7 +20,7 @@ static const struct {
 
 static int passed, failed;
 
-// Of one choice: its layers, and the one whose error came nearest to its limit.
+// Of one choice: its layers, and of those that need not be exact, the one that came nearest to its limit.
 typedef struct tally {
     int layers;
     double error, limit;
@@ -57,7 +57,7 @@ static void compare_convolution(vg_context *gpu, vg_context *yardstick, const co
             for (int i = 0; i < RESULTS; i++) error = fmax(error, relative_error(actual[i], expected[i]));
             if (!expect_within(gpu, choices[choice].name, error, tolerance_of(p))) print_problem(p);
             tally *own = &runs[choice];
-            if (error * own->limit >= own->error * tolerance_of(p))
+            if (tolerance_of(p) > 0 && error * own->limit >= own->error * tolerance_of(p))
                 *own = (tally){own->layers, error, tolerance_of(p)};
             own->layers += p->batch > 0;
         }
