@@ -91,6 +91,9 @@ typedef struct vg_launch {
     const vg_layer *layer; // to specialise for, or NULL
 } vg_launch;
 
+// Kernels are compiled, and cuBLAS is called, for f32 and f64. A row that claims another type gets an error.
+bool vg_gpu_check_type(vg_context *ctx, const char *what, vg_dtype dtype);
+
 // Does nothing while an error is recorded, or for no blocks.
 void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, size_t bytes);
 void vg_gpu_unload_modules(vg_gpu *gpu);

@@ -107,8 +107,15 @@ static vg_cu_function function_for(vg_gpu *gpu, const vg_launch *launch) {
     return added->handle;
 }
 
+bool vg_gpu_check_type(vg_context *ctx, const char *what, vg_dtype dtype) {
+    return VG_TYPE(dtype) & VG_F32_F64 ||
+           vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: %s computes in f32 or f64, but was given %s", what,
+                   vg_dtype_name(dtype));
+}
+
 void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, size_t bytes) {
     vg_gpu *gpu = vg_gpu_of(ctx);
+    vg_gpu_check_type(ctx, launch.kernel, launch.dtype);
     if (launch.blocks > INT32_MAX)
         vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: %s would need %" PRId64 " blocks, more than a grid holds",
                 launch.kernel, launch.blocks);

@@ -5,11 +5,10 @@
 // For example, if the first convolution of a run finds that
 //
 //   - specialised direct3d is wrong, the generic one serves from then on;
-//   - generic direct3d is wrong, the row is set aside, and dispatch goes on to im2col3d, which is tested in
-//   turn;
-//   - im2col3d is wrong too, no row is left. The context's back end becomes the cpu, and the call runs there.
-//   The
-//     GPU stays open, so each buffer comes back when it is next read, and tensors and the tape notice nothing.
+//   - generic direct3d is wrong, the row is set aside, and dispatch goes on to test im2col3d;
+//   - im2col3d is wrong too, no row is left. The cpu becomes the context's back end, and runs the call.
+//
+// The GPU then stays open, so each buffer comes back when it is next read. Tensors and the tape notice nothing.
 //
 // What the user has asked for by name is never replaced: then the failure is an error. A verdict is reached
 // before its row has computed anything, and affects no other row's arithmetic.
