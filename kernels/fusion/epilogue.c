@@ -1,4 +1,7 @@
 // A convolution that waits one call, in case that call can become its epilogue. fusion.h has an example.
+#include <string.h>
+
+#include "core/backend/device.h"
 #include "kernels/fusion/fusion.h"
 
 // ---- Running a convolution that has waited ----
@@ -67,27 +70,40 @@ static vg_array evaluate(vg_context *ctx, const char *caller, const vg_formula *
 
 // ---- Waiting ----
 
+// The owner of wrapped memory may change it before the convolution runs, so the formula gets a copy. Running at
+// once instead would lose the epilogue, and a model with shared weights would round otherwise than its owner.
+static vg_array lasting_operand(vg_context *ctx, const char *op, const vg_array *operand) {
+    if (!operand->buffer || !operand->buffer->wrapping) return vg_array_share(operand);
+    vg_array copy = *operand, bytes = vg_array_spec(VG_U8, VG_SHAPE(operand->buffer->bytes));
+    if (!vg_array_send(ctx, op, operand) || !vg_array_allocate_for_kernel(ctx, op, &bytes))
+        return (vg_array){0};
+    copy.buffer = bytes.buffer;
+    if (vg_runs_on_device(ctx))
+        ctx->device->copy(ctx, copy.buffer->device_data, operand->buffer->device_data, copy.buffer->bytes);
+    else
+        memcpy(copy.buffer->data, operand->buffer->data, (size_t)copy.buffer->bytes);
+    return copy;
+}
+
 // An operand that is itself a convolution is stored, so that chains of them stay short.
-static bool make_pending(vg_context *ctx, const vg_formula *formula, vg_call *call) {
-    for (int i = 0; i <= VG_CONV_RESIDUAL && vg_ok(ctx); i++) {
+static bool make_pending(vg_context *ctx, vg_formula *formula, vg_call *call) {
+    for (int i = 0; i <= VG_CONV_RESIDUAL; i++) {
         vg_buffer *operand = formula->operands[i].buffer;
-        if (operand && operand->formula && operand->formula->kind == VG_FORMULA_CONVOLUTION)
+        if (vg_ok(ctx) && operand && operand->formula && operand->formula->kind == VG_FORMULA_CONVOLUTION)
             vg_formula_store(ctx, call->op, operand);
+        formula->operands[i] = lasting_operand(ctx, call->op, &formula->operands[i]);
     }
     if (vg_ok(ctx)) call->out[0] = vg_array_defer(ctx, call->op, formula);
     if (vg_ok(ctx)) vg_set_pending(ctx, call->out[0].buffer);
+    for (int i = 0; i <= VG_CONV_RESIDUAL; i++) vg_array_drop(ctx, &formula->operands[i]);
     return vg_ok(ctx);
 }
 
 // Nothing follows a convolution that gives a gradient but the tape's own sums, and its rule may go on to free
 // the operands. So only ops going forward wait.
 bool vg_waits_for_epilogue(const vg_context *ctx, const vg_kernel_row *row, const vg_call *call) {
-    if (!(row->fusions & VG_WHOLE_EPILOGUE) || !ctx->fusion_rules || call->gives_gradient ||
-        !(row->types & VG_TYPE(call->out[0].dtype)))
-        return false;
-    for (int i = 0; i < VG_CONV_RESIDUAL; i++)
-        if (call->in[i].buffer && call->in[i].buffer->wrapping) return false;
-    return true;
+    return row->fusions & VG_WHOLE_EPILOGUE && ctx->fusion_rules && !call->gives_gradient &&
+           row->types & VG_TYPE(call->out[0].dtype);
 }
 
 bool vg_defer_convolution(vg_context *ctx, const vg_kernel_row *row, vg_call *call) {
@@ -115,8 +131,7 @@ static const char *add_residual(vg_context *ctx, vg_call *call) {
     const vg_formula *pending = pending_with(ctx, &call->in[own], VG_EPILOGUE_RESIDUAL);
     const vg_array *residual = &call->in[!own];
     if (!pending || pending->operands[VG_CONV_RESIDUAL].buffer || pending->activation.function != VG_MAP_COPY ||
-        residual->buffer == ctx->pending || residual->buffer->wrapping ||
-        !vg_shape_equal(residual->shape, pending->result.shape))
+        residual->buffer == ctx->pending || !vg_shape_equal(residual->shape, pending->result.shape))
         return NULL;
     vg_formula sum = *pending;
     sum.operands[VG_CONV_RESIDUAL] = *residual;

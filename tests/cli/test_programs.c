@@ -179,7 +179,7 @@ static void the_profile_variable_prints_a_table_at_the_end(void **state) {
     (void)state;
     outcome result = run_program((char *[]){"VOXGRAD_PROFILE=1", NULL}, (const char *[]){"conv_update", NULL});
     expect_outcome(result, 0, "%0", "GFLOP/s");
-    assert_non_null(strstr(result.err, "conv_weight_grad    wgrad3d        20"));
+    assert_non_null(strstr(result.err, "conv_weight_grad    wgrad3d                         20"));
     assert_string_equal(run_program((char *[]){NULL}, (const char *[]){"conv_update", NULL}).err, "");
 }
 

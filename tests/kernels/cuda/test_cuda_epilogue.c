@@ -120,9 +120,11 @@ static void a_later_write_to_an_operand_does_not_reach_the_result(void **state) 
     vg_write(x, VG_F32, (float[27]){0}, 27);
     vg_write(weight, VG_F32, (float[27]){0}, 27);
     vg_write(skip, VG_F32, (float[1]){0}, 1);
-    vg_tensor with_wrapped = vg_add(convolve_ones(ctx), wrapped), twice = convolve_ones(ctx);
-    twice = vg_add(twice, twice);
+    vg_tensor with_wrapped = vg_add(convolve_ones(ctx), wrapped), twice;
     memory = 0;
+    vg_mark_changed(wrapped);
+    twice = convolve_ones(ctx);
+    twice = vg_add(twice, twice);
     expect_values(vg_cat(ctx, (vg_tensor[]){y, sum, with_wrapped, twice}, 4, 0), 0, VALUES(27, 28, 32, 54));
 }
 
