@@ -27,40 +27,42 @@ void vg_cut_columns(vg_matrix *m, int64_t most, int64_t multiple) {
     m->pitch = bytes % (4 * VG_CACHE_LINE) ? bytes : bytes + VG_CACHE_LINE;
 }
 
-vg_grid vg_submatrix_in_place(const vg_submatrix *w) {
-    const vg_matrix *of = w->of;
+vg_grid vg_submatrix_in_place(const vg_submatrix *submatrix) {
+    const vg_matrix *of = submatrix->of;
     const int64_t element = of->volumes.simd->element_bytes;
     if (vg_volume(of->stride) > 1 || !vg_volumes_are_plain(&of->volumes)) return (vg_grid){0};
-    return (vg_grid){of->volumes.parts[0].data + (w->first_row * of->columns + w->first_column) * element,
+    return (vg_grid){of->volumes.parts[0].data +
+                         (submatrix->first_row * of->columns + submatrix->first_column) * element,
                      of->columns * element, element};
 }
 
 // The voxels that one tap has in the submatrix's rows from `row` on, as far as they are one line.
-static vg_line line_at(const vg_submatrix *w, int64_t row) {
-    const vg_matrix *of = w->of;
-    vg_line line = {w->first_row + row, .step = of->stride[2]};
-    line.count = vg_min(w->rows - row, of->positions[2] - line.sample % of->positions[2]);
+static vg_line line_at(const vg_submatrix *submatrix, int64_t row) {
+    const vg_matrix *of = submatrix->of;
+    vg_line line = {submatrix->first_row + row, .step = of->stride[2]};
+    line.count = vg_min(submatrix->rows - row, of->positions[2] - line.sample % of->positions[2]);
     for (int axis = 2; axis >= 0; line.sample /= of->positions[axis--])
         line.first[axis] = line.sample % of->positions[axis] * of->stride[axis];
     return line;
 }
 
 // Reads the submatrix into `scratch`, or writes it from there.
-static void move(const vg_submatrix *w, vg_grid scratch, bool writes) {
-    const vg_matrix *of = w->of;
-    const int64_t element = of->volumes.simd->element_bytes, first_channel = w->first_column % of->channels;
+static void move(const vg_submatrix *submatrix, vg_grid scratch, bool writes) {
+    const vg_matrix *of = submatrix->of;
+    const int64_t element = of->volumes.simd->element_bytes,
+                  first_channel = submatrix->first_column % of->channels;
     int64_t first_tap[3];
-    for (int64_t axis = 2, tap = w->first_column / of->channels; axis >= 0; tap /= of->kernel[axis--])
+    for (int64_t axis = 2, tap = submatrix->first_column / of->channels; axis >= 0; tap /= of->kernel[axis--])
         first_tap[axis] = tap % of->kernel[axis];
-    for (int64_t row = 0; row < w->rows;) {
-        const vg_line corner = line_at(w, row);
+    for (int64_t row = 0; row < submatrix->rows;) {
+        const vg_line corner = line_at(submatrix, row);
         vg_line line = corner;
         int64_t tap[3] = {first_tap[0], first_tap[1], first_tap[2]};
         line.first_channel = first_channel;
-        for (int64_t column = 0; column < w->columns; column += line.channels, line.first_channel = 0) {
+        for (int64_t column = 0; column < submatrix->columns; column += line.channels, line.first_channel = 0) {
             vg_grid grid = {scratch.data + row * scratch.row_step + column * element, scratch.row_step,
                             element};
-            line.channels = vg_min(w->columns - column, of->channels - line.first_channel);
+            line.channels = vg_min(submatrix->columns - column, of->channels - line.first_channel);
             for (int axis = 0; axis < 3; axis++) line.first[axis] = corner.first[axis] + tap[axis];
             if (writes)
                 vg_write_line(&of->volumes, &line, grid, NULL, false);
@@ -73,11 +75,11 @@ static void move(const vg_submatrix *w, vg_grid scratch, bool writes) {
 }
 
 // Plane by plane, so that neighbouring lines join. A submatrix of a few columns leaves it to the hardware.
-void vg_prefetch_submatrix(vg_prefetch_list *list, vg_submatrix w) {
-    const vg_matrix *of = w.of;
-    for (int64_t plane = 0; plane < of->kernel[0] && 2 * w.columns >= of->columns; plane++) {
-        for (int64_t row = 0; row < w.rows;) {
-            vg_line line = line_at(&w, row);
+void vg_prefetch_submatrix(vg_prefetch_list *list, vg_submatrix submatrix) {
+    const vg_matrix *of = submatrix.of;
+    for (int64_t plane = 0; plane < of->kernel[0] && 2 * submatrix.columns >= of->columns; plane++) {
+        for (int64_t row = 0; row < submatrix.rows;) {
+            vg_line line = line_at(&submatrix, row);
             row += line.count;
             line.first[0] += plane;
             line.channels = of->channels;

@@ -27,7 +27,6 @@ typedef struct vg_matrix {
     int64_t pitch; // of a range in scratch, in bytes
 } vg_matrix;
 
-// Fails only for lack of memory.
 void vg_open_matrix(const vg_call *call, const vg_simd *simd, const vg_array *array, bool is_x,
                     vg_matrix *matrix);
 
