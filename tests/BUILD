@@ -35,11 +35,19 @@ vg_library(
     deps = ["//:internals"],
 )
 
+# CI runs these under CMake, with and without sanitizers, and only builds them here.
+SLOW = [
+    "kernels/test_conv_property.c",
+    "nn/test_training.c",
+    "ops/test_every_op.c",
+]
+
 [
     vg_test(
         name = source[source.index("/") + 1:-len(".c")],
         srcs = [source],
         linkopts = ["-Wl,--wrap=vg_pool_take"] if source.endswith("out_of_memory.c") else [],
+        tags = ["slow"] if source in SLOW else [],
         deps = [":support"],
     )
     for source in glob(["*/test_*.c"])

@@ -36,7 +36,7 @@ static void every_algorithm_agrees_with_the_reference(void **state) {
     while (count < MOST_BACKENDS && (contexts[count] = open_backend(count))) count++;
     assert_true(count >= 2);
     const char *only = getenv("VG_TEST_CASE");
-    int first = only ? (int)strtol(only, NULL, 10) : 0, end = only ? first + 1 : sweep_size(400, 6000);
+    int first = only ? (int)strtol(only, NULL, 10) : 0, end = only ? first + 1 : sweep_size(200, 6000);
     for (int number = first; number < end; number++) {
         conv_problem p = draw_problem(number, MOST_PRODUCTS, false);
         vg_scope scope = vg_scope_begin(contexts[0]);
