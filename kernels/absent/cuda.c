@@ -29,3 +29,8 @@ bool vg_set_tf32(vg_context *ctx, bool enabled) {
     (void)ctx, (void)enabled;
     return false;
 }
+
+int64_t vg_device_memory(const vg_context *ctx) {
+    (void)ctx;
+    return 0;
+}
