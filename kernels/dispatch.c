@@ -43,24 +43,22 @@ static vg_fit fit_of(const vg_context *ctx, const vg_kernel_row *row, const vg_c
     return row->fit ? row->fit(ctx, &widened) : VG_FIT_GOOD;
 }
 
-const vg_kernel_row *vg_find_row(vg_context *ctx, const vg_call *call, unsigned fusions) {
+const vg_kernel_row *vg_find_row(vg_context *ctx, const vg_call *call) {
     vg_conv_algorithm forced = call->forced_algorithm;
     unsigned types = vg_types_of(call);
     for (const vg_kernel_row *row = ctx->backend->rows; row->name; row++) {
-        if (row->kernel != call->kernel || (forced && forced != row->algorithm) ||
-            (row->fusions & fusions) != fusions)
-            continue;
+        if (row->kernel != call->kernel || (forced && forced != row->algorithm)) continue;
         vg_fit fit = fit_of(ctx, row, call, types);
         if (fit == VG_FIT_NONE || (fit == VG_FIT_POOR && !forced)) continue;
         if (!vg_runs_on_device(ctx) || !ctx->device->admits || ctx->device->admits(ctx, row, call)) return row;
         if (!vg_ok(ctx)) return NULL;
-        if (!vg_runs_on_device(ctx)) return vg_find_row(ctx, call, fusions); // the cpu has taken over
+        if (!vg_runs_on_device(ctx)) return vg_find_row(ctx, call); // the cpu has taken over
     }
     return NULL;
 }
 
 const vg_kernel_row *vg_choose_row(vg_context *ctx, const vg_call *call) {
-    const vg_kernel_row *row = vg_find_row(ctx, call, 0);
+    const vg_kernel_row *row = vg_find_row(ctx, call);
     if (row) return row;
     const char *forced = vg_forced_conv_name(call->forced_algorithm);
     vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s: the %s back end cannot run %s%s%s on %s %s", call->op,

@@ -55,7 +55,7 @@ static vg_array convert(vg_context *ctx, const char *op, const vg_array *array, 
     if (is_already(array, dtype, layout)) return vg_array_as(ctx, op, array, dtype, layout);
     vg_call call = {vg_is_quantized(array->dtype) ? VG_KERNEL_DEQUANTIZE : VG_KERNEL_CONVERT, .in = {*array},
                     .out = {{.shape = array->shape, .dtype = dtype, .layout = layout}}, .op = op};
-    if (call.kernel == VG_KERNEL_CONVERT && !vg_find_row(ctx, &call, 0))
+    if (call.kernel == VG_KERNEL_CONVERT && !vg_find_row(ctx, &call))
         return vg_array_as(ctx, op, array, dtype, layout);
     if (!vg_run(ctx, op, &call)) return (vg_array){0};
     vg_array result = convert(ctx, op, &call.out[0], dtype, layout); // dequantizing gives a planar array

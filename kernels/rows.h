@@ -7,11 +7,11 @@
 // The first row of the kernel that has all of these fusions and takes this type as it is, or NULL.
 const vg_kernel_row *vg_row_with(const vg_backend *backend, vg_kernel kernel, unsigned fusions, vg_dtype dtype);
 
-// The first row that suits the call and has all of these fusions, or NULL, which is no error. A device may test
+// The first row that suits the call, or NULL, which is no error. A device may test
 // the row first, and that can fail, or change the context's back end.
-const vg_kernel_row *vg_find_row(vg_context *ctx, const vg_call *call, unsigned fusions);
+const vg_kernel_row *vg_find_row(vg_context *ctx, const vg_call *call);
 
-// The same for no fusions, where finding none is an error.
+// The same, where finding none is an error.
 const vg_kernel_row *vg_choose_row(vg_context *ctx, const vg_call *call);
 
 // The layout in which the row would get the call's activations.

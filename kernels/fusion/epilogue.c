@@ -153,7 +153,7 @@ static const char *add_activation(vg_context *ctx, vg_call *call) {
 static void measure_for_norm(vg_context *ctx, const vg_call *call) {
     const vg_array *x = &call->in[0];
     const vg_formula *pending = call->params.norm.fixed ? NULL : pending_with(ctx, x, VG_EPILOGUE_MOMENTS);
-    const vg_kernel_row *row = pending ? vg_find_row(ctx, call, 0) : NULL;
+    const vg_kernel_row *row = pending ? vg_find_row(ctx, call) : NULL;
     if (!row || !(row->fusions & VG_READS_MOMENTS) || !x->buffer->formula) return;
     vg_measured *measured = vg_take_record(ctx, sizeof *measured, call->op);
     if (!measured) return;

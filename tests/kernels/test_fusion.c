@@ -108,7 +108,7 @@ static unsigned fusions_used;
 static void run_and_note_fusions(vg_context *ctx, const vg_call *call) {
     const vg_backend *noting = ctx->backend;
     ctx->backend = cpu;
-    const vg_kernel_row *row = vg_find_row(ctx, call, 0);
+    const vg_kernel_row *row = vg_find_row(ctx, call);
     ctx->backend = noting;
     const vg_formula *read = call->in[0].buffer->formula,
                      *written = call->out[0].buffer ? call->out[0].buffer->formula : NULL;
