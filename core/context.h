@@ -60,6 +60,7 @@ struct vg_context {
     char device_note[320];
     const struct vg_cpu_isa *isa;
     vg_conv_algorithms conv_algorithms;
+    vg_precision precision;
     bool verify, profiling, q4k_exact, allows_winograd;
     const struct vg_fusion_rule *fusion_rules; // NULL if fusion is off
     struct vg_buffer *pending;                 // see core/backend/formula.h

@@ -12,6 +12,7 @@
 #include "kernels/cuda/cuda.h"
 #include "kernels/debug/profile.h"
 #include "kernels/fusion/fusion.h"
+#include "kernels/precision.h"
 #include "kernels/reference/reference.h"
 
 enum { MOST_THREADS = 1024 };
@@ -125,6 +126,8 @@ static void set_up(vg_context *ctx, const vg_context_options *options, int machi
     choose_isa(ctx, given.isa);
     const char *algorithms = variable("VOXGRAD_CONV");
     if (algorithms) vg_parse_conv_algorithms(ctx, "VOXGRAD_CONV", algorithms);
+    const char *precision = variable("VOXGRAD_PRECISION");
+    if (precision) vg_parse_precision(ctx, "VOXGRAD_PRECISION", precision);
     ctx->tape.detects_nan = switched_on(ctx, "VOXGRAD_DETECT_NAN", false);
     ctx->fusion_rules = switched_on(ctx, "VOXGRAD_FUSION", true) ? vg_fusion_rules : NULL;
     ctx->allows_winograd = switched_on(ctx, "VOXGRAD_WINOGRAD", true);

@@ -102,6 +102,26 @@ VG_API bool vg_fail(vg_context *ctx, vg_status status, const char *format, ...) 
 // safe to print. Error messages are like that already. Returns `text`, which may be NULL.
 VG_API char *vg_make_printable(char *text);
 
+// ---- Precision ----
+
+// How narrow the numbers may be in which a back end works on f32 tensors. Sums, statistics, losses, weights and
+// optimizer state stay in f32, and f64 tensors are never affected.
+typedef enum vg_precision {
+    VG_PRECISION_F32 = 0,
+    VG_PRECISION_TF32 = 1,  // convolutions and matrix products may round their factors to 10 bits of mantissa
+    VG_PRECISION_MIXED = 2, // or to bf16, in which activations and their gradients may also be kept
+} vg_precision;
+
+// Applies to the ops and backward passes that follow. At first it is f32, or what VOXGRAD_PRECISION names. A
+// back end with nothing faster computes in f32. Fails if `precision` is none of the above.
+VG_API bool vg_set_precision(vg_context *ctx, vg_precision precision);
+
+// The setting, whether or not the back end makes use of it.
+VG_API vg_precision vg_get_precision(const vg_context *ctx);
+
+// "f32", "tf32" or "mixed"; NULL for any other value.
+VG_API const char *vg_precision_name(vg_precision precision);
+
 // ---- Diagnostics ----
 
 // Runs each kernel again on the reference back end, in f64; the first to disagree is named in a

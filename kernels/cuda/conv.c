@@ -77,9 +77,10 @@ void vg_gpu_direct(vg_context *ctx, const vg_call *call) {
     int64_t channels = call->out[0].shape.dims[1],
             bytes = p.batch * channels * tiles * (int64_t)sizeof *p.tile_moments;
     if (moments->buffer) p.tile_moments = vg_gpu_take(ctx, bytes, call->op);
-    vg_gpu_launch(ctx,
-                  (vg_launch){VG_DIRECT, "direct3d", call->in[0].dtype, blocks, VG_DIRECT_THREADS, &p.layer},
-                  &p, sizeof p);
+    vg_gpu_launch(
+        ctx,
+        (vg_launch){VG_DIRECT, "direct3d", call->in[0].dtype, blocks, VG_DIRECT_THREADS, .layer = &p.layer}, &p,
+        sizeof p);
     if (!p.tile_moments) return;
     vg_moments_arguments combine = {p.tile_moments, (double *)vg_on_device(moments), channels, tiles,
                                     vg_array_positions(&call->out[0])};

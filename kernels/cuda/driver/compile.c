@@ -123,17 +123,28 @@ static image run_nvrtc(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilat
     return compiled;
 }
 
-char *vg_compile(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *job) {
+static void define_constants(const vg_compilation *job, char *option, size_t size) {
     const vg_layer *l = job->layer;
-    char architecture[48], constants[400], path[VG_PATH_BYTES];
+    if (l) {
+        snprintf(
+            option, size,
+            "-DLAYER={%lld,%lld,%lld,{%lld,%lld,%lld},{%lld,%lld,%lld},{%lld,%lld,%lld},{%lld,%lld,%lld},%lld}",
+            l->groups, l->group_in, l->group_out, l->kernel[0], l->kernel[1], l->kernel[2], l->stride[0],
+            l->stride[1], l->stride[2], l->padding[0], l->padding[1], l->padding[2], l->dilation[0],
+            l->dilation[1], l->dilation[2], l->reversed);
+        return;
+    }
+    int length = snprintf(option, size, "-DCONSTANTS={");
+    for (int i = 0; i < job->constant_count; i++)
+        length += snprintf(option + length, size - (size_t)length, "%d,", job->constants[i]);
+    snprintf(option + length, size - (size_t)length, "}");
+}
+
+char *vg_compile(vg_context *ctx, const vg_nvrtc *nvrtc, const vg_compilation *job) {
+    char architecture[48], constants[16 + VG_MOST_CONSTANTS * sizeof "-2147483648"], path[VG_PATH_BYTES];
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s_%d", job->as_cubin ? "sm" : "compute",
              job->sm);
-    snprintf(
-        constants, sizeof constants,
-        "-DLAYER={%lld,%lld,%lld,{%lld,%lld,%lld},{%lld,%lld,%lld},{%lld,%lld,%lld},{%lld,%lld,%lld},%lld}",
-        l->groups, l->group_in, l->group_out, l->kernel[0], l->kernel[1], l->kernel[2], l->stride[0],
-        l->stride[1], l->stride[2], l->padding[0], l->padding[1], l->padding[2], l->dilation[0], l->dilation[1],
-        l->dilation[2], l->reversed);
+    define_constants(job, constants, sizeof constants);
     // Unless told not to, NVRTC lifts the whole process's stack limit while it works.
     const char *options[OPTIONS] = {architecture, job->dtype == VG_F64 ? "-Dreal=double" : "-Dreal=float",
                                     constants, "--modify-stack-limit=false"};

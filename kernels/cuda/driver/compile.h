@@ -1,10 +1,12 @@
-// Specialises a family of kernels for one layer with NVRTC.
+// Compiles a family of kernels with NVRTC, for one layer or for a list of constants.
 #ifndef VG_KERNELS_CUDA_DRIVER_COMPILE_H
 #define VG_KERNELS_CUDA_DRIVER_COMPILE_H
 
 #include "kernels/cuda/device/arguments.h"
 #include "kernels/cuda/driver/embedded.h"
 #include "kernels/cuda/driver/libraries.h"
+
+enum { VG_MOST_CONSTANTS = 96 };
 
 typedef struct vg_compilation {
     vg_family family;
@@ -13,6 +15,8 @@ typedef struct vg_compilation {
     int sm;
     bool as_cubin;            // else PTX
     const char *cache_folder; // may be NULL
+    const int *constants;     // if there is no layer
+    int constant_count;
 } vg_compilation;
 
 // Such as 12040.

@@ -18,8 +18,8 @@ typedef enum vg_family {
 
 typedef struct vg_family_text {
     const char *name;
-    const char *source; // only of those that are specialised
-    const char *f32_ptx, *f64_ptx;
+    const char *source;            // only of those that are specialised
+    const char *f32_ptx, *f64_ptx; // NULL if only NVRTC can make the kernels
 } vg_family_text;
 
 extern const vg_family_text vg_family_texts[VG_FAMILY_COUNT];

@@ -85,7 +85,11 @@ static bool find_device(vg_gpu *gpu) {
         !VG_DRIVER_CALL(gpu, cuDeviceGetAttribute, &major, VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
                         gpu->handle) ||
         !VG_DRIVER_CALL(gpu, cuDeviceGetAttribute, &minor, VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                        gpu->handle))
+                        gpu->handle) ||
+        !VG_DRIVER_CALL(gpu, cuDeviceGetAttribute, &gpu->multiprocessors,
+                        VG_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->handle) ||
+        !VG_DRIVER_CALL(gpu, cuDeviceGetAttribute, &gpu->shared_bytes,
+                        VG_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, gpu->handle))
         return false;
     int64_t limit = gpu->settings.memory_room;
     gpu->usable_bytes = vg_min((int64_t)total_bytes, limit ? limit : INT64_MAX);

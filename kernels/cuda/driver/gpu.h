@@ -26,7 +26,8 @@ typedef struct vg_gpu {
 
     vg_driver driver;
     int driver_version, sm;
-    int64_t usable_bytes; // the device's memory, or the context's limit if that is less
+    int multiprocessors, shared_bytes; // the latter of each multiprocessor
+    int64_t usable_bytes;              // the device's memory, or the context's limit if that is less
     vg_cu_device handle;
     vg_cu_context context;
     vg_cu_stream stream; // the compute stream
@@ -38,7 +39,7 @@ typedef struct vg_gpu {
     int next_transit;
 
     struct vg_loaded_module *modules;
-    struct vg_known_function *functions;
+    struct vg_known_function *functions[VG_FAMILY_COUNT];
     vg_nvrtc nvrtc;
     vg_cublas cublas;
     vg_cublas_handle cublas_handle;
@@ -81,7 +82,6 @@ bool vg_gpu_make_room(vg_gpu *gpu);
 void vg_gpu_queue_upload(vg_gpu *gpu, vg_cu_address to, const void *pinned, size_t bytes);
 void vg_gpu_free_transits(vg_gpu *gpu);
 
-// launch.c
 typedef struct vg_launch {
     vg_family family;
     const char *kernel; // a literal: the name is kept
@@ -89,14 +89,25 @@ typedef struct vg_launch {
     int64_t blocks;
     int threads;           // VG_BLOCK if zero
     const vg_layer *layer; // to specialise for, or NULL
+    // For a family that has no embedded PTX: the numbers that its source gets as the macro CONSTANTS.
+    const int *constants;
+    int constant_count;
+    int shared_bytes; // dynamic ones, which must follow from the kernel and its constants
 } vg_launch;
 
-// Kernels are compiled, and cuBLAS is called, for f32 and f64. A row that claims another type gets an error.
+// launch.c. Kernels are compiled, and cuBLAS is called, for f32 and f64. A row that claims another type gets an
+// error.
 bool vg_gpu_check_type(vg_context *ctx, const char *what, vg_dtype dtype);
 
 // Does nothing while an error is recorded, or for no blocks.
 void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, size_t bytes);
+
+// modules.c. Looking a function up may compile and load it, and needs the CUDA context to be current.
+vg_cu_function vg_gpu_function(vg_gpu *gpu, const vg_launch *launch);
 void vg_gpu_unload_modules(vg_gpu *gpu);
+
+// Whether NVRTC is there and may be used. If it is missing, the device's note says so.
+bool vg_gpu_can_compile(vg_gpu *gpu);
 
 // Whether this kernel has been launched from the embedded PTX of this type.
 bool vg_gpu_has_launched(const vg_gpu *gpu, const char *kernel, vg_dtype dtype);

@@ -52,9 +52,12 @@ enum {
 };
 
 enum {
+    VG_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
-    VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
+    VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+    VG_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81
 };
+enum { VG_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
 enum { VG_CU_STREAM_NON_BLOCKING = 1, VG_CU_EVENT_DISABLE_TIMING = 2 };
 enum { VG_CU_JIT_ERROR_LOG_BUFFER = 5, VG_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6 };
 
@@ -140,6 +143,7 @@ enum { VG_NCCL_SUM = 0, VG_NCCL_FLOAT32 = 7, VG_NCCL_FLOAT64 = 8 };
       (vg_cu_module *module, const void *image, unsigned option_count, int *options, void **option_values))    \
     X(vg_cu_result, cuModuleUnload, (vg_cu_module module))                                                     \
     X(vg_cu_result, cuModuleGetFunction, (vg_cu_function *function, vg_cu_module module, const char *name))    \
+    X(vg_cu_result, cuFuncSetAttribute, (vg_cu_function function, int attribute, int value))                   \
     X(vg_cu_result, cuLaunchKernel,                                                                            \
       (vg_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,           \
        unsigned block_y, unsigned block_z, unsigned shared_bytes, vg_cu_stream stream, void **parameters,      \

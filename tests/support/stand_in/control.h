@@ -16,6 +16,9 @@ typedef struct stand_in_counters {
     int64_t event_waits;
     int64_t allocations, modules_loaded, function_lookups;
     int64_t thread_instructions, f64_instructions; // the latter are arithmetic and conversions
+    int64_t mma_instructions;                      // one for a whole warp
+    // What the warps' accesses cost a GPU, and the least that as many bytes could cost.
+    int64_t shared_wavefronts, ideal_shared_wavefronts, global_sectors, ideal_global_sectors;
     // What exists now. Objects that die with the context stay counted, so a leak shows after the release.
     int64_t live_allocations, live_bytes, live_host_allocations, live_modules, live_streams, live_events;
     int64_t live_cublas_handles, live_retains;

@@ -31,6 +31,7 @@ const char *last_report(void);
 void *must_exist(void *pointer);
 int driver_version(void);
 int device_sm(void);
+int shared_bytes_per_multiprocessor(void);
 EXPORTED bool stand_in_exceeds_memory(size_t bytes);
 
 // In a dry run, work is checked, queued and counted, but computes nothing and touches no device memory.

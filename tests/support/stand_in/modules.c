@@ -10,7 +10,7 @@ VG_DRIVER_FUNCTIONS(DECLARE_EXPORTED)
 struct CUfunc_st {
     object header;
     const ptx_kernel *kernel;
-    int sm;
+    int sm, allowed_shared_bytes; // the dynamic ones
 };
 
 struct CUmod_st {
@@ -86,8 +86,11 @@ vg_cu_result cuModuleGetFunction(vg_cu_function *function, vg_cu_module module, 
     stand_in_totals.function_lookups++;
     for (int index = 0; index < module->program->kernel_count; index++) {
         if (strcmp(module->program->kernels[index].name, name) != 0) continue;
-        if (!module->functions[index])
+        if (!module->functions[index]) {
             module->functions[index] = stand_in_new_object(FUNCTION, sizeof **function);
+            module->functions[index]->allowed_shared_bytes =
+                MOST_SHARED_BYTES - module->program->kernels[index].shared_bytes;
+        }
         *function = module->functions[index];
         (*function)->kernel = &module->program->kernels[index];
         (*function)->sm = module->sm;
@@ -96,7 +99,20 @@ vg_cu_result cuModuleGetFunction(vg_cu_function *function, vg_cu_module module, 
     return stand_in_leave(stand_in_report(VG_CU_ERROR_NOT_FOUND, "the module has no kernel %s", name));
 }
 
-static const char *broken_limit(const ptx_launch *launch) {
+// From sm_80 on, the system keeps 1 KiB of each block's shared memory.
+vg_cu_result cuFuncSetAttribute(vg_cu_function function, int attribute, int value) {
+    int result = stand_in_enter(__func__, USUAL);
+    if (!result) result = stand_in_check_object(function, FUNCTION);
+    if (result) return stand_in_leave(result);
+    int most = shared_bytes_per_multiprocessor() - (device_sm() >= 80) * 1024 - function->kernel->shared_bytes;
+    if (attribute != VG_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value < 0 || value > most)
+        return stand_in_leave(stand_in_report(VG_CU_ERROR_INVALID_VALUE, "kernel %s: attribute %d cannot be %d",
+                                              function->kernel->name, attribute, value));
+    function->allowed_shared_bytes = value;
+    return stand_in_leave(VG_CU_SUCCESS);
+}
+
+static const char *broken_limit(vg_cu_function function, const ptx_launch *launch) {
     static const unsigned largest_grid[] = {INT32_MAX, 65535, 65535}, largest_block[] = {1024, 1024, 64};
     const ptx_kernel *kernel = launch->kernel;
     for (int axis = 0; axis < 3; axis++) {
@@ -109,13 +125,12 @@ static const char *broken_limit(const ptx_launch *launch) {
     unsigned threads = launch->block[0] * launch->block[1] * launch->block[2];
     if (threads > MOST_THREADS) return "the block is too large";
     if (threads > (unsigned)kernel->most_threads) return "the block is larger than .maxntid";
-    if (launch->shared_bytes > (unsigned)(MOST_SHARED_BYTES - kernel->shared_bytes))
-        return "too much shared memory";
+    if (launch->shared_bytes > (unsigned)function->allowed_shared_bytes) return "too much shared memory";
     return NULL;
 }
 
-static int check_limits(const ptx_launch *launch) {
-    const char *broken = broken_limit(launch);
+static int check_limits(vg_cu_function function, const ptx_launch *launch) {
+    const char *broken = broken_limit(function, launch);
     if (!broken) return VG_CU_SUCCESS;
     const unsigned *grid = launch->grid, *block = launch->block;
     return stand_in_report(VG_CU_ERROR_INVALID_VALUE, "kernel %s, grid (%u,%u,%u), block (%u,%u,%u): %s",
@@ -174,7 +189,7 @@ vg_cu_result cuLaunchKernel(vg_cu_function function, unsigned grid_x, unsigned g
                            shared_bytes,
                            stand_in_lists("STAND_IN_WRONG", function->kernel->name, function->sm)};
     bool is_faulty = stand_in_lists("STAND_IN_FAULTY", function->kernel->name, function->sm);
-    result = check_limits(launch);
+    result = check_limits(function, launch);
     if (!result) result = copy_arguments(launch, parameters, extra);
     if (result)
         free(launch);

@@ -166,12 +166,28 @@ vg_cu_result cuDeviceGetName(char *name, int capacity, vg_cu_device device) {
     return stand_in_leave(result);
 }
 
+// As on an A100 and an H100, and otherwise as on a GeForce card of the architecture.
+int shared_bytes_per_multiprocessor(void) {
+    int sm = device_sm();
+    return (sm < 80 ? 64 : sm == 80 ? 164 : sm == 90 || sm == 100 ? 228 : 100) << 10;
+}
+
+static int attribute_value(int attribute) {
+    switch (attribute) {
+    case VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return device_sm() / 10;
+    case VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return device_sm() % 10;
+    case VG_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+        return setting("STAND_IN_MULTIPROCESSORS", device_sm() == 80 ? 108 : device_sm() == 90 ? 132 : 128);
+    case VG_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return shared_bytes_per_multiprocessor();
+    default: return -1;
+    }
+}
+
 vg_cu_result cuDeviceGetAttribute(int *value, int attribute, vg_cu_device device) {
     int result = enter_device(__func__, COUNTED, device);
-    bool is_major = attribute == VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-    if (!result && !is_major && attribute != VG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+    if (!result && attribute_value(attribute) < 0)
         result = stand_in_report(VG_CU_ERROR_INVALID_VALUE, "unknown device attribute %d", attribute);
-    return answer(result, value, is_major ? device_sm() / 10 : device_sm() % 10);
+    return answer(result, value, attribute_value(attribute));
 }
 
 vg_cu_result cuDeviceTotalMem_v2(size_t *bytes, vg_cu_device device) {
@@ -287,6 +303,11 @@ static void print_counters(void) {
     PRINT(function_lookups);
     PRINT(thread_instructions);
     PRINT(f64_instructions);
+    PRINT(mma_instructions);
+    PRINT(shared_wavefronts);
+    PRINT(ideal_shared_wavefronts);
+    PRINT(global_sectors);
+    PRINT(ideal_global_sectors);
 }
 
 // The library is linked so that dlclose leaves it loaded, so this runs when the process ends.
