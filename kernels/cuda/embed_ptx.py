@@ -13,6 +13,7 @@ HERE = Path(__file__).resolve().parent
 HEADERS = {
     "arguments.h": HERE / "device/arguments.h",
     "common.cuh": HERE / "device/common.cuh",
+    "map.cuh": HERE / "device/map.cuh",
     "core/backend/map_functions.h": HERE / "../../core/backend/map_functions.h",
     "kernels/shared/index_tables.h": HERE / "../shared/index_tables.h",
 }

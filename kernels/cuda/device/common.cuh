@@ -1,4 +1,7 @@
 // What the kernels share. Each family is compiled with `real` defined as float or as double.
+#ifndef VG_KERNELS_CUDA_DEVICE_COMMON_CUH
+#define VG_KERNELS_CUDA_DEVICE_COMMON_CUH
+
 #include "arguments.h"
 
 // Asking for two resident blocks, not more, keeps the assembler from spilling registers to gain occupancy.
@@ -101,3 +104,5 @@ INLINE double row_total(const vg_rows &rows, vg_index row, int which) {
         total += rows.sums[2 * (row * rows.parts + part) + which];
     return total;
 }
+
+#endif

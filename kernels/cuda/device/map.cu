@@ -1,85 +1,9 @@
 // The elementwise map: one thread per element. All threads take the same branch of the switch.
-#include "common.cuh"
-
-INLINE real sign(real x) {
-    return (real)((x > 0) - (x < 0));
-}
-
-INLINE real sigmoid(real x) {
-    return 1 / (1 + exp(-x));
-}
-
-INLINE real normal_cdf(real x) {
-    return erfc(x * (real)-0.70710678118654752) / 2;
-}
-
-// (1 + tanh u) / 2 is sigmoid(2 u), where 2 u = x (GELU_LINEAR + GELU_CUBIC x^2).
-#define GELU_LINEAR ((real)1.5957691216057308)
-#define GELU_CUBIC ((real)(1.5957691216057308 * 0.044715))
-
-INLINE real gelu_gate(real x) {
-    return sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
-}
-
-// The derivative of x gate, where gate = sigmoid(u) and u has this derivative.
-INLINE real gated_slope(real x, real gate, real derivative) {
-    return gate * (1 + x * (1 - gate) * derivative);
-}
-
-INLINE real power(real x, real k) {
-    return k == 1 ? x : k == 2 ? x * x : pow(x, k);
-}
+#include "map.cuh"
 
 INLINE real apply(const vg_map_arguments &p, real a, real b, real c) {
-    real k = value_of(p.constant), high = value_of(p.high);
-    switch ((vg_map_function)p.function) {
-    case VG_MAP_COPY: return a;
-    case VG_MAP_ADD: return a + b;
-    case VG_MAP_SUB: return a - b;
-    case VG_MAP_MUL: return a * b;
-    case VG_MAP_DIV: return a / b;
-    case VG_MAP_DIVISOR_GRAD: return -a * (b / c / c);
-    case VG_MAP_ADD_SCALAR: return a + k;
-    case VG_MAP_MUL_SCALAR: return a * k;
-    case VG_MAP_DIV_SCALAR: return a / k;
-    case VG_MAP_NEG: return -a;
-    case VG_MAP_EQUAL: return a == b;
-    case VG_MAP_EXP: return exp(a);
-    case VG_MAP_LOG: return log(a);
-    case VG_MAP_SQRT: return sqrt(a);
-    case VG_MAP_SQRT_GRAD: return a / (2 * b);
-    case VG_MAP_POW: return power(a, k);
-    case VG_MAP_POW_GRAD: return k == 0 ? 0 : a * (k * power(b, value_of(p.constant_less_one)));
-    case VG_MAP_ABS: return fabs(a);
-    case VG_MAP_ABS_GRAD: return a * sign(b);
-    case VG_MAP_CLAMP: return a > high || (a < k && k > high) ? high : a < k ? k : a;
-    case VG_MAP_CLAMP_GRAD: return b >= k && b <= high ? a : 0;
-    case VG_MAP_RELU: return b <= 0 ? 0 : a;
-    case VG_MAP_LEAKY_RELU: return b > 0 ? a : a * k;
-    case VG_MAP_PRELU: return a > 0 ? a : a * b;
-    case VG_MAP_PRELU_GRAD: return b > 0 ? a : a * c;
-    case VG_MAP_SLOPE_GRAD: return b > 0 ? 0 : a * b;
-    case VG_MAP_ELU: return a > 0 ? a : k * expm1(a);
-    case VG_MAP_ELU_GRAD: return b <= 0 ? a * k * exp(b) : a;
-    case VG_MAP_GELU: return a * normal_cdf(a);
-    case VG_MAP_GELU_GRAD: return a * (normal_cdf(b) + b * (real)0.39894228040143268 * exp(-b * b / 2));
-    case VG_MAP_GELU_TANH: return a * gelu_gate(a);
-    case VG_MAP_GELU_TANH_GRAD: return a * gated_slope(b, gelu_gate(b), GELU_LINEAR + 3 * GELU_CUBIC * b * b);
-    case VG_MAP_SILU: return a * sigmoid(a);
-    case VG_MAP_SILU_GRAD: return a * gated_slope(b, sigmoid(b), 1);
-    case VG_MAP_SIGMOID: return sigmoid(a);
-    case VG_MAP_SIGMOID_GRAD: return a * (1 - b) * b;
-    case VG_MAP_TANH: return tanh(a);
-    case VG_MAP_TANH_GRAD: return a * (1 - b) * (1 + b);
-    case VG_MAP_SQUARED_ERROR: return (a - b) * (a - b);
-    case VG_MAP_SQUARED_ERROR_GRAD: return 2 * a * (b - c);
-    case VG_MAP_ABS_ERROR: return fabs(a - b);
-    case VG_MAP_ABS_ERROR_GRAD: return a * sign(b - c);
-    case VG_MAP_LOGISTIC_LOSS: return (1 - b) * a - (a < 0 ? a : 0) + log1p(exp(-fabs(a)));
-    case VG_MAP_LOGIT_GRAD: return a * (sigmoid(b) - c);
-    case VG_MAP_TARGET_GRAD: return -a * b;
-    }
-    return a;
+    return apply_map((vg_map_function)p.function, a, b, c, value_of(p.constant), value_of(p.constant_less_one),
+                     value_of(p.high));
 }
 
 // `y` may be `a`. Operands of the output's shape make a table of one axis, which needs no division.

@@ -16,6 +16,7 @@ EMBED(vg_text_arguments, "device/arguments.h");
 EMBED(vg_text_map_functions, "../../core/backend/map_functions.h");
 EMBED(vg_text_index_tables, "../shared/index_tables.h");
 EMBED(vg_text_common, "device/common.cuh");
+EMBED(vg_text_map, "device/map.cuh");
 EMBED(vg_text_unfold, "device/unfold.cu");
 EMBED(vg_text_direct, "device/direct.cu");
 EMBED(vg_text_wgrad, "device/wgrad.cu");
@@ -56,6 +57,6 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
 const char *const vg_map_functions_text = vg_text_map_functions;
 
 const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {
-    "arguments.h", "common.cuh", "core/backend/map_functions.h", "kernels/shared/index_tables.h"};
-const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {vg_text_arguments, vg_text_common,
+    "arguments.h", "common.cuh", "map.cuh", "core/backend/map_functions.h", "kernels/shared/index_tables.h"};
+const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {vg_text_arguments, vg_text_common, vg_text_map,
                                                                vg_text_map_functions, vg_text_index_tables};

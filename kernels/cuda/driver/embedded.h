@@ -26,7 +26,7 @@ extern const vg_family_text vg_family_texts[VG_FAMILY_COUNT];
 
 extern const char *const vg_map_functions_text; // core/backend/map_functions.h
 
-enum { VG_KERNEL_HEADER_COUNT = 4 };
+enum { VG_KERNEL_HEADER_COUNT = 5 };
 extern const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT],
     *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT];
 
