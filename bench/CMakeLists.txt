@@ -8,6 +8,15 @@ target_include_directories(vg-balance PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(vg-balance PRIVATE voxgrad_static)
 target_link_options(vg-balance PRIVATE -Wl,--wrap=vg_run,--wrap=vg_threads_run)
 
+if(VOXGRAD_CUDA)
+  add_executable(vg-gpu-cost gpu_cost/main.c unet.c measure.c parse.c)
+  target_link_libraries(vg-gpu-cost PRIVATE voxgrad_static stand_in_cuda)
+  add_dependencies(vg-gpu-cost stand_in_cublas)
+  # An RPATH, unlike a RUNPATH, wins over a real driver in LD_LIBRARY_PATH.
+  target_link_options(vg-gpu-cost PRIVATE -Wl,--wrap=vg_profile_add,--disable-new-dtags)
+  set_target_properties(vg-gpu-cost PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+endif()
+
 if(TARGET voxgrad_mpi)
   add_executable(vg-ranks ranks/main.c unet.c parse.c)
   target_include_directories(vg-ranks PRIVATE ${PROJECT_SOURCE_DIR})

@@ -3,7 +3,7 @@
 set(stand_in_directory ${PROJECT_BINARY_DIR}/stand-in)
 set(interpreter access.c arithmetic.c execute.c)
 add_library(stand_in_cuda SHARED ${interpreter} decode.c memory.c mnemonics.c modules.c program.c state.c
-  streams.c symbols.c tokens.c)
+  streams.c symbols.c tokens.c traffic.c)
 add_library(stand_in_cublas SHARED cublas.c)
 add_library(stand_in_nccl SHARED nccl.c)
 target_link_libraries(stand_in_cuda PRIVATE Threads::Threads m)

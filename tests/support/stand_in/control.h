@@ -26,6 +26,10 @@ typedef struct stand_in_counters {
     int64_t last_ptx_sm, last_cubin_sm;
 } stand_in_counters;
 
+// Hears of a kernel, product or copy, with the bytes of its operands; see traffic.c. It must not call the
+// driver.
+typedef void stand_in_watcher(const char *name, int64_t bytes);
+
 typedef struct stand_in_controls {
     // The text of the last fault or refused call, or "". The calling thread's next call reuses the buffer.
     const char *(*last_fault)(void);
@@ -40,6 +44,8 @@ typedef struct stand_in_controls {
     void (*fault)(int code);
     // Runs the newest copy to the device and the work that it must wait for, and nothing else.
     void (*finish_last_upload)(void);
+    // Tells the watcher of all work from now on, as it runs. NULL ends that.
+    void (*watch_traffic)(stand_in_watcher *watcher);
 } stand_in_controls;
 
 #define STAND_IN_CONTROL_SYMBOL "stand_in_control"

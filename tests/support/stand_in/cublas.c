@@ -146,8 +146,15 @@ static int multiply(const gemm *g, int64_t item, const double *a, const double *
     return VG_CU_SUCCESS;
 }
 
+static int64_t bytes_of(const gemm *g, const matrix *x, int64_t elements) {
+    return elements * (x->stride ? g->batch : 1) * g->element_bytes;
+}
+
 static int run_gemm(void *data) {
     const gemm *g = data;
+    stand_in_note_traffic("cublas", bytes_of(g, &g->a, g->m * g->k) + bytes_of(g, &g->b, g->k * g->n) +
+                                        bytes_of(g, &g->c, g->m * g->n));
+    if (stand_in_is_dry()) return VG_CU_SUCCESS;
     double *a = calloc((size_t)(g->m * g->k + g->k * g->n + g->m), sizeof *a);
     if (!a) return stand_in_report(VG_CU_ERROR_OUT_OF_MEMORY, "GEMM: too large for the stand-in");
     double *b = a + g->m * g->k, *sums = b + g->k * g->n;
@@ -197,7 +204,7 @@ static int queue_gemm(vg_cublas_handle handle, gemm g, const void *alpha, const 
                                (int)g.k, (int)g.a.leading, (int)g.b.leading, (int)g.c.leading, broken);
     stand_in_totals.gemms++;
     stand_in_totals.unaligned_gemms += !is_aligned(&g, &g.a) || !is_aligned(&g, &g.b) || !is_aligned(&g, &g.c);
-    if (!g.m || !g.n || !g.batch || stand_in_is_dry()) return VG_CUBLAS_STATUS_SUCCESS;
+    if (!g.m || !g.n || !g.batch) return VG_CUBLAS_STATUS_SUCCESS;
     g.alpha = element(&g, alpha, 0, false);
     if (stand_in_lists("STAND_IN_WRONG", "cublas", 0)) g.alpha *= 1.02;
     g.beta = element(&g, beta, 0, false);

@@ -35,6 +35,7 @@ int shared_bytes_per_multiprocessor(void);
 EXPORTED bool stand_in_exceeds_memory(size_t bytes);
 
 // In a dry run, work is checked, queued and counted, but computes nothing and touches no device memory.
+// The variable is read whenever the context is retained.
 EXPORTED bool stand_in_is_dry(void);
 
 // Whether this variable lists the kernel, as NAME or as NAME@SM with the target of its PTX.
@@ -66,6 +67,8 @@ typedef struct allocation {
     char *data;
     uint8_t *written;  // 1 for each byte that holds a value
     uint32_t *writers; // for each word, the ticket of the last thread to store there
+    bool may_be_table; // this and the next are for traffic.c
+    int64_t last_kernel;
 } allocation;
 extern allocation *allocations;
 extern uint64_t allocation_count;
@@ -85,5 +88,13 @@ EXPORTED const char *stand_in_describe_miss(uint64_t address, uint64_t bytes);
 void finish_last_upload(void);
 void forget_writers(void);
 void release_all_memory(void);
+
+// traffic.c
+void watch_traffic(stand_in_watcher *watcher);
+EXPORTED void stand_in_note_traffic(const char *name, int64_t bytes);
+void note_kernel_traffic(const char *name, const void *arguments, size_t bytes);
+
+// Whether even a dry run must keep what is uploaded to this allocation, for the addresses that it may hold.
+bool keeps_as_table(allocation *home);
 
 #endif

@@ -81,7 +81,7 @@ vg_cu_result cuMemAlloc_v2(vg_cu_address *address, size_t bytes) {
     *address =
         (((uint64_t)DEVICE_MARK * MOST_ALLOCATIONS + allocation_count) << ALLOCATION_BITS) + start_in_window;
     allocations[allocation_count++] =
-        (allocation){*address, bytes, data, (uint8_t *)data + span, (uint32_t *)(data + 2 * span)};
+        (allocation){*address, bytes, data, (uint8_t *)data + span, .writers = (uint32_t *)(data + 2 * span)};
     stand_in_totals.live_allocations++;
     stand_in_totals.live_bytes += (int64_t)bytes;
     return stand_in_leave(VG_CU_SUCCESS);
@@ -150,9 +150,10 @@ void release_all_memory(void) {
 
 // Freeing waits for all work, so a range that was checked when it was queued is still there.
 static int write_device(void *data) {
-    if (stand_in_is_dry()) return VG_CU_SUCCESS;
     const transfer *job = data;
-    const allocation *home = allocation_near(job->device);
+    allocation *home = allocation_near(job->device);
+    stand_in_note_traffic(job->host ? "(upload)" : "(memset)", (int64_t)job->bytes);
+    if (!(job->host && keeps_as_table(home)) && stand_in_is_dry()) return VG_CU_SUCCESS;
     uint64_t offset = job->device - home->address;
     if (job->host)
         memcpy(home->data + offset, job->host, job->bytes);
@@ -174,8 +175,9 @@ void finish_last_upload(void) {
 
 // Uninitialised bytes may be copied, and stay so.
 static int copy_within_device(void *data) {
-    if (stand_in_is_dry()) return VG_CU_SUCCESS;
     const transfer *job = data;
+    stand_in_note_traffic("(copy)", 2 * (int64_t)job->bytes);
+    if (stand_in_is_dry()) return VG_CU_SUCCESS;
     const allocation *to = allocation_near(job->device), *from = allocation_near(job->source);
     uint64_t to_offset = job->device - to->address, from_offset = job->source - from->address;
     memcpy(to->data + to_offset, from->data + from_offset, job->bytes);
@@ -185,6 +187,7 @@ static int copy_within_device(void *data) {
 
 static int read_device(void *data) {
     const transfer *job = data;
+    stand_in_note_traffic("(download)", (int64_t)job->bytes);
     if (stand_in_is_dry()) {
         memset(job->host, 0, job->bytes);
         return VG_CU_SUCCESS;

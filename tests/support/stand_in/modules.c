@@ -171,7 +171,9 @@ static int run_faulty_launch(void *launch) {
                            ((const ptx_launch *)launch)->kernel->name);
 }
 
-static int run_queued_launch(void *launch) {
+static int run_queued_launch(void *data) {
+    const ptx_launch *launch = data;
+    note_kernel_traffic(launch->kernel->name, launch->image, (size_t)launch->kernel->parameter_bytes);
     stand_in_totals.launches_run++;
     return stand_in_is_dry() ? VG_CU_SUCCESS : run_launch(launch);
 }

@@ -26,7 +26,7 @@ int sticky_error;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct CUctx_st primary_context;
 static _Thread_local int pushed_contexts;
-static bool initialised;
+static bool initialised, is_dry;
 static const char *current_function;
 static char report_text[REPORT_BYTES];
 static int64_t memory_limit = -1, calls_until_failure;
@@ -95,11 +95,11 @@ int device_sm(void) {
 }
 
 bool stand_in_is_dry(void) {
-    return setting("STAND_IN_DRY", 0);
+    return is_dry;
 }
 
 bool stand_in_lists(const char *variable, const char *kernel, int sm) {
-    const char *listed = getenv(variable);
+    const char *listed = is_dry ? NULL : getenv(variable);
     if (!listed) return false;
     char list[256], plain[128], targeted[128];
     snprintf(list, sizeof list, ",%s,", listed);
@@ -201,6 +201,7 @@ vg_cu_result cuDevicePrimaryCtxRetain(vg_cu_context *context, vg_cu_device devic
     int result = enter_device(__func__, COUNTED, device);
     if (result) return stand_in_leave(result);
     stand_in_totals.live_retains++;
+    is_dry = setting("STAND_IN_DRY", 0);
     *context = &primary_context;
     return stand_in_leave(VG_CU_SUCCESS);
 }
@@ -283,8 +284,8 @@ static void fault(int code) {
     stand_in_leave(0);
 }
 
-EXPORTED const stand_in_controls stand_in_control = {last_fault, counters, limit_memory,
-                                                     fail_call,  fault,    finish_last_upload};
+EXPORTED const stand_in_controls stand_in_control = {last_fault, counters,           limit_memory, fail_call,
+                                                     fault,      finish_last_upload, watch_traffic};
 
 static void print_counters(void) {
 #define PRINT(name) fprintf(stderr, "stand-in %s %" PRId64 "\n", #name, stand_in_totals.name)
