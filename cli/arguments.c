@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum { MOST_FLAGS = 40, FIRST_CODE = 256 };
 
@@ -39,6 +40,12 @@ static void read_numbers(const char *option, const flag *f) {
     }
 }
 
+static int read_precision(const char *option) {
+    for (int precision = 0; vg_precision_name((vg_precision)precision); precision++)
+        if (strcasecmp(optarg, vg_precision_name((vg_precision)precision)) == 0) return precision;
+    refuse(option, "f32, tf32 or mixed", optarg);
+}
+
 static void take_value(const flag *f) {
     char option[32];
     snprintf(option, sizeof option, "--%s", f->name);
@@ -49,6 +56,7 @@ static void take_value(const flag *f) {
     if (f->positive) *f->positive = positive_number(option);
     if (f->numbers) read_numbers(option, f);
     if (f->patch) read_patch(f->patch);
+    if (f->precision) *f->precision = read_precision(option);
     if (f->fold) *f->fold = strcmp(optarg, "all") == 0 ? NO_FOLD : whole_number(option, 0, 1000000);
 }
 

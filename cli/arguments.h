@@ -4,7 +4,7 @@
 
 #include "program.h"
 
-enum { NO_FOLD = -1 };
+enum { NO_FOLD = -1, NO_PRECISION = -1 };
 
 // Just one of the pointers is set. A table ends with an empty flag.
 typedef struct flag {
@@ -16,6 +16,7 @@ typedef struct flag {
     double *numbers; // `most` of them, separated by "x" or commas
     int64_t *patch;
     int64_t *fold;   // "all" gives NO_FOLD
+    int *precision;  // a vg_precision, by its name
     bool required;   // for text
     bool above_zero; // for numbers
 } flag;

@@ -64,11 +64,26 @@ typedef struct trainer {
     run_log log;
 } trainer;
 
+// Labels that a GPU had sliced would be checked there, and the backward pass would wait for the answer.
+static vg_tensor slice_labels_on_host(vg_context *ctx, vg_tensor labels, int64_t first, int64_t end) {
+    vg_shape shape = vg_shape_of(labels);
+    int64_t count = vg_numel(labels);
+    uint8_t *values = allocate(ctx, count, 1);
+    vg_tensor slice = VG_NONE;
+    if (values && vg_read(labels, VG_U8, values, count)) {
+        int64_t per_sample = count / shape.dims[0];
+        shape.dims[0] = end - first;
+        slice = vg_from_data(ctx, VG_U8, shape, values + first * per_sample);
+    }
+    free(values);
+    return slice;
+}
+
 static vg_tensor loss_on(const trainer *self, vg_batch batch, int64_t first, int64_t end) {
     if (first == end) return VG_NONE;
     if (end - first < vg_shape_of(batch.images).dims[0]) {
         batch.images = vg_slice(batch.images, 0, first, end, 1);
-        batch.labels = vg_slice(batch.labels, 0, first, end, 1);
+        batch.labels = slice_labels_on_host(self->run->ctx, batch.labels, first, end);
     }
     return segmentation_loss(vg_forward(self->run->model, batch.images), batch.labels);
 }
@@ -79,18 +94,37 @@ static int64_t patches_per_pass(const training_run *run) {
     return bytes > 0 && run->step_bytes > bytes ? run->step_bytes / bytes : 1;
 }
 
-static double take_step(const trainer *self, int64_t step) {
-    vg_context *ctx = self->run->ctx;
-    vg_scope scope = vg_scope_begin(ctx);
-    vg_batch batch = vg_loader_batch(self->loader, step);
-    int64_t first = 0, samples = vg_shape_of(batch.images).dims[0], most = patches_per_pass(self->run);
+// With one rank and one pass there is nothing to average. The whole step is then queued before the loss is
+// read, which is its only wait.
+static double step_at_once(const trainer *self, vg_batch batch, int64_t samples) {
+    vg_tensor loss = loss_on(self, batch, 0, samples);
+    vg_backward(loss);
+    vg_optimizer_step(self->optimizer);
+    return vg_item(loss);
+}
+
+static double step_in_parts(const trainer *self, vg_batch batch, int64_t samples, int64_t most) {
+    int64_t first = 0;
     for (; samples - first > most; first += most)
         vg_replica_accumulate(self->replica, loss_on(self, batch, first, first + most), (double)most);
     double value =
         vg_replica_backward(self->replica, loss_on(self, batch, first, samples), (double)(samples - first));
+    vg_optimizer_step(self->optimizer);
+    return value;
+}
+
+// A step that diverges has spoiled the weights in memory by the time that it is noticed. Its error keeps them
+// out of the run's folder, since nothing is saved or logged while an error is recorded.
+static double take_step(const trainer *self, int64_t step) {
+    vg_context *ctx = self->run->ctx;
+    vg_scope scope = vg_scope_begin(ctx);
+    vg_batch batch = vg_loader_batch(self->loader, step);
+    int64_t samples = vg_shape_of(batch.images).dims[0], most = patches_per_pass(self->run);
+    // The two ways round differently, and a cpu, which never waits, has no use for a second one.
+    bool at_once = vg_device_memory(ctx) > 0 && vg_rank_count(ctx) == 1 && samples <= most;
+    double value = at_once ? step_at_once(self, batch, samples) : step_in_parts(self, batch, samples, most);
     if (!isfinite(value))
         vg_fail(ctx, VG_ERROR_NAN, "the loss is %g at step %" PRId64 "; try a lower --rate", value, step + 1);
-    vg_optimizer_step(self->optimizer);
     vg_scope_end(scope);
     return value;
 }
@@ -171,7 +205,7 @@ training_outcome fit(const training_run *run) {
     const int64_t first = set_up(&self), steps = run->plan.steps;
     catch_signals(ask_to_stop);
     training_outcome outcome = {.done = first};
-    double start = seconds_now(), saved_at = start, recent_loss = 0;
+    double start = seconds_now(), saved_at = start, first_ended = start, recent_loss = 0;
     while (outcome.done < steps && !outcome.signal && vg_ok(ctx)) {
         double step_start = seconds_now();
         int64_t done = ++outcome.done;
@@ -185,8 +219,11 @@ training_outcome fit(const training_run *run) {
         log_step(&self, row);
         warn_about_device(ctx);
         recent_loss += (row.loss - recent_loss) / fmin((double)(done - first), LOSS_MEMORY);
-        if (vg_ok(ctx) && leads(ctx))
-            show_progress(done, steps, recent_loss, (seconds_now() - start) / (double)(done - first));
+        // The first step may compile kernels, so it does not count towards the pace of the others.
+        if (done == first + 1) first_ended = seconds_now();
+        double pace =
+            done == first + 1 ? row.seconds : (seconds_now() - first_ended) / (double)(done - first - 1);
+        if (vg_ok(ctx) && leads(ctx)) show_progress(done, steps, recent_loss, pace);
         bool is_due =
             run->save_every ? done % run->save_every == 0 : seconds_now() - saved_at > SECONDS_BETWEEN_SAVES;
         if (is_due && done < steps) {

@@ -93,13 +93,14 @@ static json_t *inspect_model(vg_context *ctx, const char *path, bool as_text) {
     }
     if (as_text && vg_ok(ctx)) {
         print_plan(&plan, stdout);
+        printf("precision %s\n", vg_precision_name(plan.precision));
         if (done >= 0) printf("saved     after step %" PRId64 "\n", done);
         printf("\n");
         vg_module_summary(model, VG_NONE, stdout);
     }
-    return json_pack("{s:s, s:o, s:I, s:I, s:o}", "kind", "model", "plan", plan_json(ctx, &plan), "parameters",
-                     (json_int_t)count, "bytes", (json_int_t)bytes, "steps_done",
-                     done >= 0 ? json_integer(done) : json_null());
+    return json_pack("{s:s, s:o, s:s, s:I, s:I, s:o}", "kind", "model", "plan", plan_json(ctx, &plan),
+                     "precision", vg_precision_name(plan.precision), "parameters", (json_int_t)count, "bytes",
+                     (json_int_t)bytes, "steps_done", done >= 0 ? json_integer(done) : json_null());
 }
 
 // Anything but a plain folder of scans is training data, in which missing labels are a fault.

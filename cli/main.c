@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "commands.h"
-#include "program.h"
+#include "precision.h"
 
 static const struct {
     const char *name;
@@ -35,6 +35,7 @@ static void print_usage(FILE *stream) {
 int main(int argc, char **argv) {
     // A write beyond a quota then fails with an error, like one to a full disk.
     signal(SIGXFSZ, SIG_IGN);
+    keep_kernels_by_default();
     char *for_help[] = {argc > 2 ? argv[2] : NULL, (char[]){"--help"}, NULL};
     bool explains = argc > 2 && strcmp(argv[1], "help") == 0;
     const char *word = explains ? argv[2] : argc > 1 ? argv[1] : "";

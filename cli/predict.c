@@ -6,6 +6,7 @@
 #include "commands.h"
 #include "folds.h"
 #include "overlay.h"
+#include "precision.h"
 #include "results.h"
 #include "run_folder.h"
 
@@ -127,12 +128,15 @@ static void predict_case(const prediction *job, const vg_dataset *scans, int64_t
 int predict_command(int argc, char **argv) {
     prediction job = {.fold = NO_FOLD};
     int64_t overlap = 50;
+    int precision = NO_PRECISION;
     bool no_flips = false;
     const flag flags[] = {
         {"out", "FOLDER", "where NAME.nii.gz goes for each scan", .text = &job.out, .required = true},
         {"fold", "K", "only the cases that this fold holds out (all)", .fold = &job.fold},
         {"overlap", "PERCENT", "between neighbouring windows (50)", .whole = &overlap, 0, 90},
         {"no-flips", "", "faster: do not average over the mirror images of training", .on = &no_flips},
+        {"precision", "NAME", "f32, tf32 or mixed, for any model (VOXGRAD_PRECISION, or f32)",
+         .precision = &precision},
         {"png", "", "also draw each mask over its scan, as NAME.png", .on = &job.png},
         {"overwrite", "", "replace masks that exist", .on = &job.overwrite},
         {0}};
@@ -146,6 +150,7 @@ int predict_command(int argc, char **argv) {
                                               "  voxgrad predict run Task04_Hippocampus --fold 0 --out masks\n",
                                               {flags}});
     vg_context *ctx = job.ctx = vg_context_create(NULL);
+    if (precision != NO_PRECISION) vg_set_precision(ctx, (vg_precision)precision);
     vg_plan plan;
     file_path model = find_model(ctx, line.operands[0]);
     job.model = vg_plan_load(ctx, model.text, &plan);
@@ -169,12 +174,16 @@ int predict_command(int argc, char **argv) {
     json_decref(taken);
     json_decref(job.inputs);
     if (vg_ok(ctx)) make_folder(ctx, job.out);
+    show_device_and_precision(ctx);
     for (int i = 0; sets && sets[i]; i++)
         for (int64_t index = 0; index < vg_dataset_count(sets[i]) && vg_ok(ctx); index++)
             predict_case(&job, sets[i], index);
     free(sets);
     size_t failures = json_array_size(job.failed);
-    emit_json(ctx, line.json, json_pack("{s:o, s:o}", "masks", job.written, "failed", job.failed));
+    emit_json(ctx, line.json,
+              json_pack("{s:o, s:o, s:s, s:s}", "masks", job.written, "failed", job.failed, "precision",
+                        vg_precision_name(vg_get_precision(ctx)), "device_precision",
+                        vg_precision_name(vg_device_precision(ctx))));
     if (failures) vg_fail(ctx, VG_ERROR_IO, "%zu of %zu cases have no mask", failures, cases);
     return finish(ctx);
 }

@@ -1,12 +1,14 @@
 // `train` and `finetune`: from the data to a plan and a model, and from the trained model to its scores.
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "commands.h"
 #include "fit.h"
 #include "launch.h"
 #include "overlay.h"
+#include "precision.h"
 #include "results.h"
 #include "run_folder.h"
 #include "train_settings.h"
@@ -38,6 +40,7 @@ static void complete_plan(const train_settings *given, const vg_survey *survey, 
     int64_t side = strcmp(vg_device_name(run->ctx), "cuda") == 0 ? 128 : 96;
     train_settings before = *given;
     before.flips = NULL;
+    run->plan.precision = vg_get_precision(run->ctx); // the variable's, unless the flag overrides it
     override_plan(&before, &run->plan);
     vg_plan_complete(run->ctx, &run->plan, survey,
                      &(vg_plan_options){.memory_limit = run->step_bytes, .patch_voxels = side * side * side});
@@ -121,12 +124,30 @@ static void check_unchanged(const training_run *run, const char *key, const char
     json_decref(now);
 }
 
+// A run in f32 stores no precision, and so looks like one of version 1.0.0, which must resume whatever the
+// environment holds. So only the flag can be at odds with it.
+static void check_same_precision(const train_settings *given, const training_run *run) {
+    const char *variable = getenv("VOXGRAD_PRECISION");
+    bool by_flag = given->precision != NO_PRECISION;
+    vg_precision asked = by_flag ? (vg_precision)given->precision : vg_get_precision(run->ctx);
+    if (asked == run->plan.precision || (!by_flag && !(variable && *variable))) return;
+    if (!by_flag && run->plan.precision == VG_PRECISION_F32)
+        tell(run->ctx, "voxgrad: warning: VOXGRAD_PRECISION is %s, but the run began in f32 and stays so\n",
+             vg_precision_name(asked));
+    else
+        vg_fail(run->ctx, VG_ERROR_ARGUMENT,
+                "%s is %s, but %s was trained in %s, and a resumed run keeps its precision",
+                by_flag ? "--precision" : "VOXGRAD_PRECISION", vg_precision_name(asked), run->checkpoint.text,
+                vg_precision_name(run->plan.precision));
+}
+
 static void start_from_checkpoint(const train_settings *given, training_run *run) {
     vg_context *ctx = run->ctx;
     run->model = vg_plan_load(ctx, run->checkpoint.text, &run->plan);
     check_unchanged(run, RUN_KEY, run->identity, "on other data or another fold");
     if (given->base)
         check_unchanged(run, BASE_KEY, run->base, "from another model or with another choice of --float");
+    check_same_precision(given, run);
     vg_plan asked = run->plan;
     override_plan(given, &asked);
     json_t *stored = plan_json(ctx, &run->plan), *wanted = plan_json(ctx, &asked), *value;
@@ -173,14 +194,14 @@ static void prepare(const train_settings *given, training_run *run) {
         if (vg_ok(ctx) && leads(ctx) && given->plan.patch[0] && !given->plan.levels)
             warn_of_few_levels(&run->plan);
     }
+    vg_set_precision(ctx, run->plan.precision);
     char plan[VG_PLAN_BYTES] = "";
     vg_plan_to_json(ctx, &run->plan, plan, sizeof plan);
     if (!vg_ranks_check_same(ctx, "the plan", plan) || !leads(ctx)) return;
     fprintf(stderr, "data       %" PRId64 " cases to train on, %" PRId64 " held out\n",
             vg_dataset_count(run->training), vg_dataset_count(run->held_out));
     print_plan(&run->plan, stderr);
-    fputs("device    ", stderr);
-    show_device(ctx);
+    show_device_and_precision(ctx);
 }
 
 static void draw_preview(const training_run *run, const vg_predict_options *options) {
@@ -205,9 +226,10 @@ static void conclude(const train_settings *given, const training_run *run, const
     if (!leads(ctx)) return;
     if (scored && !given->json) print_scores(run->held_out, means, run->plan.classes);
     emit_json(ctx, given->json,
-              json_pack("{s:o, s:o, s:f, s:f, s:o}", "model", name_json(path.text), "plan",
-                        plan_json(ctx, &run->plan), "seconds", outcome->seconds, "waiting_share",
-                        outcome->waiting, "held_out",
+              json_pack("{s:o, s:o, s:s, s:s, s:f, s:f, s:o}", "model", name_json(path.text), "plan",
+                        plan_json(ctx, &run->plan), "precision", vg_precision_name(run->plan.precision),
+                        "device_precision", vg_precision_name(vg_device_precision(ctx)), "seconds",
+                        outcome->seconds, "waiting_share", outcome->waiting, "held_out",
                         scored ? scores_json(run->held_out, means, run->plan.classes) : json_null()));
 }
 

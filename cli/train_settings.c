@@ -32,7 +32,7 @@ static void check_combination(const train_settings *given) {
 }
 
 train_settings read_train_settings(int argc, char **argv, bool finetuning) {
-    train_settings given = {.plan.seed = -1, .window = {NAN, NAN}};
+    train_settings given = {.plan.seed = -1, .window = {NAN, NAN}, .precision = NO_PRECISION};
     vg_plan *plan = &given.plan;
     double gibibytes = 0;
     const flag shared[] = {
@@ -51,6 +51,8 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
         {"flips", "AXES", "to mirror: some of xyz, or none (x, unless classes have sides)",
          .text = &given.flips},
         {"no-augment", "", "leave the patches as they are in the scans", .on = &given.no_augment},
+        {"precision", "NAME", "f32, or on tensor cores tf32 or mixed (VOXGRAD_PRECISION, or f32)",
+         .precision = &given.precision},
         {"memory", "GIB", "per rank; half for a step, a quarter for scans (the machine's)",
          .positive = &gibibytes},
         {"save-every", "N", "steps between checkpoints (once a minute)", .whole = &given.save_every, 1,
@@ -91,6 +93,7 @@ void override_plan(const train_settings *given, vg_plan *plan) {
     override(&plan->batch, flags->batch);
     override(&plan->steps, flags->steps);
     if (flags->seed >= 0) plan->seed = flags->seed;
+    if (given->precision != NO_PRECISION) plan->precision = (vg_precision)given->precision;
     if (flags->learning_rate > 0) plan->learning_rate = flags->learning_rate;
     if (!isnan(given->window[0]))
         plan->preprocessing.windows[0] =

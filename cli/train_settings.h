@@ -15,6 +15,7 @@ typedef struct train_settings {
     double window[2];
     const char *flips;
     bool no_augment;
+    int precision; // or NO_PRECISION
 } train_settings;
 
 train_settings read_train_settings(int argc, char **argv, bool finetuning);

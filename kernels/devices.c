@@ -32,6 +32,12 @@ static bool switched_on(vg_context *ctx, const char *name, bool fallback) {
     return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s is \"%s\", but must be 0 or 1", name, value);
 }
 
+// "0" lets a user turn off the folder that a program gives the variable as its default.
+static const char *cache_folder(void) {
+    const char *folder = variable("VOXGRAD_CUDA_CACHE");
+    return folder && strcmp(folder, "0") != 0 ? folder : NULL;
+}
+
 // Unless a GPU was asked for, any failure to open one only becomes the note.
 static void open_cuda(vg_context *ctx, int ordinal, bool wraps_around, bool required, int64_t limit) {
     vg_cuda_settings settings = {ordinal,
@@ -47,7 +53,7 @@ static void open_cuda(vg_context *ctx, int ordinal, bool wraps_around, bool requ
                                  .tries_nccl = switched_on(ctx, "VOXGRAD_NCCL", true),
                                  .needs_nccl = switched_on(ctx, "VOXGRAD_NCCL", false),
                                  .memory_room = limit,
-                                 .cache_folder = variable("VOXGRAD_CUDA_CACHE")};
+                                 .cache_folder = cache_folder()};
     if (!vg_ok(ctx)) return;
     if (vg_cuda_open(ctx, &settings)) ctx->backend = &vg_cuda_backend;
     if (vg_ok(ctx) || required) return;

@@ -74,6 +74,12 @@ void vg_listing_free(vg_listing *listing) {
 }
 
 bool vg_make_private_folder(const char *path) {
+    char parent[VG_PATH_BYTES];
+    // A parent that cannot be made shows in the failure of the folder itself.
+    for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
+        snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
+        mkdir(parent, 0700);
+    }
     return mkdir(path, 0700) == 0 || errno == EEXIST;
 }
 

@@ -93,6 +93,7 @@ static bool check_plan(vg_context *ctx, const char *caller, const vg_plan *plan,
     vg_check_int(ctx, caller, "steps", plan->steps, least, INT32_MAX);
     vg_check_real(ctx, caller, "learning_rate", vg_real_option(plan->learning_rate, 0), VG_NOT_NEGATIVE);
     vg_check_real(ctx, caller, "weight_decay", vg_real_option(plan->weight_decay, 0), VG_NOT_NEGATIVE);
+    vg_check_int(ctx, caller, "precision", plan->precision, VG_PRECISION_F32, VG_PRECISION_MIXED);
     if (least || plan->patch[0] || plan->patch[1] || plan->patch[2]) vg_check_patch(ctx, caller, plan->patch);
     if (!vg_check_preprocessing(ctx, caller, &plan->preprocessing) ||
         !vg_check_augmentation(ctx, caller, &plan->augmentation) || !VG_CHECK_RESERVED(ctx, caller, plan) ||

@@ -1,5 +1,6 @@
 // A plan as the JSON that a file of weights carries. A number that the plan leaves to its default is stored as
-// that default, so that a file keeps its meaning.
+// that default, so that a file keeps its meaning. A field that version 1.0.0 lacks is optional, and is left out
+// where it has the value that 1.0.0 implied.
 #include <errno.h>
 #include <math.h>
 #include <string.h>
@@ -60,6 +61,8 @@ static channel_key key_of(int channel) {
 bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t capacity) {
     if (!plan || !text || capacity == 0)
         return vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: needs a plan, and room for the text");
+    if (!vg_precision_name(plan->precision))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: precision %d does not exist", (int)plan->precision);
     vg_plan literal = *plan;
     literal.seed = vg_int_option(plan->seed, 0);
     literal.learning_rate = vg_real_option(plan->learning_rate, 0);
@@ -74,6 +77,8 @@ bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t ca
             windows = vg_json_with(windows, key_of(c).text, vg_fields_to_json(window_fields, window));
     }
     json_t *root = vg_json_with(vg_fields_to_json(plan_fields, &literal), "windows", windows);
+    if (plan->precision != VG_PRECISION_F32)
+        root = vg_json_with(root, "precision", json_string(vg_precision_name(plan->precision)));
     root = vg_json_with(vg_json_with(root, "network", json_string(network)), "version",
                         json_integer(FORMAT_VERSION));
     size_t length = root && vg_ok(ctx) ? vg_dump_json(root, text, capacity) : 0;
@@ -87,12 +92,22 @@ bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t ca
     return vg_ok(ctx);
 }
 
+static vg_precision read_precision(const vg_file *file, const json_t *stored) {
+    if (!stored) return VG_PRECISION_F32;
+    const char *name = json_is_string(stored) ? json_string_value(stored) : "";
+    for (vg_precision precision = VG_PRECISION_F32; vg_precision_name(precision); precision++)
+        if (strcmp(name, vg_precision_name(precision)) == 0) return precision;
+    vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its precision is \"%s\", not f32, tf32 or mixed", name);
+    return VG_PRECISION_F32;
+}
+
 static bool read_plan(const vg_file *file, const json_t *root, vg_plan *plan) {
     const char *kind = json_string_value(json_object_get(root, "network"));
     if (!kind || strcmp(kind, network) != 0)
         return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its network is \"%s\", not \"%s\"", kind ? kind : "",
                             network);
     vg_fields_from_json(file, plan_fields, root, plan);
+    plan->precision = read_precision(file, json_object_get(root, "precision"));
     for (int c = 0; c < VG_MAX_WINDOWS; c++) {
         const json_t *window = json_object_get(json_object_get(root, "windows"), key_of(c).text);
         if (window) vg_fields_from_json(file, window_fields, window, &plan->preprocessing.windows[c]);

@@ -356,6 +356,13 @@ static void free_checker(vg_checker *check) {
     vg_list_free(ctx, &check->inputs);
 }
 
+// Returns the former setting. `ctx` may be NULL.
+static vg_precision exchange_precision(vg_context *ctx, vg_precision precision) {
+    vg_precision former = vg_get_precision(ctx);
+    if (precision != former) vg_set_precision(ctx, precision);
+    return former;
+}
+
 vg_gradcheck_result vg_check_gradients(vg_context *ctx, vg_tensor_function function, void *user,
                                        vg_tensors inputs, vg_named_tensors named,
                                        const vg_gradcheck_options *options) {
@@ -363,6 +370,9 @@ vg_gradcheck_result vg_check_gradients(vg_context *ctx, vg_tensor_function funct
     bool tightens = check.options.absolute_tolerance == 0;
     vg_gradcheck_result result = {0};
     if (read_options(&check, inputs)) {
+        // A part of the function may compute in f32, and narrower arithmetic there would change the verdict.
+        vg_precision own = exchange_precision(ctx, VG_PRECISION_F32),
+                     others = exchange_precision(check.options.compare_with, VG_PRECISION_F32);
         bool was_replaying = ctx->replaying;
         check.rng = ctx->rng;
         check.oldest = ctx->nodes_recorded;
@@ -374,6 +384,8 @@ vg_gradcheck_result vg_check_gradients(vg_context *ctx, vg_tensor_function funct
         vg_scope_end(scope);
         ctx->replaying = was_replaying;
         ctx->rng = check.rng;
+        exchange_precision(check.options.compare_with, others);
+        exchange_precision(ctx, own);
     }
     if (!vg_ok(ctx)) {
         result = (vg_gradcheck_result){.verdict = VG_GRADCHECK_ERROR};

@@ -14,6 +14,10 @@ VG_API bool vg_set_tf32(vg_context *ctx, bool enabled);
 // ends. It is the total and not what is free, so one GPU always gives the same.
 VG_API int64_t vg_device_memory(const vg_context *ctx);
 
+// The narrowest precision in which the context's device will work under vg_set_precision's setting. That is f32
+// without a GPU of sm_80 or later, and at most tf32, in cuBLAS alone, without NVRTC, which this call may load.
+VG_API vg_precision vg_device_precision(vg_context *ctx);
+
 // Runs every kernel on the context's GPU, in f32 and f64, generic and specialised, and compares it with the cpu
 // back end. Prints a report with each error beside its limit. Fails with VG_ERROR_VERIFY if a kernel is wrong
 // or did not run, and with VG_ERROR_UNSUPPORTED if the context has no GPU.

@@ -10,6 +10,7 @@ VG_BEGIN_C
 // The function under test gets f64 copies of the floating-point inputs and returns an f64 tensor of any shape.
 // It runs many times, each in a scope of its own and with the context's generator in the same state. Constants
 // such as targets must be among the inputs too, or f64. Infinite elements of the result are left out.
+// While it runs, the precision (vg_set_precision) of the context, and of `compare_with`, is f32.
 
 typedef enum vg_gradcheck_mode {
     VG_GRADCHECK_AUTO = 0,       // elements while that is cheap, judging by the shapes; else directions

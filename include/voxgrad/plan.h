@@ -20,7 +20,8 @@ typedef struct vg_plan {
     double learning_rate, weight_decay; // for AdamW; VG_ZERO is none
     vg_preprocessing preprocessing;
     vg_augmentation augmentation;
-    uint64_t reserved[32];
+    vg_precision precision; // of its training; nothing here applies it, so pass it to vg_set_precision
+    uint64_t reserved[31];
 } vg_plan;
 
 typedef struct vg_plan_options {

@@ -31,7 +31,8 @@ VG_API void vg_replica_destroy(vg_replica *replica);
 // Collective, in place of vg_backward. `loss` is a mean over this rank's `samples` samples; for a weighted
 // mean, give the sum of the weights. With 0 samples the loss is ignored and may be VG_NONE; if batch norm is
 // shared, it must be that of an empty batch. Adds the gradient of the mean over the samples of all ranks to the
-// parameters, with the same bits everywhere, and returns that mean.
+// parameters, with the same bits everywhere, and returns that mean. To read it, it waits for a GPU once the
+// backward pass is queued.
 //
 // It fails if the loss depends on a leaf outside the model. A failure gives NaN, changes no gradient and drops
 // what was accumulated. Other ranks may have finished the step, so to go on, have all load a checkpoint.

@@ -34,3 +34,8 @@ int64_t vg_device_memory(const vg_context *ctx) {
     (void)ctx;
     return 0;
 }
+
+vg_precision vg_device_precision(vg_context *ctx) {
+    (void)ctx;
+    return VG_PRECISION_F32;
+}

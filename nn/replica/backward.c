@@ -1,5 +1,8 @@
 // A replica's backward pass. Each loss counts as often as it has samples, and the sum is divided by their
 // number at the very end, so no rank needs to know the others' shares beforehand.
+//
+// Reading a loss waits for the device. So the losses are summed there, and read once the last backward pass is
+// queued.
 #include <math.h>
 #include <string.h>
 
@@ -82,6 +85,22 @@ static vg_tensor loss_that_counts(const vg_replica *replica, vg_tensor loss, dou
     return samples == 0 && !replica->shares_norms ? VG_NONE : loss;
 }
 
+static void replace_loss_sum(vg_replica *replica, vg_tensor sum) {
+    vg_release(replica->loss_sum);
+    replica->loss_sum = vg_is_valid(sum) ? vg_keep(sum) : VG_NONE;
+}
+
+static void add_loss(vg_replica *replica, vg_tensor loss, double samples) {
+    vg_scope scope = vg_no_grad_begin(replica->ctx);
+    vg_tensor term = vg_mul_scalar(vg_cast(vg_detach(loss), VG_F64), samples);
+    replace_loss_sum(replica, vg_is_none(replica->loss_sum) ? term : vg_add(replica->loss_sum, term));
+    vg_scope_end(scope);
+}
+
+static void read_loss_sum(vg_replica *replica) {
+    if (!vg_is_none(replica->loss_sum)) replica->totals[VG_TOTAL_LOSS] = vg_item(replica->loss_sum);
+}
+
 static void begin(vg_replica *replica, const char *caller, vg_tensor loss, double samples) {
     vg_context *ctx = replica->ctx;
     vg_check_real(ctx, caller, "samples", samples, VG_NOT_NEGATIVE);
@@ -93,7 +112,7 @@ static void begin(vg_replica *replica, const char *caller, vg_tensor loss, doubl
         vg_fail(ctx, VG_ERROR_SHAPE, "%s: loss must have one element, but is %s", caller,
                 vg_show_shape(&shape).text);
     replica->totals[VG_TOTAL_SAMPLES] += samples;
-    if (samples > 0) replica->totals[VG_TOTAL_LOSS] += samples * vg_item(loss);
+    if (samples > 0) add_loss(replica, loss, samples);
 }
 
 static void differentiate(vg_replica *replica, vg_tensor loss, double samples) {
@@ -106,6 +125,7 @@ static void differentiate(vg_replica *replica, vg_tensor loss, double samples) {
 static void start_afresh(vg_replica *replica) {
     vg_empty_buckets(replica);
     for (int64_t i = 0; i < replica->count; i++) vg_replace_sum(&replica->members[i], VG_NONE);
+    replace_loss_sum(replica, VG_NONE);
     memset(replica->totals, 0, (size_t)(VG_TOTAL_USERS + replica->count) * sizeof(double));
 }
 
@@ -131,17 +151,23 @@ static bool may_send_early(vg_replica *replica) {
     return vg_true_on_all_ranks(replica->ctx, reducer, own == first);
 }
 
+static void backward_alone(vg_replica *replica, vg_tensor loss, double samples) {
+    differentiate(replica, loss, samples);
+    read_loss_sum(replica);
+}
+
 static void exchange_during_backward(vg_replica *replica, vg_tensor loss, double samples) {
     vg_context *ctx = replica->ctx;
     vg_lay_out_buckets(replica, reducer);
-    vg_exchange totals = {VG_EXCHANGE_SUM, reducer,
-                          replica->totals, VG_TOTAL_USERS + replica->count,
-                          VG_F64,          .fingerprint = replica->layout};
-    vg_link_start(ctx, &totals);
     replica->sending = may_send_early(replica);
     differentiate(replica, loss, samples);
     replica->sending = false;
     vg_start_buckets(replica, reducer);
+    read_loss_sum(replica);
+    vg_exchange totals = {VG_EXCHANGE_SUM, reducer,
+                          replica->totals, VG_TOTAL_USERS + replica->count,
+                          VG_F64,          .fingerprint = replica->layout};
+    vg_link_start(ctx, &totals);
     double start = vg_seconds();
     if (vg_link_wait(ctx)) vg_unpack_buckets(replica);
     replica->stats.waited_seconds += vg_seconds() - start;
@@ -172,7 +198,7 @@ double vg_replica_backward(vg_replica *replica, vg_tensor loss, double samples) 
     vg_context *ctx = replica->ctx;
     loss = loss_that_counts(replica, loss, samples);
     begin(replica, reducer, loss, samples);
-    (vg_rank_count(ctx) > 1 ? exchange_during_backward : differentiate)(replica, loss, samples);
+    (vg_rank_count(ctx) > 1 ? exchange_during_backward : backward_alone)(replica, loss, samples);
     add_means(replica);
     double mean = replica->totals[VG_TOTAL_LOSS] / replica->totals[VG_TOTAL_SAMPLES];
     stop_listening(replica);

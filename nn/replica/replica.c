@@ -51,6 +51,7 @@ static int64_t record_bytes(int64_t room) {
 static void destroy(vg_resource *resource) {
     vg_replica *replica = (vg_replica *)resource;
     for (int64_t i = 0; i < replica->count; i++) vg_replace_sum(&replica->members[i], VG_NONE);
+    vg_release(replica->loss_sum);
     vg_resource_remove(replica->ctx, resource);
     vg_give_record(replica->ctx, replica, replica->bytes);
 }

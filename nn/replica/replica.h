@@ -39,6 +39,8 @@ struct vg_replica {
 
     // What is summed beside the gradients: samples, their losses, and by member whether it has a gradient.
     double *totals;
+    vg_tensor
+        loss_sum; // in f64, each loss times its samples, until it is read into the totals; kept, or VG_NONE
 
     uint64_t layout; // the fingerprint of the parameters that the buckets were laid out for
     int64_t *order;  // the members that train, as backward finishes them

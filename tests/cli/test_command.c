@@ -339,6 +339,66 @@ static void a_run_resumes_with_an_edited_log_but_not_from_a_later_format(void **
     expect_outcome(run(TRAIN("run", "--resume")), 1, "", "\"voxgrad.run\" has a format version");
 }
 
+static outcome run_in(const char *precision, const char *const *arguments) {
+    setenv("VOXGRAD_PRECISION", precision, 1);
+    outcome result = run(arguments);
+    unsetenv("VOXGRAD_PRECISION");
+    return result;
+}
+
+static void expect_json_part(outcome result, const char *part) {
+    expect_outcome(result, 0, "{", "");
+    if (!strstr(result.out, part)) fail_msg("%s is not in %s", part, result.out);
+}
+
+static void a_run_keeps_its_precision(void **state) {
+    make_scan_folder(*state, "narrow");
+    outcome trained = run_in("tf32", TRAIN("run", "--steps", "2", "--precision", "Mixed", "--json"));
+    expect_json_part(trained, "\n  \"precision\": \"mixed\"");
+    if (strstr(trained.err, "device    cpu")) {
+        expect_outcome(trained, 0, "{", "precision mixed, but this device computes in f32");
+        expect_json_part(trained, "\"device_precision\": \"f32\"");
+    }
+    expect_json_part(RUN("voxgrad", "inspect", in_folder("run").text, "--json"),
+                     "\n  \"precision\": \"mixed\"");
+    assert_non_null(strstr(RUN("voxgrad", "inspect", in_folder("run").text).out, "\nprecision mixed\n"));
+
+    expect_outcome(run_in("", TRAIN("run", "--resume")), 0, "class ", "precision mixed");
+    expect_outcome(run_in("f32", TRAIN("run", "--resume", "--precision", "mixed")), 0, "class ",
+                   "precision mixed");
+    expect_outcome(run_in("f32", TRAIN("run", "--resume")), 1, "", "VOXGRAD_PRECISION is f32, but ");
+    expect_outcome(run(TRAIN("run", "--resume", "--precision", "tf32")), 1, "", "was trained in mixed");
+    expect_outcome(run(TRAIN("run", "--precision", "half")), 2, "",
+                   "needs f32, tf32 or mixed, but got \"half\"");
+    expect_outcome(run_in("half", TRAIN("run", "--resume")), 1, "", "VOXGRAD_PRECISION is \"half\"");
+
+    // What starts from the model chooses for itself.
+    expect_outcome(run(FINETUNE("tuned", "--steps", "1")), 0, "class ", "precision f32\n");
+    expect_outcome(run_in("tf32", FINETUNE("tuned", "--steps", "1", "--overwrite")), 0, "class ",
+                   "precision tf32");
+    test_path scan = in_folder("imagesTr/c0.nii.gz");
+    expect_outcome(PREDICT("masks", scan.text, "--json"), 0, "{", "precision f32\n");
+    expect_json_part(PREDICT("masks", scan.text, "--overwrite", "--precision", "tf32", "--json"),
+                     "\"precision\": \"tf32\"");
+
+    edit_checkpoint("mixed", "later");
+    expect_outcome(run(TRAIN("run", "--resume")), 1, "", "its precision is \"later\"");
+}
+
+static void a_run_in_f32_stores_no_precision_and_stays_in_f32(void **state) {
+    make_scan_folder(*state, "plain");
+    expect_outcome(run_in("mixed", TRAIN("run", "--steps", "2", "--precision", "f32")), 0, "class ",
+                   "precision f32\n");
+    char plan[VG_PLAN_BYTES];
+    assert_true(
+        vg_read_metadata(*state, in_folder("run/checkpoint.safetensors").text, VG_PLAN_KEY, plan, sizeof plan));
+    assert_null(strstr(plan, "precision"));
+    outcome resumed = run_in("mixed", TRAIN("run", "--resume"));
+    expect_outcome(resumed, 0, "class ", "warning: VOXGRAD_PRECISION is mixed, but the run began in f32");
+    expect_outcome(resumed, 0, "class ", "precision f32\n");
+    expect_outcome(run(TRAIN("run", "--resume", "--precision", "mixed")), 1, "", "--precision is mixed, but ");
+}
+
 static void channel_files_make_one_case(void **state) {
     make_scan_folder(*state, "channels");
     train_briefly();
@@ -413,6 +473,8 @@ int main(void) {
         CONTEXT_TEST(a_run_that_cannot_start_leaves_its_folder_alone),
         CONTEXT_TEST(finetuning_resumes_only_from_the_same_model),
         CONTEXT_TEST(a_run_resumes_with_an_edited_log_but_not_from_a_later_format),
+        CONTEXT_TEST(a_run_keeps_its_precision),
+        CONTEXT_TEST(a_run_in_f32_stores_no_precision_and_stays_in_f32),
         CONTEXT_TEST(channel_files_make_one_case),
         CONTEXT_TEST(a_bad_scan_costs_only_its_own_mask),
         CONTEXT_TEST(a_mask_has_as_many_axes_as_its_scan),

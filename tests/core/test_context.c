@@ -57,6 +57,9 @@ static void a_bad_variable_is_named_and_the_context_then_works(void **state) {
                  {"VOXGRAD_THREADS", "2x", VG_ERROR_ARGUMENT},
                  {"VOXGRAD_THREADS", "99999", VG_ERROR_ARGUMENT},
                  {"VOXGRAD_VERIFY", "maybe", VG_ERROR_ARGUMENT},
+                 {"VOXGRAD_PRECISION", "bf16", VG_ERROR_ARGUMENT},
+                 {"VOXGRAD_PRECISION", "mixed ", VG_ERROR_ARGUMENT},
+                 {"VOXGRAD_PRECISION", "tf", VG_ERROR_ARGUMENT},
                  {"VOXGRAD_CONV", "im2col3d", VG_ERROR_ARGUMENT},
                  {"VOXGRAD_CONV", "auto,auto,auto,", VG_ERROR_ARGUMENT}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -65,6 +68,32 @@ static void a_bad_variable_is_named_and_the_context_then_works(void **state) {
         expect_values(vg_sum(vg_full(ctx, VG_F32, VG_SHAPE(3), 2)), 0, VALUES(6));
         vg_context_destroy(ctx);
     }
+}
+
+static void the_precision_is_named_in_any_case_and_an_empty_variable_is_unset(void **state) {
+    (void)state;
+    static const struct {
+        const char *value, *name;
+    } cases[] = {{"", "f32"}, {"f32", "f32"}, {"TF32", "tf32"}, {"Mixed", "mixed"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        vg_context *ctx =
+            create_with("VOXGRAD_PRECISION", cases[i].value, &(vg_context_options){.device = "cpu"});
+        expect_ok(ctx);
+        assert_string_equal(vg_precision_name(vg_get_precision(ctx)), cases[i].name);
+        assert_int_equal(vg_device_precision(ctx), VG_PRECISION_F32);
+        vg_context_destroy(ctx);
+    }
+}
+
+static void a_precision_that_does_not_exist_leaves_the_setting_alone(void **state) {
+    vg_context *ctx = *state;
+    assert_true(vg_set_precision(ctx, VG_PRECISION_TF32));
+    assert_false(vg_set_precision(ctx, (vg_precision)3));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "set_precision", "3");
+    assert_int_equal(vg_get_precision(ctx), VG_PRECISION_TF32);
+    assert_true(!vg_precision_name((vg_precision)3) && !vg_precision_name((vg_precision)-1));
+    assert_false(vg_set_precision(NULL, VG_PRECISION_MIXED));
+    assert_true(vg_get_precision(NULL) == VG_PRECISION_F32 && vg_device_precision(NULL) == VG_PRECISION_F32);
 }
 
 static void the_first_error_wins_and_stops_all_work(void **state) {
@@ -224,6 +253,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(variables_choose_and_options_override_them),
         cmocka_unit_test(a_bad_variable_is_named_and_the_context_then_works),
+        cmocka_unit_test(the_precision_is_named_in_any_case_and_an_empty_variable_is_unset),
+        CONTEXT_TEST(a_precision_that_does_not_exist_leaves_the_setting_alone),
         CONTEXT_TEST(the_first_error_wins_and_stops_all_work),
         cmocka_unit_test(a_null_context_acts_as_one_in_error),
         CONTEXT_TEST(unknown_option_fields_are_refused),

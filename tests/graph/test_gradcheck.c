@@ -453,6 +453,29 @@ static void a_suite_succeeds_only_if_it_ran_as_planned(void **state) {
     expect_error(ctx, VG_ERROR_ARGUMENT, "planned");
 }
 
+// It is `mean`, except that it fails unless its context and the one in `user` both work in f32.
+static vg_tensor mean_if_exact(const vg_tensor *inputs, void *user) {
+    vg_context *ctx = vg_context_of(inputs[0]);
+    if (vg_get_precision(ctx) != VG_PRECISION_F32 || vg_get_precision(user) != VG_PRECISION_F32)
+        vg_fail(ctx, VG_ERROR_VERIFY, "the precision is narrow");
+    return vg_mean(inputs[0]);
+}
+
+static void a_check_runs_in_full_precision_and_restores_the_setting(void **state) {
+    vg_context *ctx = *state, *other = open_backend(0);
+    vg_set_precision(ctx, VG_PRECISION_MIXED);
+    vg_set_precision(other, VG_PRECISION_TF32);
+    vg_tensor x = leaf(tensor_of(ctx, VG_F32, VG_SHAPE(2), VALUES(1, 2)));
+    const vg_gradcheck_options options = {.compare_with = other};
+    assert_true(vg_gradcheck(ctx, mean_if_exact, other, (vg_tensors){&x, 1}, &options).passed);
+    assert_true(vg_get_precision(ctx) == VG_PRECISION_MIXED && vg_get_precision(other) == VG_PRECISION_TF32);
+    vg_write(x, VG_F64, VALUES(1, NAN));
+    assert_false(vg_gradcheck(ctx, mean_if_exact, other, (vg_tensors){&x, 1}, &options).passed);
+    expect_error(ctx, VG_ERROR_NAN, "is NaN");
+    assert_true(vg_get_precision(ctx) == VG_PRECISION_MIXED && vg_get_precision(other) == VG_PRECISION_TF32);
+    vg_context_destroy(other);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(an_f32_input_is_checked_in_f64),
@@ -462,6 +485,7 @@ int main(void) {
         CONTEXT_TEST(the_check_leaves_the_callers_tape_alone),
         CONTEXT_TEST(a_check_that_proves_nothing_is_an_error),
         CONTEXT_TEST(bad_options_are_named),
+        CONTEXT_TEST(a_check_runs_in_full_precision_and_restores_the_setting),
         CONTEXT_TEST(rounding_is_no_failure_and_no_kink),
         CONTEXT_TEST(a_part_in_f32_is_named_and_does_not_pass),
         CONTEXT_TEST(a_correct_relu_and_max_pool_network_never_fails),

@@ -137,6 +137,26 @@ static void each_precision_has_its_tolerance_relative_to_the_largest_value(void 
     }
 }
 
+static void narrow_precisions_widen_the_tolerance_of_f32_only(void **state) {
+    const struct {
+        vg_dtype stored;
+        double error;
+        const char *verdict;
+    } rows[] = {{VG_F32, 1.9e-2, "pass case"},
+                {VG_F32, 2.1e-2, "FAIL case out in f32"},
+                {VG_F64, 1.1e-10, "FAIL case out in f64"}};
+    char *const settings[] = {"VOXGRAD_PRECISION=tf32", "VOXGRAD_PRECISION=mixed"};
+    test_path folder = make_folder("alone");
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        case_file file = correct_product(*state);
+        file.parts[OUT] = pair(*state, rows[i].stored, 10 + 21 * rows[i].error, 21);
+        save_case(&file, "alone/case.safetensors");
+        for (int setting = 0; setting < COUNT_OF(settings); setting++)
+            expect_outcome(run_with((char *[]){settings[setting], NULL}, folder.text),
+                           rows[i].verdict[0] == 'F', rows[i].verdict, "");
+    }
+}
+
 static void what_the_interface_cannot_express_is_unsupported(void **state) {
     case_file file = correct_product(*state);
     file.attribute = "alpha";
@@ -243,6 +263,7 @@ int main(void) {
         CONTEXT_TEST(nan_fails_even_where_it_is_expected),
         CONTEXT_TEST(an_expected_infinity_does_not_widen_the_tolerance),
         CONTEXT_TEST(each_precision_has_its_tolerance_relative_to_the_largest_value),
+        CONTEXT_TEST(narrow_precisions_widen_the_tolerance_of_f32_only),
         CONTEXT_TEST(what_the_interface_cannot_express_is_unsupported),
         CONTEXT_TEST(an_attribute_of_zero_is_not_taken_for_the_default),
         CONTEXT_TEST(a_malformed_attribute_fails),

@@ -25,7 +25,7 @@ static void a_small_file_is_replaced_whole_and_leaves_no_temporary(void **state)
     assert_int_equal(vg_inspect_path(folder.text).permissions, 0700);
     assert_int_equal(vg_inspect_path(path.text).permissions, 0600);
 
-    assert_true(vg_make_private_folder(scratch_path("cache/taken").text));
+    assert_true(vg_make_private_folder(scratch_path("cache/taken/with/parents").text));
     assert_false(vg_write_small_file(scratch_path("cache/taken").text, "x", 1));
     vg_listing names;
     assert_true(vg_list_names(folder.text, &names));

@@ -22,6 +22,11 @@ static void read_text(const char *path, char *text, size_t capacity) {
 
 pid_t start_program(char *const *environment, const char *const *arguments) {
     test_path out = scratch_path("stdout"), err = scratch_path("stderr"), program = program_path(arguments[0]);
+    // The command keeps a GPU's kernels there, and must not write into the real home.
+    if (environment == environ) {
+        setenv("XDG_CACHE_HOME", scratch_path("caches").text, 1);
+        environment = environ;
+    }
     posix_spawn_file_actions_t redirect;
     posix_spawn_file_actions_init(&redirect);
     posix_spawn_file_actions_addopen(&redirect, STDOUT_FILENO, out.text, O_WRONLY | O_CREAT | O_TRUNC, 0600);

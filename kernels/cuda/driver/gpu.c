@@ -9,6 +9,8 @@
 // What the embedded PTX needs.
 enum { OLDEST_DRIVER = 12000, OLDEST_SM = 75 };
 
+enum { FIRST_SM_WITH_TF32_AND_BF16 = 80 };
+
 enum { WORKSPACE_DIVISOR = 32, SMALLEST_WORKSPACE = 16 << 20 };
 static const int64_t largest_workspace = (int64_t)2 << 30;
 
@@ -197,4 +199,11 @@ bool vg_set_tf32(vg_context *ctx, bool enabled) {
 
 int64_t vg_device_memory(const vg_context *ctx) {
     return ctx && vg_runs_on_device(ctx) ? vg_gpu_of(ctx)->usable_bytes : 0;
+}
+
+vg_precision vg_device_precision(vg_context *ctx) {
+    if (vg_get_precision(ctx) == VG_PRECISION_F32 || !vg_runs_on_device(ctx) ||
+        vg_gpu_of(ctx)->sm < FIRST_SM_WITH_TF32_AND_BF16)
+        return VG_PRECISION_F32;
+    return vg_gpu_can_compile(vg_gpu_of(ctx)) ? ctx->precision : VG_PRECISION_TF32;
 }

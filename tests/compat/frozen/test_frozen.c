@@ -102,8 +102,12 @@ static void stopped_runs_resume(void **state) {
     (void)state;
     expect_resumed_and_trained(RUN("voxgrad", "train", STORED("data.npz"), "--out",
                                    copy_of("training", "checkpoint.safetensors").text, "--resume"));
-    expect_resumed_and_trained(RUN("voxgrad", "finetune", STORED("model.safetensors"), STORED("data.npz"),
-                                   "--out", copy_of("finetuning", "checkpoint.gguf").text, "--resume"));
+    setenv("VOXGRAD_PRECISION", "mixed", 1); // which meant nothing when the run began
+    outcome tuned = RUN("voxgrad", "finetune", STORED("model.safetensors"), STORED("data.npz"), "--out",
+                        copy_of("finetuning", "checkpoint.gguf").text, "--resume");
+    unsetenv("VOXGRAD_PRECISION");
+    expect_resumed_and_trained(tuned);
+    assert_non_null(strstr(tuned.err, "\nprecision f32\n"));
 }
 
 int main(void) {

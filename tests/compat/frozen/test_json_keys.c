@@ -52,14 +52,17 @@ static void training_predicting_and_scoring(void **state) {
     write_text("dataset.json", "{\"labels\": {\"background\": 0, \"outer\": 1, \"inner\": 2}}");
     outcome result = VOXGRAD("train", in_folder("").text, "--out", in_folder("run").text, "--width", "4",
                              "--levels", "2", "--patch", "4x8x8", "--rate", "0.03", "--steps", "120");
-    expect_keys(&result, "", "model:string plan:object seconds:number waiting_share:number");
+    expect_keys(&result, "",
+                "model:string plan:object seconds:number waiting_share:number precision:string "
+                "device_precision:string");
     expect_keys(&result, "held_out", score_keys);
     result = VOXGRAD("inspect", in_folder("run/checkpoint.safetensors").text);
-    expect_keys(&result, "", "kind:string plan:object parameters:number bytes:number steps_done:number");
+    expect_keys(&result, "",
+                "kind:string plan:object parameters:number bytes:number steps_done:number precision:string");
     write_text("broken.nii", "");
     result = VOXGRAD("predict", in_folder("run").text, in_folder("imagesTr").text, in_folder("broken.nii").text,
                      "--out", in_folder("masks").text);
-    expect_keys(&result, "", "masks.0:string failed.0:string");
+    expect_keys(&result, "", "masks.0:string failed.0:string precision:string device_precision:string");
     result = VOXGRAD("evaluate", in_folder("masks").text, in_folder("").text);
     expect_keys(&result, "", score_keys);
     expect_keys(&result, "cases.0", score_keys);

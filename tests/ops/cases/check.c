@@ -8,7 +8,12 @@
 #include "tests/ops/cases/ops.h"
 
 // As shares of the largest expected magnitude.
-static const double F32_TOLERANCE = 5e-5, F64_TOLERANCE = 1e-10;
+static const double F32_TOLERANCE = 5e-5, NARROW_TOLERANCE = 2e-2, F64_TOLERANCE = 1e-10;
+
+static double tolerance_for(const vg_context *ctx, vg_dtype dtype) {
+    if (dtype != VG_F32) return F64_TOLERANCE;
+    return vg_get_precision(ctx) == VG_PRECISION_F32 ? F32_TOLERANCE : NARROW_TOLERANCE;
+}
 
 typedef struct shape_text {
     char text[VG_MAX_RANK * 21 + 1];
@@ -46,7 +51,7 @@ static void check_elements(vg_context *ctx, const char *label, vg_tensor actual,
         vg_fail(ctx, VG_ERROR_MEMORY, "there is no memory to compare %s", label);
         return;
     }
-    double *wanted = got + count, tolerance = vg_dtype_of(actual) == VG_F32 ? F32_TOLERANCE : F64_TOLERANCE;
+    double *wanted = got + count, tolerance = tolerance_for(ctx, vg_dtype_of(actual));
     vg_read(actual, VG_F64, got, count);
     vg_read(expected, VG_F64, wanted, count);
     int64_t worst = worst_element(got, wanted, count, tolerance);
@@ -84,7 +89,7 @@ static void check_both_passes(op_case *self, const case_op *op, vg_dtype dtype) 
 }
 
 // An output stored in f32 is too coarse to judge a run in f64, and Q4_K cases are defined in f32.
-static void check_precisions(vg_context *ctx, vg_safetensors *file, const char *name) {
+static void check_types(vg_context *ctx, vg_safetensors *file, const char *name) {
     const case_op *op = find_op(name);
     op_case loaded;
     if (load_case(&loaded, ctx, file, VG_F32)) check_both_passes(&loaded, op, VG_F32);
@@ -102,7 +107,7 @@ void check_case(vg_context *ctx, const char *path) {
     else if (!find_op(name))
         vg_fail(ctx, VG_ERROR_UNSUPPORTED, "there is no op %s", name);
     else
-        check_precisions(ctx, file, name);
+        check_types(ctx, file, name);
     vg_scope_end(scope);
     vg_safetensors_close(file);
 }

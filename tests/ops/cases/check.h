@@ -4,7 +4,7 @@
 
 #include "voxgrad/voxgrad.h"
 
-// Runs the case in each precision, forward and backward, and leaves the verdict on the context as case.h says.
+// Runs the case in f32 and f64, forward and backward, and leaves the verdict on the context as case.h says.
 void check_case(vg_context *ctx, const char *path);
 
 #endif

@@ -1,0 +1,14 @@
+// What the command says about precision, and where it keeps the kernels that a GPU compiles.
+#ifndef CLI_PRECISION_H
+#define CLI_PRECISION_H
+
+#include "program.h"
+
+// Gives VOXGRAD_CUDA_CACHE the user's cache folder as its default. Call it before any context or thread exists.
+// The library makes the folder when it first has a kernel to keep.
+void keep_kernels_by_default(void);
+
+// Prints to stderr the device, the precision, what the device makes of that, and any wait to expect.
+void show_device_and_precision(vg_context *ctx);
+
+#endif
