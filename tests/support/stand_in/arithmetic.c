@@ -8,7 +8,7 @@
 typedef struct form {
     ptx_op op;
     ptx_type type, source_type;
-    uint8_t mode, flags, rounding;
+    int mode, flags, rounding;
 } form;
 
 typedef union single_bits {
@@ -49,7 +49,9 @@ INLINED double real_result(ptx_op op, double a, double b, double c) {
     case OP_MUL: return a * b;
     case OP_MAD: return fma(a, b, c);
     case OP_DIV: return a / b;
+    case OP_MIN_NAN:
     case OP_MIN: return a < b || isnan(b) || (a == b && signbit(a)) ? a : b;
+    case OP_MAX_NAN:
     case OP_MAX: return a > b || isnan(b) || (a == b && signbit(b)) ? a : b;
     case OP_COPYSIGN: return copysign(b, a);
     case OP_RCP: return 1 / a;
@@ -70,6 +72,7 @@ INLINED uint64_t float_result(form f, uint64_t a, uint64_t b, uint64_t c) {
     if (f.op == OP_NEG) return a ^ sign;
     if (f.type == F32) {
         float x = to_single(a, 0), y = to_single(b, f.flags), z = to_single(c, f.flags);
+        if ((f.op == OP_MIN_NAN || f.op == OP_MAX_NAN) && isunordered(x, y)) return INT32_MAX;
         return from_single(f.op == OP_MAD ? fmaf(x, y, z) : (float)real_result(f.op, x, y, z), f.flags);
     }
     // The approximate f64 forms with .ftz see and give only the upper 32 bits.
@@ -153,7 +156,7 @@ static uint64_t inserted_field(uint64_t a, uint64_t b, uint64_t start, uint64_t 
     return (b & ~field) | (a << start & field);
 }
 
-static uint64_t permuted_bytes(uint64_t bytes, uint64_t selectors) {
+INLINED uint64_t permuted_bytes(uint64_t bytes, uint64_t selectors) {
     uint64_t result = 0;
     for (int index = 0; index < 4; index++, selectors >>= 4) {
         uint64_t byte = bytes >> 8 * (selectors & 7) & 255;
@@ -255,6 +258,8 @@ INLINED uint64_t lane_result(form f, uint64_t a, uint64_t b, uint64_t c, uint64_
 uint64_t atomic_result(const ptx_instruction *instruction, uint64_t old, uint64_t b, uint64_t c) {
     ptx_type type = instruction->type;
     if (instruction->mode == ATOM_CAS) return extended(type, old) == extended(type, b) ? c : old;
+    if (instruction->mode == ATOM_INC) return old >= b ? 0 : old + 1;
+    if (instruction->mode == ATOM_DEC) return !old || old > b ? b : old - 1;
     if (instruction->mode == OP_MOV) return b;
     return lane_result((form){.op = instruction->mode, .type = type, .source_type = type}, old, b, 0, 0);
 }
@@ -318,7 +323,8 @@ INLINED void compute_warp(form f, const ptx_instruction *instruction, ptx_regist
     X(MOV, U16, U16) X(ADD, S16, S16) X(SUB, S16, S16) X(MUL, S16, S16) X(MAD, S16, S16) X(AND, U16, U16)      \
     X(SHL, U16, U16) X(SHR, U16, U16) X(SHR, S16, S16) X(SETP, S16, S16) X(SETP, U16, U16)                     \
     X(MUL_HI, S16, S16) X(MUL_WIDE, U16, U16) X(MUL_WIDE, S16, S16) X(CVT, U16, U32) X(CVT, U32, U16)          \
-    X(CVT, S32, S16) X(CVT, U64, U16) X(CVT, S16, S8) X(CVT, S32, S8)
+    X(CVT, S32, S16) X(CVT, U64, U16) X(CVT, S16, S8) X(CVT, S32, S8) X(PRMT, U32, U32) X(PACK, U32, U16) \
+    X(UNPACK, U16, U32) X(MIN_NAN, F32, F32) X(MAX_NAN, F32, F32) X(SELP, U16, U16) X(CVT, F32, U32)
 // clang-format on
 
 #define DEFINE_FORM(op, type, source)                                                                \
@@ -338,6 +344,8 @@ static bool has_natural_widths(const ptx_instruction *instruction) {
 }
 
 ptx_compute *choose_compute(const ptx_instruction *instruction) {
+    if (is_short_float(instruction->type) || is_short_float(instruction->source_type))
+        return choose_short_float_compute(instruction);
     if (instruction->rounding != NEAREST && !(instruction->flags & INTEGRAL)) return compute_rounded;
     if (instruction->flags & ~NEGATED_GUARD || !has_natural_widths(instruction)) return compute_any;
 #define FORM_CASE(op, type, source) \

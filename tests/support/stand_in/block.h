@@ -6,15 +6,25 @@
 
 #include "tests/support/stand_in/ptx.h"
 
+// One thread's cp.async, from its issue to the wait that lands it.
+typedef struct pending_copy {
+    const char *source;
+    uint32_t offset, group;
+    uint8_t lane, bytes, source_bytes;
+} pending_copy;
+
 typedef struct warp {
     ptx_registers registers;
     int first_thread;
     uint32_t present, ready, gathering, at_barrier; // sets of lanes; one in none of the last three has exited
     int next[LANES];                                // where each lane goes on
     uint64_t synchronised_at;
+    pending_copy *copies;
+    int copy_count, copy_capacity;
+    uint32_t committed_groups[LANES];
 } warp;
 
-// The last accesses to a piece of shared memory, each as a time, two flags and a thread. See access.c.
+// The last accesses to a piece of shared memory, each as a time, flags and a thread. See checks.h.
 typedef struct shared_cell {
     uint64_t write, read;
 } shared_cell;
@@ -24,14 +34,14 @@ typedef struct block {
     const ptx_kernel *kernel;
     ptx_variable *variables;
     char *shared, *local;
-    shared_cell *cells;
-    int cell_shift, threads;
+    shared_cell *rows, *cells;
+    int cell_shift, threads, layout_error;
     unsigned index[3];
     // Time moves on at each barrier of a block or a warp.
     uint64_t now, started_at, barrier_at;
     // Each thread draws a new ticket at each barrier. These are the first of the launch, the block, and now.
     uint32_t launch_ticket, block_ticket, ticket;
-    int64_t executed, executed_in_f64;
+    int64_t executed, executed_in_f64, products;
     int result;
     jmp_buf failed;
     warp warps[MOST_THREADS / LANES];
@@ -42,5 +52,12 @@ _Noreturn void fault(block *b, const ptx_instruction *at, int thread, int result
     __attribute__((format(printf, 5, 6)));
 
 void access_memory(block *b, warp *w, const ptx_instruction *at, uint32_t lanes);
+
+// async_copy.c
+void run_copy_instruction(block *b, warp *w, const ptx_instruction *at, uint32_t lanes);
+void finish_copies(block *b, warp *w);
+
+// matrix.c. All lanes of the warp take part.
+void run_matrix_instruction(block *b, warp *w, const ptx_instruction *at);
 
 #endif

@@ -10,21 +10,21 @@ static const token end_of_call = {"<return>", 8, 0};
 static void decode_block(parser *p);
 
 static ptx_instruction blank(const parser *p, ptx_op op) {
-    return (ptx_instruction){.operands = {ZERO, ZERO, ZERO, ZERO, ZERO, ZERO},
-                             .guard = UNGUARDED,
-                             .line = p->next.line,
-                             .op = op,
-                             .elements = 1};
+    ptx_instruction instruction = {.guard = UNGUARDED, .line = p->next.line, .op = op, .elements = 1};
+    for (int index = 0; index < OPERANDS; index++) instruction.operands[index] = ZERO;
+    return instruction;
 }
 
 static void emit(parser *p, ptx_instruction instruction) {
     ptx_op op = instruction.op;
-    int results = op == OP_LD ? instruction.elements : op < OP_LD || op == OP_ATOM || op >= OP_SHFL;
+    bool fills_vector = op == OP_LD || op == OP_LDMATRIX || op == OP_MMA;
+    int results = fills_vector ? instruction.elements : op < OP_LD || op == OP_ATOM || op >= OP_SHFL;
     for (int index = 0; index < results; index++)
         if (instruction.operands[index] < SINK * LANES) reject(p, "a result needs a register");
     if (op < OP_LD) instruction.compute = choose_compute(&instruction);
     bool may_be_shared = op >= OP_LD && op <= OP_RED && (instruction.space == SHARED || !instruction.space);
-    p->kernel->has_narrow_shared |= may_be_shared && bits_of(instruction.type) < 32;
+    if (may_be_shared && bits_of(instruction.type) / 8 < p->kernel->narrowest_shared)
+        p->kernel->narrowest_shared = bits_of(instruction.type) / 8;
     p->kernel->has_barrier |= op == OP_BARRIER;
     p->kernel->has_fence |= op == OP_FENCE;
     *APPEND(p->kernel->code, p->kernel->code_count) = instruction;
@@ -47,11 +47,13 @@ static const label *find_label(parser *p, token name, int frame) {
     reject(p, "unknown label '%.*s'", name.length, name.text);
 }
 
-static void take_address(parser *p, ptx_instruction *instruction) {
+// Returns the offset.
+static int64_t take_address(parser *p, ptx_instruction *instruction, int index) {
     expect(p, "[");
-    take_operand(p, instruction, ADDRESS, U64);
-    if (accept(p, "+") || is(p->next, "-")) instruction->offset = (int64_t)take_number(p, S64);
+    take_operand(p, instruction, index, U64);
+    int64_t offset = accept(p, "+") || is(p->next, "-") ? (int64_t)take_number(p, S64) : 0;
     expect(p, "]");
+    return offset;
 }
 
 static void take_values(parser *p, ptx_instruction *instruction) {
@@ -64,12 +66,13 @@ static void take_values(parser *p, ptx_instruction *instruction) {
 }
 
 static void take_access(parser *p, ptx_instruction *instruction, int operand_count) {
-    if (instruction->op == OP_LD || instruction->op == OP_ATOM) {
+    bool loads = instruction->op == OP_LD || instruction->op == OP_LDMATRIX;
+    if (loads || instruction->op == OP_ATOM) {
         take_values(p, instruction);
         expect(p, ",");
     }
-    take_address(p, instruction);
-    if (instruction->op == OP_LD) return;
+    instruction->offset = take_address(p, instruction, ADDRESS);
+    if (loads) return;
     expect(p, ",");
     if (instruction->op == OP_ST) {
         take_values(p, instruction);
@@ -79,6 +82,35 @@ static void take_access(parser *p, ptx_instruction *instruction, int operand_cou
     if (operand_count < 4) return;
     expect(p, ",");
     take_operand(p, instruction, 2, instruction->type);
+}
+
+// The mnemonic has left the fewest words that it can copy in `elements`.
+static void take_copy(parser *p, ptx_instruction *instruction) {
+    instruction->offset = take_address(p, instruction, ADDRESS);
+    expect(p, ",");
+    instruction->source_offset = (int32_t)take_address(p, instruction, COPY_SOURCE);
+    expect(p, ",");
+    int bytes = (int)take_number(p, U32);
+    if ((bytes != 4 && bytes != 8 && bytes != 16) || bytes < 4 * instruction->elements)
+        reject(p, "this cp.async cannot copy %d bytes", bytes);
+    instruction->elements = (uint8_t)(bytes / 4);
+    set_constant(p, instruction, COPY_SOURCE_BYTES, (uint64_t)bytes, false);
+    if (!accept(p, ",")) return;
+    const symbol *found = find_symbol(p, p->next, &(int){0});
+    if (found && found->is_predicate) instruction->mode = IGNORE_SOURCE;
+    take_operand(p, instruction, COPY_SOURCE_BYTES, U32);
+}
+
+static void take_fragments(parser *p, ptx_instruction *instruction) {
+    static const int starts[] = {MMA_D, MMA_A, MMA_B, MMA_C, OPERANDS};
+    for (int fragment = 0; fragment < 4; fragment++) {
+        if (fragment) expect(p, ",");
+        for (int index = starts[fragment]; index < starts[fragment + 1]; index++) {
+            expect(p, index == starts[fragment] ? "{" : ",");
+            take_operand(p, instruction, index, index >= MMA_C ? F32 : U32);
+        }
+        expect(p, "}");
+    }
 }
 
 // Reads {a, b} or {a, b, c, d} into the source operands, and returns how many there were.
@@ -203,8 +235,12 @@ static void decode_instruction(parser *p, token first) {
     } else if (op == OP_MOV && accept(p, "{")) {
         decode_unpacking(p, instruction);
     } else {
-        if (op >= OP_LD && op <= OP_RED)
+        if ((op >= OP_LD && op <= OP_RED) || op == OP_LDMATRIX)
             take_access(p, &instruction, count);
+        else if (op == OP_COPY)
+            take_copy(p, &instruction);
+        else if (op == OP_MMA)
+            take_fragments(p, &instruction);
         else
             take_plain_operands(p, &instruction, count);
         emit(p, instruction);
@@ -278,6 +314,7 @@ void decode_kernel(parser *p) {
     kernel->name = must_exist(strndup(name.text, (size_t)name.length));
     kernel->register_words = FIXED_REGISTERS * LANES;
     kernel->most_threads = MOST_THREADS;
+    kernel->narrowest_shared = 4;
     // The constants begin with a wide zero, which every empty place in the cache points at.
     kernel->constant_words = 2 * LANES;
     kernel->constants = memset(grown(NULL, 0, 2 * LANES, sizeof(uint32_t)), 0, LANES * sizeof(uint64_t));

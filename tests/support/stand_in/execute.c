@@ -5,9 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/support/stand_in/block.h"
+#include "tests/support/stand_in/checks.h"
 #include "tests/support/stand_in/device.h"
 
+enum { LARGEST_SHARED_MEMORY = 256 << 10 };
 static uint32_t next_ticket = 1;
 
 void fault(block *b, const ptx_instruction *at, int thread, int result, const char *format, ...) {
@@ -118,6 +119,18 @@ static void branch_by_index(block *b, warp *w, int place, uint32_t lanes) {
     }
 }
 
+// As gather, for an instruction that needs the whole warp.
+static uint32_t gather_warp(block *b, warp *w, int place, uint32_t lanes) {
+    if (w->gathering) lanes |= w->gathering & lanes_at(w, place);
+    if (lanes != UINT32_MAX) {
+        park(w, &w->gathering, lanes, place);
+        return 0;
+    }
+    w->gathering = 0;
+    run_matrix_instruction(b, w, &b->kernel->code[place]);
+    return lanes;
+}
+
 // Returns the lanes, of these or of those that waited for them, that go on to the next instruction.
 static uint32_t steer(block *b, warp *w, int place, uint32_t lanes) {
     const ptx_instruction *at = &b->kernel->code[place];
@@ -129,6 +142,8 @@ static uint32_t steer(block *b, warp *w, int place, uint32_t lanes) {
     case OP_FENCE: return lanes;
     case OP_RET:
     case OP_EXIT: return 0;
+    case OP_LDMATRIX:
+    case OP_MMA: return gather_warp(b, w, place, lanes);
     default: return gather(b, w, place, lanes);
     }
 }
@@ -157,6 +172,8 @@ static void run_lanes(block *b, warp *w, int place, uint32_t active) {
             if (computes_in_f64(at)) b->executed_in_f64 += __builtin_popcount(lanes);
         } else if (at->op <= OP_RED) {
             access_memory(b, w, at, lanes);
+        } else if (at->op <= OP_WAIT_ALL_COPIES) {
+            run_copy_instruction(b, w, at, lanes);
         } else if (at->op == OP_BRA && lanes == active) {
             place = (int)at->offset;
         } else {
@@ -179,8 +196,10 @@ static void run_warp(block *b, warp *w) {
     }
     if (!w->gathering) return;
     int lane = __builtin_ctz(w->gathering);
-    fault(b, &b->kernel->code[w->next[lane]], w->first_thread + lane, VG_CU_ERROR_LAUNCH_FAILED,
-          "divergent shuffle: only lanes 0x%08x of those in the mask arrive",
+    const ptx_instruction *at = &b->kernel->code[w->next[lane]];
+    fault(b, at, w->first_thread + lane, VG_CU_ERROR_LAUNCH_FAILED,
+          at->op <= OP_MMA ? "divergent mma or ldmatrix: only lanes 0x%08x of the warp arrive"
+                           : "divergent shuffle: only lanes 0x%08x of those in the mask arrive",
           w->gathering & lanes_at(w, w->next[lane]));
 }
 
@@ -235,6 +254,7 @@ static void run_block(block *b, int warp_count) {
             run_warp(b, w);
         }
     } while (pass_barrier(b, warp_count));
+    for (warp *w = b->warps; w < b->warps + warp_count; w++) finish_copies(b, w);
 }
 
 static void run_grid(block *b, int warp_count) {
@@ -282,10 +302,13 @@ static void prepare_memory(block *b) {
         b->variables[index].storage = static_bytes;
         b->variables[index].bytes = b->launch->shared_bytes;
     }
-    size_t shared_bytes = (size_t)static_bytes + b->launch->shared_bytes + 1;
-    b->cell_shift = kernel->has_narrow_shared ? 0 : 2;
-    b->cells = must_exist(calloc((shared_bytes >> b->cell_shift) + 1, sizeof *b->cells));
-    b->shared = must_exist(calloc(shared_bytes, 1));
+    // These are kept, because fresh pages would cost a small launch more than its instructions do.
+    static _Alignas(64) char shared[LARGEST_SHARED_MEMORY];
+    static shared_cell rows[LARGEST_SHARED_MEMORY / ROW_BYTES], cells[LARGEST_SHARED_MEMORY];
+    b->shared = shared;
+    b->rows = memset(rows, 0, ((static_bytes + b->launch->shared_bytes) / ROW_BYTES + 1) * sizeof *rows);
+    b->cells = cells;
+    b->cell_shift = __builtin_ctz((unsigned)kernel->narrowest_shared);
     size_t local_bytes = (size_t)kernel->local_bytes * (size_t)b->threads + 1;
     b->local = memset(must_exist(malloc(local_bytes)), 0xff, local_bytes);
 }
@@ -298,14 +321,16 @@ int run_launch(const ptx_launch *launch) {
     block b = {.launch = launch, .kernel = launch->kernel, .launch_ticket = next_ticket};
     b.threads = (int)(launch->block[0] * launch->block[1] * launch->block[2]);
     int warp_count = (b.threads + LANES - 1) / LANES;
+    const char *layout_error = getenv("STAND_IN_LAYOUT_ERROR");
+    b.layout_error = layout_error ? (int)strtol(layout_error, NULL, 10) : 0;
     prepare_warps(&b, warp_count);
     prepare_memory(&b);
     run_grid(&b, warp_count);
     stand_in_totals.thread_instructions += b.executed;
     stand_in_totals.f64_instructions += b.executed_in_f64;
+    stand_in_totals.mma_instructions += b.products;
     free(b.variables);
-    free(b.cells);
-    free(b.shared);
+    for (int index = 0; index < warp_count; index++) free(b.warps[index].copies);
     free(b.local);
     return b.result;
 }

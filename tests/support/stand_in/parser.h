@@ -16,7 +16,7 @@ typedef struct symbol {
     token name;
     symbol_kind kind;
     int place, count; // the first word of a register, or the index of a variable
-    bool wide;
+    bool wide, is_predicate;
 } symbol;
 
 // A function or variable of the module, which is decoded into each kernel that uses it.
@@ -42,6 +42,7 @@ typedef struct parser {
     definition *definitions;
     symbol *symbols;
     label *labels, *jumps;
+    int sm; // the target
     int definition_count, symbol_count, label_count, jump_count, frame, frame_count, call_depth;
     int32_t constant_cache[2][CONSTANT_CACHE];
 } parser;

@@ -22,7 +22,8 @@ static int check_version(int version, int driver_version) {
 static void check_target(parser *p) {
     expect(p, ".target");
     token target = take(p);
-    if (strncmp(target.text, "sm_", 3) != 0 || strtol(target.text + 3, NULL, 10) > device_sm())
+    p->sm = strncmp(target.text, "sm_", 3) == 0 ? (int)strtol(target.text + 3, NULL, 10) : 0;
+    if (!p->sm || p->sm > device_sm())
         reject(p, "target %.*s is above the device's sm_%d", target.length, target.text, device_sm());
     while (accept(p, ",")) take(p);
     expect(p, ".address_size");

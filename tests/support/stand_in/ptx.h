@@ -13,18 +13,24 @@
 enum { LANES = 32, MOST_THREADS = 1024, MOST_SHARED_BYTES = 48 << 10 };
 
 // Untyped bits (.b32) are unsigned. A predicate is a lane of 0 or 1.
-typedef enum ptx_type { U8, U16, U32, U64, S8, S16, S32, S64, F32, F64, PRED } ptx_type;
+// The types after PRED are the short floats, which short_floats.c computes with.
+// clang-format off
+typedef enum ptx_type {
+    U8, U16, U32, U64, S8, S16, S32, S64, F32, F64, PRED, F16, BF16, F16X2, BF16X2, TF32
+} ptx_type;
+// clang-format on
 typedef enum ptx_space { GENERIC, GLOBAL, SHARED, LOCAL, PARAM, CONSTANT } ptx_space;
 
 // clang-format off
 typedef enum ptx_op {
     OP_MOV, OP_PACK, OP_UNPACK, OP_CVT, OP_SETP, OP_SELP,
-    OP_ADD, OP_SUB, OP_MUL, OP_MAD, OP_DIV, OP_REM, OP_MIN, OP_MAX, OP_ABS, OP_NEG,
+    OP_ADD, OP_SUB, OP_MUL, OP_MAD, OP_DIV, OP_REM, OP_MIN, OP_MAX, OP_MIN_NAN, OP_MAX_NAN, OP_ABS, OP_NEG,
     OP_MUL_HI, OP_MAD_HI, OP_MUL_WIDE, OP_MAD_WIDE,
     OP_AND, OP_OR, OP_XOR, OP_NOT, OP_SHL, OP_SHR, OP_SHF_L, OP_SHF_R,
     OP_BFE, OP_BFI, OP_PRMT, OP_POPC, OP_CLZ, OP_BFIND, OP_DP2A_LO, OP_DP2A_HI, OP_DP4A, OP_BREV,
     OP_COPYSIGN, OP_RCP, OP_SQRT, OP_RSQRT, OP_EX2, OP_LG2, OP_SIN, OP_COS, OP_TANH,
     OP_LD, OP_ST, OP_ATOM, OP_RED,
+    OP_COPY, OP_COMMIT_COPIES, OP_WAIT_COPIES, OP_WAIT_ALL_COPIES, OP_LDMATRIX, OP_MMA,
     OP_BRA, OP_BRX, OP_CALL, OP_RET, OP_EXIT, OP_TRAP, OP_FENCE, OP_BARRIER, OP_WARP_BARRIER, OP_SHFL, OP_VOTE,
 } ptx_op;
 // clang-format on
@@ -40,15 +46,20 @@ enum {
     VOTE_ANY,
     VOTE_BALLOT,
     ATOM_CAS,
+    ATOM_INC,
+    ATOM_DEC,
+    IGNORE_SOURCE,
     AS_SHIFT
 };
 
-enum { NEAREST, TOWARD_ZERO, DOWNWARD, UPWARD };
+enum { NEAREST, TOWARD_ZERO, DOWNWARD, UPWARD, NEAREST_AWAY };
 enum { FLUSH = 1, SATURATE = 2, INTEGRAL = 4, CLAMP = 8, APPROXIMATE = 16, VOLATILE = 32, NEGATED_GUARD = 64 };
+enum { RELU = 128, TRANSPOSE = 256 };
 
 // An operand is an offset in words into the warp's registers or, complemented, into the kernel's constants.
 // The result comes first, then the sources; a load or store has its values first. Some places are fixed.
-enum { ADDRESS = 4, MEMBERS = 4, IN_RANGE = 5, OPERANDS = 6 };
+enum { ADDRESS = 4, MEMBERS = 4, IN_RANGE = 5, COPY_SOURCE = 1, COPY_SOURCE_BYTES = 2 };
+enum { MMA_D = 0, MMA_A = 4, MMA_B = 8, MMA_C = 10, OPERANDS = 14 };
 enum { ZERO = ~0, UNGUARDED = -1 };
 
 // The first registers of every warp. The sink takes results that nobody wants.
@@ -65,10 +76,13 @@ typedef void ptx_compute(const ptx_instruction *instruction, ptx_registers regis
 struct ptx_instruction {
     ptx_compute *compute; // set for arithmetic
     int64_t offset;       // added to an address; the target of a branch; the number of targets of brx
-    int32_t operands[OPERANDS], guard, line;
-    uint8_t op, type, source_type, space, mode, rounding, flags, elements;
+    int32_t guard, line;
+    uint16_t flags;
+    uint8_t op, type, source_type, space, mode, rounding, elements;
     uint8_t wide;   // a bit per operand
     uint8_t unused; // a bit per loaded element that nothing reads: the compiler widens loads over padding
+    int32_t operands[OPERANDS];
+    int32_t source_offset; // added to the global address of cp.async
 };
 
 // Each variable sits alone in the middle of a window, so an overrun never lands in its neighbour.
@@ -87,7 +101,8 @@ typedef struct ptx_kernel {
     char *image; // room for the parameters, then the module's tables
     int code_count, constant_words, variable_count, image_bytes, register_words;
     int parameter_count, parameter_bytes, shared_bytes, local_bytes, most_threads, required_block[3];
-    bool has_barrier, has_fence, has_narrow_shared;
+    int narrowest_shared; // the bytes of the smallest element that it may move in shared memory, at most 4
+    bool has_barrier, has_fence;
 } ptx_kernel;
 
 typedef struct ptx_program {
@@ -110,6 +125,7 @@ int load_program(const char *text, int driver_version, const ptx_program **progr
 int run_launch(const ptx_launch *launch);
 
 ptx_compute *choose_compute(const ptx_instruction *instruction);
+ptx_compute *choose_short_float_compute(const ptx_instruction *instruction); // NULL for an unknown form
 uint64_t atomic_result(const ptx_instruction *instruction, uint64_t old, uint64_t b, uint64_t c);
 
 INLINED bool is_float(ptx_type type) {
@@ -120,7 +136,12 @@ INLINED bool is_signed(ptx_type type) {
     return type >= S8 && type <= S64;
 }
 
+INLINED bool is_short_float(ptx_type type) {
+    return type > PRED;
+}
+
 INLINED int bits_of(ptx_type type) {
+    if (type == F16 || type == BF16) return 16;
     return type == F64 ? 64 : type >= F32 ? 32 : 8 << (type & 3);
 }
 
@@ -179,6 +200,26 @@ INLINED void write_operand(const ptx_instruction *instruction, ptx_registers reg
         ((uint64_t *)lanes)[lane] = value;
     else
         lanes[lane] = (uint32_t)value;
+}
+
+INLINED float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+INLINED uint32_t bits_of_float(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+// The value of an F16 or a BF16 in the low half of a word.
+INLINED float widened(ptx_type type, uint32_t bits) {
+    if (type == BF16) return float_of(bits << 16);
+    uint32_t moved = (bits & 0x7fff) << 13;
+    uint32_t size = (bits & 0x7c00) == 0x7c00 ? moved | 0x7f800000 : bits_of_float(float_of(moved) * 0x1p112F);
+    return float_of((bits & 0x8000) << 16 | size);
 }
 
 // Removes the lowest lane from a set that is not empty.

@@ -9,9 +9,10 @@ static ptx_type take_type(parser *p) {
 }
 
 void declare_registers(parser *p) {
-    bool wide = bits_of(take_type(p)) == 64;
+    ptx_type type = take_type(p);
+    bool wide = bits_of(type) == 64;
     do {
-        symbol declared = {take(p), REGISTER, p->kernel->register_words, 1, wide};
+        symbol declared = {take(p), REGISTER, p->kernel->register_words, 1, wide, type == PRED};
         if (accept(p, "<")) {
             declared.kind = NUMBERED_REGISTERS;
             declared.count = (int)take_number(p, U32);
@@ -56,7 +57,7 @@ void declare_variable(parser *p, bool is_kernel_parameter) {
         accept(p, ".global");
         if (accept(p, ".align")) take_number(p, U32);
     }
-    symbol declared = {take(p), VARIABLE, kernel->variable_count, 1, false};
+    symbol declared = {take(p), VARIABLE, kernel->variable_count, 1, false, false};
     ptx_variable variable = {.space = (uint8_t)space};
     uint64_t bytes = (uint64_t)bits_of(type) / 8;
     if (!alignment) alignment = (uint32_t)bytes;

@@ -52,7 +52,7 @@ token take(parser *p) {
     token taken = p->next;
     if (!*taken.text) reject(p, "the text ends too early");
     const char *start = after_blanks(taken.text + taken.length, &p->next.line), *end = start;
-    while (in_word(*end)) end++;
+    while (in_word(*end) || (end[0] == ':' && end[1] == ':')) end += *end == ':' ? 2 : 1;
     if (*start == '"') end = strchrnul(start + 1, '"');
     if (*end && (end == start || *start == '"')) end++;
     p->next.text = start;

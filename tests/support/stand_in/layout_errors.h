@@ -1,0 +1,27 @@
+// The mistakes that STAND_IN_LAYOUT_ERROR=N plants in the fragment layouts of matrix.c. Each is a misreading of
+// the PTX manual that still puts every value in exactly one place.
+#ifndef VG_TESTS_SUPPORT_STAND_IN_LAYOUT_ERRORS_H
+#define VG_TESTS_SUPPORT_STAND_IN_LAYOUT_ERRORS_H
+
+typedef enum layout_error {
+    NO_LAYOUT_ERROR,
+    A_REGISTERS_SWAPPED,
+    A_HALVES_SWAPPED,
+    A_ROWS_INTERLEAVED,
+    B_REGISTERS_SWAPPED,
+    B_ROWS_CONSECUTIVE,
+    TF32_A_REGISTERS_SWAPPED,
+    TF32_A_COLUMNS_PAIRED,
+    TF32_B_REGISTERS_SWAPPED,
+    SUM_REGISTERS_SWAPPED,
+    SUM_COLUMNS_STRIDED,
+    LOADED_HALVES_SWAPPED,
+    TRANSPOSED_HALVES_SWAPPED,
+    TRANSPOSE_IGNORED,
+    X4_TILES_SWAPPED,
+    X2_TILES_SWAPPED,
+    ADDRESSES_INTERLEAVED,
+    LAYOUT_ERROR_COUNT
+} layout_error;
+
+#endif
