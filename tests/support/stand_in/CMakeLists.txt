@@ -1,7 +1,7 @@
 # The stand-in driver, cuBLAS and NCCL: see docs/stand-in.md. They get a folder of their own, so that nothing finds them
 # by accident.
 set(stand_in_directory ${PROJECT_BINARY_DIR}/stand-in)
-set(interpreter access.c arithmetic.c async_copy.c checks.c execute.c matrix.c short_floats.c)
+set(interpreter access.c arithmetic.c async_copy.c checks.c execute.c matrix.c short_floats.c transactions.c)
 add_library(stand_in_cuda SHARED ${interpreter} decode.c memory.c mnemonics.c modules.c program.c state.c
   streams.c symbols.c tokens.c traffic.c)
 add_library(stand_in_cublas SHARED cublas.c)

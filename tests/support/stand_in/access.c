@@ -119,6 +119,7 @@ static bool is_broadcast(const block *b, const warp *w, const ptx_instruction *a
 
 void access_memory(block *b, warp *w, const ptx_instruction *at, uint32_t lanes) {
     int bytes = bits_of(at->type) / 8;
+    if (b->transactions) count_transactions(b, w, at, lanes);
     // Two lanes show every fault and race that all of them would.
     bool broadcast = is_broadcast(b, w, at, lanes);
     if (at->op == OP_LD)

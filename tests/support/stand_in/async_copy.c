@@ -7,7 +7,7 @@
 INLINED const char *checked_source(block *b, const warp *w, const ptx_instruction *at, int lane, int bytes,
                                    int source_bytes) {
     int thread = w->first_thread + lane;
-    uint64_t address = read_operand(at, w->registers, COPY_SOURCE, lane) + (uint64_t)at->source_offset;
+    uint64_t address = source_of_copy(w, at, lane);
     check_alignment(b, at, thread, GLOBAL, address, bytes);
     const allocation *home = global_home(b, at, thread, address, source_bytes);
     uint64_t offset = address - home->address;
@@ -22,6 +22,7 @@ INLINED const char *checked_source(block *b, const warp *w, const ptx_instructio
 }
 
 INLINED void issue(block *b, warp *w, const ptx_instruction *at, int bytes, uint32_t lanes) {
+    if (b->transactions) count_transactions(b, w, at, lanes);
     if (w->copy_count + LANES > w->copy_capacity) {
         w->copy_capacity = 2 * w->copy_capacity + 8 * LANES;
         w->copies = must_exist(realloc(w->copies, (size_t)w->copy_capacity * sizeof *w->copies));

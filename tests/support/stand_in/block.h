@@ -29,6 +29,10 @@ typedef struct shared_cell {
     uint64_t write, read;
 } shared_cell;
 
+typedef struct transactions {
+    int64_t wavefronts, ideal_wavefronts, sectors, ideal_sectors;
+} transactions;
+
 typedef struct block {
     const ptx_launch *launch;
     const ptx_kernel *kernel;
@@ -36,12 +40,14 @@ typedef struct block {
     char *shared, *local;
     shared_cell *rows, *cells;
     int cell_shift, threads, layout_error;
+    int sample; // how many blocks of the grid run, or 0 for all
     unsigned index[3];
     // Time moves on at each barrier of a block or a warp.
     uint64_t now, started_at, barrier_at;
     // Each thread draws a new ticket at each barrier. These are the first of the launch, the block, and now.
     uint32_t launch_ticket, block_ticket, ticket;
-    int64_t executed, executed_in_f64, products;
+    int64_t executed, executed_in_f64, executed_by_warps, products, blocks_run;
+    transactions *transactions; // one for each instruction, if they are counted
     int result;
     jmp_buf failed;
     warp warps[MOST_THREADS / LANES];
@@ -56,6 +62,11 @@ void access_memory(block *b, warp *w, const ptx_instruction *at, uint32_t lanes)
 // async_copy.c
 void run_copy_instruction(block *b, warp *w, const ptx_instruction *at, uint32_t lanes);
 void finish_copies(block *b, warp *w);
+
+// transactions.c. An access is counted before it runs, since a load may overwrite its address. The report adds
+// to the driver's totals and prints the launch's line.
+void count_transactions(block *b, const warp *w, const ptx_instruction *at, uint32_t lanes);
+void report_transactions(const block *b, bool lists_waste);
 
 // matrix.c. All lanes of the warp take part.
 void run_matrix_instruction(block *b, warp *w, const ptx_instruction *at);

@@ -60,6 +60,8 @@ void fault_read_only(block *b, const ptx_instruction *at, int thread, const ptx_
 
 void found_uninitialised_global(block *b, const ptx_instruction *at, int thread, const allocation *home,
                                 uint64_t offset) {
+    // The blocks that a sample leaves out have written nothing.
+    if (b->sample) return;
     fault(b, at, thread, VG_CU_ERROR_LAUNCH_FAILED,
           "uninitialised global %s at byte %" PRIu64 " of an allocation of %" PRIu64, verb(at), offset,
           home->bytes);

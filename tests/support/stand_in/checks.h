@@ -46,6 +46,10 @@ INLINED uint64_t address_of(const warp *w, const ptx_instruction *at, int lane) 
     return at->space > GLOBAL ? (uint32_t)address : address;
 }
 
+INLINED uint64_t source_of_copy(const warp *w, const ptx_instruction *at, int lane) {
+    return read_operand(at, w->registers, COPY_SOURCE, lane) + (uint64_t)at->source_offset;
+}
+
 // How many bytes of the lane's cp.async come from its source. The rest are zeros.
 INLINED uint32_t copied_bytes(const warp *w, const ptx_instruction *at, int lane) {
     uint32_t operand = (uint32_t)read_operand(at, w->registers, COPY_SOURCE_BYTES, lane);

@@ -29,6 +29,7 @@ const char *last_report(void);
 
 // The stand-in ends the process when the host is out of memory.
 void *must_exist(void *pointer);
+int setting(const char *variable, int otherwise);
 int driver_version(void);
 int device_sm(void);
 int shared_bytes_per_multiprocessor(void);
@@ -37,6 +38,9 @@ EXPORTED bool stand_in_exceeds_memory(size_t bytes);
 // In a dry run, work is checked, queued and counted, but computes nothing and touches no device memory.
 // The variable is read whenever the context is retained.
 EXPORTED bool stand_in_is_dry(void);
+
+// STAND_IN_SAMPLE, or 0: a dry run in which this many blocks of each launch do run.
+int sampled_blocks(void);
 
 // Whether this variable lists the kernel, as NAME or as NAME@SM with the target of its PTX.
 EXPORTED bool stand_in_lists(const char *variable, const char *kernel, int sm);

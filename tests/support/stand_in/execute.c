@@ -185,6 +185,7 @@ static void run_lanes(block *b, warp *w, int place, uint32_t active) {
     }
     park(w, &w->ready, active, place);
     b->executed += steps * width;
+    b->executed_by_warps += steps;
 }
 
 static void run_warp(block *b, warp *w) {
@@ -260,9 +261,19 @@ static void run_block(block *b, int warp_count) {
 static void run_grid(block *b, int warp_count) {
     if (setjmp(b->failed)) return;
     const unsigned *grid = b->launch->grid;
-    for (b->index[2] = 0; b->index[2] < grid[2]; b->index[2]++)
-        for (b->index[1] = 0; b->index[1] < grid[1]; b->index[1]++)
-            for (b->index[0] = 0; b->index[0] < grid[0]; b->index[0]++) run_block(b, warp_count);
+    uint64_t total = (uint64_t)grid[0] * grid[1] * grid[2];
+    uint64_t count = b->sample && (uint64_t)b->sample < total ? (uint64_t)b->sample : total,
+             share = total / count;
+    for (uint64_t run = 0; run < count; run++) {
+        // A sample takes a scattered block from each share of the grid, or all might lie on the same edge of a
+        // volume.
+        uint64_t flat = run * total / count + ((run + 1) * 0x9e3779b97f4a7c15 >> 32) % share;
+        b->index[0] = (unsigned)(flat % grid[0]);
+        b->index[1] = (unsigned)(flat / grid[0] % grid[1]);
+        b->index[2] = (unsigned)(flat / grid[0] / grid[1]);
+        run_block(b, warp_count);
+        b->blocks_run++;
+    }
 }
 
 // Without barriers each warp runs to its end, so all can use the same registers.
@@ -321,14 +332,18 @@ int run_launch(const ptx_launch *launch) {
     block b = {.launch = launch, .kernel = launch->kernel, .launch_ticket = next_ticket};
     b.threads = (int)(launch->block[0] * launch->block[1] * launch->block[2]);
     int warp_count = (b.threads + LANES - 1) / LANES;
-    const char *layout_error = getenv("STAND_IN_LAYOUT_ERROR");
-    b.layout_error = layout_error ? (int)strtol(layout_error, NULL, 10) : 0;
+    b.layout_error = setting("STAND_IN_LAYOUT_ERROR", 0);
+    b.sample = sampled_blocks();
+    int traffic = setting("STAND_IN_TRAFFIC", 0);
+    if (traffic) b.transactions = must_exist(calloc((size_t)b.kernel->code_count, sizeof *b.transactions));
     prepare_warps(&b, warp_count);
     prepare_memory(&b);
     run_grid(&b, warp_count);
     stand_in_totals.thread_instructions += b.executed;
     stand_in_totals.f64_instructions += b.executed_in_f64;
     stand_in_totals.mma_instructions += b.products;
+    if (traffic) report_transactions(&b, traffic > 1);
+    free(b.transactions);
     free(b.variables);
     for (int index = 0; index < warp_count; index++) free(b.warps[index].copies);
     free(b.local);

@@ -14,8 +14,6 @@
 #include <immintrin.h>
 #endif
 
-#define UNROLLED _Pragma("GCC unroll 256")
-
 enum { M = 16, N = 8, MOST_K = 16 };
 
 typedef struct place {
@@ -67,10 +65,12 @@ INLINED int lane_of_row(int tile, int row, int tiles, layout_error error) {
     return error == ADDRESSES_INTERLEAVED ? row * tiles + tile : 8 * tile + row;
 }
 
-// Counts through the lanes, then the halves, then the registers.
-INLINED holder holder_at(int count, int halves) {
-    return (holder){count % LANES / 4, count % 4, count / LANES / halves, count / LANES % halves};
-}
+// Runs a statement for each value that `registers` registers of the warp hold, as `h`.
+#define FOR_EACH_HOLDER(registers, halves)                 \
+    for (holder h = {0}; h.index < (registers); h.index++) \
+        for (h.group = 0; h.group < 8; h.group++)          \
+            for (h.member = 0; h.member < 4; h.member++)   \
+                for (h.half = 0; h.half < (halves); h.half++)
 
 typedef float row_of_sums __attribute__((vector_size(N * sizeof(float))));
 
@@ -83,62 +83,63 @@ INLINED void add_product(row_of_sums *sums, float a, const row_of_sums *b) {
 #endif
 }
 
-INLINED void widen_register(ptx_type type, const uint32_t *words, float *values) {
+typedef float register_values[2][8][4]; // by half, group and member
+
+INLINED void widen_register(ptx_type type, const uint32_t *words, register_values values) {
+    float *flat = &values[0][0][0];
     for (int lane = 0; lane < LANES; lane++) {
-        values[lane] = type == TF32 ? float_of(words[lane] & ~0x1fffU) : widened(type, words[lane]);
-        if (type != TF32) values[LANES + lane] = widened(type, words[lane] >> 16);
+        flat[lane] = type == TF32 ? float_of(words[lane] & ~0x1fffU) : widened(type, words[lane]);
+        if (type != TF32) flat[LANES + lane] = widened(type, words[lane] >> 16);
     }
 }
 
 INLINED void multiply(ptx_registers registers, const int32_t *operands, ptx_type type, layout_error error) {
     const bool is_tf32 = type == TF32;
-    const int halves = is_tf32 ? 1 : 2, per_register = halves * LANES;
-    float held_a[M * MOST_K], held_b[MOST_K * N], held_sums[M * N];
+    const int halves = is_tf32 ? 1 : 2;
+    register_values held_a[4], held_b[2];
+    float held_sums[4][8][4];
     for (int index = 0; index < 4; index++) {
-        widen_register(type, lanes_of(registers, operands[MMA_A + index]), &held_a[index * per_register]);
-        if (index < 2)
-            widen_register(type, lanes_of(registers, operands[MMA_B + index]), &held_b[index * per_register]);
-        memcpy(&held_sums[index * LANES], lanes_of(registers, operands[MMA_C + index]), sizeof(float[LANES]));
+        widen_register(type, lanes_of(registers, operands[MMA_A + index]), held_a[index]);
+        if (index < 2) widen_register(type, lanes_of(registers, operands[MMA_B + index]), held_b[index]);
+        memcpy(held_sums[index], lanes_of(registers, operands[MMA_C + index]), sizeof *held_sums);
     }
-    row_of_sums b[MOST_K] = {0}, sums[M] = {0};
-    UNROLLED
-    for (int count = 0; count < 2 * per_register; count++) {
-        place p = place_in_b(is_tf32, holder_at(count, halves), error);
-        b[p.row][p.column] = held_b[count];
+    _Alignas(row_of_sums) float b[MOST_K][N], sums[M][N];
+    FOR_EACH_HOLDER(2, halves) {
+        place p = place_in_b(is_tf32, h, error);
+        b[p.row][p.column] = held_b[h.index][h.half][h.group][h.member];
     }
-    UNROLLED
-    for (int count = 0; count < M * N; count++) {
-        place p = place_in_sums(holder_at(count, 1), error);
-        sums[p.row][p.column] = held_sums[count];
+    FOR_EACH_HOLDER(4, 1) {
+        place p = place_in_sums(h, error);
+        sums[p.row][p.column] = held_sums[h.index][h.group][h.member];
     }
-    UNROLLED
-    for (int count = 0; count < 4 * per_register; count++) {
-        place p = place_in_a(is_tf32, holder_at(count, halves), error);
-        add_product(&sums[p.row], held_a[count], &b[p.column]);
+    FOR_EACH_HOLDER(4, halves) {
+        place p = place_in_a(is_tf32, h, error);
+        add_product((row_of_sums *)sums[p.row], held_a[h.index][h.half][h.group][h.member],
+                    (row_of_sums *)b[p.column]);
     }
-    UNROLLED
-    for (int count = 0; count < M * N; count++) {
-        place p = place_in_sums(holder_at(count, 1), error);
-        held_sums[count] = sums[p.row][p.column];
+    FOR_EACH_HOLDER(4, 1) {
+        place p = place_in_sums(h, error);
+        held_sums[h.index][h.group][h.member] = sums[p.row][p.column];
     }
     for (int index = 0; index < 4; index++)
-        memcpy(registers.words + operands[MMA_D + index], &held_sums[index * LANES], sizeof(float[LANES]));
+        memcpy(registers.words + operands[MMA_D + index], held_sums[index], sizeof *held_sums);
 }
 
 INLINED void load_tiles(block *b, const warp *w, const ptx_instruction *at, bool transposes,
                         layout_error error) {
     // A result may overwrite the register of the addresses, so all rows are read first.
-    uint16_t rows[LANES][8], held[LANES][2];
-    for (int lane = 0; lane < 8 * at->elements; lane++) {
+    const int tiles = at->elements;
+    uint16_t rows[LANES][8];
+    for (int lane = 0; lane < 8 * tiles; lane++) {
         uint32_t offset = shared_offset(b, w, at, lane, ROW_BYTES);
         check_shared(b, w, at, OP_LDMATRIX, w->first_thread + lane, offset, ROW_BYTES);
         memcpy(rows[lane], b->shared + offset, ROW_BYTES);
     }
-    for (int tile = 0; tile < at->elements; tile++) {
-        UNROLLED
-        for (int count = 0; count < 2 * LANES; count++) {
-            place p = place_in_tile(transposes, holder_at(count, 2), error);
-            held[count % LANES][count / LANES] = rows[lane_of_row(tile, p.row, at->elements, error)][p.column];
+    for (int tile = 0; tile < tiles; tile++) {
+        uint16_t held[8][4][2];
+        FOR_EACH_HOLDER(1, 2) {
+            place p = place_in_tile(transposes, h, error);
+            held[h.group][h.member][h.half] = rows[lane_of_row(tile, p.row, tiles, error)][p.column];
         }
         memcpy(w->registers.words + at->operands[tile], held, sizeof held);
     }
@@ -152,6 +153,7 @@ __attribute__((noinline)) static void run_with_any_layout(block *b, const warp *
 }
 
 void run_matrix_instruction(block *b, warp *w, const ptx_instruction *at) {
+    if (b->transactions && at->op == OP_LDMATRIX) count_transactions(b, w, at, UINT32_MAX);
     b->products += at->op == OP_MMA;
     if (b->layout_error || at->type == F16)
         run_with_any_layout(b, w, at);

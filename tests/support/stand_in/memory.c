@@ -148,12 +148,17 @@ void release_all_memory(void) {
     while (pinned_blocks) free_pinned(&pinned_blocks);
 }
 
+// The blocks of a sample may need what is copied, such as a table of addresses, but not a whole activation.
+static bool is_skipped(const transfer *job) {
+    return stand_in_is_dry() && !(sampled_blocks() && job->bytes <= 32 << 20);
+}
+
 // Freeing waits for all work, so a range that was checked when it was queued is still there.
 static int write_device(void *data) {
     const transfer *job = data;
     allocation *home = allocation_near(job->device);
     stand_in_note_traffic(job->host ? "(upload)" : "(memset)", (int64_t)job->bytes);
-    if (!(job->host && keeps_as_table(home)) && stand_in_is_dry()) return VG_CU_SUCCESS;
+    if (!(job->host && keeps_as_table(home)) && is_skipped(job)) return VG_CU_SUCCESS;
     uint64_t offset = job->device - home->address;
     if (job->host)
         memcpy(home->data + offset, job->host, job->bytes);
@@ -177,7 +182,7 @@ void finish_last_upload(void) {
 static int copy_within_device(void *data) {
     const transfer *job = data;
     stand_in_note_traffic("(copy)", 2 * (int64_t)job->bytes);
-    if (stand_in_is_dry()) return VG_CU_SUCCESS;
+    if (is_skipped(job)) return VG_CU_SUCCESS;
     const allocation *to = allocation_near(job->device), *from = allocation_near(job->source);
     uint64_t to_offset = job->device - to->address, from_offset = job->source - from->address;
     memcpy(to->data + to_offset, from->data + from_offset, job->bytes);

@@ -175,7 +175,7 @@ static int run_queued_launch(void *data) {
     const ptx_launch *launch = data;
     note_kernel_traffic(launch->kernel->name, launch->image, (size_t)launch->kernel->parameter_bytes);
     stand_in_totals.launches_run++;
-    return stand_in_is_dry() ? VG_CU_SUCCESS : run_launch(launch);
+    return stand_in_is_dry() && !sampled_blocks() ? VG_CU_SUCCESS : run_launch(launch);
 }
 
 vg_cu_result cuLaunchKernel(vg_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -30,7 +30,7 @@ static bool initialised, is_dry;
 static const char *current_function;
 static char report_text[REPORT_BYTES];
 static int64_t memory_limit = -1, calls_until_failure;
-static int injected_error;
+static int injected_error, sample;
 static object *newest_object, *newest_of_released_context;
 
 void *must_exist(void *pointer) {
@@ -81,8 +81,8 @@ int stand_in_check_object(const void *handle, object_kind kind) {
     return stand_in_report(VG_CU_ERROR_INVALID_HANDLE, "a handle is null, destroyed or of another kind");
 }
 
-static int setting(const char *name, int otherwise) {
-    const char *text = getenv(name);
+int setting(const char *variable, int otherwise) {
+    const char *text = getenv(variable);
     return text && *text ? (int)strtol(text, NULL, 10) : otherwise;
 }
 
@@ -96,6 +96,10 @@ int device_sm(void) {
 
 bool stand_in_is_dry(void) {
     return is_dry;
+}
+
+int sampled_blocks(void) {
+    return sample;
 }
 
 bool stand_in_lists(const char *variable, const char *kernel, int sm) {
@@ -201,7 +205,8 @@ vg_cu_result cuDevicePrimaryCtxRetain(vg_cu_context *context, vg_cu_device devic
     int result = enter_device(__func__, COUNTED, device);
     if (result) return stand_in_leave(result);
     stand_in_totals.live_retains++;
-    is_dry = setting("STAND_IN_DRY", 0);
+    sample = setting("STAND_IN_SAMPLE", 0);
+    is_dry = setting("STAND_IN_DRY", 0) || sample;
     *context = &primary_context;
     return stand_in_leave(VG_CU_SUCCESS);
 }
