@@ -15,6 +15,11 @@ if(VOXGRAD_CUDA)
   # An RPATH, unlike a RUNPATH, wins over a real driver in LD_LIBRARY_PATH.
   target_link_options(vg-gpu-cost PRIVATE -Wl,--wrap=vg_profile_add,--disable-new-dtags)
   set_target_properties(vg-gpu-cost PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+  if(VOXGRAD_TESTS)
+    add_test(NAME vg_gpu_cost COMMAND vg-gpu-cost 8 2 1 16x16x16)
+    set_tests_properties(vg_gpu_cost PROPERTIES ENVIRONMENT "VOXGRAD_PRECISION=f32;VOXGRAD_CUDA_NVRTC=0"
+      PASS_REGULAR_EXPRESSION "^[1-9][0-9]+ 0\\.0[1-9][0-9] [0-9.]+ 0\\.0000\n$")
+  endif()
 endif()
 
 if(TARGET voxgrad_mpi)

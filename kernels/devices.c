@@ -49,6 +49,7 @@ static void open_cuda(vg_context *ctx, int ordinal, bool wraps_around, bool requ
                                  .specialises = switched_on(ctx, "VOXGRAD_CUDA_NVRTC", true),
                                  .must_specialise = switched_on(ctx, "VOXGRAD_CUDA_NVRTC", false),
                                  .forces_cubin = switched_on(ctx, "VOXGRAD_CUDA_CUBIN", false),
+                                 .makes_graphs = switched_on(ctx, "VOXGRAD_CUDA_GRAPH", true),
                                  .tf32 = switched_on(ctx, "VOXGRAD_TF32", false),
                                  .tries_nccl = switched_on(ctx, "VOXGRAD_NCCL", true),
                                  .needs_nccl = switched_on(ctx, "VOXGRAD_NCCL", false),

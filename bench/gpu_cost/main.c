@@ -62,7 +62,8 @@ static void measure_launches(vg_context *ctx, training *state) {
     stand_in_counters before = stand_in_control.counters();
     train_step(state);
     stand_in_counters after = stand_in_control.counters();
-    cost.launches = after.launches - before.launches + after.gemms - before.gemms;
+    cost.launches = after.launches - before.launches + after.gemms - before.gemms + after.graph_copies -
+                    before.graph_copies;
     cost.host_ms = fastest_ms(HOST_EFFORT, run_step, state);
 }
 

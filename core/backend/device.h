@@ -46,12 +46,19 @@ typedef struct vg_device {
     void (*copy)(vg_context *ctx, void *to, const void *from, int64_t bytes); // within the device
     void (*wait)(vg_context *ctx);
     void (*trim)(vg_context *ctx);
+    // A device may hold work back to launch it together. This starts that work, and does not wait.
+    void (*flush)(vg_context *ctx);
     const vg_device_ring *ring;
     vg_device_check *check; // NULL unless one is waiting to be reported
     // Asked before a row is chosen for a call, unless it is NULL. If it refuses, it may also have recorded an
     // error, or given the context another back end.
     bool (*admits)(vg_context *ctx, const struct vg_kernel_row *row, const struct vg_call *call);
 } vg_device;
+
+// Says that a step is over, and that the host may now be busy with something else for long.
+static inline void vg_flush_device(vg_context *ctx) {
+    if (vg_ok(ctx) && ctx->device) ctx->device->flush(ctx);
+}
 
 // Waits for the device if a check is outstanding, and otherwise does nothing.
 static inline void vg_report_device_check(vg_context *ctx) {

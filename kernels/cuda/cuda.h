@@ -15,6 +15,7 @@ typedef struct vg_cuda_settings {
     bool specialises;     // with NVRTC, where it is installed
     bool must_specialise; // else the generic kernels take over if that fails
     bool forces_cubin;    // specialised kernels are machine code even where the driver would take their PTX
+    bool makes_graphs;    // of launches that repeat
     bool tf32;
     bool tries_nccl, needs_nccl;
     int64_t memory_room;           // for the pool; 0 at first for no limit

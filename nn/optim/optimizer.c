@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "core/backend/device.h"
 #include "core/options.h"
 #include "voxgrad/autograd.h"
 
@@ -221,6 +222,7 @@ bool vg_optimizer_step(vg_optimizer *optimizer) {
         vg_scheduled_momentum(&optimizer->schedule, optimizer->schedule_step, settings.momentum);
     for (int64_t i = 0; i < optimizer->count; i++) prepare_update(optimizer, i);
     for (int64_t i = 0; i < optimizer->count; i++) update(optimizer, i, settings);
+    vg_flush_device(optimizer->ctx);
     if (vg_ok(optimizer->ctx)) optimizer->schedule_step++;
     return vg_ok(optimizer->ctx);
 }

@@ -55,7 +55,8 @@ void vg_gpu_gemm(vg_context *ctx, vg_dtype dtype, const vg_gpu_product *product)
         if (sizes[i] > INT32_MAX)
             vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: a matrix side of %" PRId64 " exceeds cuBLAS's %d",
                     sizes[i], INT32_MAX);
-    if (!vg_gpu_check_type(ctx, "cuBLAS", dtype) || !vg_ok(ctx) || !vg_gpu_enter(gpu)) return;
+    if (!vg_gpu_check_type(ctx, "cuBLAS", dtype) || !vg_ok(ctx) || !vg_gpu_flush(gpu) || !vg_gpu_enter(gpu))
+        return;
     if (!multiply(gpu, dtype, product) && vg_gpu_make_room(gpu)) multiply(gpu, dtype, product);
     vg_gpu_leave(gpu);
 }

@@ -135,11 +135,12 @@ static int64_t default_workspace_limit(const vg_gpu *gpu) {
 }
 
 // Errors are ignored here: after a fault, every call repeats it. A CUDA context that cannot be entered still
-// leaves the pools' host memory to free.
+// leaves host memory to free. Work that is still held back is dropped, since nobody can read its results.
 static void close_gpu(vg_gpu *gpu) {
     const vg_driver *driver = &gpu->driver;
     if (gpu->stream && vg_gpu_enter(gpu)) {
         vg_gpu_end_nccl(gpu, driver->cuStreamSynchronize(gpu->stream) == VG_CU_SUCCESS && vg_ok(gpu->ctx));
+        vg_gpu_forget_graphs(gpu);
         vg_gpu_free_transits(gpu);
         if (gpu->copy_stream) driver->cuStreamDestroy_v2(gpu->copy_stream);
         if (gpu->ring_stream) driver->cuStreamDestroy_v2(gpu->ring_stream);
@@ -149,6 +150,7 @@ static void close_gpu(vg_gpu *gpu) {
         driver->cuStreamDestroy_v2(gpu->stream);
         vg_gpu_leave(gpu);
     } else if (gpu->stream) {
+        vg_gpu_forget_graphs(gpu);
         vg_gpu_end_memory(gpu);
     }
     if (gpu->context) driver->cuDevicePrimaryCtxRelease_v2(gpu->handle);
@@ -175,6 +177,8 @@ bool vg_cuda_open(vg_context *ctx, const vg_cuda_settings *settings) {
     if (!gpu) return vg_fail(ctx, VG_ERROR_MEMORY, "cuda: out of host memory");
     gpu->ctx = ctx;
     gpu->settings = *settings;
+    gpu->settings.makes_graphs &=
+        settings->pooled; // else memory is freed after each op, and no graph would last
     if (settings->cache_folder) gpu->settings.cache_folder = copy_of(settings->cache_folder);
     if (!vg_load_driver(ctx, &gpu->driver) || !find_device(gpu) || !start_stream(gpu) || !start_cublas(gpu)) {
         ctx->device_note[0] = '\0';
@@ -182,6 +186,7 @@ bool vg_cuda_open(vg_context *ctx, const vg_cuda_settings *settings) {
         return false;
     }
     vg_gpu_begin_memory(gpu);
+    vg_gpu_begin_queue(gpu);
     ctx->device = &gpu->device;
     gpu->device.admits = settings->tests_itself ? vg_gpu_admits : NULL;
     gpu->self_test.cpu_workspace_limit = ctx->workspace_limit;

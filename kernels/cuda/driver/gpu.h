@@ -7,6 +7,7 @@
 #include "core/backend/device.h"
 #include "kernels/cuda/cuda.h"
 #include "kernels/cuda/driver/compile.h"
+#include "kernels/cuda/driver/queue.h"
 #include "kernels/cuda/self_test/self_test.h"
 
 // The ring holds the batches of two steps, at two patches of 128^3 voxels each.
@@ -30,7 +31,7 @@ typedef struct vg_gpu {
     int64_t usable_bytes;              // the device's memory, or the context's limit if that is less
     vg_cu_device handle;
     vg_cu_context context;
-    vg_cu_stream stream; // the compute stream
+    vg_cu_stream stream; // the compute stream; see vg_gpu_flush before using it
 
     vg_pool memory, staging;
     struct vg_staged *in_flight; // staging blocks that queued copies still read
@@ -48,6 +49,8 @@ typedef struct vg_gpu {
     vg_nccl nccl;
     vg_nccl_communicator communicator;
     vg_cu_stream ring_stream;
+
+    vg_queue queue;
 } vg_gpu;
 
 static inline vg_gpu *vg_gpu_of(const vg_context *ctx) {
@@ -79,7 +82,7 @@ bool vg_gpu_make_room(vg_gpu *gpu);
 
 // uploads.c. Both need the CUDA context to be current. An upload has at most VG_TRANSIT_BYTES, and takes effect
 // in the order of the compute stream.
-void vg_gpu_queue_upload(vg_gpu *gpu, vg_cu_address to, const void *pinned, size_t bytes);
+void vg_gpu_queue_upload(vg_gpu *gpu, void *to, const void *pinned, size_t bytes);
 void vg_gpu_free_transits(vg_gpu *gpu);
 
 typedef struct vg_launch {
@@ -104,6 +107,9 @@ void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, siz
 
 // modules.c. Looking a function up may compile and load it, and needs the CUDA context to be current.
 vg_cu_function vg_gpu_function(vg_gpu *gpu, const vg_launch *launch);
+
+// The function if it has been looked up before, or else NULL. This does not call the driver.
+vg_cu_function vg_gpu_known_function(const vg_gpu *gpu, const vg_launch *launch);
 void vg_gpu_unload_modules(vg_gpu *gpu);
 
 // Whether NVRTC is there and may be used. If it is missing, the device's note says so.

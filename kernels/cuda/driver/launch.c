@@ -9,24 +9,31 @@ bool vg_gpu_check_type(vg_context *ctx, const char *what, vg_dtype dtype) {
                    vg_dtype_name(dtype));
 }
 
+static vg_cu_function find_function(vg_gpu *gpu, const vg_launch *launch) {
+    vg_cu_function function = vg_gpu_known_function(gpu, launch);
+    if (function || !vg_gpu_enter(gpu)) return function;
+    function = vg_gpu_function(gpu, launch);
+    if (!function && vg_gpu_make_room(gpu)) function = vg_gpu_function(gpu, launch);
+    vg_gpu_leave(gpu);
+    return function;
+}
+
 void vg_gpu_launch(vg_context *ctx, vg_launch launch, const void *arguments, size_t bytes) {
     vg_gpu *gpu = vg_gpu_of(ctx);
     vg_gpu_check_type(ctx, launch.kernel, launch.dtype);
     if (launch.blocks > INT32_MAX)
         vg_fail(ctx, VG_ERROR_UNSUPPORTED, "cuda: %s would need %" PRId64 " blocks, more than a grid holds",
                 launch.kernel, launch.blocks);
-    if (!vg_ok(ctx) || launch.blocks == 0 || !vg_gpu_enter(gpu)) return;
+    if (!vg_ok(ctx) || launch.blocks == 0) return;
     if (launch.layer &&
         !vg_may_specialise(&gpu->self_test, launch.family, launch.dtype, launch.layer->reversed))
         launch.layer = NULL;
-    vg_cu_function function = vg_gpu_function(gpu, &launch);
-    if (!function && vg_gpu_make_room(gpu)) function = vg_gpu_function(gpu, &launch);
-    void *extra[] = {VG_CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)arguments, VG_CU_LAUNCH_PARAM_BUFFER_SIZE,
-                     &bytes, VG_CU_LAUNCH_PARAM_END};
-    if (function)
-        vg_gpu_check(gpu, launch.kernel,
-                     gpu->driver.cuLaunchKernel(function, (unsigned)launch.blocks, 1, 1,
-                                                launch.threads ? launch.threads : VG_BLOCK, 1, 1,
-                                                (unsigned)launch.shared_bytes, gpu->stream, NULL, extra));
-    vg_gpu_leave(gpu);
+    vg_command command = {launch.kernel,
+                          find_function(gpu, &launch),
+                          launch.blocks,
+                          VG_COMMAND_KERNEL,
+                          launch.threads ? launch.threads : VG_BLOCK,
+                          launch.shared_bytes,
+                          (int32_t)bytes};
+    if (command.function) vg_gpu_enqueue(gpu, command, arguments);
 }

@@ -57,11 +57,13 @@ static void release_pinned(void *owner, void *segment, size_t bytes) {
     VG_DRIVER_CALL(gpu, cuMemFreeHost, segment);
 }
 
-static void free_unused_device_memory(vg_gpu *gpu) {
-    if (!vg_gpu_enter(gpu)) return;
+static bool free_unused_device_memory(vg_gpu *gpu) {
+    if (!vg_gpu_flush(gpu) || !vg_gpu_enter(gpu)) return false;
+    vg_gpu_forget_graphs(gpu);
     vg_gpu_free_transits(gpu);
     vg_pool_trim(&gpu->memory);
     vg_gpu_leave(gpu);
+    return true;
 }
 
 static void *take_block(vg_gpu *gpu, int64_t bytes) {
@@ -90,10 +92,6 @@ void vg_gpu_give(vg_context *ctx, void *block, int64_t bytes) {
         release_device(gpu, block, (size_t)bytes);
 }
 
-static bool finish_stream(vg_gpu *gpu) {
-    return VG_DRIVER_CALL(gpu, cuStreamSynchronize, gpu->stream);
-}
-
 // Only once the stream is idle.
 static void recycle_staging(vg_gpu *gpu) {
     while (gpu->in_flight) {
@@ -104,10 +102,10 @@ static void recycle_staging(vg_gpu *gpu) {
 }
 
 static void *stage(vg_gpu *gpu, int64_t bytes) {
-    if (gpu->staging.used_bytes + bytes > MOST_STAGED && finish_stream(gpu)) recycle_staging(gpu);
+    if (gpu->staging.used_bytes + bytes > MOST_STAGED && vg_gpu_finish(gpu)) recycle_staging(gpu);
     bytes += sizeof(vg_staged);
     vg_staged *block = vg_pool_take(&gpu->staging, bytes);
-    if (!block && vg_ok(gpu->ctx) && finish_stream(gpu)) {
+    if (!block && vg_ok(gpu->ctx) && vg_gpu_finish(gpu)) {
         recycle_staging(gpu);
         block = vg_pool_take(&gpu->staging, bytes);
     }
@@ -131,10 +129,11 @@ static void transfer(vg_context *ctx, char *to, const char *from, int64_t bytes,
         if (!staged) break;
         if (to_device) {
             memcpy(staged, from + done, size);
-            vg_gpu_queue_upload(gpu, address_of(to + done), staged, size);
-        } else if (VG_DRIVER_CALL(gpu, cuMemcpyDtoHAsync_v2, staged, address_of(from + done), size,
+            vg_gpu_queue_upload(gpu, to + done, staged, size);
+        } else if (vg_gpu_flush(gpu) &&
+                   VG_DRIVER_CALL(gpu, cuMemcpyDtoHAsync_v2, staged, address_of(from + done), size,
                                   gpu->stream) &&
-                   finish_stream(gpu)) {
+                   vg_gpu_finish(gpu)) {
             memcpy(to + done, staged, size);
             recycle_staging(gpu);
         }
@@ -151,16 +150,19 @@ static void download(vg_context *ctx, void *to, const void *from, int64_t bytes)
 }
 
 static void copy(vg_context *ctx, void *to, const void *from, int64_t bytes) {
-    vg_gpu *gpu = vg_gpu_of(ctx);
-    if (bytes == 0 || !vg_gpu_enter(gpu)) return;
-    VG_DRIVER_CALL(gpu, cuMemcpyDtoDAsync_v2, address_of(to), address_of(from), (size_t)bytes, gpu->stream);
-    vg_gpu_leave(gpu);
+    vg_command command = {"cuMemcpyDtoDAsync_v2", .size = bytes, .kind = VG_COMMAND_COPY,
+                          .argument_bytes = sizeof(vg_copy_ends)};
+    if (bytes > 0) vg_gpu_enqueue(vg_gpu_of(ctx), command, &(vg_copy_ends){to, from});
+}
+
+static void flush(vg_context *ctx) {
+    vg_gpu_flush(vg_gpu_of(ctx));
 }
 
 static void wait_for_stream(vg_context *ctx) {
     vg_gpu *gpu = vg_gpu_of(ctx);
     if (!vg_gpu_enter(gpu)) return;
-    if (finish_stream(gpu)) recycle_staging(gpu);
+    if (vg_gpu_finish(gpu)) recycle_staging(gpu);
     vg_gpu_leave(gpu);
 }
 
@@ -168,8 +170,7 @@ static void trim(vg_context *ctx) {
     vg_gpu *gpu = vg_gpu_of(ctx);
     wait_for_stream(ctx);
     if (!vg_gpu_enter(gpu)) return;
-    free_unused_device_memory(gpu);
-    vg_pool_trim(&gpu->staging);
+    if (free_unused_device_memory(gpu)) vg_pool_trim(&gpu->staging);
     vg_gpu_leave(gpu);
 }
 
@@ -184,8 +185,9 @@ void vg_gpu_begin_memory(vg_gpu *gpu) {
     gpu->memory.source = (vg_pool_source){reserve_device, release_device, .owner = gpu};
     gpu->memory.room = gpu->settings.memory_room ? &gpu->settings.memory_room : NULL;
     gpu->staging.source = (vg_pool_source){reserve_pinned, release_pinned, .owner = gpu};
-    gpu->device = (vg_device){&gpu->memory,    vg_gpu_take, vg_gpu_give,          upload, download, copy,
-                              wait_for_stream, trim,        .ring = &vg_nccl_ring};
+    gpu->device =
+        (vg_device){&gpu->memory, vg_gpu_take,     vg_gpu_give, upload,         download,
+                    copy,         wait_for_stream, trim,        .flush = flush, .ring = &vg_nccl_ring};
 }
 
 void vg_gpu_end_memory(vg_gpu *gpu) {

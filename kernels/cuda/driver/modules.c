@@ -117,12 +117,18 @@ static vg_cu_module module_for(vg_gpu *gpu, const vg_launch *launch) {
     return module_for(gpu, launch);
 }
 
+vg_cu_function vg_gpu_known_function(const vg_gpu *gpu, const vg_launch *launch) {
+    variant wanted = variant_of(launch);
+    for (const vg_known_function *known = gpu->functions[launch->family]; known; known = known->next)
+        if (is_same(&known->variant, &wanted) && strcmp(known->kernel, launch->kernel) == 0)
+            return known->handle;
+    return NULL;
+}
+
 // A driver that loads lazily takes the kernel's memory only when it is looked up.
 vg_cu_function vg_gpu_function(vg_gpu *gpu, const vg_launch *launch) {
     vg_known_function key = {gpu->functions[launch->family], launch->kernel, variant_of(launch), NULL};
-    for (const vg_known_function *known = key.next; known; known = known->next)
-        if (is_same(&known->variant, &key.variant) && strcmp(known->kernel, key.kernel) == 0)
-            return known->handle;
+    if ((key.handle = vg_gpu_known_function(gpu, launch))) return key.handle;
     vg_cu_module module = module_for(gpu, launch);
     if (!module || !VG_DRIVER_CALL(gpu, cuModuleGetFunction, &key.handle, module, launch->kernel)) return NULL;
     if (launch->shared_bytes &&

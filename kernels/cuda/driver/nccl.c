@@ -98,7 +98,7 @@ static void forget(vg_context *ctx, void *mark) {
 static void *mark(vg_context *ctx) {
     vg_gpu *gpu = vg_gpu_of(ctx);
     vg_cu_event event = NULL;
-    if (!vg_ok(ctx) || !vg_gpu_enter(gpu)) return NULL;
+    if (!vg_ok(ctx) || !vg_gpu_flush(gpu) || !vg_gpu_enter(gpu)) return NULL;
     if (VG_DRIVER_CALL(gpu, cuEventCreate, &event, VG_CU_EVENT_DISABLE_TIMING))
         VG_DRIVER_CALL(gpu, cuEventRecord, event, gpu->stream);
     vg_gpu_leave(gpu);

@@ -14,6 +14,9 @@ typedef struct CUstream_st *vg_cu_stream;
 typedef struct CUevent_st *vg_cu_event;
 typedef struct CUmod_st *vg_cu_module;
 typedef struct CUfunc_st *vg_cu_function;
+typedef struct CUgraph_st *vg_cu_graph;
+typedef struct CUgraphNode_st *vg_cu_graph_node;
+typedef struct CUgraphExec_st *vg_cu_graph_exec;
 
 enum {
     VG_CU_SUCCESS = 0,
@@ -65,6 +68,31 @@ enum { VG_CU_JIT_ERROR_LOG_BUFFER = 5, VG_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6
 #define VG_CU_LAUNCH_PARAM_END ((void *)0)
 #define VG_CU_LAUNCH_PARAM_BUFFER_POINTER ((void *)1)
 #define VG_CU_LAUNCH_PARAM_BUFFER_SIZE ((void *)2)
+
+// CUDA_KERNEL_NODE_PARAMS, as of CUDA 12.0.
+typedef struct vg_cu_kernel_node {
+    vg_cu_function function;
+    unsigned grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes;
+    void **parameters, **extra;
+    void *kernel, *context; // ignored where there is a function
+} vg_cu_kernel_node;
+
+enum { VG_CU_MEMORYTYPE_HOST = 1, VG_CU_MEMORYTYPE_DEVICE = 2 };
+
+// CUDA_MEMCPY3D, which lists the same fields for its source and its destination.
+typedef struct vg_cu_copy_end {
+    size_t x_bytes, y, z, level;
+    int memory_type;
+    const void *host;
+    vg_cu_address device;
+    void *array, *reserved;
+    size_t pitch, height;
+} vg_cu_copy_end;
+
+typedef struct vg_cu_copy_node {
+    vg_cu_copy_end from, to;
+    size_t row_bytes, rows, planes;
+} vg_cu_copy_node;
 
 typedef int vg_cublas_status;
 typedef struct cublasContext *vg_cublas_handle;
@@ -144,6 +172,23 @@ enum { VG_NCCL_SUM = 0, VG_NCCL_FLOAT32 = 7, VG_NCCL_FLOAT64 = 8 };
     X(vg_cu_result, cuModuleUnload, (vg_cu_module module))                                                     \
     X(vg_cu_result, cuModuleGetFunction, (vg_cu_function *function, vg_cu_module module, const char *name))    \
     X(vg_cu_result, cuFuncSetAttribute, (vg_cu_function function, int attribute, int value))                   \
+    X(vg_cu_result, cuGraphCreate, (vg_cu_graph *graph, unsigned flags))                                       \
+    X(vg_cu_result, cuGraphDestroy, (vg_cu_graph graph))                                                       \
+    X(vg_cu_result, cuGraphAddKernelNode_v2,                                                                   \
+      (vg_cu_graph_node *node, vg_cu_graph graph, const vg_cu_graph_node *dependencies,                        \
+       size_t dependency_count, const vg_cu_kernel_node *kernel))                                              \
+    X(vg_cu_result, cuGraphAddMemcpyNode,                                                                      \
+      (vg_cu_graph_node *node, vg_cu_graph graph, const vg_cu_graph_node *dependencies,                        \
+       size_t dependency_count, const vg_cu_copy_node *copy, vg_cu_context context))                           \
+    X(vg_cu_result, cuGraphInstantiateWithFlags,                                                               \
+      (vg_cu_graph_exec *executable, vg_cu_graph graph, unsigned long long flags))                             \
+    X(vg_cu_result, cuGraphExecDestroy, (vg_cu_graph_exec executable))                                         \
+    X(vg_cu_result, cuGraphExecKernelNodeSetParams_v2,                                                         \
+      (vg_cu_graph_exec executable, vg_cu_graph_node node, const vg_cu_kernel_node *kernel))                   \
+    X(vg_cu_result, cuGraphExecMemcpyNodeSetParams,                                                            \
+      (vg_cu_graph_exec executable, vg_cu_graph_node node, const vg_cu_copy_node *copy,                        \
+       vg_cu_context context))                                                                                 \
+    X(vg_cu_result, cuGraphLaunch, (vg_cu_graph_exec executable, vg_cu_stream stream))                         \
     X(vg_cu_result, cuLaunchKernel,                                                                            \
       (vg_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,           \
        unsigned block_y, unsigned block_z, unsigned shared_bytes, vg_cu_stream stream, void **parameters,      \

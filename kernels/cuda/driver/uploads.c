@@ -52,16 +52,19 @@ static bool pass_through(vg_gpu *gpu, const vg_transit *transit, vg_cu_address t
            VG_DRIVER_CALL(gpu, cuEventRecord, transit->emptied, gpu->stream);
 }
 
-void vg_gpu_queue_upload(vg_gpu *gpu, vg_cu_address to, const void *pinned, size_t bytes) {
+void vg_gpu_queue_upload(vg_gpu *gpu, void *to, const void *pinned, size_t bytes) {
     vg_transit *transit = &gpu->transits[gpu->next_transit];
     if (bytes < SMALLEST_OVERLAPPED || !make_buffer(gpu, transit)) {
-        if (vg_ok(gpu->ctx)) VG_DRIVER_CALL(gpu, cuMemcpyHtoDAsync_v2, to, pinned, bytes, gpu->stream);
+        vg_command upload = {"cuMemcpyHtoDAsync_v2", .size = (int64_t)bytes, .kind = VG_COMMAND_UPLOAD,
+                             .argument_bytes = sizeof(vg_copy_ends)};
+        if (vg_ok(gpu->ctx)) vg_gpu_enqueue(gpu, upload, &(vg_copy_ends){to, pinned});
         return;
     }
-    if (!make_copy_stream(gpu) || !make_event(gpu, &transit->filled) || !make_event(gpu, &transit->emptied))
+    if (!vg_gpu_flush(gpu) || !make_copy_stream(gpu) || !make_event(gpu, &transit->filled) ||
+        !make_event(gpu, &transit->emptied))
         return;
     gpu->next_transit = (gpu->next_transit + 1) % VG_TRANSIT_COUNT;
-    if (pass_through(gpu, transit, to, pinned, bytes)) return;
+    if (pass_through(gpu, transit, (uintptr_t)to, pinned, bytes)) return;
     // The events do not cover the part that was queued.
     VG_DRIVER_CALL(gpu, cuStreamSynchronize, gpu->copy_stream);
     VG_DRIVER_CALL(gpu, cuStreamSynchronize, gpu->stream);

@@ -65,6 +65,17 @@ static void check_all_launched(report *r, vg_family family, vg_dtype dtype) {
     }
 }
 
+static void check_graphs(report *r) {
+    if (!vg_ok(r->ctx)) return;
+    if (!vg_gpu_of(r->ctx)->settings.makes_graphs) {
+        vg_print(r->stream, "skip graphs: they are off (%s)\n", r->ctx->device_note);
+        return;
+    }
+    const char *reason = vg_try_graphs(r->ctx);
+    if (!vg_ok(r->ctx)) reason = vg_error_message(r->ctx);
+    add_line(r, !reason, "graphs", VG_I32, reason ? reason : "exact after updates");
+}
+
 bool vg_check_gpu(vg_context *ctx, FILE *stream) {
     if (!vg_ok(ctx)) return false;
     if (!stream) return vg_fail(ctx, VG_ERROR_ARGUMENT, "check_gpu: the stream is NULL");
@@ -76,6 +87,7 @@ bool vg_check_gpu(vg_context *ctx, FILE *stream) {
     vg_print(stream, "voxgrad %s on %s, driver for CUDA %d.%d, against the cpu (%s)\n", vg_version(),
              ctx->device_note, gpu->driver_version / 1000, gpu->driver_version % 1000 / 10, vg_isa_name(ctx));
     report r = {ctx, .stream = stream};
+    check_graphs(&r);
     const vg_dtype dtypes[] = {VG_F32, VG_F64};
     for (int i = 0; i < VG_COUNT_OF(dtypes); i++)
         for (const vg_kernel_row *row = vg_cuda_backend.rows; row->name; row++)

@@ -74,9 +74,23 @@ static bool has_substitute(const vg_kernel_row *row) {
     return row->kernel == VG_KERNEL_CONVERT;
 }
 
+// Plain launches compute the same, so a failure only becomes part of the note.
+static void test_graphs(vg_gpu *gpu) {
+    vg_context *ctx = gpu->ctx;
+    if (!vg_ok(ctx) || !gpu->settings.makes_graphs || gpu->self_test.has_tried_graphs) return;
+    const char *reason = vg_try_graphs(ctx);
+    gpu->self_test.has_tried_graphs = vg_ok(ctx);
+    if (!reason) return;
+    gpu->settings.makes_graphs = false;
+    size_t length = strlen(ctx->device_note);
+    snprintf(ctx->device_note + length, sizeof ctx->device_note - length,
+             "; graphs failed their self-test and are set aside (%s)", reason);
+}
+
 // An error leaves the row untested, so that it is tried again once the error is cleared.
 static void test_row(vg_context *ctx, const vg_problem *problem, const vg_call *call, vg_verdict *verdict) {
     ctx->device->wait(ctx); // so that a fault of earlier work is not blamed on this row
+    test_graphs(vg_gpu_of(ctx));
     if (!vg_ok(ctx)) return;
     if (fails(ctx, *problem, false, verdict)) {
         verdict->state = FAILED;

@@ -21,7 +21,7 @@
 // A family's specialised kernels are judged apart for each type, and for a layer and its reverse. A set of
 // those has a bit for each.
 typedef struct vg_self_test {
-    bool is_running, wants_generic;
+    bool is_running, wants_generic, has_tried_graphs;
     uint8_t tried[VG_FAMILY_COUNT], set_aside[VG_FAMILY_COUNT];
     struct vg_verdict *verdicts;                      // for each row, in f32 and in f64; NULL until the first
     int64_t cpu_workspace_limit, gpu_workspace_limit; // the defaults
@@ -29,6 +29,9 @@ typedef struct vg_self_test {
 
 // The device's `admits`; see core/backend/device.h.
 bool vg_gpu_admits(vg_context *ctx, const vg_kernel_row *row, const vg_call *call);
+
+// Why CUDA graphs cannot be used on this GPU. NULL if they can, or if an error was recorded.
+const char *vg_try_graphs(vg_context *ctx);
 
 // Whether a launch may use specialised code.
 bool vg_may_specialise(vg_self_test *test, vg_family family, vg_dtype dtype, bool reversed);

@@ -77,6 +77,12 @@ vg_test(
     deps = [":fixture"],
 )
 
+vg_test(
+    name = "test_stand_in_graphs",
+    srcs = ["test_stand_in_graphs.c"],
+    deps = [":fixture"],
+)
+
 vg_binary(
     name = "run_compiled",
     srcs = ["test_stand_in_compiled.c"],

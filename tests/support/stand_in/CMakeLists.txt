@@ -2,7 +2,7 @@
 # by accident.
 set(stand_in_directory ${PROJECT_BINARY_DIR}/stand-in)
 set(interpreter access.c arithmetic.c async_copy.c checks.c execute.c matrix.c short_floats.c transactions.c)
-add_library(stand_in_cuda SHARED ${interpreter} decode.c memory.c mnemonics.c modules.c program.c state.c
+add_library(stand_in_cuda SHARED ${interpreter} decode.c graphs.c memory.c mnemonics.c modules.c program.c state.c
   streams.c symbols.c tokens.c traffic.c)
 add_library(stand_in_cublas SHARED cublas.c)
 add_library(stand_in_nccl SHARED nccl.c)
@@ -37,7 +37,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include)
 find_library(NVRTC_LIBRARY nvrtc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES lib64 lib)
 
-foreach(name test_stand_in test_stand_in_compiled)
+foreach(name test_stand_in test_stand_in_compiled test_stand_in_graphs)
   add_executable(${name} ${name}.c fixture.c)
   target_link_libraries(${name} PRIVATE stand_in_cuda stand_in_cublas PkgConfig::CMOCKA ${CMAKE_DL_LIBS} m)
   # An RPATH, unlike a RUNPATH, wins over a real driver in LD_LIBRARY_PATH.
@@ -45,6 +45,7 @@ foreach(name test_stand_in test_stand_in_compiled)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 add_test(NAME test_stand_in COMMAND test_stand_in)
+add_test(NAME test_stand_in_graphs COMMAND test_stand_in_graphs)
 if(NVRTC_LIBRARY)
   add_test(NAME test_stand_in_compiled COMMAND test_stand_in_compiled ${NVRTC_LIBRARY}
     ${CMAKE_CURRENT_SOURCE_DIR}/samples.cu)

@@ -1,6 +1,7 @@
 // Compiles only if kernels/cuda/driver/nvidia.h agrees with the toolkit's own headers.
 // Without them it is empty, for the linter's sake.
 #if __has_include(<cublas_v2.h>)
+#include <cstddef>
 #include <string_view>
 #include <type_traits>
 
@@ -19,6 +20,45 @@ template <class T> struct plain<T *> { using type = std::conditional_t<std::is_e
 template <class Result, class... Parameters> struct plain<Result(Parameters...)> {
     using type = typename plain<Result>::type(typename plain<Parameters>::type...);
 };
+
+#define SAME_FIELD(Ours, ours, Theirs, theirs) \
+    static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs), #theirs)
+
+template <> struct plain<const CUDA_KERNEL_NODE_PARAMS *> { using type = const vg_cu_kernel_node *; };
+static_assert(sizeof(vg_cu_kernel_node) == sizeof(CUDA_KERNEL_NODE_PARAMS));
+#define SAME_IN_KERNEL(ours, theirs) SAME_FIELD(vg_cu_kernel_node, ours, CUDA_KERNEL_NODE_PARAMS, theirs)
+SAME_IN_KERNEL(function, func);
+SAME_IN_KERNEL(grid_x, gridDimX);
+SAME_IN_KERNEL(grid_y, gridDimY);
+SAME_IN_KERNEL(grid_z, gridDimZ);
+SAME_IN_KERNEL(block_x, blockDimX);
+SAME_IN_KERNEL(block_y, blockDimY);
+SAME_IN_KERNEL(block_z, blockDimZ);
+SAME_IN_KERNEL(shared_bytes, sharedMemBytes);
+SAME_IN_KERNEL(parameters, kernelParams);
+SAME_IN_KERNEL(extra, extra);
+SAME_IN_KERNEL(kernel, kern);
+SAME_IN_KERNEL(context, ctx);
+
+template <> struct plain<const CUDA_MEMCPY3D *> { using type = const vg_cu_copy_node *; };
+static_assert(sizeof(vg_cu_copy_node) == sizeof(CUDA_MEMCPY3D) && sizeof(CUmemorytype) == sizeof(int));
+#define SAME_IN_COPY(ours, theirs) SAME_FIELD(vg_cu_copy_node, ours, CUDA_MEMCPY3D, theirs)
+#define SAME_IN_ENDS(ours, Theirs)        \
+    SAME_IN_COPY(from.ours, src##Theirs); \
+    SAME_IN_COPY(to.ours, dst##Theirs)
+SAME_IN_ENDS(x_bytes, XInBytes);
+SAME_IN_ENDS(y, Y);
+SAME_IN_ENDS(z, Z);
+SAME_IN_ENDS(level, LOD);
+SAME_IN_ENDS(memory_type, MemoryType);
+SAME_IN_ENDS(host, Host);
+SAME_IN_ENDS(device, Device);
+SAME_IN_ENDS(array, Array);
+SAME_IN_ENDS(pitch, Pitch);
+SAME_IN_ENDS(height, Height);
+SAME_IN_COPY(row_bytes, WidthInBytes);
+SAME_IN_COPY(rows, Height);
+SAME_IN_COPY(planes, Depth);
 
 #define SAME_SIGNATURE(result, name, parameters) \
     static_assert(std::is_same_v<plain<decltype(name)>::type, result parameters>, #name);
@@ -47,6 +87,8 @@ SAME_VALUE(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 SAME_VALUE(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 SAME_VALUE(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
 SAME_VALUE(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+SAME_VALUE(CU_MEMORYTYPE_HOST);
+SAME_VALUE(CU_MEMORYTYPE_DEVICE);
 SAME_VALUE(CU_STREAM_NON_BLOCKING);
 SAME_VALUE(CU_EVENT_DISABLE_TIMING);
 SAME_VALUE(CU_JIT_ERROR_LOG_BUFFER);

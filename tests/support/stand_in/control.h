@@ -11,6 +11,8 @@ typedef struct stand_in_counters {
     int64_t launches, gemms;
     int64_t unaligned_gemms; // with a pointer, leading dimension or batch stride that is off 16 bytes
     int64_t launches_run;    // unlike the others, this counts when the work runs
+    int64_t graphs_instantiated, graph_updates, graph_launches;
+    int64_t graph_kernels, graph_copies; // the nodes of those launches; they count as launches and copies too
     int64_t copies_to_device, bytes_to_device, copies_to_host, bytes_to_host;
     int64_t stream_waits; // cuStreamSynchronize, and each copy to pageable memory, which waits too
     int64_t event_waits;
@@ -21,7 +23,7 @@ typedef struct stand_in_counters {
     int64_t shared_wavefronts, ideal_shared_wavefronts, global_sectors, ideal_global_sectors;
     // What exists now. Objects that die with the context stay counted, so a leak shows after the release.
     int64_t live_allocations, live_bytes, live_host_allocations, live_modules, live_streams, live_events;
-    int64_t live_cublas_handles, live_retains;
+    int64_t live_cublas_handles, live_retains, live_graphs, live_graph_executables;
     // The architecture of the last PTX and of the last CUBIN that it was asked to load, such as 80.
     int64_t last_ptx_sm, last_cubin_sm;
 } stand_in_counters;
@@ -40,6 +42,8 @@ typedef struct stand_in_controls {
     // too, and returns a cuBLAS status. Calls that give something back (free, destroy, unload, release, pop)
     // and cuGetErrorName are not counted, since a caller can do nothing about their failure.
     void (*fail_call)(int64_t nth, int code);
+    // The same for `count` calls in a row.
+    void (*fail_calls)(int64_t nth, int64_t count, int code);
     // As if queued work had just failed with `code`, which lasts until the context is released.
     void (*fault)(int code);
     // Runs the newest copy to the device and the work that it must wait for, and nothing else.

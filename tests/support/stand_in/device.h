@@ -46,7 +46,18 @@ int sampled_blocks(void);
 EXPORTED bool stand_in_lists(const char *variable, const char *kernel, int sm);
 
 // Every handle begins with this. Handles are never freed, so that a dead one can be told from a live one.
-typedef enum object_kind { DEAD, STREAM, EVENT, MODULE, FUNCTION, CUBLAS, NCCL } object_kind;
+typedef enum object_kind {
+    DEAD,
+    STREAM,
+    EVENT,
+    MODULE,
+    FUNCTION,
+    GRAPH,
+    GRAPH_NODE,
+    GRAPH_EXECUTABLE,
+    CUBLAS,
+    NCCL
+} object_kind;
 typedef struct object {
     struct object *older;
     object_kind kind;
@@ -63,6 +74,12 @@ int finish_all_streams(void);
 
 // Runs the newest queued work with this function, and what it must wait for.
 void finish_newest(work_function *run);
+
+// modules.c. A launch is checked and given its arguments first, and is then the caller's to queue or free.
+struct ptx_launch;
+int prepare_launch(const vg_cu_kernel_node *kernel, struct ptx_launch **prepared);
+struct ptx_launch *duplicate_launch(const struct ptx_launch *launch);
+int queue_launch(vg_cu_function function, struct ptx_launch *launch, vg_cu_stream stream);
 
 // memory.c. An address is a mark that no host pointer has, the allocation's number, and a place in its window.
 enum { ALLOCATION_BITS = 36, MOST_ALLOCATIONS = 1 << 24, DEVICE_MARK = 0x4 };
@@ -89,6 +106,14 @@ static inline bool lies_within(uint64_t offset, uint64_t bytes, uint64_t size) {
 // The allocation that holds the whole range, or NULL; then stand_in_describe_miss says why, in a reused buffer.
 EXPORTED allocation *stand_in_allocation_of(uint64_t address, uint64_t bytes);
 EXPORTED const char *stand_in_describe_miss(uint64_t address, uint64_t bytes);
+bool is_pinned(const void *pointer);
+int check_host_copy(uint64_t device, const void *host, size_t bytes);
+int check_device_copy(uint64_t to, uint64_t from, size_t bytes);
+
+// Both take a copy that has been checked.
+int queue_upload(uint64_t to, const void *from, size_t bytes, vg_cu_stream stream);
+int queue_device_copy(uint64_t to, uint64_t from, size_t bytes, vg_cu_stream stream);
+
 void finish_last_upload(void);
 void forget_writers(void);
 void release_all_memory(void);

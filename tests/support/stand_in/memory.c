@@ -124,6 +124,10 @@ static pinned **pinned_link(const void *pointer) {
     return link;
 }
 
+bool is_pinned(const void *pointer) {
+    return *pinned_link(pointer);
+}
+
 static void free_pinned(pinned **link) {
     pinned *freed = *link;
     *link = freed->next;
@@ -214,13 +218,21 @@ static int check_device_range(uint64_t address, size_t bytes) {
                            stand_in_describe_miss(address, bytes));
 }
 
-static int check_ranges(uint64_t device, const void *host, size_t bytes) {
+int check_host_copy(uint64_t device, const void *host, size_t bytes) {
     const pinned *home = *pinned_link(host);
     if (!host || allocation_near((uintptr_t)host))
         return stand_in_report(VG_CU_ERROR_INVALID_VALUE, "%p is not a host pointer", host);
     if (home && !lies_within((uintptr_t)host - (uintptr_t)home->data, bytes, home->bytes))
         return stand_in_report(VG_CU_ERROR_INVALID_VALUE, "out-of-bounds copy of pinned memory");
     return check_device_range(device, bytes);
+}
+
+int check_device_copy(uint64_t to, uint64_t from, size_t bytes) {
+    int result = check_device_range(to, bytes);
+    if (!result) result = check_device_range(from, bytes);
+    if (!result && to < from + bytes && from < to + bytes)
+        result = stand_in_report(VG_CU_ERROR_INVALID_VALUE, "the two ranges of a copy overlap");
+    return result;
 }
 
 static transfer *new_transfer(uint64_t device, const void *host, size_t bytes, bool staged) {
@@ -231,37 +243,39 @@ static transfer *new_transfer(uint64_t device, const void *host, size_t bytes, b
 }
 
 // Pageable memory is read before the call returns; pinned memory only when the copy runs.
-vg_cu_result cuMemcpyHtoDAsync_v2(vg_cu_address to, const void *from, size_t bytes, vg_cu_stream stream) {
-    int result = stand_in_enter(__func__, USUAL);
-    if (!result && bytes) result = check_ranges(to, from, bytes);
-    if (result || !bytes) return stand_in_leave(result);
+int queue_upload(uint64_t to, const void *from, size_t bytes, vg_cu_stream stream) {
     stand_in_totals.copies_to_device++;
     stand_in_totals.bytes_to_device += (int64_t)bytes;
-    return stand_in_leave(
-        stand_in_enqueue(stream, upload_to_device, new_transfer(to, from, bytes, !*pinned_link(from))));
+    return stand_in_enqueue(stream, upload_to_device, new_transfer(to, from, bytes, !is_pinned(from)));
+}
+
+int queue_device_copy(uint64_t to, uint64_t from, size_t bytes, vg_cu_stream stream) {
+    transfer *job = new_transfer(to, NULL, bytes, false);
+    job->source = from;
+    return stand_in_enqueue(stream, copy_within_device, job);
+}
+
+vg_cu_result cuMemcpyHtoDAsync_v2(vg_cu_address to, const void *from, size_t bytes, vg_cu_stream stream) {
+    int result = stand_in_enter(__func__, USUAL);
+    if (!result && bytes) result = check_host_copy(to, from, bytes);
+    return stand_in_leave(result || !bytes ? result : queue_upload(to, from, bytes, stream));
 }
 
 vg_cu_result cuMemcpyDtoHAsync_v2(void *to, vg_cu_address from, size_t bytes, vg_cu_stream stream) {
     int result = stand_in_enter(__func__, USUAL);
-    if (!result && bytes) result = check_ranges(from, to, bytes);
+    if (!result && bytes) result = check_host_copy(from, to, bytes);
     if (result || !bytes) return stand_in_leave(result);
     stand_in_totals.copies_to_host++;
     stand_in_totals.bytes_to_host += (int64_t)bytes;
     result = stand_in_enqueue(stream, read_device, new_transfer(from, to, bytes, false));
-    if (!result && !*pinned_link(to)) result = finish_stream(stream);
+    if (!result && !is_pinned(to)) result = finish_stream(stream);
     return stand_in_leave(result);
 }
 
 vg_cu_result cuMemcpyDtoDAsync_v2(vg_cu_address to, vg_cu_address from, size_t bytes, vg_cu_stream stream) {
     int result = stand_in_enter(__func__, USUAL);
-    if (!result && bytes) result = check_device_range(to, bytes);
-    if (!result && bytes) result = check_device_range(from, bytes);
-    if (!result && to < from + bytes && from < to + bytes)
-        result = stand_in_report(VG_CU_ERROR_INVALID_VALUE, "the two ranges of a copy overlap");
-    if (result || !bytes) return stand_in_leave(result);
-    transfer *job = new_transfer(to, NULL, bytes, false);
-    job->source = from;
-    return stand_in_leave(stand_in_enqueue(stream, copy_within_device, job));
+    if (!result && bytes) result = check_device_copy(to, from, bytes);
+    return stand_in_leave(result || !bytes ? result : queue_device_copy(to, from, bytes, stream));
 }
 
 vg_cu_result cuMemsetD8Async(vg_cu_address to, unsigned char value, size_t bytes, vg_cu_stream stream) {

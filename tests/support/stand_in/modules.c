@@ -178,25 +178,43 @@ static int run_queued_launch(void *data) {
     return stand_in_is_dry() && !sampled_blocks() ? VG_CU_SUCCESS : run_launch(launch);
 }
 
-vg_cu_result cuLaunchKernel(vg_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                            unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                            vg_cu_stream stream, void **parameters, void **extra) {
-    int result = stand_in_enter(__func__, USUAL);
-    if (!result) result = stand_in_check_object(function, FUNCTION);
-    if (result) return stand_in_leave(result);
-    ptx_launch *launch = must_exist(malloc(sizeof *launch + (size_t)function->kernel->image_bytes));
-    *launch = (ptx_launch){function->kernel,
-                           {grid_x, grid_y, grid_z},
-                           {block_x, block_y, block_z},
-                           shared_bytes,
-                           stand_in_lists("STAND_IN_WRONG", function->kernel->name, function->sm)};
-    bool is_faulty = stand_in_lists("STAND_IN_FAULTY", function->kernel->name, function->sm);
-    result = check_limits(function, launch);
-    if (!result) result = copy_arguments(launch, parameters, extra);
+int prepare_launch(const vg_cu_kernel_node *kernel, ptx_launch **prepared) {
+    int result = stand_in_check_object(kernel->function, FUNCTION);
+    if (result) return result;
+    ptx_launch *launch = must_exist(malloc(sizeof *launch + (size_t)kernel->function->kernel->image_bytes));
+    *launch = (ptx_launch){kernel->function->kernel,
+                           {kernel->grid_x, kernel->grid_y, kernel->grid_z},
+                           {kernel->block_x, kernel->block_y, kernel->block_z},
+                           .shared_bytes = kernel->shared_bytes};
+    result = check_limits(kernel->function, launch);
+    if (!result) result = copy_arguments(launch, kernel->parameters, kernel->extra);
     if (result)
         free(launch);
     else
-        result = stand_in_enqueue(stream, is_faulty ? run_faulty_launch : run_queued_launch, launch);
+        *prepared = launch;
+    return result;
+}
+
+ptx_launch *duplicate_launch(const ptx_launch *launch) {
+    size_t bytes = sizeof *launch + (size_t)launch->kernel->image_bytes;
+    return memcpy(must_exist(malloc(bytes)), launch, bytes);
+}
+
+int queue_launch(vg_cu_function function, ptx_launch *launch, vg_cu_stream stream) {
+    launch->is_wrong = stand_in_lists("STAND_IN_WRONG", function->kernel->name, function->sm);
+    bool is_faulty = stand_in_lists("STAND_IN_FAULTY", function->kernel->name, function->sm);
+    int result = stand_in_enqueue(stream, is_faulty ? run_faulty_launch : run_queued_launch, launch);
     if (!result) stand_in_totals.launches++;
-    return stand_in_leave(result);
+    return result;
+}
+
+vg_cu_result cuLaunchKernel(vg_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                            unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                            vg_cu_stream stream, void **parameters, void **extra) {
+    vg_cu_kernel_node kernel = {function, grid_x,  grid_y,       grid_z,     block_x,
+                                block_y,  block_z, shared_bytes, parameters, .extra = extra};
+    ptx_launch *launch = NULL;
+    int result = stand_in_enter(__func__, USUAL);
+    if (!result) result = prepare_launch(&kernel, &launch);
+    return stand_in_leave(launch ? queue_launch(function, launch, stream) : result);
 }

@@ -29,8 +29,8 @@ static _Thread_local int pushed_contexts;
 static bool initialised, is_dry;
 static const char *current_function;
 static char report_text[REPORT_BYTES];
-static int64_t memory_limit = -1, calls_until_failure;
 static int injected_error, sample;
+static int64_t memory_limit = -1, calls_until_failure, failures_left;
 static object *newest_object, *newest_of_released_context;
 
 void *must_exist(void *pointer) {
@@ -57,7 +57,10 @@ int stand_in_enter(const char *function, int needs) {
     current_function = function;
     if (needs & COUNTED) {
         stand_in_totals.calls++;
-        if (calls_until_failure > 0 && --calls_until_failure == 0) return injected_error;
+        if (calls_until_failure > 0 && --calls_until_failure == 0) {
+            calls_until_failure = --failures_left > 0;
+            return injected_error;
+        }
     }
     if (needs & NEEDS_INIT && !initialised) return VG_CU_ERROR_NOT_INITIALIZED;
     if (needs & NEEDS_CONTEXT && !(pushed_contexts && stand_in_totals.live_retains))
@@ -276,11 +279,16 @@ static void limit_memory(int64_t bytes) {
     stand_in_leave(0);
 }
 
-static void fail_call(int64_t nth, int code) {
+static void fail_calls(int64_t nth, int64_t count, int code) {
     stand_in_enter(__func__, 0);
     calls_until_failure = nth;
+    failures_left = count;
     injected_error = code;
     stand_in_leave(0);
+}
+
+static void fail_call(int64_t nth, int code) {
+    fail_calls(nth, 1, code);
 }
 
 static void fault(int code) {
@@ -289,8 +297,8 @@ static void fault(int code) {
     stand_in_leave(0);
 }
 
-EXPORTED const stand_in_controls stand_in_control = {last_fault, counters,           limit_memory, fail_call,
-                                                     fault,      finish_last_upload, watch_traffic};
+EXPORTED const stand_in_controls stand_in_control = {last_fault, counters, limit_memory,       fail_call,
+                                                     fail_calls, fault,    finish_last_upload, watch_traffic};
 
 static void print_counters(void) {
 #define PRINT(name) fprintf(stderr, "stand-in %s %" PRId64 "\n", #name, stand_in_totals.name)
@@ -298,6 +306,11 @@ static void print_counters(void) {
     PRINT(launches);
     PRINT(gemms);
     PRINT(unaligned_gemms);
+    PRINT(graphs_instantiated);
+    PRINT(graph_updates);
+    PRINT(graph_launches);
+    PRINT(graph_kernels);
+    PRINT(graph_copies);
     PRINT(copies_to_device);
     PRINT(bytes_to_device);
     PRINT(copies_to_host);
