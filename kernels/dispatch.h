@@ -10,6 +10,10 @@
 // have buffers of their own.
 const char *vg_run(vg_context *ctx, const char *op, vg_call *call);
 
+// updates.c: runs the calls of an optimizer's step, together where a row can, and marks those that ran. The
+// arrays of a part must share one type and layout, and be where the kernels run (vg_array_send).
+void vg_run_updates(vg_context *ctx, const char *op, const vg_updates *step);
+
 // The array in this type and layout: shared if it is so already, else a copy that is made where the values
 // are. Absent on failure.
 vg_array vg_converted(vg_context *ctx, const char *op, const vg_array *array, vg_dtype dtype, vg_layout layout);

@@ -164,6 +164,20 @@ typedef struct vg_call {
     const char *op;           // set by vg_run, for a kernel's messages
 } vg_call;
 
+// One parameter's call of VG_KERNEL_SGD or VG_KERNEL_ADAMW. All arrays are borrowed.
+typedef struct vg_update_part {
+    const vg_array *gradient;            // NULL leaves the parameter out
+    const vg_array *out[VG_MAX_OUTPUTS]; // never NULL, but a state may be absent
+    vg_update settings;                  // only the rate, the decay and the step may differ between the parts
+    bool is_done;                        // false until the parameter has been updated
+} vg_update_part;
+
+typedef struct vg_updates {
+    vg_kernel kernel;
+    vg_update_part *parts;
+    int64_t count; // at least 1
+} vg_updates;
+
 // A set of layouts has a bit for each.
 #define VG_LAYOUT(layout) (1U << (layout))
 enum {
@@ -206,6 +220,8 @@ typedef struct vg_kernel_row {
     vg_fit (*fit)(const vg_context *ctx, const vg_call *call); // NULL suits every call
     vg_conv_algorithm algorithm;                               // that forces this row, if it is a convolution's
     unsigned fusions;
+    // An optimizer's row may run all parts of a step together, on planar arrays. It skips those that are empty.
+    void (*run_updates)(vg_context *ctx, const char *op, const vg_updates *step);
 } vg_kernel_row;
 
 typedef struct vg_backend {

@@ -1,6 +1,4 @@
 // The table of the cuda back end, and the calls that are one launch or one product.
-#include <math.h>
-
 #include "kernels/cuda/kernels.h"
 #include "kernels/shared/host_checks.h"
 #include "kernels/shared/indexing.h"
@@ -8,6 +6,14 @@
 _Static_assert((int)VG_DEVICE_F32 == VG_F32 && (int)VG_DEVICE_F64 == VG_F64 && (int)VG_DEVICE_U8 == VG_U8 &&
                    (int)VG_DEVICE_I32 == VG_I32 && (int)VG_DEVICE_I64 == VG_I64,
                "the kernels number the types as the host does");
+
+enum { PACK_BYTES = 16 };
+
+// The threads that a kernel wants for the packs of device/stream.cuh. If it cannot use packs, they take more
+// turns.
+static int64_t packs_of(const vg_array *array) {
+    return vg_ceil_div(vg_array_numel(array) * vg_dtype_size(array->dtype), PACK_BYTES);
+}
 
 // The kernels that move any type are given VG_F32, whose module has them.
 static vg_launch pointwise(const char *kernel, vg_dtype dtype, int64_t count) {
@@ -26,8 +32,9 @@ static void map(vg_context *ctx, const vg_call *call) {
                           vg_constant_of(m->constant),
                           vg_constant_of(m->constant - 1),
                           vg_constant_of(m->high)};
-    vg_gpu_launch(ctx, (vg_launch){VG_MAP, "map", call->out[0].dtype, .blocks = vg_blocks_for(p.count)}, &p,
-                  sizeof p);
+    vg_gpu_launch(
+        ctx, (vg_launch){VG_MAP, "map", call->out[0].dtype, .blocks = vg_blocks_for(packs_of(&call->out[0]))},
+        &p, sizeof p);
 }
 
 static void dropout(vg_context *ctx, const vg_call *call) {
@@ -40,13 +47,13 @@ static void dropout(vg_context *ctx, const vg_call *call) {
                               {mask->key[0], mask->key[1]},
                               mask->threshold,
                               vg_constant_of(mask->scale)};
-    vg_gpu_launch(ctx, pointwise("dropout", x->dtype, p.count), &p, sizeof p);
+    vg_gpu_launch(ctx, pointwise("dropout", x->dtype, packs_of(x)), &p, sizeof p);
 }
 
 void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_array *bias) {
     vg_fill_arguments p = {vg_on_device(bias), vg_on_device(array), vg_array_numel(array),
                            vg_array_positions(array), vg_array_numel(bias)};
-    vg_gpu_launch(ctx, pointwise("fill", array->dtype, p.count), &p, sizeof p);
+    vg_gpu_launch(ctx, pointwise("fill", array->dtype, packs_of(array)), &p, sizeof p);
 }
 
 static void change_type(vg_context *ctx, const vg_call *call, void *to) {
@@ -84,6 +91,15 @@ static void convert(vg_context *ctx, const vg_call *call) {
     }
 }
 
+// Moves 16 bytes at a time if every row starts and ends at a multiple of that. The types must be the same.
+static void widen_copy(vg_copy_arguments *p) {
+    int64_t width = PACK_BYTES / vg_dtype_size((vg_dtype)p->from_type);
+    if ((uintptr_t)p->to % PACK_BYTES || p->length % width || p->pitch % width) return;
+    *p = (vg_copy_arguments){
+        p->from,           p->to, p->count / width, p->length / width, p->pitch / width, VG_DEVICE_16_BYTES,
+        VG_DEVICE_16_BYTES};
+}
+
 static void concat(vg_context *ctx, const vg_call *call) {
     int axis = call->params.along.axis;
     vg_axis_view view = vg_view_along(&call->out[0], axis);
@@ -92,8 +108,9 @@ static void concat(vg_context *ctx, const vg_call *call) {
         vg_copy_arguments p = {
             vg_on_device(part),       to,          vg_array_numel(part), part->shape.dims[axis] * view.inner,
             view.length * view.inner, part->dtype, part->dtype};
-        vg_gpu_launch(ctx, pointwise("copy", VG_F32, p.count), &p, sizeof p);
         to += p.length * vg_dtype_size(part->dtype);
+        widen_copy(&p);
+        vg_gpu_launch(ctx, pointwise("copy", VG_F32, p.count), &p, sizeof p);
     }
 }
 
@@ -124,30 +141,6 @@ static void resample(vg_context *ctx, const vg_call *call) {
         vg_gpu_give(ctx, copy, tables.bytes);
     }
     vg_give_data(ctx, tables.block, tables.bytes);
-}
-
-static void update(vg_context *ctx, const vg_call *call) {
-    const vg_update *u = &call->params.update;
-    vg_update_arguments p = {
-        vg_on_device(&call->in[0]),
-        vg_on_device(&call->out[0]),
-        vg_on_device(&call->out[1]),
-        vg_on_device(&call->out[2]),
-        vg_array_numel(&call->in[0]),
-        .learning_rate = vg_constant_of(u->learning_rate),
-        .weight_decay = vg_constant_of(u->weight_decay),
-        .momentum = vg_constant_of(u->momentum),
-        .gradient_share = vg_constant_of(1 - u->momentum),
-        .beta2 = vg_constant_of(u->beta2),
-        .square_share = vg_constant_of(1 - u->beta2),
-        .eps = vg_constant_of(u->eps),
-        .kept = vg_constant_of(u->coupled_decay ? 1 : 1 - u->learning_rate * u->weight_decay),
-        .corrected_rate = vg_constant_of(u->learning_rate / (1 - pow(u->momentum, (double)u->step))),
-        .square_bias = vg_constant_of(1 - pow(u->beta2, (double)u->step)),
-        .nesterov = u->nesterov,
-        .coupled_decay = u->coupled_decay};
-    vg_gpu_launch(ctx, pointwise(call->kernel == VG_KERNEL_SGD ? "sgd" : "adamw", call->in[0].dtype, p.count),
-                  &p, sizeof p);
 }
 
 static vg_gpu_matrix matrix_of(const vg_array *array, bool transposed) {
@@ -212,8 +205,10 @@ static const vg_kernel_row rows[] = {
     {VG_KERNEL_DICE, "cuda_dice", VG_F32_F64 | VG_U8_I32_I64, VG_ONLY_PLANAR, .run = vg_gpu_dice},
     {VG_KERNEL_DICE_GRAD, "cuda_dice_grad", VG_F32_F64 | VG_U8_I32_I64, VG_ONLY_PLANAR,
      .run = vg_gpu_per_position},
-    {VG_KERNEL_SGD, "cuda_sgd", VG_F32_F64, VG_ONLY_PLANAR, .run = update},
-    {VG_KERNEL_ADAMW, "cuda_adamw", VG_F32_F64, VG_ONLY_PLANAR, .run = update},
+    {VG_KERNEL_SGD, "cuda_sgd", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_update,
+     .run_updates = vg_gpu_updates},
+    {VG_KERNEL_ADAMW, "cuda_adamw", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_update,
+     .run_updates = vg_gpu_updates},
     {0},
 };
 

@@ -27,6 +27,10 @@ vg_labels vg_gpu_labels(const vg_array *labels);
 bool vg_gpu_check_labels(vg_context *ctx, const vg_call *call);
 const vg_label_flag *vg_gpu_label_flag(const vg_context *ctx);
 
+// update.c
+void vg_gpu_update(vg_context *ctx, const vg_call *call);
+void vg_gpu_updates(vg_context *ctx, const char *op, const vg_updates *step);
+
 // q4k.c
 void vg_gpu_dequantize(vg_context *ctx, const vg_call *call);
 void vg_gpu_q4k_integer(vg_context *ctx, const vg_call *call);

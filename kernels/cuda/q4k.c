@@ -23,20 +23,31 @@ void vg_gpu_dequantize(vg_context *ctx, const vg_call *call) {
     dequantize_rows(ctx, call->out[0].dtype, &p);
 }
 
+// All blocks are resident at once, and take equally many groups of rows. No sum depends on how many that is.
+static void multiply_one(vg_context *ctx, const vg_q4k_arguments *p) {
+    int64_t groups = vg_ceil_div(p->rows, VG_Q4K_GROUP);
+    int64_t each = vg_ceil_div(groups, (int64_t)VG_Q4K_GEMV_RESIDENT * vg_gpu_of(ctx)->multiprocessors);
+    vg_gpu_launch(ctx, (vg_launch){VG_Q4K, "q4k_gemv", VG_F32, .blocks = vg_ceil_div(groups, each)}, p,
+                  sizeof *p);
+}
+
 void vg_gpu_q4k_integer(vg_context *ctx, const vg_call *call) {
     vg_q4k_arguments p = arguments_of(&call->in[1]);
     p.count = call->in[0].shape.dims[0];
     p.x = vg_on_device(&call->in[0]);
     p.bias = vg_on_device(&call->in[2]);
     p.y = vg_on_device(&call->out[0]);
+    if (p.count == 1) {
+        multiply_one(ctx, &p);
+        return;
+    }
     int64_t bytes = vg_saturating_mul(p.count * p.blocks, sizeof *p.rounded);
     if (!(p.rounded = vg_gpu_take(ctx, bytes, "linear"))) return;
     vg_gpu_launch(ctx,
                   (vg_launch){VG_Q4K, "q4k_round", VG_F32, .blocks = vg_blocks_for(p.count * p.blocks * 32)},
                   &p, sizeof p);
     int64_t blocks = vg_ceil_div(p.rows, VG_Q4K_GROUP) * vg_ceil_div(p.count, VG_Q4K_GEMM_INPUTS);
-    vg_gpu_launch(ctx, (vg_launch){VG_Q4K, p.count == 1 ? "q4k_gemv" : "q4k_gemm", VG_F32, .blocks = blocks},
-                  &p, sizeof p);
+    vg_gpu_launch(ctx, (vg_launch){VG_Q4K, "q4k_gemm", VG_F32, .blocks = blocks}, &p, sizeof p);
     vg_gpu_give(ctx, p.rounded, bytes);
 }
 

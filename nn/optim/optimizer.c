@@ -9,7 +9,7 @@
 #include "voxgrad/autograd.h"
 
 static int64_t optimizer_bytes(int64_t count) {
-    return (int64_t)sizeof(vg_optimizer) + count * (int64_t)sizeof(vg_optimized);
+    return (int64_t)sizeof(vg_optimizer) + count * (int64_t)(sizeof(vg_optimized) + sizeof(vg_update_part));
 }
 
 static void destroy(vg_resource *resource) {
@@ -95,6 +95,7 @@ static vg_optimizer *create(vg_context *ctx, vg_kernel kernel, vg_tensors parame
                                 .kernel = kernel,
                                 .settings = settings,
                                 .state_count = state_count,
+                                .parts = (vg_update_part *)(optimizer->members + parameters.count),
                                 .count = parameters.count};
     vg_resource_add(ctx, &optimizer->resource, destroy);
     for (int64_t i = 0; i < parameters.count; i++)
@@ -198,20 +199,26 @@ static void prepare_update(vg_optimizer *optimizer, int64_t index) {
     vg_array_send(ctx, optimizer->name, gradient);
 }
 
-static void update(vg_optimizer *optimizer, int64_t index, vg_update settings) {
-    vg_optimized *m = &optimizer->members[index];
+static vg_update_part part_of(const vg_optimizer *optimizer, int64_t index, vg_update settings) {
+    const vg_optimized *m = &optimizer->members[index];
     const vg_slot *slot = slot_of(optimizer, index);
-    vg_array *gradient = gradient_of(slot);
-    if (!gradient) return;
     settings.step = m->steps + 1;
     settings.learning_rate *= m->rate_factor;
     settings.weight_decay = m->weight_decay;
-    vg_call call = {optimizer->kernel, .in = {*gradient}, .out = {slot->array, m->states[0], m->states[1]},
-                    .params.update = settings};
-    // If a device refuses the work, the gradient stays, so that repeating the step finishes it.
-    if (!vg_run(optimizer->ctx, optimizer->name, &call)) return;
-    m->steps++;
-    vg_array_drop(optimizer->ctx, gradient);
+    return (vg_update_part){
+        gradient_of(slot), {slot ? &slot->array : NULL, &m->states[0], &m->states[1]}, .settings = settings};
+}
+
+// If a device refuses some of the work, those gradients stay, so that repeating the step finishes it.
+static void update_all(vg_optimizer *optimizer, vg_update settings) {
+    for (int64_t i = 0; i < optimizer->count; i++) optimizer->parts[i] = part_of(optimizer, i, settings);
+    vg_run_updates(optimizer->ctx, optimizer->name,
+                   &(vg_updates){optimizer->kernel, optimizer->parts, optimizer->count});
+    for (int64_t i = 0; i < optimizer->count; i++) {
+        if (!optimizer->parts[i].is_done) continue;
+        optimizer->members[i].steps++;
+        vg_array_drop(optimizer->ctx, (vg_array *)optimizer->parts[i].gradient);
+    }
 }
 
 bool vg_optimizer_step(vg_optimizer *optimizer) {
@@ -221,7 +228,7 @@ bool vg_optimizer_step(vg_optimizer *optimizer) {
     settings.momentum =
         vg_scheduled_momentum(&optimizer->schedule, optimizer->schedule_step, settings.momentum);
     for (int64_t i = 0; i < optimizer->count; i++) prepare_update(optimizer, i);
-    for (int64_t i = 0; i < optimizer->count; i++) update(optimizer, i, settings);
+    update_all(optimizer, settings);
     vg_flush_device(optimizer->ctx);
     if (vg_ok(optimizer->ctx)) optimizer->schedule_step++;
     return vg_ok(optimizer->ctx);

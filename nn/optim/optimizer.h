@@ -23,6 +23,7 @@ struct vg_optimizer {
     int state_count;
     vg_schedule schedule;
     int64_t schedule_step;
+    vg_update_part *parts; // room for a step, behind the members
     int64_t count;
     vg_optimized members[];
 };

@@ -11,6 +11,9 @@ enum { VG_BLOCK = 256 };
 // vg_dtype again; backend.c asserts that they match.
 enum { VG_DEVICE_F32 = 1, VG_DEVICE_F64, VG_DEVICE_U8, VG_DEVICE_I32, VG_DEVICE_I64 };
 
+// For copies alone, an element may be any 16 bytes.
+enum { VG_DEVICE_16_BYTES = -1 };
+
 // A number in both precisions. GeForce cards do f64 at a 64th of the rate of f32, so an f32 kernel must not use
 // it for each element, not even to convert a constant.
 typedef struct vg_constant {
@@ -110,15 +113,34 @@ typedef struct vg_resample_arguments {
     vg_index count;
 } vg_resample_arguments;
 
-typedef struct vg_update_arguments {
+// As many tensors and groups as the 4 KiB of a kernel's arguments hold.
+enum { VG_MOST_UPDATED_TENSORS = 90, VG_MOST_UPDATE_GROUPS = 8, VG_UPDATE_BLOCK_ELEMENTS = 2048 };
+
+// A tensor takes the blocks from where the one before it ended. The last of them has `last_length` elements.
+typedef struct vg_updated_tensor {
     const void *gradient;
     void *parameter, *mean, *square; // SGD's velocity is `mean`, and may be absent
-    vg_index count;
-    vg_constant learning_rate, weight_decay, momentum;
-    // Adam's: 1 - beta1, beta2, 1 - beta2, eps, the share of a weight that decay leaves, and the bias
-    // corrections.
-    vg_constant gradient_share, beta2, square_share, eps, kept, corrected_rate, square_bias;
-    int nesterov, coupled_decay;
+    unsigned end_block;
+    unsigned short last_length, group;
+} vg_updated_tensor;
+
+// What tensors with the same settings and the same count of steps share. Adam's rate includes the correction of
+// the mean's bias. AdamW's `decay` is the share of a weight that decay leaves.
+typedef struct vg_update_group {
+    vg_constant rate, decay, square_bias;
+} vg_update_group;
+
+typedef struct vg_update_entry {
+    vg_updated_tensor tensor;
+    vg_update_group group;
+} vg_update_entry;
+
+typedef struct vg_update_arguments {
+    const vg_update_entry *uploaded; // if not NULL, this replaces `groups` and `tensors`
+    int count, nesterov, coupled_decay;
+    vg_constant momentum, gradient_share, beta2, square_share, eps; // the shares are 1 - beta1 and 1 - beta2
+    vg_update_group groups[VG_MOST_UPDATE_GROUPS];
+    vg_updated_tensor tensors[VG_MOST_UPDATED_TENSORS];
 } vg_update_arguments;
 
 // A tensor as samples x channels rows of `length` elements. A block takes one of a row's `parts`, and leaves
@@ -170,7 +192,7 @@ typedef struct vg_q4k_arguments {
     vg_rounded_block *rounded; // [input][block]
 } vg_q4k_arguments;
 
-enum { VG_Q4K_GEMM_INPUTS = 4 };
+enum { VG_Q4K_GEMM_INPUTS = 4, VG_Q4K_GEMV_RESIDENT = 2 }; // the latter: blocks on each multiprocessor
 
 // The constants of a layer. A specialised kernel gets them as the macro LAYER, in this order.
 typedef struct vg_layer {

@@ -1,6 +1,6 @@
 // Normalisation. A block sums one part of one sample's channel, and the next kernel combines the parts in
 // order and in f64. Statistics are [sample][mean, 1 / deviation][channel].
-#include "common.cuh"
+#include "stream.cuh"
 
 INLINE real &statistic(const vg_norm_arguments &p, vg_index row, int which) {
     vg_index channels = p.rows.channels;
@@ -11,14 +11,32 @@ INLINE real per_channel(const vg_norm_arguments &p, const void *values, vg_index
     return values ? ((const real *)values)[row % p.rows.channels] : absent;
 }
 
-// Element i of a row.
-INLINE real &element(const vg_norm_arguments &p, const void *tensor, vg_index row, vg_index i) {
-    vg_index skipped = i < p.positions ? 0 : i / p.positions * (p.rows.channels - 1);
-    return ((real *)tensor)[(row + skipped) * p.positions + i];
+// One row of the tensors, counted in packs of `width` elements, and this block's part of it.
+template <int width> struct packed_row {
+    vg_index positions, channels;
+    row_part part;
+
+    __device__ packed_row(const vg_norm_arguments &p)
+        : positions(p.positions / width), channels(p.rows.channels),
+          part(part_of_block({p.rows.samples, p.rows.channels, p.rows.length / width, p.rows.parts})) {}
+
+    __device__ pack_of<width> &at(const void *tensor, vg_index i) const {
+        vg_index skipped = i < positions ? 0 : i / positions * (channels - 1);
+        return ((pack_of<width> *)tensor)[(part.row + skipped) * positions + i];
+    }
+};
+
+// Each pass over the tensors exists for packs and for single elements. In f64 an element is wide enough.
+INLINE bool has_packs(const vg_norm_arguments &p) {
+    return sizeof(real) < sizeof(double) && p.positions % PACK == 0;
 }
 
-#define FOR_EACH_ELEMENT(i, part) \
-    _Pragma("unroll 2") for (vg_index i = (part).first + threadIdx.x; i < (part).end; i += VG_BLOCK)
+#define FOR_EACH_PACK(i, part) \
+    _Pragma("unroll 1") for (vg_index i = (part).first + threadIdx.x; i < (part).end; i += VG_BLOCK)
+
+INLINE real first_element(const vg_norm_arguments &p, vg_index row) {
+    return ((const real *)p.x)[row * p.positions];
+}
 
 INLINE vg_index first_of_group(const vg_norm_arguments &p, vg_index row) {
     return row - row % p.group;
@@ -45,20 +63,33 @@ enum { RUN = 32 };
 // A large offset must not swamp the variance. So a thread sums each run of its values around the run's own
 // mean, reading it a second time from the cache. Only then does it move the sums, in f64, to the group's first
 // value.
-KERNEL(VG_BLOCK) norm_moments(vg_norm_arguments p) {
-    row_part part = part_of_block(p.rows);
-    double pivot = element(p, p.x, first_of_group(p, part.row), 0), sum = 0, squares = 0;
-    for (vg_index first = part.first + threadIdx.x; first < part.end; first += RUN * VG_BLOCK) {
-        row_part run = {part.row, first - threadIdx.x, smaller(first + RUN * VG_BLOCK, part.end)};
+template <int width> INLINE void sum_runs(const vg_norm_arguments &p, double &sum, double &squares) {
+    const packed_row<width> row(p);
+    double pivot = first_element(p, first_of_group(p, row.part.row));
+#pragma unroll 1
+    for (vg_index first = row.part.first; first + threadIdx.x < row.part.end; first += RUN / width * VG_BLOCK) {
+        row_part run = {row.part.row, first, smaller(first + RUN / width * VG_BLOCK, row.part.end)};
         real centre = 0, count = 0, run_sum = 0, run_squares = 0;
-        FOR_EACH_ELEMENT (i, run) count++, centre += element(p, p.x, run.row, i);
+        FOR_EACH_PACK (i, run) {
+            pack_of<width> x = row.at(p.x, i);
+            FOR_EACH_LANE (k, width) centre += x.of[k];
+            count += width;
+        }
         centre /= count;
-        FOR_EACH_ELEMENT (i, run) {
-            real offset = element(p, p.x, run.row, i) - centre;
-            run_sum += offset, run_squares += offset * offset;
+        FOR_EACH_PACK (i, run) {
+            pack_of<width> x = row.at(p.x, i);
+            FOR_EACH_LANE (k, width) {
+                real offset = x.of[k] - centre;
+                run_sum += offset, run_squares += offset * offset;
+            }
         }
         add_moved(sum, squares, {count, centre, run_sum, run_squares}, pivot);
     }
+}
+
+KERNEL(VG_BLOCK) norm_moments(vg_norm_arguments p) {
+    double sum = 0, squares = 0;
+    has_packs(p) ? sum_runs<PACK>(p, sum, squares) : sum_runs<1>(p, sum, squares);
     store_part_sums(p.rows, sum, squares);
 }
 
@@ -97,8 +128,17 @@ INLINE set_moments from_channel_moments(const vg_norm_arguments &p, vg_index row
 INLINE set_moments moments_of_set(const vg_norm_arguments &p, vg_index row) {
     if (p.channel_moments) return from_channel_moments(p, row);
     double offset = group_mean(p, row, 0, nullptr);
-    return {element(p, p.x, first_of_group(p, row), 0) + offset,
+    return {first_element(p, first_of_group(p, row)) + offset,
             group_mean(p, row, 1, nullptr) - offset * offset};
+}
+
+template <int width> INLINE void normalise(const vg_norm_arguments &p, real mean, real slope, real shift) {
+    const packed_row<width> row(p);
+    FOR_EACH_PACK (i, row.part) {
+        pack_of<width> x = row.at(p.x, i);
+        FOR_EACH_LANE (k, width) x.of[k] = (x.of[k] - mean) * slope + shift;
+        row.at(p.result, i) = x;
+    }
 }
 
 KERNEL(VG_BLOCK) norm_apply(vg_norm_arguments p) {
@@ -130,8 +170,7 @@ KERNEL(VG_BLOCK) norm_apply(vg_norm_arguments p) {
         }
     }
     __syncthreads();
-    FOR_EACH_ELEMENT (i, part)
-        element(p, p.result, part.row, i) = (element(p, p.x, part.row, i) - mean) * slope + shift;
+    has_packs(p) ? normalise<PACK>(p, mean, slope, shift) : normalise<1>(p, mean, slope, shift);
 }
 
 KERNEL(VG_BLOCK) track_moments(vg_norm_arguments p) {
@@ -144,16 +183,25 @@ KERNEL(VG_BLOCK) track_moments(vg_norm_arguments p) {
     }
 }
 
+template <int width>
+INLINE void sum_gradients(const vg_norm_arguments &p, real mean, long_sum &total, long_sum &weighted_sum) {
+    const packed_row<width> row(p);
+    FOR_EACH_PACK (i, row.part) {
+        pack_of<width> dy = row.at(p.dy, i), x = row.at(p.x, i);
+        FOR_EACH_LANE (k, width) {
+            total.add(dy.of[k]);
+            weighted_sum.add(dy.of[k] * (x.of[k] - mean));
+        }
+    }
+}
+
 // The sums of dy, and of dy times the normalised input.
 KERNEL(VG_BLOCK) norm_grad_sums(vg_norm_arguments p) {
     row_part part = part_of_block(p.rows);
     real mean = statistic(p, part.row, 0);
     long_sum total, weighted_sum;
-    FOR_EACH_ELEMENT (i, part) {
-        real dy = element(p, p.dy, part.row, i);
-        total.add(dy);
-        weighted_sum.add(dy * (element(p, p.x, part.row, i) - mean));
-    }
+    has_packs(p) ? sum_gradients<PACK>(p, mean, total, weighted_sum)
+                 : sum_gradients<1>(p, mean, total, weighted_sum);
     store_part_sums(p.rows, total.sum, weighted_sum.sum * statistic(p, part.row, 1));
 }
 
@@ -169,6 +217,22 @@ KERNEL(VG_BLOCK) norm_grad_parameters(vg_norm_arguments p) {
     }
 }
 
+struct gradient_factors {
+    real mean, inverse_deviation, weight, shift, slope;
+};
+
+template <int width> INLINE void pass_gradients(const vg_norm_arguments &p, const gradient_factors &f) {
+    const packed_row<width> row(p);
+    FOR_EACH_PACK (i, row.part) {
+        pack_of<width> dy = row.at(p.dy, i), x = row.at(p.x, i);
+        FOR_EACH_LANE (k, width) {
+            real through_statistics = p.fixed ? 0 : f.shift + (x.of[k] - f.mean) * f.slope;
+            dy.of[k] = f.inverse_deviation * (f.weight * dy.of[k] - through_statistics);
+        }
+        row.at(p.result, i) = dy;
+    }
+}
+
 // The result may be `dy`.
 KERNEL(VG_BLOCK) norm_grad_apply(vg_norm_arguments p) {
     __shared__ real shift, slope;
@@ -179,12 +243,8 @@ KERNEL(VG_BLOCK) norm_grad_apply(vg_norm_arguments p) {
         slope = (real)(group_mean(p, part.row, 1, p.weight) * inverse_deviation);
     }
     __syncthreads();
-    real weight = per_channel(p, p.weight, part.row, 1);
-    FOR_EACH_ELEMENT (i, part) {
-        real through_statistics = p.fixed ? 0 : shift + (element(p, p.x, part.row, i) - mean) * slope;
-        element(p, p.result, part.row, i) =
-            inverse_deviation * (weight * element(p, p.dy, part.row, i) - through_statistics);
-    }
+    gradient_factors factors = {mean, inverse_deviation, per_channel(p, p.weight, part.row, 1), shift, slope};
+    has_packs(p) ? pass_gradients<PACK>(p, factors) : pass_gradients<1>(p, factors);
 }
 
 INLINE real value_or(const void *values, vg_index i, real absent) {

@@ -1,8 +1,14 @@
 // Fills, dropout, copies, changes of layout and optimizer updates, all bound by memory.
-#include "common.cuh"
+#include "stream.cuh"
 
 KERNEL(VG_BLOCK) fill(vg_fill_arguments p) {
-    FOR_EACH (i, p.count) ((real *)p.y)[i] = p.values ? ((const real *)p.values)[i / p.inner % p.period] : 0;
+    vg_index packs = !p.values || p.inner % PACK == 0 ? p.count / PACK : 0;
+    FOR_EACH_PIECE (i, p.count, packs) {
+        piece at = piece_at(i, packs);
+        pack value = {};
+        if (p.values) value = load(p.values, {at.first / p.inner % p.period, false});
+        store(p.y, at, value);
+    }
 }
 
 INLINE unsigned mix(unsigned h) {
@@ -12,9 +18,15 @@ INLINE unsigned mix(unsigned h) {
 }
 
 KERNEL(VG_BLOCK) dropout(vg_dropout_arguments p) {
-    FOR_EACH (i, p.count) {
-        bool kept = mix(mix((unsigned)(i / p.span) + p.key[0]) ^ p.key[1]) >= p.threshold;
-        ((real *)p.y)[i] = ((const real *)p.x)[i] * (kept ? value_of(p.scale) : 0);
+    vg_index packs = p.span == 1 || p.span % PACK == 0 ? p.count / PACK : 0;
+    FOR_EACH_PIECE (i, p.count, packs) {
+        piece at = piece_at(i, packs);
+        pack values = load(p.x, at);
+        unsigned first = (unsigned)(at.first / p.span) + p.key[0];
+        FOR_EACH_LANE (k, PACK)
+            values.of[k] *=
+                mix(mix(first + k * (p.span == 1)) ^ p.key[1]) >= p.threshold ? value_of(p.scale) : 0;
+        store(p.y, at, values);
     }
 }
 
@@ -50,6 +62,10 @@ INLINE vg_index clamped(vg_index value, vg_index low, vg_index high) {
 KERNEL(VG_BLOCK) copy(vg_copy_arguments p) {
     FOR_EACH (from, p.count) {
         vg_index to = from + from / p.length * (p.pitch - p.length), whole;
+        if (p.from_type == VG_DEVICE_16_BYTES) {
+            ((uint4 *)p.to)[to] = ((const uint4 *)p.from)[from];
+            continue;
+        }
         if (p.from_type == VG_DEVICE_F32 && p.to_type == VG_DEVICE_F32) {
             ((float *)p.to)[to] = ((const float *)p.from)[from];
             continue;
@@ -100,28 +116,91 @@ KERNEL(VG_BLOCK) transpose(vg_transpose_arguments p) {
     if (p.element_bytes == 8) transpose_tile(p, tile);
 }
 
-KERNEL(VG_BLOCK) sgd(vg_update_arguments p) {
-    real *parameter = (real *)p.parameter, *velocity = (real *)p.mean, momentum = value_of(p.momentum);
-    FOR_EACH (i, p.count) {
-        real direction = ((const real *)p.gradient)[i] + value_of(p.weight_decay) * parameter[i];
-        if (velocity) {
-            real moved = velocity[i] = momentum * velocity[i] + direction;
-            direction = p.nesterov ? direction + momentum * moved : moved;
-        }
-        parameter[i] -= value_of(p.learning_rate) * direction;
+// The share of an optimizer's step that one block takes.
+struct block_share {
+    vg_updated_tensor tensor;
+    real rate, decay, square_bias;
+    vg_index first;
+    int length;
+};
+
+INLINE unsigned end_block_of(const vg_update_arguments &p, int tensor) {
+    if (p.uploaded) return p.uploaded[tensor].tensor.end_block;
+    return p.tensors[tensor].end_block;
+}
+
+INLINE block_share share_of_block(const vg_update_arguments &p) {
+    int low = 0;
+    unsigned first_block = 0;
+#pragma unroll 1
+    for (int high = p.count - 1; low < high;) {
+        int middle = low + (high - low) / 2;
+        unsigned end = end_block_of(p, middle);
+        if (blockIdx.x < end)
+            high = middle;
+        else
+            low = middle + 1, first_block = end;
+    }
+    vg_update_entry entry;
+    if (p.uploaded)
+        entry = p.uploaded[low];
+    else
+        entry = {p.tensors[low], p.groups[p.tensors[low].group]};
+    return {entry.tensor,
+            value_of(entry.group.rate),
+            value_of(entry.group.decay),
+            value_of(entry.group.square_bias),
+            (vg_index)(blockIdx.x - first_block) * VG_UPDATE_BLOCK_ELEMENTS,
+            blockIdx.x + 1 < entry.tensor.end_block ? VG_UPDATE_BLOCK_ELEMENTS : entry.tensor.last_length};
+}
+
+template <typename function> INLINE void for_each_piece(const block_share &part, function update) {
+    int packs = part.length / PACK;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < pieces_of(part.length, packs); i += VG_BLOCK) {
+        piece at = piece_at(i, packs);
+        update(piece{part.first + at.first, at.is_whole});
     }
 }
 
+// The fused multiply-adds are spelled out, so that the rounding does not depend on the compiler's choice.
+KERNEL(VG_BLOCK) sgd(vg_update_arguments p) {
+    const block_share part = share_of_block(p);
+    const vg_updated_tensor &t = part.tensor;
+    real momentum = value_of(p.momentum);
+    bool nesterov = p.nesterov;
+    for_each_piece(part, [&](piece at) {
+        pack gradient = load(t.gradient, at), parameter = load(t.parameter, at), velocity = {};
+        if (t.mean) velocity = load(t.mean, at);
+        FOR_EACH_LANE (k, PACK) {
+            real direction = fma(part.decay, parameter.of[k], gradient.of[k]);
+            real moved = velocity.of[k] = fma(momentum, velocity.of[k], direction);
+            if (t.mean) direction = nesterov ? fma(momentum, moved, direction) : moved;
+            parameter.of[k] -= part.rate * direction;
+        }
+        store(t.parameter, at, parameter);
+        if (t.mean) store(t.mean, at, velocity);
+    });
+}
+
 KERNEL(VG_BLOCK) adamw(vg_update_arguments p) {
-    real *parameter = (real *)p.parameter, *means = (real *)p.mean, *squares = (real *)p.square;
-    FOR_EACH (i, p.count) {
-        real gradient = ((const real *)p.gradient)[i];
-        if (p.coupled_decay) gradient += value_of(p.weight_decay) * parameter[i];
-        real mean = means[i] += value_of(p.gradient_share) * (gradient - means[i]);
-        real square = squares[i] =
-            value_of(p.beta2) * squares[i] + value_of(p.square_share) * gradient * gradient;
-        parameter[i] =
-            value_of(p.kept) * parameter[i] -
-            value_of(p.corrected_rate) * mean / (sqrt(square / value_of(p.square_bias)) + value_of(p.eps));
-    }
+    const block_share part = share_of_block(p);
+    const vg_updated_tensor &t = part.tensor;
+    bool coupled_decay = p.coupled_decay;
+    real kept = coupled_decay ? 1 : part.decay, gradient_share = value_of(p.gradient_share),
+         beta2 = value_of(p.beta2), square_share = value_of(p.square_share), eps = value_of(p.eps);
+    for_each_piece(part, [&](piece at) {
+        pack gradients = load(t.gradient, at), parameter = load(t.parameter, at), means = load(t.mean, at),
+             squares = load(t.square, at);
+        FOR_EACH_LANE (k, PACK) {
+            real gradient = coupled_decay ? fma(part.decay, parameter.of[k], gradients.of[k]) : gradients.of[k];
+            real mean = means.of[k] = fma(gradient_share, gradient - means.of[k], means.of[k]);
+            real square = squares.of[k] = fma(beta2, squares.of[k], square_share * gradient * gradient);
+            parameter.of[k] =
+                kept * parameter.of[k] - part.rate * mean / (sqrt(square / part.square_bias) + eps);
+        }
+        store(t.parameter, at, parameter);
+        store(t.mean, at, means);
+        store(t.square, at, squares);
+    });
 }

@@ -1,11 +1,17 @@
 // Q4_K weights, interleaved as core/types/q4k.h describes: [group][block][36 words][16 rows].
 //
-// q4k_gemv is bound by memory. A thread block takes one group, and a warp two of its blocks at a time. A lane
-// takes two sub-blocks of four rows: twelve 16-byte loads that are all in flight at once, and that neighbouring
-// lanes complete to 64-byte runs. Each word of inputs then serves four rows.
+// The products are bound by memory. A thread block takes one group at a time, and in one turn 16 of its blocks.
+// A lane takes two sub-blocks of four rows: twelve 16-byte loads that are all in flight at once, and that
+// neighbouring lanes complete to 64-byte runs. Each word of inputs then serves four rows. A turn is 36 KB,
+// about what a multiprocessor of an H100 must have in flight, and two thread blocks or more are resident.
+//
+// q4k_gemv rounds its one input into shared memory itself, while its first weights are on their way. That costs
+// about as many instructions as one group, so the grid is no larger than the GPU holds, and a thread block
+// goes on to further groups. Only rows of more than PANEL blocks are rounded again for each group, a panel at a
+// time. For several inputs, q4k_round runs first and q4k_gemm reads its results.
 #include "common.cuh"
 
-enum { GROUP = 16, WORDS = 36, VALUES = 256, WARPS = VG_BLOCK / 32 };
+enum { GROUP = 16, WORDS = 36, VALUES = 256, WARPS = VG_BLOCK / 32, TURN = VG_BLOCK / 16, PANEL = 8 * TURN };
 
 // Only finite halves are stored. The product is exact, for subnormals too.
 INLINE float from_half(unsigned bits) {
@@ -37,35 +43,50 @@ KERNEL(VG_BLOCK) q4k_dequantize(vg_q4k_arguments p) {
 // Only f32 inputs are rounded.
 #if !defined(REAL_IS_DOUBLE)
 
-// A warp per block of one input. Magnitudes compare as integers, so NaN reaches the result through the step.
-KERNEL(VG_BLOCK) q4k_round(vg_q4k_arguments p) {
-    FOR_EACH (i, p.count * p.blocks * 32) {
-        int lane = i % 32, top = 0, sum = 0;
-        vg_index first = i / 32 % p.blocks * VALUES + lane * 8;
-        const float *x = (const float *)p.x + i / 32 / p.blocks * p.columns + first;
-        float values[8];
+struct lane_inputs {
+    float of[8];
+};
+
+// A lane's share of one block of the input `x`, with zeros beyond its end.
+INLINE lane_inputs load_inputs(const float *x, vg_index columns, vg_index block) {
+    vg_index first = block * VALUES + threadIdx.x % 32 * 8;
+    if (first + 8 <= columns && (unsigned long long)x % sizeof(float4) == 0) {
+        float4 low = __ldg((const float4 *)(x + first)), high = __ldg((const float4 *)(x + first + 4));
+        return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+    }
+    lane_inputs values;
+#pragma unroll
+    for (int k = 0; k < 8; k++) values.of[k] = first + k < columns ? x[first + k] : 0;
+    return values;
+}
+
+// A warp rounds one block. Magnitudes compare as integers, so NaN reaches the result through the step.
+INLINE void round_block(const float (&values)[8], vg_rounded_block *target) {
+    int lane = threadIdx.x % 32, top = 0, sum = 0;
+#pragma unroll
+    for (int k = 0; k < 8; k++) top = max(top, __float_as_int(values[k]) & 0x7FFFFFFF);
+    for (int distance = 16; distance > 0; distance /= 2) top = max(top, __shfl_xor_sync(~0U, top, distance));
+    bool finite = top < 0x7F800000;
+    unsigned packed[2] = {0, 0};
+    if (top && finite) {
 #pragma unroll
         for (int k = 0; k < 8; k++) {
-            values[k] = first + k < p.columns ? x[k] : 0;
-            top = max(top, __float_as_int(values[k]) & 0x7FFFFFFF);
-        }
-        for (int distance = 16; distance > 0; distance /= 2)
-            top = max(top, __shfl_xor_sync(~0U, top, distance));
-        bool finite = top < 0x7F800000;
-        unsigned packed[2] = {0, 0};
-#pragma unroll
-        for (int k = 0; k < 8; k++) {
-            int level = top && finite ? __float2int_rn(values[k] / __int_as_float(top) * 127) : 0;
+            int level = __float2int_rn(values[k] / __int_as_float(top) * 127);
             packed[k / 4] |= (unsigned)(level & 255) << k % 4 * 8;
             sum += level;
         }
-        sum += __shfl_xor_sync(~0U, sum, 1);
-        sum += __shfl_xor_sync(~0U, sum, 2);
-        vg_rounded_block *target = p.rounded + i / 32;
-        ((uint2 *)target->values)[lane] = make_uint2(packed[0], packed[1]);
-        if (lane % 4 == 0) target->sums[lane / 4] = sum;
-        if (lane == 0) target->step = finite ? __int_as_float(top) / 127 : __int_as_float(0x7FC00000);
     }
+    sum += __shfl_xor_sync(~0U, sum, 1);
+    sum += __shfl_xor_sync(~0U, sum, 2);
+    ((uint2 *)target->values)[lane] = make_uint2(packed[0], packed[1]);
+    if (lane % 4 == 0) target->sums[lane / 4] = sum;
+    if (lane == 0) target->step = finite ? __int_as_float(top) / 127 : __int_as_float(0x7FC00000);
+}
+
+KERNEL(VG_BLOCK) q4k_round(vg_q4k_arguments p) {
+    FOR_EACH_WARP (i, p.count * p.blocks)
+        round_block(load_inputs((const float *)p.x + i / p.blocks * p.columns, p.columns, i % p.blocks).of,
+                    p.rounded + i);
 }
 
 INLINE int dot4(unsigned a, unsigned b, int sum) {
@@ -73,69 +94,66 @@ INLINE int dot4(unsigned a, unsigned b, int sum) {
     return sum;
 }
 
-struct four_words {
+struct alignas(16) four_words {
     unsigned of[4];
 };
 
-INLINE four_words load_four(const unsigned *from) {
-    uint4 words = __ldg((const uint4 *)from);
-    return {{words.x, words.y, words.z, words.w}};
+// A lane's share of one block, for each of its four rows: the four words of scales, and eight of nibbles.
+struct lane_weights {
+    four_words words[12];
+};
+
+INLINE int pair_of_lane() {
+    return threadIdx.x / 4 % 4;
 }
 
-// The last group may have fewer rows, and its words are then not aligned.
-template <bool whole> INLINE four_words load_rows(const unsigned *from, int rows) {
-    if (whole) return load_four(from);
-    return {{rows > 0 ? from[0] : 0, rows > 1 ? from[1] : 0, rows > 2 ? from[2] : 0, rows > 3 ? from[3] : 0}};
+// The last group may have fewer rows, and its words are then not aligned. Rows beyond it repeat its last.
+INLINE lane_weights load_weights(const vg_q4k_arguments &p, vg_index top, vg_index block) {
+    int row = threadIdx.x % 4 * 4, skipped = pair_of_lane() * 8, step = (int)smaller(GROUP, p.rows - top);
+    const unsigned *words = p.words + (top * p.blocks + block * step) * WORDS;
+    lane_weights loaded;
+    if (step == GROUP) {
+#pragma unroll
+        for (int w = 0; w < 12; w++) {
+            uint4 four = __ldg((const uint4 *)(words + row + (w < 4 ? 0 : skipped * GROUP)) + w * GROUP / 4);
+            loaded.words[w] = {{four.x, four.y, four.z, four.w}};
+        }
+        return loaded;
+    }
+#pragma unroll
+    for (int w = 0; w < 12; w++) {
+#pragma unroll
+        for (int r = 0; r < 4; r++)
+            loaded.words[w].of[r] = words[(w < 4 ? w : w + skipped) * step + min(row + r, step - 1)];
+    }
+    return loaded;
 }
 
-template <int inputs, bool whole>
-INLINE void add_blocks(const vg_q4k_arguments &p, vg_index top, vg_index first_input,
-                       float (&sums)[inputs][4]) {
-    int row = threadIdx.x % 4 * 4, pair = threadIdx.x / 4 % 4, step = whole ? GROUP : p.rows - top;
-#pragma unroll 1
-    for (vg_index block = threadIdx.x / 16; block < p.blocks; block += VG_BLOCK / 16) {
-        const unsigned *words = p.words + (top * p.blocks + block * step) * WORDS + row;
-        four_words head[4], nibbles[8];
+INLINE void add_block(const lane_weights &weights, const vg_rounded_block &x, float (&sums)[4]) {
+    const four_words *head = weights.words, *nibbles = weights.words + 4;
 #pragma unroll
-        for (int w = 0; w < 4; w++) head[w] = load_rows<whole>(words + w * step, step - row);
+    for (int half = 0; half < 2; half++) {
+        int sub = 2 * pair_of_lane() + half, total = x.sums[sub];
+        four_words values[2] = {((const four_words *)x.values)[2 * sub],
+                                ((const four_words *)x.values)[2 * sub + 1]};
 #pragma unroll
-        for (int w = 0; w < 8; w++)
-            nibbles[w] = load_rows<whole>(words + (4 + pair * 8 + w) * step, step - row);
+        for (int r = 0; r < 4; r++) {
+            int dot = 0;
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
-            int sub = 2 * pair + half;
-#pragma unroll
-            for (int i = 0; i < inputs; i++) {
-                const vg_rounded_block *x =
-                    p.rounded + smaller(first_input + i, p.count - 1) * p.blocks + block;
-                four_words values[2] = {load_four(x->values + sub * 8), load_four(x->values + sub * 8 + 4)};
-                float unit = __ldg(&x->step);
-                int total = __ldg(&x->sums[sub]);
-#pragma unroll
-                for (int r = 0; r < 4; r++) {
-                    int dot = 0;
-#pragma unroll
-                    for (int w = 0; w < 8; w++)
-                        dot = dot4(nibbles[w].of[r] >> 4 * half & 0x0F0F0F0F, values[w / 4].of[w % 4], dot);
-                    float scale = from_half(head[0].of[r]) * six_bits(head[1].of[r], head[3].of[r], sub);
-                    float drop =
-                        from_half(head[0].of[r] >> 16) * six_bits(head[2].of[r], head[3].of[r] >> 4, sub);
-                    sums[i][r] += unit * (scale * dot - drop * total);
-                }
-            }
+            for (int w = 0; w < 8; w++)
+                dot = dot4(nibbles[w].of[r] >> 4 * half & 0x0F0F0F0F, values[w / 4].of[w % 4], dot);
+            float scale = from_half(head[0].of[r]) * six_bits(head[1].of[r], head[3].of[r], sub);
+            float drop = from_half(head[0].of[r] >> 16) * six_bits(head[2].of[r], head[3].of[r] >> 4, sub);
+            sums[r] += x.step * (scale * dot - drop * total);
         }
     }
 }
 
-template <int inputs> INLINE void multiply(const vg_q4k_arguments &p) {
-    __shared__ float warp_sums[WARPS][inputs][GROUP];
-    vg_index passes = parts_of(p.count, inputs), top = blockIdx.x / passes * GROUP,
-             first = blockIdx.x % passes * inputs;
-    float sums[inputs][4] = {};
-    if (top + GROUP <= p.rows)
-        add_blocks<inputs, true>(p, top, first, sums);
-    else
-        add_blocks<inputs, false>(p, top, first, sums);
+// Adds the lanes' sums for the group at row `top`, and stores the results of the inputs from `first` on. A
+// thread block that comes here again must use the other `warp_sums`, since these may still be read.
+template <int inputs>
+INLINE void store_sums(const vg_q4k_arguments &p, vg_index top, vg_index first, float (&sums)[inputs][4],
+                       float (&warp_sums)[WARPS][inputs][GROUP]) {
 #pragma unroll
     for (int i = 0; i < inputs; i++) {
 #pragma unroll
@@ -153,13 +171,68 @@ template <int inputs> INLINE void multiply(const vg_q4k_arguments &p) {
     ((float *)p.y)[(first + input) * p.rows + top + row] = sum;
 }
 
-KERNEL(VG_BLOCK) q4k_gemv(vg_q4k_arguments p) {
-    multiply<1>(p);
+// Starts a turn's weights on their way to the second-level cache. Loading them instead would not overlap with
+// the rounding, whose own loads would wait behind them.
+INLINE void prefetch_turn(const vg_q4k_arguments &p, vg_index top, vg_index first) {
+    enum { LINE_WORDS = 32 };
+    int step = (int)smaller(GROUP, p.rows - top), count = (int)smaller(TURN, p.blocks - first) * step * WORDS;
+    const unsigned *words = p.words + (top * p.blocks + first * step) * WORDS;
+#pragma unroll 1
+    for (int i = threadIdx.x * LINE_WORDS; i < count; i += VG_BLOCK * LINE_WORDS)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(words + i)));
+}
+
+// A warp loads its next block while it rounds one.
+INLINE void round_panel(const vg_q4k_arguments &p, vg_index first, vg_rounded_block *panel) {
+    int i = threadIdx.x / 32, count = (int)smaller(PANEL, p.blocks - first);
+    lane_inputs next = load_inputs((const float *)p.x, p.columns, first + i);
+#pragma unroll 1
+    for (; i < count; i += WARPS) {
+        lane_inputs values = next;
+        next = load_inputs((const float *)p.x, p.columns, first + i + WARPS);
+        round_block(values.of, &panel[i]);
+    }
+}
+
+extern "C" __global__ __launch_bounds__(VG_BLOCK, VG_Q4K_GEMV_RESIDENT) void q4k_gemv(vg_q4k_arguments p) {
+    __shared__ alignas(16) vg_rounded_block panel[PANEL];
+    __shared__ float warp_sums[2][WARPS][1][GROUP];
+    int visits = 0;
+#pragma unroll 1
+    for (vg_index top = (vg_index)blockIdx.x * GROUP; top < p.rows;
+         top += (vg_index)gridDim.x * GROUP, visits++) {
+        float sums[1][4] = {};
+#pragma unroll 1
+        for (vg_index first = 0; first < p.blocks; first += TURN) {
+            if (first % PANEL == 0 && (visits == 0 || p.blocks > PANEL)) {
+                prefetch_turn(p, top, first);
+                if (first > 0) __syncthreads(); // the panel before this may still be read
+                round_panel(p, first, panel);
+                __syncthreads();
+            }
+            vg_index block = first + threadIdx.x / 16;
+            if (block < p.blocks)
+                add_block(load_weights(p, top, block), panel[(unsigned)block % PANEL], sums[0]);
+        }
+        store_sums(p, top, 0, sums, warp_sums[visits % 2]);
+    }
 }
 
 // Its sums and operands need the registers of two resident blocks.
 extern "C" __global__ __launch_bounds__(VG_BLOCK, 1) void q4k_gemm(vg_q4k_arguments p) {
-    multiply<VG_Q4K_GEMM_INPUTS>(p);
+    enum { INPUTS = VG_Q4K_GEMM_INPUTS };
+    __shared__ float warp_sums[WARPS][INPUTS][GROUP];
+    vg_index passes = parts_of(p.count, INPUTS), top = blockIdx.x / passes * GROUP,
+             first = blockIdx.x % passes * INPUTS;
+    float sums[INPUTS][4] = {};
+#pragma unroll 1
+    for (vg_index block = threadIdx.x / 16; block < p.blocks; block += TURN) {
+        lane_weights weights = load_weights(p, top, block);
+#pragma unroll
+        for (int i = 0; i < INPUTS; i++)
+            add_block(weights, p.rounded[smaller(first + i, p.count - 1) * p.blocks + block], sums[i]);
+    }
+    store_sums(p, top, first, sums, warp_sums);
 }
 
 #endif

@@ -1,6 +1,6 @@
 // One pass of a reduction or of argmax, in which neighbouring threads read neighbouring elements. A thread adds
 // at most 64 terms and the rest is a tree, so the elements' own type is exact enough.
-#include "common.cuh"
+#include "stream.cuh"
 
 // NaN if either is.
 INLINE real larger(real a, real b) {
@@ -18,10 +18,26 @@ INLINE real reduce_part(const vg_reduce_pass &p, vg_index piece, vg_index column
     return result;
 }
 
+// The same for one lane of a warp, where rows and their parts are whole packs.
+INLINE real reduce_packs(const vg_reduce_pass &p, vg_index piece) {
+    vg_index outer = piece / p.parts, first = (piece - outer * p.parts) * p.part_length;
+    const pack *x = (const pack *)((const real *)p.x + outer * p.length + first);
+    int packs = (int)(smaller(p.part_length, p.length - first) / PACK);
+    real result = p.takes_max ? x->of[0] : 0;
+#pragma unroll 4
+    for (int i = threadIdx.x % 32; i < packs; i += 32) {
+        pack values = x[i];
+        FOR_EACH_LANE (k, PACK) result = p.takes_max ? larger(result, values.of[k]) : result + values.of[k];
+    }
+    return result;
+}
+
 // A warp per result, where the reduced axis is innermost.
 KERNEL(VG_BLOCK) reduce_rows(vg_reduce_pass p) {
     FOR_EACH_WARP (piece, p.outer * p.parts) {
-        real result = reduce_part(p, piece, 0, threadIdx.x % 32, 32);
+        real result = p.length % PACK == 0 && p.part_length % PACK == 0
+                          ? reduce_packs(p, piece)
+                          : reduce_part(p, piece, 0, threadIdx.x % 32, 32);
         for (int distance = 16; distance > 0; distance /= 2) {
             real other = __shfl_xor_sync(~0U, result, distance);
             result = p.takes_max ? larger(result, other) : result + other;

@@ -1,5 +1,6 @@
 // Sizes are odd, so that tiles and warps are partly empty. Each problem draws from a generator of its own, and
-// so is the same whenever it is posed.
+// so is the same whenever it is posed. A kernel that moves 16 bytes at a time where sizes allow gets some of
+// its problems a second time, in such sizes.
 #include "kernels/cuda/self_test/problems.h"
 
 #include <math.h>
@@ -20,12 +21,19 @@ typedef struct draft {
     int number;
     vg_rng rng;
     vg_call call;
+    bool has_packs;
 } draft;
 
 // ---- Operands ----
 
+static int64_t length_of(const draft *d, int64_t small, int64_t large) {
+    return vg_round_up(d->problem->is_large ? large : small, d->has_packs ? 4 : 1);
+}
+
 static vg_shape volume_shape(const draft *d) {
-    return d->problem->is_large ? VG_SHAPE(SAMPLES, CHANNELS, 9, 21, 23) : VG_SHAPE(SAMPLES, CHANNELS, 3, 3, 5);
+    int64_t width = length_of(d, 5, 23);
+    return d->problem->is_large ? VG_SHAPE(SAMPLES, CHANNELS, 9, 21, width)
+                                : VG_SHAPE(SAMPLES, CHANNELS, 3, 3, width);
 }
 
 static vg_array result(const draft *d, vg_shape shape) {
@@ -167,7 +175,7 @@ static void matmul(draft *d) {
 }
 
 static vg_shape q4k_shape(const draft *d) {
-    return d->problem->is_large ? VG_SHAPE(35, 1100) : VG_SHAPE(5, 300);
+    return d->problem->is_large ? VG_SHAPE(35, 1100) : VG_SHAPE(19, 300);
 }
 
 // One input, several, and the gradient of several. Only a row that chooses among calls is one that rounds.
@@ -202,9 +210,10 @@ const char *vg_map_function_name(int function, int *length) {
 }
 
 // Outside a function's domain, both sides must give a value that is not finite. The first sample of b repeats
-// a's, for the functions that compare them, and c is broadcast.
+// a's, for the functions that compare them, and c is broadcast. One function is enough for single elements.
 static void map(draft *d) {
-    vg_shape shape = VG_SHAPE(SAMPLES, 3, d->problem->is_large ? 101 : 5);
+    d->has_packs = d->number != VG_MAP_SQUARED_ERROR_GRAD;
+    vg_shape shape = VG_SHAPE(SAMPLES, 3, length_of(d, 5, 201));
     d->call.params.map = (vg_map){(vg_map_function)d->number, 0.7, 1.4};
     const vg_array a = d->call.in[0] = mixed(d, shape), b = d->call.in[1] = mixed(d, shape);
     if (a.buffer && b.buffer) memcpy(vg_array_data(&b), vg_array_data(&a), (size_t)(a.buffer->bytes / SAMPLES));
@@ -225,7 +234,7 @@ static void convert(draft *d) {
 
 // Along adjacent elements and across them, first the sum and then the maximum.
 static void reduce(draft *d) {
-    int64_t length = d->problem->is_large ? 4099 : 67;
+    int64_t length = length_of(d, 67, 4099);
     bool is_adjacent = d->number % 2;
     d->call.params.reduce.takes_max = d->number >= 2;
     d->call.params.reduce.divisor = d->number >= 2 ? 1 : 3;
@@ -248,7 +257,7 @@ static void dropout(draft *d) {
 }
 
 static void concat(draft *d) {
-    int64_t length = d->problem->is_large ? 101 : 5;
+    int64_t length = length_of(d, 5, 101);
     d->call.params.along.axis = 1;
     for (int i = 0; i < 2; i++) d->call.in[i] = of_any_type(d, d->number, VG_SHAPE(2, 1 + i, length));
     d->call.out[0] = vg_array_spec(d->call.in[0].dtype, VG_SHAPE(2, 3, length));
@@ -376,7 +385,7 @@ static void class_loss_grad(draft *d) {
 // The rate is large, so that an error in the step is not lost beside the parameter.
 static void update(draft *d) {
     bool is_adam = d->call.kernel == VG_KERNEL_ADAMW;
-    vg_shape shape = VG_SHAPE(d->problem->is_large ? 1001 : 37);
+    vg_shape shape = VG_SHAPE(d->problem->is_large ? 5001 : 37);
     d->call.params.update =
         (vg_update){0.5, 0.1, 0.8, 0.9, 1e-3, 3, !is_adam && d->number, is_adam && d->number};
     d->call.in[0] = mixed(d, shape);
@@ -386,54 +395,56 @@ static void update(draft *d) {
 
 static const struct {
     void (*pose)(draft *);
-    int count;
+    int count, repeated; // the first few are repeated with packs
 } problems[VG_KERNEL_COUNT] = {
-    [VG_KERNEL_CONV_FORWARD] = {convolution, 2},
-    [VG_KERNEL_CONV_INPUT_GRAD] = {convolution, 2},
-    [VG_KERNEL_CONV_WEIGHT_GRAD] = {convolution, 1},
-    [VG_KERNEL_MATMUL] = {matmul, 2},
-    [VG_KERNEL_Q4K_MATMUL] = {q4k_matmul, 3},
-    [VG_KERNEL_DEQUANTIZE] = {dequantize, 1},
-    [VG_KERNEL_CONVERT] = {convert, 10},
-    [VG_KERNEL_MAP] = {map, 0}, // one for each function
-    [VG_KERNEL_REDUCE] = {reduce, 4},
-    [VG_KERNEL_ARGMAX] = {argmax, 2},
-    [VG_KERNEL_DROPOUT] = {dropout, 2},
-    [VG_KERNEL_CONCAT] = {concat, 4},
-    [VG_KERNEL_REARRANGE] = {rearrange, 5},
-    [VG_KERNEL_RESAMPLE] = {pool, 1},
-    [VG_KERNEL_RESAMPLE_GRAD] = {pool_grad, 1},
-    [VG_KERNEL_MAX_POOL] = {pool, 1},
-    [VG_KERNEL_MAX_POOL_GRAD] = {pool_grad, 1},
-    [VG_KERNEL_NORM] = {norm, NORM_COUNT},
-    [VG_KERNEL_NORM_GRAD] = {norm_grad, MEASURED_NORM},
-    [VG_KERNEL_TRACK_MOMENTS] = {track_moments, 1},
-    [VG_KERNEL_ROW_NORM] = {row_norm, 1},
-    [VG_KERNEL_ROW_NORM_GRAD] = {norm_grad, 1},
-    [VG_KERNEL_SOFTMAX] = {softmax, 2},
-    [VG_KERNEL_SOFTMAX_GRAD] = {softmax_grad, 2},
-    [VG_KERNEL_CROSS_ENTROPY] = {class_loss, 3},
-    [VG_KERNEL_CROSS_ENTROPY_GRAD] = {class_loss_grad, 3},
-    [VG_KERNEL_DICE] = {class_loss, 2},
-    [VG_KERNEL_DICE_GRAD] = {class_loss_grad, 2},
-    [VG_KERNEL_SGD] = {update, 2},
-    [VG_KERNEL_ADAMW] = {update, 2},
+    [VG_KERNEL_CONV_FORWARD] = {convolution, .count = 2},
+    [VG_KERNEL_CONV_INPUT_GRAD] = {convolution, .count = 2},
+    [VG_KERNEL_CONV_WEIGHT_GRAD] = {convolution, .count = 1},
+    [VG_KERNEL_MATMUL] = {matmul, .count = 2},
+    [VG_KERNEL_Q4K_MATMUL] = {q4k_matmul, .count = 3},
+    [VG_KERNEL_DEQUANTIZE] = {dequantize, .count = 1},
+    [VG_KERNEL_CONVERT] = {convert, .count = 10},
+    [VG_KERNEL_MAP] = {map, .count = 0}, // one for each function
+    [VG_KERNEL_REDUCE] = {reduce, 4, 4},
+    [VG_KERNEL_ARGMAX] = {argmax, .count = 2},
+    [VG_KERNEL_DROPOUT] = {dropout, 2, 2},
+    [VG_KERNEL_CONCAT] = {concat, 4, 1},
+    [VG_KERNEL_REARRANGE] = {rearrange, .count = 5},
+    [VG_KERNEL_RESAMPLE] = {pool, .count = 1},
+    [VG_KERNEL_RESAMPLE_GRAD] = {pool_grad, .count = 1},
+    [VG_KERNEL_MAX_POOL] = {pool, .count = 1},
+    [VG_KERNEL_MAX_POOL_GRAD] = {pool_grad, .count = 1},
+    [VG_KERNEL_NORM] = {norm, NORM_COUNT, FIXED_NORM},
+    [VG_KERNEL_NORM_GRAD] = {norm_grad, MEASURED_NORM, FIXED_NORM},
+    [VG_KERNEL_TRACK_MOMENTS] = {track_moments, .count = 1},
+    [VG_KERNEL_ROW_NORM] = {row_norm, .count = 1},
+    [VG_KERNEL_ROW_NORM_GRAD] = {norm_grad, .count = 1},
+    [VG_KERNEL_SOFTMAX] = {softmax, .count = 2},
+    [VG_KERNEL_SOFTMAX_GRAD] = {softmax_grad, .count = 2},
+    [VG_KERNEL_CROSS_ENTROPY] = {class_loss, .count = 3},
+    [VG_KERNEL_CROSS_ENTROPY_GRAD] = {class_loss_grad, .count = 3},
+    [VG_KERNEL_DICE] = {class_loss, .count = 2},
+    [VG_KERNEL_DICE_GRAD] = {class_loss_grad, .count = 2},
+    [VG_KERNEL_SGD] = {update, .count = 2},
+    [VG_KERNEL_ADAMW] = {update, .count = 2},
 };
 
 int vg_problem_count(vg_kernel kernel) {
-    int count = problems[kernel].count, length;
+    int count = problems[kernel].count + problems[kernel].repeated, length;
     while (kernel == VG_KERNEL_MAP && vg_map_function_name(count, &length)) count++;
     return count;
 }
 
 vg_call vg_pose_problem(vg_context *ctx, const vg_problem *problem) {
     vg_kernel kernel = problem->row->kernel;
+    bool repeats = problems[kernel].repeated && problem->number >= problems[kernel].count;
     draft d = {ctx,
                problem,
                problem->dtype,
-               problem->number,
+               problem->number - (repeats ? problems[kernel].count : 0),
                {.stream = (uint64_t)problem->number},
-               {kernel, .op = caller}};
+               {kernel, .op = caller},
+               repeats};
     problems[kernel].pose(&d);
     return d.call;
 }

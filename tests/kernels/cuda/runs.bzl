@@ -12,6 +12,8 @@ RUNS = {
     "test_cuda_libraries": "test_cuda_libraries",
     "test_cuda_self_test": "test_cuda_self_test",
     "test_cuda_sizes": "test_cuda_sizes",
+    "test_cuda_streaming": "VOXGRAD_CUDA_POOL=0 test_cuda_streaming",
+    "test_cuda_updates": "test_cuda_updates",
     "test_cuda_uploads": "test_cuda_uploads",
     "cuda_parity": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 vg-parity 120 400000 4 8",
     "cuda_ops": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_ops",

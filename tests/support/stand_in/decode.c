@@ -213,6 +213,10 @@ static void decode_call(parser *p, const ptx_instruction *call) {
     p->next = resume;
 }
 
+static void skip_statement(parser *p) {
+    while (!accept(p, ";")) take(p);
+}
+
 static void decode_instruction(parser *p, token first) {
     ptx_instruction instruction = blank(p, OP_MOV);
     instruction.line = first.line;
@@ -223,6 +227,10 @@ static void decode_instruction(parser *p, token first) {
         if (guard.operands[0] < 0) reject(p, "a guard needs a register");
         instruction.guard = guard.operands[0];
         first = take(p);
+    }
+    if (is(first, "prefetch.global.L2")) { // a hint, which never faults
+        skip_statement(p);
+        return;
     }
     int count = decode_mnemonic(p, first, &instruction);
     ptx_op op = instruction.op;
@@ -246,10 +254,6 @@ static void decode_instruction(parser *p, token first) {
         emit(p, instruction);
     }
     expect(p, ";");
-}
-
-static void skip_statement(parser *p) {
-    while (!accept(p, ";")) take(p);
 }
 
 // Starts behind the opening brace.
