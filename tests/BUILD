@@ -35,11 +35,11 @@ vg_library(
     deps = ["//:internals"],
 )
 
-# CI runs these under CMake, with and without sanitizers, and only builds them here.
-SLOW = [
-    "kernels/test_conv_property.c",
-    "nn/test_training.c",
-    "ops/test_every_op.c",
+# CI builds every test here, but runs only those tagged "sample"; see .bazelrc.
+SAMPLE = [
+    "core/test_context.c",
+    "kernels/test_rows.c",
+    "ops/test_vg_cases.c",
 ]
 
 [
@@ -47,7 +47,7 @@ SLOW = [
         name = source[source.index("/") + 1:-len(".c")],
         srcs = [source],
         linkopts = ["-Wl,--wrap=vg_pool_take"] if source.endswith("out_of_memory.c") else [],
-        tags = ["slow"] if source in SLOW else [],
+        tags = ["sample"] if source in SAMPLE else [],
         deps = [":support"],
     )
     for source in glob(["*/test_*.c"])
@@ -63,7 +63,10 @@ SLOW = [
             "os/check-layers",
             "//:libvoxgrad.so",
         ],
-        tags = ["external"],
+        tags = [
+            "external",
+            "sample",
+        ],
     )
     for name, arguments in {
         "includes_point_down_the_layers": "includes",
@@ -79,5 +82,6 @@ cc_test(
         "-pedantic",
         "-Wextra",
     ],
+    tags = ["sample"],
     deps = ["//:voxgrad_shared"],
 )

@@ -9,6 +9,7 @@ vg_test(
         "test_frozen.c",
     ],
     data = glob(["1.*/**"]),
+    tags = ["sample"],
     deps = ["//tests:support"],
 )
 

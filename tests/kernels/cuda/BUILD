@@ -32,7 +32,7 @@ STAND_IN = "LD_LIBRARY_PATH=$PWD/tests/support/stand_in VOXGRAD_DEVICE=cuda STAN
             "//tests/support/stand_in:libnccl.so.2",
         ],
         needs_from_cuda = "lib64/libnvrtc.so" if "VOXGRAD_CUDA_NVRTC=1" in run else "",
-        tags = ["slow"] if name.startswith("cuda_") else [],  # see tests/BUILD
+        tags = ["sample"] if name == "test_cuda_kernels" else [],  # see tests/BUILD
     )
     for name, run in RUNS.items()
     for program in [word for word in run.split(" ") if "=" not in word][:1]
@@ -47,6 +47,7 @@ STAND_IN = "LD_LIBRARY_PATH=$PWD/tests/support/stand_in VOXGRAD_DEVICE=cuda STAN
             "//kernels/cuda:device_code",
             "//kernels/cuda:hash-tokens",
         ],
+        tags = ["sample"],
     )
     for name, check in {
         "ptx_hash_ignores_only_layout": "hash",

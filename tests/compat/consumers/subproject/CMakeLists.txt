@@ -12,6 +12,9 @@ else()
   set(VOXGRAD_FORMATS OFF)
   add_subdirectory(${SOURCE} voxgrad)
 endif()
+# No user would do this. It spares the check the minutes that optimising voxgrad once more would take.
+target_compile_options(voxgrad_objects PRIVATE -O0 -Dalways_inline=unused)
+
 add_executable(train train.c)
 target_link_libraries(train PRIVATE voxgrad::voxgrad)
 add_executable(train_static train.c)
