@@ -83,6 +83,19 @@ vg_test(
     deps = [":fixture"],
 )
 
+vg_test(
+    name = "test_stand_in_tensor_cores",
+    srcs = ["test_tensor_cores.c"],
+    deps = [":fixture"],
+)
+
+# The script `witness` runs this, with PTX that takes a download to make.
+vg_binary(
+    name = "test_witness",
+    srcs = ["test_witness.c"],
+    deps = [":fixture"],
+)
+
 vg_binary(
     name = "run_compiled",
     srcs = ["test_stand_in_compiled.c"],

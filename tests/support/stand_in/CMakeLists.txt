@@ -37,7 +37,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES include)
 find_library(NVRTC_LIBRARY nvrtc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES lib64 lib)
 
-foreach(name test_stand_in test_stand_in_compiled test_stand_in_graphs)
+foreach(name test_stand_in test_stand_in_compiled test_tensor_cores test_witness test_stand_in_graphs)
   add_executable(${name} ${name}.c fixture.c)
   target_link_libraries(${name} PRIVATE stand_in_cuda stand_in_cublas PkgConfig::CMOCKA ${CMAKE_DL_LIBS} m)
   # An RPATH, unlike a RUNPATH, wins over a real driver in LD_LIBRARY_PATH.
@@ -46,6 +46,7 @@ foreach(name test_stand_in test_stand_in_compiled test_stand_in_graphs)
 endforeach()
 add_test(NAME test_stand_in COMMAND test_stand_in)
 add_test(NAME test_stand_in_graphs COMMAND test_stand_in_graphs)
+add_test(NAME test_stand_in_tensor_cores COMMAND test_tensor_cores)
 if(NVRTC_LIBRARY)
   add_test(NAME test_stand_in_compiled COMMAND test_stand_in_compiled ${NVRTC_LIBRARY}
     ${CMAKE_CURRENT_SOURCE_DIR}/samples.cu)

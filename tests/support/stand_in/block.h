@@ -48,6 +48,7 @@ typedef struct block {
     uint32_t launch_ticket, block_ticket, ticket;
     int64_t executed, executed_in_f64, executed_by_warps, products, blocks_run;
     transactions *transactions; // one for each instruction, if they are counted
+    bool has_fenced;
     int result;
     jmp_buf failed;
     warp warps[MOST_THREADS / LANES];

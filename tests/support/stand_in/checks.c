@@ -69,8 +69,8 @@ void found_uninitialised_global(block *b, const ptx_instruction *at, int thread,
 
 void check_global_writer(block *b, const warp *w, const ptx_instruction *at, int thread, uint64_t address,
                          uint32_t writer) {
-    // A fence means that the kernel orders its accesses in a way of its own.
-    if (b->kernel->has_fence || at->flags & VOLATILE) return;
+    // From its first fence on, a block orders its accesses in a way of its own.
+    if (b->has_fenced || at->flags & VOLATILE) return;
     if (writer >= b->block_ticket && writer < b->ticket) return;
     bool same_warp = writer >= b->ticket && (int)(writer - b->ticket) / LANES == thread / LANES;
     if (same_warp && w->synchronised_at > b->barrier_at) return;

@@ -26,7 +26,6 @@ static void emit(parser *p, ptx_instruction instruction) {
     if (may_be_shared && bits_of(instruction.type) / 8 < p->kernel->narrowest_shared)
         p->kernel->narrowest_shared = bits_of(instruction.type) / 8;
     p->kernel->has_barrier |= op == OP_BARRIER;
-    p->kernel->has_fence |= op == OP_FENCE;
     *APPEND(p->kernel->code, p->kernel->code_count) = instruction;
 }
 

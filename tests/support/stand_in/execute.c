@@ -139,7 +139,7 @@ static uint32_t steer(block *b, warp *w, int place, uint32_t lanes) {
     case OP_BRX: branch_by_index(b, w, place, lanes); return 0;
     case OP_BARRIER: park(w, &w->at_barrier, lanes, place + 1); return 0;
     case OP_TRAP: fault(b, at, w->first_thread + __builtin_ctz(lanes), VG_CU_ERROR_LAUNCH_FAILED, "trap");
-    case OP_FENCE: return lanes;
+    case OP_FENCE: b->has_fenced = true; return lanes;
     case OP_RET:
     case OP_EXIT: return 0;
     case OP_LDMATRIX:
@@ -245,6 +245,7 @@ static bool pass_barrier(block *b, int warp_count) {
 
 static void run_block(block *b, int warp_count) {
     b->started_at = b->now + 1;
+    b->has_fenced = false;
     b->block_ticket = next_ticket;
     do {
         b->barrier_at = ++b->now;

@@ -1,5 +1,7 @@
 #include "tests/support/stand_in/fixture.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 vg_cu_stream test_stream;
@@ -41,4 +43,10 @@ int launch(vg_cu_module module, const char *name, launch_shape shape, void *argu
                      VG_CU_LAUNCH_PARAM_END};
     return cuLaunchKernel(function, shape.grid[0], shape.grid[1], shape.grid[2], shape.threads, 1, 1,
                           shape.shared_bytes, test_stream, NULL, extra);
+}
+
+void plant_layout_error(int error) {
+    char number[16];
+    snprintf(number, sizeof number, "%d", error);
+    setenv("STAND_IN_LAYOUT_ERROR", number, 1);
 }

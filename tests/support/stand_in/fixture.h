@@ -40,4 +40,7 @@ typedef struct launch_shape {
 } launch_shape;
 int launch(vg_cu_module module, const char *name, launch_shape shape, void *arguments, size_t bytes);
 
+// Plants one of the errors of layout_errors.h in the launches that run from now on.
+void plant_layout_error(int error);
+
 #endif

@@ -139,6 +139,7 @@ INLINED void load_tiles(block *b, const warp *w, const ptx_instruction *at, bool
         uint16_t held[8][4][2];
         FOR_EACH_HOLDER(1, 2) {
             place p = place_in_tile(transposes, h, error);
+            // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): every layout stays within the rows read
             held[h.group][h.member][h.half] = rows[lane_of_row(tile, p.row, tiles, error)][p.column];
         }
         memcpy(w->registers.words + at->operands[tile], held, sizeof held);

@@ -102,7 +102,7 @@ typedef struct ptx_kernel {
     int code_count, constant_words, variable_count, image_bytes, register_words;
     int parameter_count, parameter_bytes, shared_bytes, local_bytes, most_threads, required_block[3];
     int narrowest_shared; // the bytes of the smallest element that it may move in shared memory, at most 4
-    bool has_barrier, has_fence;
+    bool has_barrier;
 } ptx_kernel;
 
 typedef struct ptx_program {
