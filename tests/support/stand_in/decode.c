@@ -237,6 +237,8 @@ static void decode_instruction(parser *p, token first) {
         emit_jump(p, instruction, op == OP_BRA ? take(p) : end_of_call);
     } else if (op == OP_BRX) {
         decode_indexed_branch(p, instruction);
+    } else if (op == OP_PREFETCH) {
+        take_address(p, &instruction, ADDRESS); // it changes no value, and no address makes it fault
     } else if (op == OP_CALL) {
         decode_call(p, &instruction);
     } else if (op == OP_MOV && accept(p, "{")) {

@@ -34,6 +34,8 @@ static const struct { const char *name; ptx_op op; ptx_type type; int elements, 
     {"cp.async.commit_group", OP_COMMIT_COPIES, U32, 0, 0, 80},
     {"cp.async.wait_group", OP_WAIT_COPIES, U32, 0, 0, 80},
     {"cp.async.wait_all", OP_WAIT_ALL_COPIES, U32, 0, 0, 80},
+    {"prefetch.global.L1", OP_PREFETCH, U32, 0, 0, 0},
+    {"prefetch.global.L2", OP_PREFETCH, U32, 0, 0, 0},
 };
 
 typedef struct named { const char *name; int value; } named;

@@ -137,6 +137,7 @@ static const struct { const char *code; uint32_t answer; } known[] = {
     {"atom.global.inc.u32 %r2, [%rd2], 1; red.global.inc.u32 [%rd2], 1; ld.global.cg.u32 %r2, [%rd2];", 0},
     {"red.global.dec.u32 [%rd2], 7; red.global.dec.u32 [%rd2], 7; ld.global.u32 %r2, [%rd2];", 6},
     {"ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%r5, %r4, %r3, %r2}, [%rd1];", 0x002f002e},
+    {"mov.u32 %r2, 3; prefetch.global.L2 [%rd1+8192];", 3},
     {COPY WAIT_ALL READ("%r1+12"), 0x002f002e},
     {WRITE "cp.async.cg.shared.global [%r1], [%rd1], 16, 5;" WAIT_ALL READ("%r1+4"), 0x0000002a},
     {WRITE "cp.async.cg.shared.global [%r1], [0], 16, 0;" WAIT_ALL READ("%r1"), 0},
