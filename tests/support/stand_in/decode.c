@@ -227,10 +227,6 @@ static void decode_instruction(parser *p, token first) {
         instruction.guard = guard.operands[0];
         first = take(p);
     }
-    if (is(first, "prefetch.global.L2")) { // a hint, which never faults
-        skip_statement(p);
-        return;
-    }
     int count = decode_mnemonic(p, first, &instruction);
     ptx_op op = instruction.op;
     if (op == OP_BRA || (op == OP_RET && p->call_depth)) {
