@@ -10,7 +10,7 @@
 // have buffers of their own.
 const char *vg_run(vg_context *ctx, const char *op, vg_call *call);
 
-// updates.c: runs the calls of an optimizer's step, together where a row can, and marks those that ran. The
+// updates.c: runs a kernel for each of many parameters, together where a row can, and marks those that ran. The
 // arrays of a part must share one type and layout, and be where the kernels run (vg_array_send).
 void vg_run_updates(vg_context *ctx, const char *op, const vg_updates *step);
 

@@ -32,6 +32,8 @@ static const vg_kernel_signature signatures[VG_KERNEL_COUNT] = {
     [VG_KERNEL_DICE_GRAD] = {"dice_grad", 0x1, .activations_out = 0x1, .has_labels = true},
     [VG_KERNEL_SGD] = {"sgd", 0x1, 0x3, .in_place = true},
     [VG_KERNEL_ADAMW] = {"adamw", 0x1, 0x7, .in_place = true},
+    [VG_KERNEL_SUM_SQUARES] = {"sum_squares", 0x1, 0, .fixed_out = 0x1, .in_place = true},
+    [VG_KERNEL_SCALE] = {"scale", 0x1, 0x1, .in_place = true},
 };
 
 const vg_kernel_signature *vg_signature_of(vg_kernel kernel) {

@@ -1,5 +1,6 @@
-// The updates of an optimizer's step. Each is a call like any other, but a network has dozens, most of them
-// tiny, and on a GPU a launch costs more than such an update. So a row may offer to run them all together.
+// The updates of an optimizer's step, and the passes that clip its gradients. Each is a call like any other,
+// but a network has dozens, most of them tiny, and on a GPU a launch costs more than such an update. So a row
+// may offer to run them all together.
 #include "core/backend/formula.h"
 #include "kernels/debug/profile.h"
 #include "kernels/debug/verify.h"
@@ -75,7 +76,9 @@ static void run_together(vg_context *ctx, const char *op, const vg_kernel_row *r
 
 void vg_run_updates(vg_context *ctx, const char *op, const vg_updates *step) {
     if (!vg_ok(ctx) || !vg_store_pending(ctx)) return;
-    const vg_kernel_row *row = ctx->delegate ? NULL : common_row(ctx, op, step);
+    // Verification must see the total between one part and the next.
+    bool one_by_one = ctx->delegate || (ctx->verify && step->kernel == VG_KERNEL_SUM_SQUARES);
+    const vg_kernel_row *row = one_by_one ? NULL : common_row(ctx, op, step);
     if (row) run_together(ctx, op, row, step);
     for (vg_update_part *part = step->parts; !row && part < step->parts + step->count; part++) {
         if (!part->gradient) continue;

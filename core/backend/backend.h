@@ -42,6 +42,8 @@ typedef enum vg_kernel {
     VG_KERNEL_DICE_GRAD,          // logits*, labels, absent, dloss, terms -> dlogits*
     VG_KERNEL_SGD,                // gradient* -> parameter*, [velocity*], both updated in place
     VG_KERNEL_ADAMW,              // gradient* -> parameter*, mean*, square*, all updated in place
+    VG_KERNEL_SUM_SQUARES,        // gradient* -> total: an f64 scalar, to which it adds in f64
+    VG_KERNEL_SCALE,              // gradient* -> the same gradient*, updated in place
     VG_KERNEL_COUNT
 } vg_kernel;
 
@@ -119,6 +121,7 @@ typedef struct vg_update {
     int64_t step;       // of this parameter, from 1
     bool nesterov;      // SGD with a velocity: step along gradient + momentum * velocity
     bool coupled_decay; // Adam, not AdamW: the decay is added to the gradient
+    double factor;      // of VG_KERNEL_SCALE, which reads nothing else
 } vg_update;
 
 typedef union vg_kernel_params {
@@ -164,7 +167,7 @@ typedef struct vg_call {
     const char *op;           // set by vg_run, for a kernel's messages
 } vg_call;
 
-// One parameter's call of VG_KERNEL_SGD or VG_KERNEL_ADAMW. All arrays are borrowed.
+// One parameter's call of an optimizer's kernel, or of one that clips gradients. All arrays are borrowed.
 typedef struct vg_update_part {
     const vg_array *gradient;            // NULL leaves the parameter out
     const vg_array *out[VG_MAX_OUTPUTS]; // never NULL, but a state may be absent
@@ -220,7 +223,8 @@ typedef struct vg_kernel_row {
     vg_fit (*fit)(const vg_context *ctx, const vg_call *call); // NULL suits every call
     vg_conv_algorithm algorithm;                               // that forces this row, if it is a convolution's
     unsigned fusions;
-    // An optimizer's row may run all parts of a step together, on planar arrays. It skips those that are empty.
+    // A row of the kernels in vg_update_part may run all parameters' calls together, on planar arrays. It skips
+    // those that are empty.
     void (*run_updates)(vg_context *ctx, const char *op, const vg_updates *step);
 } vg_kernel_row;
 

@@ -81,6 +81,8 @@ static const vg_kernel_row rows[] = {
     {VG_KERNEL_DICE_GRAD, "simd_dice_grad", WITH_LABELS, VG_EITHER_LAYOUT, .run = run_simd},
     {VG_KERNEL_SGD, "simd_sgd", VG_F32_F64, VG_EITHER_LAYOUT, .run = run_simd},
     {VG_KERNEL_ADAMW, "simd_adamw", VG_F32_F64, VG_EITHER_LAYOUT, .run = run_simd},
+    {VG_KERNEL_SUM_SQUARES, "simd_sum_squares", VG_F32_F64, VG_ONLY_PLANAR, .run = run_simd},
+    {VG_KERNEL_SCALE, "simd_scale", VG_F32_F64, VG_ONLY_PLANAR, .run = run_simd},
     {0},
 };
 

@@ -209,6 +209,10 @@ static const vg_kernel_row rows[] = {
      .run_updates = vg_gpu_updates},
     {VG_KERNEL_ADAMW, "cuda_adamw", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_update,
      .run_updates = vg_gpu_updates},
+    {VG_KERNEL_SUM_SQUARES, "cuda_sum_squares", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_update,
+     .run_updates = vg_gpu_updates},
+    {VG_KERNEL_SCALE, "cuda_scale", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_update,
+     .run_updates = vg_gpu_updates},
     {0},
 };
 

@@ -1,9 +1,10 @@
-// An optimizer's step as one launch for each element type. The kernel gets a table of the tensors, in which
-// each block finds its own, and a table of their groups. Both travel in the launch's arguments if they fit, and
-// are uploaded otherwise.
+// An optimizer's step, or a pass that clips its gradients, as one launch for each element type. The kernel gets
+// a table of the tensors, in which each block finds its own, and a table of their groups. Both travel in the
+// launch's arguments if they fit, and are uploaded otherwise.
 #include <math.h>
 
 #include "kernels/cuda/kernels.h"
+#include "kernels/signatures.h"
 
 _Static_assert(sizeof(vg_update_arguments) <= 4096, "a kernel's arguments have at most 4 KiB");
 
@@ -18,7 +19,8 @@ static bool is_in(const step_launch *launch, const vg_update_part *part) {
 }
 
 static vg_update_group group_of(vg_kernel kernel, const vg_update *u) {
-    if (kernel == VG_KERNEL_SGD)
+    if (kernel == VG_KERNEL_SCALE) return (vg_update_group){.rate = vg_constant_of(u->factor)};
+    if (kernel != VG_KERNEL_ADAMW)
         return (vg_update_group){vg_constant_of(u->learning_rate), .decay = vg_constant_of(u->weight_decay)};
     return (vg_update_group){
         vg_constant_of(u->learning_rate / (1 - pow(u->momentum, (double)u->step))),
@@ -90,6 +92,21 @@ static void prepare(vg_context *ctx, const char *op, step_launch *launch, const 
     p->nesterov = u->nesterov;
     p->coupled_decay = u->coupled_decay;
     if (!list_in_arguments(launch, step)) list_on_device(ctx, op, launch, step);
+    if (step->kernel == VG_KERNEL_SUM_SQUARES && launch->blocks && vg_ok(ctx))
+        p->block_sums = vg_gpu_take(ctx, launch->blocks * (int64_t)sizeof(double), op);
+}
+
+// The kernels have the names of their signatures. All parts of a sum have the same total.
+static void run(vg_context *ctx, const step_launch *launch, const vg_updates *step) {
+    const vg_update_arguments *p = &launch->arguments;
+    vg_gpu_launch(
+        ctx,
+        (vg_launch){VG_POINTWISE, vg_signature_of(step->kernel)->name, launch->dtype, .blocks = launch->blocks},
+        p, sizeof *p);
+    if (!p->block_sums) return;
+    vg_total_arguments total = {p->block_sums, (double *)vg_on_device(step->parts[0].out[0]), launch->blocks};
+    vg_gpu_launch(ctx, (vg_launch){VG_POINTWISE, "add_to_total", launch->dtype, .blocks = 1}, &total,
+                  sizeof total);
 }
 
 // The tables of both types are made before either launch, so that running out of memory changes nothing.
@@ -97,13 +114,11 @@ void vg_gpu_updates(vg_context *ctx, const char *op, const vg_updates *step) {
     step_launch launches[] = {{.dtype = VG_F32}, {.dtype = VG_F64}};
     for (int i = 0; i < VG_COUNT_OF(launches) && vg_ok(ctx); i++) prepare(ctx, op, &launches[i], step);
     for (const step_launch *launch = launches; launch < launches + VG_COUNT_OF(launches); launch++) {
-        vg_gpu_launch(ctx,
-                      (vg_launch){VG_POINTWISE, step->kernel == VG_KERNEL_SGD ? "sgd" : "adamw", launch->dtype,
-                                  .blocks = launch->blocks},
-                      &launch->arguments, sizeof launch->arguments);
+        run(ctx, launch, step);
         for (vg_update_part *part = step->parts; part < step->parts + step->count && vg_ok(ctx); part++)
             part->is_done |= is_in(launch, part);
         vg_gpu_give(ctx, (void *)launch->arguments.uploaded, launch->uploaded_bytes);
+        vg_gpu_give(ctx, launch->arguments.block_sums, launch->blocks * (int64_t)sizeof(double));
     }
 }
 

@@ -47,6 +47,8 @@ static const vg_kernel_row rows[] = {
      .run = vg_reference_dice_grad},
     {VG_KERNEL_SGD, "loops_sgd", F64, VG_ONLY_PLANAR, .run = vg_reference_sgd},
     {VG_KERNEL_ADAMW, "loops_adamw", F64, VG_ONLY_PLANAR, .run = vg_reference_adamw},
+    {VG_KERNEL_SUM_SQUARES, "loops_sum_squares", F64, VG_ONLY_PLANAR, .run = vg_reference_sum_squares},
+    {VG_KERNEL_SCALE, "loops_scale", F64, VG_ONLY_PLANAR, .run = vg_reference_scale},
     {0},
 };
 

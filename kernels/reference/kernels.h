@@ -31,6 +31,8 @@ void vg_reference_cross_entropy(vg_context *ctx, const vg_call *call);
 void vg_reference_cross_entropy_grad(vg_context *ctx, const vg_call *call);
 void vg_reference_dice(vg_context *ctx, const vg_call *call);
 void vg_reference_dice_grad(vg_context *ctx, const vg_call *call);
+void vg_reference_sum_squares(vg_context *ctx, const vg_call *call);
+void vg_reference_scale(vg_context *ctx, const vg_call *call);
 void vg_reference_sgd(vg_context *ctx, const vg_call *call);
 void vg_reference_adamw(vg_context *ctx, const vg_call *call);
 

@@ -1,4 +1,4 @@
-// Optimizer updates.
+// Optimizer updates, and the passes that clip gradients.
 #include <math.h>
 
 #include "kernels/reference/kernels.h"
@@ -32,4 +32,17 @@ void vg_reference_adamw(vg_context *ctx, const vg_call *call) {
         square[i] = u->beta2 * square[i] + (1 - u->beta2) * gradient * gradient;
         parameter[i] -= u->learning_rate * (mean[i] / mean_bias) / (sqrt(square[i] / square_bias) + u->eps);
     }
+}
+
+void vg_reference_sum_squares(vg_context *ctx, const vg_call *call) {
+    (void)ctx;
+    const double *gradient = vg_input(call, 0);
+    for (int64_t i = 0, count = vg_array_numel(&call->in[0]); i < count; i++)
+        *vg_output(call, 0) += gradient[i] * gradient[i];
+}
+
+void vg_reference_scale(vg_context *ctx, const vg_call *call) {
+    (void)ctx;
+    for (int64_t i = 0, count = vg_array_numel(&call->out[0]); i < count; i++)
+        vg_output(call, 0)[i] *= call->params.update.factor;
 }

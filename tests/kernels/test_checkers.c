@@ -14,6 +14,10 @@ static void run_faulty(vg_context *ctx, const vg_call *call) {
         ++*(int64_t *)vg_array_data(written);
         return;
     }
+    if (call->kernel == VG_KERNEL_SUM_SQUARES) {
+        *(double *)vg_array_data(written) *= planted_factor;
+        return;
+    }
     float *values = vg_array_data(written), *largest = values;
     for (int64_t i = 0; i < vg_array_numel(written); i++)
         if (fabsf(values[i]) > fabsf(*largest)) largest = &values[i];
@@ -47,6 +51,7 @@ static void train_one_step(vg_context *ctx) {
     vg_cast(frozen, VG_F32);
     vg_cat(ctx, (vg_tensor[]){logits, logits}, 2, 2);
     pool_and_normalise(ctx);
+    vg_clip_grad_norm(ctx, vg_parameters(model), 0.01);
     for (int i = 0; i < COUNT_OF(optimizers); i++) vg_optimizer_step(optimizers[i]);
 }
 

@@ -67,6 +67,33 @@ static void clipping_measures_gradients_of_any_size(void **state) {
     expect_values(vg_grad(x), 0, VALUES(INFINITY, 7));
 }
 
+// Two parameters and a tensor share one gradient, the tape has saved another, and one parameter is listed
+// twice.
+static void clipping_scales_each_gradient_once_and_nothing_that_shares_it(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor x[4], shared = tensor_of(ctx, VG_F32, VG_SHAPE(2), VALUES(3, 4));
+    for (int i = 0; i < 4; i++) x[i] = leaf(vg_zeros(ctx, VG_F32, VG_SHAPE(2)));
+    vg_set_grad(x[0], shared);
+    vg_set_grad(x[1], shared);
+    vg_scope scope = vg_scope_begin(ctx);
+    vg_set_grad(x[2], vg_neg(shared));
+    vg_tensor product = vg_scope_return(scope, vg_sum(vg_mul(x[3], vg_grad(x[2]))));
+    expect_near(vg_clip_grad_norm(ctx, (vg_tensors){(vg_tensor[]){x[0], x[1], x[2], x[0]}, 4}, 1), 10, 1e-9);
+    vg_backward(product);
+    for (int i = 0; i < 2; i++) expect_values(vg_grad(x[i]), 1e-6, VALUES(0.3, 0.4));
+    expect_values(vg_grad(x[2]), 1e-6, VALUES(-0.3, -0.4));
+    expect_values(vg_grad(x[3]), 0, VALUES(-3, -4));
+    expect_values(shared, 0, VALUES(3, 4));
+}
+
+static void clipping_measures_a_gradient_of_many_parts(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor x = leaf(vg_full(ctx, VG_F32, VG_SHAPE(211, 211), 3));
+    vg_set_grad(x, vg_detach(x));
+    expect_near(vg_clip_grad_norm(ctx, (vg_tensors){&x, 1}, 211), 633, 1e-9);
+    expect_near(vg_item(vg_amax(vg_abs(vg_add_scalar(vg_grad(x), -1)), VG_AXES(0, 1), false)), 0, 1e-6);
+}
+
 static void a_group_is_picked_by_name(void **state) {
     vg_context *ctx = *state;
     vg_module *layer = vg_linear_layer(ctx, 1, 1, NULL);
@@ -105,7 +132,11 @@ static void bad_settings_are_named(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        EVERYWHERE(six_steps_end_where_pytorchs_do), CONTEXT_TEST(clipping_measures_gradients_of_any_size),
-        CONTEXT_TEST(a_group_is_picked_by_name), CONTEXT_TEST(bad_settings_are_named)};
+        EVERYWHERE(six_steps_end_where_pytorchs_do),
+        CONTEXT_TEST(clipping_measures_gradients_of_any_size),
+        CONTEXT_TEST(clipping_scales_each_gradient_once_and_nothing_that_shares_it),
+        CONTEXT_TEST(clipping_measures_a_gradient_of_many_parts),
+        CONTEXT_TEST(a_group_is_picked_by_name),
+        CONTEXT_TEST(bad_settings_are_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -44,6 +44,8 @@
         [VG_KERNEL_DICE_GRAD] = dice_grad,                                            \
         [VG_KERNEL_SGD] = sgd,                                                        \
         [VG_KERNEL_ADAMW] = adamw,                                                    \
+        [VG_KERNEL_SUM_SQUARES] = sum_squares,                                        \
+        [VG_KERNEL_SCALE] = scale_gradient,                                           \
     }}
 // clang-format on
 

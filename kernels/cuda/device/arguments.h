@@ -125,7 +125,7 @@ typedef struct vg_updated_tensor {
 } vg_updated_tensor;
 
 // What tensors with the same settings and the same count of steps share. Adam's rate includes the correction of
-// the mean's bias. AdamW's `decay` is the share of a weight that decay leaves.
+// the mean's bias. Scaling multiplies by the rate. AdamW's `decay` is the share of a weight that decay leaves.
 typedef struct vg_update_group {
     vg_constant rate, decay, square_bias;
 } vg_update_group;
@@ -137,11 +137,18 @@ typedef struct vg_update_entry {
 
 typedef struct vg_update_arguments {
     const vg_update_entry *uploaded; // if not NULL, this replaces `groups` and `tensors`
+    double *block_sums;              // of sum_squares
     int count, nesterov, coupled_decay;
     vg_constant momentum, gradient_share, beta2, square_share, eps; // the shares are 1 - beta1 and 1 - beta2
     vg_update_group groups[VG_MOST_UPDATE_GROUPS];
     vg_updated_tensor tensors[VG_MOST_UPDATED_TENSORS];
 } vg_update_arguments;
+
+typedef struct vg_total_arguments {
+    const double *terms;
+    double *total;
+    vg_index count;
+} vg_total_arguments;
 
 // A tensor as samples x channels rows of `length` elements. A block takes one of a row's `parts`, and leaves
 // two sums for it.

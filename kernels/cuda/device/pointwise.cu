@@ -1,4 +1,4 @@
-// Fills, dropout, copies, changes of layout and optimizer updates, all bound by memory.
+// Fills, dropout, copies, changes of layout, optimizer updates and clipping, all bound by memory.
 #include "stream.cuh"
 
 KERNEL(VG_BLOCK) fill(vg_fill_arguments p) {
@@ -202,5 +202,35 @@ KERNEL(VG_BLOCK) adamw(vg_update_arguments p) {
         store(t.parameter, at, parameter);
         store(t.mean, at, means);
         store(t.square, at, squares);
+    });
+}
+
+// Squares leave the range of f32 long before gradients do, so they are taken in f64.
+KERNEL(VG_BLOCK) sum_squares(vg_update_arguments p) {
+    const block_share part = share_of_block(p);
+    double sum = 0, unused = 0;
+    for_each_piece(part, [&](piece at) {
+        pack values = load(part.tensor.gradient, at);
+        FOR_EACH_LANE (k, PACK)
+            if (k == 0 || at.is_whole) sum += (double)values.of[k] * values.of[k];
+    });
+    sum_over_block(sum, unused);
+    if (threadIdx.x == 0) p.block_sums[blockIdx.x] = sum;
+}
+
+// One block.
+KERNEL(VG_BLOCK) add_to_total(vg_total_arguments p) {
+    double sum = 0, unused = 0;
+    FOR_EACH (i, p.count) sum += p.terms[i];
+    sum_over_block(sum, unused);
+    if (threadIdx.x == 0) *p.total += sum;
+}
+
+KERNEL(VG_BLOCK) scale(vg_update_arguments p) {
+    const block_share part = share_of_block(p);
+    for_each_piece(part, [&](piece at) {
+        pack values = load(part.tensor.parameter, at);
+        FOR_EACH_LANE (k, PACK) values.of[k] *= part.rate;
+        store(part.tensor.parameter, at, values);
     });
 }

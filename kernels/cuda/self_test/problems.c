@@ -387,10 +387,18 @@ static void update(draft *d) {
     bool is_adam = d->call.kernel == VG_KERNEL_ADAMW;
     vg_shape shape = VG_SHAPE(d->problem->is_large ? 5001 : 37);
     d->call.params.update =
-        (vg_update){0.5, 0.1, 0.8, 0.9, 1e-3, 3, !is_adam && d->number, is_adam && d->number};
+        (vg_update){0.5, 0.1, 0.8, 0.9, 1e-3, 3, !is_adam && d->number, .coupled_decay = is_adam && d->number};
     d->call.in[0] = mixed(d, shape);
     for (int i = 0; i < 2; i++) d->call.out[i] = mixed(d, shape);
     if (is_adam) d->call.out[2] = positive(d, shape);
+}
+
+static void clip(draft *d) {
+    vg_shape shape = VG_SHAPE(d->problem->is_large ? 5001 : 37);
+    d->call.params.update.factor = 0.3;
+    d->call.in[0] = mixed(d, shape);
+    d->call.out[0] =
+        d->call.kernel == VG_KERNEL_SCALE ? vg_array_share(&d->call.in[0]) : draw(d, VG_F64, VG_SCALAR, 1, 2);
 }
 
 static const struct {
@@ -427,6 +435,8 @@ static const struct {
     [VG_KERNEL_DICE_GRAD] = {class_loss_grad, .count = 2},
     [VG_KERNEL_SGD] = {update, .count = 2},
     [VG_KERNEL_ADAMW] = {update, .count = 2},
+    [VG_KERNEL_SUM_SQUARES] = {clip, .count = 1},
+    [VG_KERNEL_SCALE] = {clip, .count = 1},
 };
 
 int vg_problem_count(vg_kernel kernel) {

@@ -1,4 +1,4 @@
-// An optimizer's step as one launch for each element type.
+// An optimizer's step, and the clipping of its gradients, as one launch for each element type.
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,8 +31,9 @@ static void give_gradient(vg_tensor parameter) {
 }
 
 static void set_group(vg_optimizer *optimizer, vg_tensor *parameter, int group) {
-    vg_optimizer_set_group(optimizer, (vg_tensors){parameter, 1},
-                           &(vg_group_options){1 + group / 2 * 0.5, .weight_decay = 0.1 + group % 2 * 0.3});
+    vg_optimizer_set_group(
+        optimizer, (vg_tensors){parameter, 1},
+        &(vg_group_options){1 + (group - group % 2) * 0.25, .weight_decay = 0.1 + group % 2 * 0.3});
 }
 
 // Every seventh parameter misses the first step, so that the counts of steps differ.
@@ -92,6 +93,7 @@ static void verification_and_the_profile_see_each_parameter_of_the_launch(void *
     for (int kind = 0; kind < KIND_COUNT; kind++) {
         vg_optimizer *optimizer = create(ctx, kind, (vg_tensors){parameters, COUNT_OF(parameters)});
         for (int i = 0; i < COUNT_OF(parameters); i++) give_gradient(parameters[i]);
+        vg_clip_grad_norm(ctx, (vg_tensors){parameters, COUNT_OF(parameters)}, 50);
         int64_t before = driver->counters().launches;
         vg_optimizer_step(optimizer);
         expect_ok(ctx);
@@ -140,6 +142,29 @@ static void a_step_that_the_driver_refuses_is_finished_by_repeating_it(void **st
     }
 }
 
+static void clipping_takes_three_launches_for_each_type_and_one_download(void **state) {
+    vg_context *ctx = *state;
+    for (int count = 10; count <= MOST; count *= 20) {
+        vg_tensor parameters[MOST], gradients[MOST];
+        draw_parameters(ctx, parameters, count, 3);
+        double squares = 0;
+        for (int i = 0; i < count; i++) {
+            vg_set_grad(parameters[i], vg_neg(vg_detach(parameters[i])));
+            gradients[i] = vg_neg(vg_detach(parameters[i]));
+            vg_tensor wide = vg_cast(gradients[i], VG_F64);
+            squares += vg_item(vg_sum(vg_mul(wide, wide)));
+        }
+        stand_in_counters before = driver->counters();
+        double norm = vg_clip_grad_norm(ctx, (vg_tensors){parameters, count}, 2);
+        expect_near(norm, sqrt(squares), 1e-10);
+        assert_true(vg_synchronize(ctx));
+        assert_int_equal(driver->counters().launches - before.launches, 6);
+        assert_int_equal(driver->counters().copies_to_host - before.copies_to_host, 1);
+        for (int i = 0; i < count; i++)
+            expect_identical(vg_grad(parameters[i]), vg_mul_scalar(gradients[i], 2 / (norm + 1e-6)));
+    }
+}
+
 int main(void) {
     driver = attach_stand_in();
     const struct CMUnitTest tests[] = {
@@ -148,6 +173,7 @@ int main(void) {
         CONTEXT_TEST(verification_and_the_profile_see_each_parameter_of_the_launch),
         CONTEXT_TEST(verification_catches_a_wrong_step),
         CONTEXT_TEST(a_step_that_the_driver_refuses_is_finished_by_repeating_it),
+        CONTEXT_TEST(clipping_takes_three_launches_for_each_type_and_one_download),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
