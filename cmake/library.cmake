@@ -78,7 +78,7 @@ else()
   add_variant_flags(avx512_q4k -mavx512bw -mavx512vnni)
 endif()
 
-file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/generated/*
+file(GLOB embedded CONFIGURE_DEPENDS kernels/cuda/device/* kernels/cuda/packed/device/* kernels/cuda/generated/*
   core/backend/map_functions.h kernels/shared/index_tables.h)
 set_source_files_properties(kernels/cuda/driver/embedded.c PROPERTIES OBJECT_DEPENDS "${embedded}"
   COMPILE_DEFINITIONS VG_SOURCE_DIR="${PROJECT_SOURCE_DIR}/"

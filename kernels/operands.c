@@ -120,11 +120,12 @@ bool vg_prepare_operands(vg_context *ctx, const vg_kernel_row *row, const vg_cal
             continue;
         }
         if (!vg_ok(ctx) || (i == 0 && vg_give_output_a_formula(ctx, row, call, prepared))) continue;
-        const vg_array *spare = i == 0 ? spare_input(ctx, prepared) : NULL;
+        const vg_array *spare =
+            i == 0 && !(row->fusions & VG_WRITES_PACKED) ? spare_input(ctx, prepared) : NULL;
         if (spare)
             output->buffer = vg_array_share(spare).buffer, output->seam = 0;
         else
-            vg_array_allocate_for_kernel(ctx, call->op, output);
+            vg_allocate_output(ctx, row, call->op, output);
     }
     return vg_ok(ctx);
 }

@@ -196,15 +196,20 @@ enum {
     VG_READS_NORMALIZED = 1 << 0,
     VG_READS_ACTIVATION_GRAD = 1 << 1, // as a norm's dy, where the formula is over that norm's own x
     VG_READS_CONCATENATED = 1 << 2,
+    VG_READS_PACKED = 1 << 3, // also inside the others, and as a norm's channel moments
     // Its first output may be such a formula, and it then writes the factors, or the parts.
-    VG_WRITES_NORMALIZED = 1 << 3,
-    VG_WRITES_CONCATENATED = 1 << 4,
+    VG_WRITES_NORMALIZED = 1 << 4,
+    VG_WRITES_CONCATENATED = 1 << 5,
+    // Its outputs, or their parts, arrive without memory. It gives each one memory or a packed formula.
+    VG_WRITES_PACKED = 1 << 6,
     // The parts of a convolution's epilogue, and a norm's use of the last.
-    VG_EPILOGUE_RESIDUAL = 1 << 5,
-    VG_EPILOGUE_ACTIVATION = 1 << 6,
-    VG_EPILOGUE_MOMENTS = 1 << 7,
-    VG_READS_MOMENTS = 1 << 8,
-    VG_WHOLE_EPILOGUE = VG_EPILOGUE_RESIDUAL | VG_EPILOGUE_ACTIVATION | VG_EPILOGUE_MOMENTS
+    VG_EPILOGUE_RESIDUAL = 1 << 7,
+    VG_EPILOGUE_ACTIVATION = 1 << 8,
+    VG_EPILOGUE_MOMENTS = 1 << 9,
+    VG_READS_MOMENTS = 1 << 10,
+    VG_WHOLE_EPILOGUE = VG_EPILOGUE_RESIDUAL | VG_EPILOGUE_ACTIVATION | VG_EPILOGUE_MOMENTS,
+    // In a backward pass, the tape's sum of two gradients may become the residual.
+    VG_EPILOGUE_GRADIENT_SUM = 1 << 11
 };
 
 // How well a row suits a call. A poor one runs only when it is forced.

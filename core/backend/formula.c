@@ -1,18 +1,21 @@
 #include "core/backend/formula.h"
 
-vg_array vg_array_defer(vg_context *ctx, const char *caller, const vg_formula *formula) {
-    vg_array array = vg_array_like(&formula->result);
+bool vg_formula_attach(vg_context *ctx, const char *caller, const vg_array *array, const vg_formula *formula) {
     vg_formula *kept = vg_take_record(ctx, sizeof *kept, caller);
-    if (!kept || !vg_array_begin(ctx, caller, &array)) {
-        vg_give_record(ctx, kept, sizeof *kept);
-        return (vg_array){0};
-    }
+    if (!kept) return false;
     *kept = *formula;
-    kept->result = vg_array_like(&array);
+    kept->result = vg_array_like(array);
     for (vg_array *operand = kept->operands; operand < kept->operands + VG_MAX_INPUTS; operand++)
         if (vg_array_share(operand).buffer) operand->buffer->formula_references++;
-    array.buffer->formula = kept;
-    return array;
+    array->buffer->formula = kept;
+    return true;
+}
+
+vg_array vg_array_defer(vg_context *ctx, const char *caller, const vg_formula *formula) {
+    vg_array array = vg_array_like(&formula->result);
+    if (vg_array_begin(ctx, caller, &array) && vg_formula_attach(ctx, caller, &array, formula)) return array;
+    vg_array_drop(ctx, &array);
+    return (vg_array){0};
 }
 
 const vg_formula *vg_formula_of(const vg_array *array, vg_formula_kind kind) {
@@ -27,11 +30,11 @@ vg_array vg_array_evaluate(vg_context *ctx, const char *caller, const vg_array *
     if (!formula) return vg_array_share(array);
     vg_array result = *array;
     result.buffer = formula->evaluate(ctx, caller, formula).buffer;
+    if (!vg_formula_store(ctx, caller, result.buffer)) vg_array_drop(ctx, &result);
     return result.buffer ? result : (vg_array){0};
 }
 
-bool vg_formula_store(vg_context *ctx, const char *caller, vg_buffer *buffer) {
-    if (!buffer || !buffer->formula) return true;
+static bool evaluate_once(vg_context *ctx, const char *caller, vg_buffer *buffer) {
     // Evaluating runs a kernel, which would store the pending formula first.
     if (ctx->pending == buffer) vg_set_pending(ctx, NULL);
     vg_array values = buffer->formula->evaluate(ctx, caller, buffer->formula);
@@ -40,12 +43,26 @@ bool vg_formula_store(vg_context *ctx, const char *caller, vg_buffer *buffer) {
     return true;
 }
 
+bool vg_formula_store(vg_context *ctx, const char *caller, vg_buffer *buffer) {
+    while (buffer && buffer->formula)
+        if (!evaluate_once(ctx, caller, buffer)) return false;
+    return true;
+}
+
+bool vg_formula_convolve(vg_context *ctx, const char *caller, vg_buffer *buffer) {
+    bool is_convolution = buffer && buffer->formula && buffer->formula->kind == VG_FORMULA_CONVOLUTION;
+    return !is_convolution || evaluate_once(ctx, caller, buffer);
+}
+
 void vg_formula_replace(vg_context *ctx, vg_buffer *buffer, vg_array *values) {
+    vg_formula *next = values->buffer->formula;
     buffer->data = values->buffer->data;
     buffer->device_data = values->buffer->device_data;
     values->buffer->data = values->buffer->device_data = NULL;
+    values->buffer->formula = NULL;
     vg_array_drop(ctx, values);
     vg_formula_drop(ctx, buffer);
+    buffer->formula = next;
 }
 
 static void release(vg_context *ctx, vg_buffer *buffer) {
@@ -75,7 +92,7 @@ bool vg_store_pending(vg_context *ctx) {
     vg_buffer *buffer = ctx->pending;
     if (!buffer || !vg_ok(ctx)) return vg_ok(ctx);
     ctx->pending = NULL;
-    if (!vg_formula_store(ctx, "synchronize", buffer) && buffer->references == 1 &&
+    if (!vg_formula_convolve(ctx, "synchronize", buffer) && buffer->references == 1 &&
         vg_error(ctx) == VG_ERROR_MEMORY)
         vg_clear_error(ctx);
     release(ctx, buffer);

@@ -10,6 +10,7 @@ typedef enum vg_formula_kind {
     VG_FORMULA_NORMALIZED,      // x, factors: the activation of z = (x - mean) slope + shift
     VG_FORMULA_ACTIVATION_GRAD, // x, factors, gradient: the gradient, taken back through the activation at z
     VG_FORMULA_CONCATENATED,    // parts, one after the other along the channels
+    VG_FORMULA_PACKED,          // bytes: the values in a form of the back end's own, which may be narrower
     VG_FORMULA_CONVOLUTION,     // the inputs of a convolution that is waiting for its epilogue
 } vg_formula_kind;
 
@@ -23,7 +24,8 @@ typedef struct vg_formula {
     vg_array result; // described only
     vg_array operands[VG_MAX_INPUTS];
     vg_map activation; // VG_MAP_RELU, VG_MAP_LEAKY_RELU, or VG_MAP_COPY for none
-    // The values as a new array that is described as `result` is. Absent on failure.
+    // The values as a new array that is described as `result` is, and may hold a formula in its turn. Absent on
+    // failure.
     vg_array (*evaluate)(vg_context *ctx, const char *caller, const struct vg_formula *formula);
     struct {
         vg_kernel kernel;
@@ -32,10 +34,14 @@ typedef struct vg_formula {
         const char *op;
         unsigned fusions; // of the row that was chosen for it
     } convolution;
+    int element_bytes; // of packed values
 } vg_formula;
 
 // The formula's result, which shares its operands. Absent on failure.
 vg_array vg_array_defer(vg_context *ctx, const char *caller, const vg_formula *formula);
+
+// The same for an array that vg_array_begin has left without memory.
+bool vg_formula_attach(vg_context *ctx, const char *caller, const vg_array *array, const vg_formula *formula);
 
 // NULL unless the array stands for a formula of this kind, in the formula's own shape and layout.
 const vg_formula *vg_formula_of(const vg_array *array, vg_formula_kind kind);
@@ -46,7 +52,10 @@ vg_array vg_array_evaluate(vg_context *ctx, const char *caller, const vg_array *
 // Replaces the buffer's formula, if it has one, by its values. No tensor sees a change.
 bool vg_formula_store(vg_context *ctx, const char *caller, vg_buffer *buffer);
 
-// The same with values that the caller has computed, and gives up.
+// If the buffer holds a convolution, this runs it. The values stay in whatever form its row gives them.
+bool vg_formula_convolve(vg_context *ctx, const char *caller, vg_buffer *buffer);
+
+// Replaces the formula by values that the caller has computed, and gives up.
 void vg_formula_replace(vg_context *ctx, vg_buffer *buffer, vg_array *values);
 
 // Leaves the buffer without a formula.

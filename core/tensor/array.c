@@ -102,6 +102,10 @@ void vg_array_drop(vg_context *ctx, vg_array *array) {
     if (!buffer || --buffer->references > 0) return;
     vg_formula_drop(ctx, buffer);
     drop_measured(ctx, buffer);
+    for (vg_derived *derived = buffer->derived, *next; derived; derived = next) {
+        next = derived->next;
+        derived->end(ctx, derived);
+    }
     drop_copy(ctx, buffer, false);
     drop_copy(ctx, buffer, true);
     vg_give_record(ctx, buffer, sizeof *buffer);

@@ -34,6 +34,13 @@
 // Planar is row-major. Channels-last stores axis 1 innermost: [N, C, D, H, W] lies as N, D, H, W, C.
 typedef enum vg_layout { VG_PLANAR, VG_CHANNELS_LAST } vg_layout;
 
+// Something that a back end has made from a buffer's values, such as a weight in the order that a kernel reads
+// it. It ends with the buffer, and its maker compares versions to see whether it still holds.
+typedef struct vg_derived {
+    struct vg_derived *next;
+    void (*end)(vg_context *ctx, struct vg_derived *derived);
+} vg_derived;
+
 // Q4_K values never change, so they always stay on the host too.
 typedef struct vg_buffer {
     void *data, *device_data;
@@ -45,6 +52,7 @@ typedef struct vg_buffer {
     struct vg_wrapping *wrapping; // set if `data` is the caller's memory; see core/tensor/wrap.h
     struct vg_formula *formula;
     struct vg_measured *measured; // NULL unless an epilogue has measured these very values
+    vg_derived *derived;
 } vg_buffer;
 
 // All zeros is an absent array. With a type but no buffer, it describes one that is yet to be allocated.

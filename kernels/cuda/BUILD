@@ -6,6 +6,7 @@ filegroup(
         "device/*",
         "generated/*.ptx",
         "generated/sources.sha256",
+        "packed/device/*",
     ]) + [
         "//core:backend/map_functions.h",
         "//kernels:shared/index_tables.h",

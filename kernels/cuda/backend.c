@@ -1,5 +1,6 @@
 // The table of the cuda back end, and the calls that are one launch or one product.
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/packed/rows.h"
 #include "kernels/shared/host_checks.h"
 #include "kernels/shared/indexing.h"
 
@@ -100,17 +101,21 @@ static void widen_copy(vg_copy_arguments *p) {
         VG_DEVICE_16_BYTES};
 }
 
+void vg_gpu_copy_part(vg_context *ctx, const vg_array *part, void *to, int64_t length, int64_t pitch) {
+    vg_copy_arguments p = {vg_on_device(part), to,         vg_array_numel(part), length, pitch,
+                           part->dtype,        part->dtype};
+    widen_copy(&p);
+    vg_gpu_launch(ctx, pointwise("copy", VG_F32, p.count), &p, sizeof p);
+}
+
 static void concat(vg_context *ctx, const vg_call *call) {
     int axis = call->params.along.axis;
     vg_axis_view view = vg_view_along(&call->out[0], axis);
     char *to = vg_on_device(&call->out[0]);
     for (const vg_array *part = call->in; part < call->in + VG_MAX_INPUTS && part->buffer; part++) {
-        vg_copy_arguments p = {
-            vg_on_device(part),       to,          vg_array_numel(part), part->shape.dims[axis] * view.inner,
-            view.length * view.inner, part->dtype, part->dtype};
-        to += p.length * vg_dtype_size(part->dtype);
-        widen_copy(&p);
-        vg_gpu_launch(ctx, pointwise("copy", VG_F32, p.count), &p, sizeof p);
+        int64_t length = part->shape.dims[axis] * view.inner;
+        vg_gpu_copy_part(ctx, part, to, length, view.length * view.inner);
+        to += length * vg_dtype_size(part->dtype);
     }
 }
 
@@ -161,7 +166,32 @@ static void matmul(vg_context *ctx, const vg_call *call) {
                                   bias->buffer != NULL});
 }
 
+enum {
+    F32 = VG_TYPE(VG_F32),
+    MMA_FUSIONS = VG_READS_ANY_PACKED | VG_WRITES_PACKED | VG_WRITES_CONCATENATED | VG_WHOLE_EPILOGUE |
+                  VG_EPILOGUE_GRADIENT_SUM
+};
+
+// The rows on packed values come first. They suit no call unless the precision is tf32 or mixed.
 static const vg_kernel_row rows[] = {
+    {VG_KERNEL_CONV_FORWARD, "mma3d", F32 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR, .run = vg_gpu_mma_conv,
+     .fit = vg_gpu_mma_fit, .algorithm = VG_CONV_MMA3D, .fusions = MMA_FUSIONS},
+    {VG_KERNEL_CONV_INPUT_GRAD, "mma3d_input_grad", F32 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR,
+     .run = vg_gpu_mma_conv, .fit = vg_gpu_mma_fit, .algorithm = VG_CONV_MMA3D, .fusions = MMA_FUSIONS},
+    {VG_KERNEL_CONV_WEIGHT_GRAD, "mma3d_weight_grad", F32, VG_ONLY_PLANAR, .run = vg_gpu_mma_wgrad,
+     .fit = vg_gpu_mma_fit, .algorithm = VG_CONV_MMA3D, .fusions = VG_READS_ANY_PACKED},
+    {VG_KERNEL_EVALUATE, "unpack", F32, VG_ONLY_PLANAR, .run = vg_gpu_evaluate, .fit = vg_gpu_evaluate_fit,
+     .fusions = VG_READS_ANY_PACKED | VG_READS_ACTIVATION_GRAD},
+    {VG_KERNEL_MAP, "packed_map", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_map, .fit = vg_gpu_packed_map_fit,
+     .fusions = VG_READS_PACKED | VG_READS_NORMALIZED | VG_WRITES_PACKED},
+    {VG_KERNEL_REDUCE, "packed_sums", F32, VG_ONLY_PLANAR, .run = vg_gpu_channel_sums,
+     .fit = vg_gpu_channel_sums_fit, .fusions = VG_READS_PACKED | VG_READS_NORMALIZED},
+    {VG_KERNEL_NORM, "packed_norm", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_norm,
+     .fit = vg_gpu_packed_norm_fit, .fusions = VG_READS_PACKED | VG_READS_MOMENTS | VG_WRITES_NORMALIZED},
+    {VG_KERNEL_NORM_GRAD, "packed_norm_grad", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_norm_grad,
+     .fit = vg_gpu_packed_norm_grad_fit,
+     .fusions = VG_READS_PACKED | VG_READS_ACTIVATION_GRAD | VG_WRITES_PACKED},
+
     {VG_KERNEL_CONV_FORWARD, "direct3d", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_direct,
      .fit = vg_gpu_direct_fit, .algorithm = VG_CONV_DIRECT3D, .fusions = VG_WHOLE_EPILOGUE},
     {VG_KERNEL_CONV_FORWARD, "im2col3d", VG_F32_F64, VG_ONLY_PLANAR, .run = vg_gpu_unfolded,

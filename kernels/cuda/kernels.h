@@ -11,6 +11,9 @@ static inline vg_constant vg_constant_of(double value) {
 // backend.c: sets each element of [N, C, ...] to its channel's bias, or to zero if that is absent.
 void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_array *bias);
 
+// backend.c: copies a part of a concatenation to rows of `length` elements that are `pitch` apart.
+void vg_gpu_copy_part(vg_context *ctx, const vg_array *part, void *to, int64_t length, int64_t pitch);
+
 // reductions.c
 void vg_gpu_reduce(vg_context *ctx, const vg_call *call);
 void vg_gpu_argmax(vg_context *ctx, const vg_call *call);

@@ -85,12 +85,10 @@ static vg_array lasting_operand(vg_context *ctx, const char *op, const vg_array 
     return copy;
 }
 
-// An operand that is itself a convolution is stored, so that chains of them stay short.
+// An operand that is itself a convolution is run, so that chains of them stay short.
 static bool make_pending(vg_context *ctx, vg_formula *formula, vg_call *call) {
     for (int i = 0; i <= VG_CONV_RESIDUAL; i++) {
-        vg_buffer *operand = formula->operands[i].buffer;
-        if (vg_ok(ctx) && operand && operand->formula && operand->formula->kind == VG_FORMULA_CONVOLUTION)
-            vg_formula_store(ctx, call->op, operand);
+        if (vg_ok(ctx)) vg_formula_convolve(ctx, call->op, formula->operands[i].buffer);
         formula->operands[i] = lasting_operand(ctx, call->op, &formula->operands[i]);
     }
     if (vg_ok(ctx)) call->out[0] = vg_array_defer(ctx, call->op, formula);
@@ -99,20 +97,22 @@ static bool make_pending(vg_context *ctx, vg_formula *formula, vg_call *call) {
     return vg_ok(ctx);
 }
 
-// Nothing follows a convolution that gives a gradient but the tape's own sums, and its rule may go on to free
-// the operands. So only ops going forward wait.
+// Nothing follows a convolution that gives a gradient but the tape's own sums, and waiting keeps operands that
+// its rule may go on to free. So it waits only if its row asks for that, and not when it is written in parts.
 bool vg_waits_for_epilogue(const vg_context *ctx, const vg_kernel_row *row, const vg_call *call) {
-    return row->fusions & VG_WHOLE_EPILOGUE && ctx->fusion_rules && !call->gives_gradient &&
+    bool may_wait = !call->gives_gradient || (row->fusions & VG_EPILOGUE_GRADIENT_SUM && !call->out[0].seam);
+    return row->fusions & VG_WHOLE_EPILOGUE && ctx->fusion_rules && may_wait &&
            row->types & VG_TYPE(call->out[0].dtype);
 }
 
 bool vg_defer_convolution(vg_context *ctx, const vg_kernel_row *row, vg_call *call) {
-    vg_formula formula = {VG_FORMULA_CONVOLUTION,
-                          call->out[0],
-                          {call->in[0], call->in[1], call->in[2]},
-                          {.function = VG_MAP_COPY},
-                          evaluate,
-                          {call->kernel, call->params.conv, call->forced_algorithm, call->op, row->fusions}};
+    vg_formula formula = {
+        VG_FORMULA_CONVOLUTION,
+        call->out[0],
+        {call->in[0], call->in[1], call->in[2]},
+        {.function = VG_MAP_COPY},
+        evaluate,
+        .convolution = {call->kernel, call->params.conv, call->forced_algorithm, call->op, row->fusions}};
     formula.result.layout = vg_layout_for(row, call);
     return make_pending(ctx, &formula, call);
 }

@@ -3,7 +3,8 @@
 
 _Static_assert(VG_READS_NORMALIZED == 1 << VG_FORMULA_NORMALIZED &&
                    VG_READS_ACTIVATION_GRAD == 1 << VG_FORMULA_ACTIVATION_GRAD &&
-                   VG_READS_CONCATENATED == 1 << VG_FORMULA_CONCATENATED,
+                   VG_READS_CONCATENATED == 1 << VG_FORMULA_CONCATENATED &&
+                   VG_READS_PACKED == 1 << VG_FORMULA_PACKED,
                "a formula's kind gives the bit of the rows that read it");
 
 static unsigned bit_of_readers(vg_formula_kind kind) {
@@ -39,7 +40,9 @@ static bool is_over_own_input(const vg_formula *formula, const vg_call *call) {
 void vg_send_input(vg_context *ctx, const vg_kernel_row *row, const vg_call *prepared, int index) {
     const vg_array *input = &prepared->in[index];
     const vg_formula *formula = readable_formula(row, input);
-    if (formula && vg_has_operand(vg_signature_of(prepared->kernel)->activations_in, index) &&
+    bool may_stay = vg_has_operand(vg_signature_of(prepared->kernel)->activations_in, index) ||
+                    (prepared->kernel == VG_KERNEL_NORM && index == VG_NORM_CHANNEL_MOMENTS);
+    if (formula && may_stay &&
         (formula->kind != VG_FORMULA_ACTIVATION_GRAD || (index == 0 && is_over_own_input(formula, prepared))))
         send_operands(ctx, prepared->op, row, formula);
     else
@@ -61,8 +64,10 @@ static const vg_kernel_row *row_that_stores(const vg_context *ctx, vg_formula_ki
     return row && row->layouts & VG_LAYOUT(result->layout) ? row : NULL;
 }
 
+// The row's `fit` decides only whether new formulas are made. It must still store those that exist.
 bool vg_can_defer(const vg_context *ctx, vg_formula_kind kind, const vg_array *result) {
-    return ctx->fusion_rules && row_that_stores(ctx, kind, result);
+    const vg_kernel_row *row = ctx->fusion_rules ? row_that_stores(ctx, kind, result) : NULL;
+    return row && (!row->fit || row->fit(ctx, NULL) == VG_FIT_GOOD);
 }
 
 // Verify mode evaluates formulas to check the calls that made them, so this call is not checked in its turn.
@@ -88,6 +93,10 @@ vg_formula vg_new_formula(vg_formula_kind kind, const vg_array *result) {
 
 // ---- Writing ----
 
+void vg_allocate_output(vg_context *ctx, const vg_kernel_row *row, const char *op, vg_array *output) {
+    (row->fusions & VG_WRITES_PACKED ? vg_array_begin : vg_array_allocate_for_kernel)(ctx, op, output);
+}
+
 // An x that had to be converted would be kept a second time, beside the one that the tape saves.
 static bool norm_can_wait(const vg_context *ctx, const vg_call *call, const vg_call *prepared) {
     const vg_array *x = &call->in[0], *y = &prepared->out[0];
@@ -111,13 +120,13 @@ static bool can_be_written_in_parts(const vg_context *ctx, const vg_array *outpu
            vg_can_defer(ctx, VG_FORMULA_CONCATENATED, output);
 }
 
-static void write_in_parts(vg_context *ctx, vg_call *prepared) {
+static void write_in_parts(vg_context *ctx, const vg_kernel_row *row, vg_call *prepared) {
     const vg_array whole = prepared->out[0];
     vg_formula formula = vg_new_formula(VG_FORMULA_CONCATENATED, &whole);
     for (int i = 0; i < 2; i++) {
         formula.operands[i] = whole;
         formula.operands[i].shape.dims[1] = i ? whole.shape.dims[1] - whole.seam : whole.seam;
-        vg_array_allocate_for_kernel(ctx, prepared->op, &formula.operands[i]);
+        vg_allocate_output(ctx, row, prepared->op, &formula.operands[i]);
     }
     if (vg_ok(ctx)) prepared->out[0] = vg_array_defer(ctx, prepared->op, &formula);
     for (int i = 0; i < 2; i++) vg_array_drop(ctx, &formula.operands[i]);
@@ -129,7 +138,7 @@ bool vg_give_output_a_formula(vg_context *ctx, const vg_kernel_row *row, const v
     if (row->fusions & VG_WRITES_NORMALIZED && norm_can_wait(ctx, call, prepared))
         defer_norm(ctx, prepared);
     else if (row->fusions & VG_WRITES_CONCATENATED && can_be_written_in_parts(ctx, &prepared->out[0]))
-        write_in_parts(ctx, prepared);
+        write_in_parts(ctx, row, prepared);
     else
         return false;
     return true;

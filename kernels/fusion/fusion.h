@@ -31,6 +31,9 @@
 //                                otherwise.
 //
 // Any other call, and vg_synchronize, runs the pending convolution as it stands.
+//
+// PACKED is a formula of another sort: the values exist, but in a form that only their back end knows, such as
+// channels-last bf16. The array stays f32 to everyone else, who get the values widened when they ask.
 #ifndef VG_KERNELS_FUSION_FUSION_H
 #define VG_KERNELS_FUSION_FUSION_H
 
@@ -71,6 +74,9 @@ void vg_send_input(vg_context *ctx, const vg_kernel_row *row, const vg_call *pre
 
 // The operand of the input's formula that a kernel may overwrite with a result like the input, or NULL.
 const vg_array *vg_spare_operand(const vg_array *input);
+
+// Gives an output of the row its buffer, with memory unless the row sees to that.
+void vg_allocate_output(vg_context *ctx, const vg_kernel_row *row, const char *op, vg_array *output);
 
 // Makes the first output a formula whose operands the row fills in, if it can and that pays. Returns false if
 // the output is still to be allocated.

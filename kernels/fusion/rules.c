@@ -1,6 +1,10 @@
 // The calls that fusion finishes without any kernel, by making a formula or taking one apart.
 #include "kernels/fusion/fusion.h"
 
+static bool is_stored_or_packed(const vg_array *array) {
+    return !array->buffer->formula || vg_formula_of(array, VG_FORMULA_PACKED);
+}
+
 // ---- Activations after a norm ----
 
 // The formula whose sign decides what this call passes on, or NULL. Forward that is its only input. Backward it
@@ -19,7 +23,7 @@ static bool activation_can_wait(const vg_context *ctx, const vg_call *call) {
     const vg_formula *z = sign_source(call);
     const vg_array *gradient = &call->in[0];
     if (!z || !call->in[1].buffer) return z;
-    return !gradient->buffer->formula && vg_can_be_operand(gradient, z->result.layout) &&
+    return is_stored_or_packed(gradient) && vg_can_be_operand(gradient, z->result.layout) &&
            vg_shape_equal(gradient->shape, z->result.shape) &&
            vg_can_defer(ctx, VG_FORMULA_ACTIVATION_GRAD, &z->result);
 }
@@ -54,13 +58,13 @@ static bool concat_can_wait(const vg_context *ctx, const vg_call *call) {
     return call->params.along.axis == 1 && call->out[0].shape.rank == 5 && concatenated(ctx, call).dtype;
 }
 
-// Only norms stay formulas inside it, so that chains stay short.
+// Only norms and packed values stay formulas inside it, so that chains stay short.
 static void defer_concat(vg_context *ctx, vg_call *call) {
     vg_array result = concatenated(ctx, call);
     vg_formula formula = vg_new_formula(VG_FORMULA_CONCATENATED, &result);
-    for (int i = 0; i < VG_MAX_INPUTS; i++) {
+    for (int i = 0; i < VG_MAX_INPUTS && call->in[i].buffer; i++) {
         formula.operands[i] = call->in[i];
-        if (!vg_formula_of(&call->in[i], VG_FORMULA_NORMALIZED) &&
+        if (!vg_formula_of(&call->in[i], VG_FORMULA_NORMALIZED) && !is_stored_or_packed(&call->in[i]) &&
             !vg_formula_store(ctx, call->op, call->in[i].buffer))
             return;
     }

@@ -3,11 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/arithmetic.h"
-
-#define PICK(rng, ...) \
-    ((const int64_t[]){__VA_ARGS__})[vg_rng_int(rng, 0, VG_COUNT_OF(((const int64_t[]){__VA_ARGS__})))]
-
 static int64_t draw_channels(vg_rng *rng) {
     return PICK(rng, 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 31, 32, 33, 47, 48, 63, 64, 65, 130);
 }
@@ -97,4 +92,12 @@ void solve_problem(vg_context *ctx, const conv_problem *p, vg_conv_algorithms al
     results[INPUT_GRAD] = vg_grad(x);
     results[WEIGHT_GRAD] = vg_grad(w);
     results[BIAS_GRAD] = p->has_bias ? vg_grad(b) : vg_zeros(ctx, p->dtype, VG_SCALAR);
+}
+
+vg_context *open_yardstick(void) {
+    vg_context *ctx = vg_context_create(&(vg_context_options){.device = "reference"});
+    vg_tensor one = vg_full(ctx, VG_F64, VG_SHAPE(1, 1), 1);
+    if (vg_item(vg_linear(one, one, VG_NONE)) == 1) return ctx;
+    vg_context_destroy(ctx);
+    return vg_context_create(&(vg_context_options){.device = "cpu"});
 }

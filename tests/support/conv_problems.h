@@ -2,7 +2,11 @@
 #ifndef VG_TESTS_SUPPORT_CONV_PROBLEMS_H
 #define VG_TESTS_SUPPORT_CONV_PROBLEMS_H
 
+#include "core/arithmetic.h"
 #include "voxgrad/voxgrad.h"
+
+#define PICK(rng, ...) \
+    ((const int64_t[]){__VA_ARGS__})[vg_rng_int(rng, 0, VG_COUNT_OF(((const int64_t[]){__VA_ARGS__})))]
 
 enum { OUTPUT, INPUT_GRAD, WEIGHT_GRAD, BIAS_GRAD, RESULTS };
 
@@ -32,5 +36,8 @@ static inline double tolerance_of(const conv_problem *p) {
 }
 
 void print_problem(const conv_problem *p);
+
+// A context on the reference back end, or on cpu where OpenBLAS is absent.
+vg_context *open_yardstick(void);
 
 #endif

@@ -13,6 +13,7 @@ typedef enum vg_conv_algorithm {
     VG_CONV_COL2IM3D = 3,   // input gradient: GEMM, then gather
     VG_CONV_WGRAD3D = 4,    // weight gradient, direct
     VG_CONV_WINOGRAD3D = 5, // any pass, on cpu: fewer multiplications, and more rounding
+    VG_CONV_MMA3D = 6,      // any pass, on a GPU's tensor cores; needs the precision tf32 or mixed
 } vg_conv_algorithm;
 
 // The algorithm for each pass of a Conv3d. A transposed convolution runs `input_grad` forward and `forward`

@@ -20,6 +20,17 @@ EMBED(vg_text_map, "device/map.cuh");
 EMBED(vg_text_unfold, "device/unfold.cu");
 EMBED(vg_text_direct, "device/direct.cu");
 EMBED(vg_text_wgrad, "device/wgrad.cu");
+EMBED(vg_text_packed_arguments, "packed/device/packed.h");
+EMBED(vg_text_packed, "packed/device/packed.cuh");
+EMBED(vg_text_sums, "packed/device/sums.cuh");
+EMBED(vg_text_mma, "packed/device/mma.cuh");
+EMBED(vg_text_q4k, "packed/device/q4k.cuh");
+EMBED(vg_text_repack, "packed/device/repack.cu");
+EMBED(vg_text_weights, "packed/device/weights.cu");
+EMBED(vg_text_packed_map, "packed/device/packed_map.cu");
+EMBED(vg_text_packed_norm, "packed/device/packed_norm.cu");
+EMBED(vg_text_mma_conv, "packed/device/mma_conv.cu");
+EMBED(vg_text_mma_wgrad, "packed/device/mma_wgrad.cu");
 EMBED(vg_ptx_pointwise_f32, "generated/pointwise_f32.ptx");
 EMBED(vg_ptx_pointwise_f64, "generated/pointwise_f64.ptx");
 EMBED(vg_ptx_map_f32, "generated/map_f32.ptx");
@@ -52,11 +63,26 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_DIRECT] = {"direct", vg_text_direct, vg_ptx_direct_f32, vg_ptx_direct_f64},
     [VG_WGRAD] = {"wgrad", vg_text_wgrad, vg_ptx_wgrad_f32, vg_ptx_wgrad_f64},
     [VG_Q4K] = {"q4k", NULL, vg_ptx_q4k_f32, vg_ptx_q4k_f64},
+    [VG_REPACK] = {"repack", .source = vg_text_repack},
+    [VG_WEIGHTS] = {"weights", .source = vg_text_weights},
+    [VG_PACKED_MAP] = {"packed_map", .source = vg_text_packed_map},
+    [VG_PACKED_NORM] = {"packed_norm", .source = vg_text_packed_norm},
+    [VG_MMA_CONV] = {"mma_conv", .source = vg_text_mma_conv},
+    [VG_MMA_WGRAD] = {"mma_wgrad", .source = vg_text_mma_wgrad},
 };
 
 const char *const vg_map_functions_text = vg_text_map_functions;
 
-const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {
-    "arguments.h", "common.cuh", "map.cuh", "core/backend/map_functions.h", "kernels/shared/index_tables.h"};
-const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {vg_text_arguments, vg_text_common, vg_text_map,
-                                                               vg_text_map_functions, vg_text_index_tables};
+const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT] = {"arguments.h",
+                                                                    "common.cuh",
+                                                                    "map.cuh",
+                                                                    "core/backend/map_functions.h",
+                                                                    "kernels/shared/index_tables.h",
+                                                                    "packed.h",
+                                                                    "packed.cuh",
+                                                                    "sums.cuh",
+                                                                    "mma.cuh",
+                                                                    "q4k.cuh"};
+const char *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT] = {
+    vg_text_arguments,        vg_text_common, vg_text_map,  vg_text_map_functions, vg_text_index_tables,
+    vg_text_packed_arguments, vg_text_packed, vg_text_sums, vg_text_mma,           vg_text_q4k};

@@ -13,6 +13,13 @@ typedef enum vg_family {
     VG_DIRECT,
     VG_WGRAD,
     VG_Q4K,
+    // The rest work on packed values, and are in packed/device/.
+    VG_REPACK,
+    VG_WEIGHTS,
+    VG_PACKED_MAP,
+    VG_PACKED_NORM,
+    VG_MMA_CONV,
+    VG_MMA_WGRAD,
     VG_FAMILY_COUNT
 } vg_family;
 
@@ -26,7 +33,7 @@ extern const vg_family_text vg_family_texts[VG_FAMILY_COUNT];
 
 extern const char *const vg_map_functions_text; // core/backend/map_functions.h
 
-enum { VG_KERNEL_HEADER_COUNT = 5 };
+enum { VG_KERNEL_HEADER_COUNT = 10 };
 extern const char *const vg_kernel_header_names[VG_KERNEL_HEADER_COUNT],
     *const vg_kernel_headers[VG_KERNEL_HEADER_COUNT];
 

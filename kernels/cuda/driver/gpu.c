@@ -145,6 +145,7 @@ static void close_gpu(vg_gpu *gpu) {
         if (gpu->copy_stream) driver->cuStreamDestroy_v2(gpu->copy_stream);
         if (gpu->ring_stream) driver->cuStreamDestroy_v2(gpu->ring_stream);
         if (gpu->cublas_handle) gpu->cublas.cublasDestroy_v2(gpu->cublas_handle);
+        if (gpu->packed.ticket) driver->cuMemFree_v2(gpu->packed.ticket);
         vg_gpu_unload_modules(gpu);
         vg_gpu_end_memory(gpu);
         driver->cuStreamDestroy_v2(gpu->stream);

@@ -8,6 +8,7 @@
 #include "kernels/cuda/cuda.h"
 #include "kernels/cuda/driver/compile.h"
 #include "kernels/cuda/driver/queue.h"
+#include "kernels/cuda/packed/state.h"
 #include "kernels/cuda/self_test/self_test.h"
 
 // The ring holds the batches of two steps, at two patches of 128^3 voxels each.
@@ -51,6 +52,7 @@ typedef struct vg_gpu {
     vg_cu_stream ring_stream;
 
     vg_queue queue;
+    vg_packed_state packed;
 } vg_gpu;
 
 static inline vg_gpu *vg_gpu_of(const vg_context *ctx) {

@@ -54,7 +54,8 @@ static void check_row(report *r, const vg_kernel_row *row, vg_dtype dtype) {
 static void check_all_launched(report *r, vg_family family, vg_dtype dtype) {
     static const char directive[] = ".entry ";
     const vg_family_text *text = &vg_family_texts[family];
-    for (const char *at = dtype == VG_F64 ? text->f64_ptx : text->f32_ptx; (at = strstr(at, directive));) {
+    for (const char *at = dtype == VG_F64 ? text->f64_ptx : text->f32_ptx;
+         at && (at = strstr(at, directive));) {
         at += strlen(directive);
         char kernel[80];
         snprintf(kernel, sizeof kernel, "%.*s", (int)strcspn(at, "("), at);
@@ -91,7 +92,8 @@ bool vg_check_gpu(vg_context *ctx, FILE *stream) {
     const vg_dtype dtypes[] = {VG_F32, VG_F64};
     for (int i = 0; i < VG_COUNT_OF(dtypes); i++)
         for (const vg_kernel_row *row = vg_cuda_backend.rows; row->name; row++)
-            if (row->types & VG_TYPE(dtypes[i])) check_row(&r, row, dtypes[i]);
+            if (row->types & VG_TYPE(dtypes[i]) && !(row->fusions & VG_READS_PACKED))
+                check_row(&r, row, dtypes[i]);
     for (int i = 0; i < VG_COUNT_OF(dtypes); i++)
         for (int family = 0; family < VG_FAMILY_COUNT; family++) check_all_launched(&r, family, dtypes[i]);
     if (!gpu->settings.specialises)

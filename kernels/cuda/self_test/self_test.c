@@ -154,7 +154,7 @@ static bool admits(vg_context *ctx, const vg_problem *problem, const vg_call *ca
 // Weights are decoded after their row was chosen, which is too late for the back end to change. So the row that
 // decodes them is asked now.
 bool vg_gpu_admits(vg_context *ctx, const vg_kernel_row *row, const vg_call *call) {
-    if (!vg_ok(ctx) || vg_gpu_of(ctx)->self_test.is_running) return true;
+    if (!vg_ok(ctx) || vg_gpu_of(ctx)->self_test.is_running || row->fusions & VG_READS_PACKED) return true;
     vg_dtype dtype = vg_types_of(call) & row->types & VG_TYPE(VG_F64) ? VG_F64 : VG_F32;
     for (int i = 0; i < VG_MAX_INPUTS; i++) {
         if (!vg_is_quantized(call->in[i].dtype) || row->types & VG_TYPE(call->in[i].dtype)) continue;

@@ -4,7 +4,10 @@ load(":runs.bzl", "RUNS")
 
 package(default_testonly = True)
 
-PROGRAMS = dict([("vg-parity", "parity.c")] + [(source[:-len(".c")], source) for source in glob(["test_*.c"])])
+PROGRAMS = dict([
+    ("vg-mma-parity", "mma_parity.c"),
+    ("vg-parity", "parity.c"),
+] + [(source[:-len(".c")], source) for source in glob(["test_*.c"])])
 
 [
     vg_binary(

@@ -2,6 +2,10 @@ add_executable(vg-parity parity.c ../../support/conv_problems.c ../../support/di
 target_include_directories(vg-parity PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(vg-parity PRIVATE voxgrad m)
 
+add_executable(vg-mma-parity mma_parity.c ../../support/conv_problems.c ../../support/difference.c)
+target_include_directories(vg-mma-parity PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(vg-mma-parity PRIVATE voxgrad m)
+
 if(NOT VOXGRAD_TESTS)
   return()
 endif()

@@ -34,14 +34,6 @@ static bool expect_within(vg_context *gpu, const char *what, double error, doubl
     return agrees;
 }
 
-static vg_context *open_yardstick(void) {
-    vg_context *ctx = vg_context_create(&(vg_context_options){.device = "reference"});
-    vg_tensor one = vg_full(ctx, VG_F64, VG_SHAPE(1, 1), 1);
-    if (vg_item(vg_linear(one, one, VG_NONE)) == 1) return ctx;
-    vg_context_destroy(ctx);
-    return vg_context_create(&(vg_context_options){.device = "cpu"});
-}
-
 static void compare_convolution(vg_context *gpu, vg_context *yardstick, const conv_problem *p,
                                 tally runs[CHOICES]) {
     vg_scope outer = vg_scope_begin(yardstick);

@@ -36,4 +36,5 @@ RUNS = {
     "cuda_nccl": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 VOXGRAD_NCCL=1 test_ranks",
     "cuda_verify": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_SELF_TEST=1 VOXGRAD_VERIFY=1 vg-parity 8 100000 2 8",
     "cuda_parity_specialised": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 vg-parity 16 400000 2 8",
+    "cuda_mma_parity": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 STAND_IN_MULTIPROCESSORS=2 vg-mma-parity 0 6 20000000",
 }

@@ -82,7 +82,7 @@ static void the_norm_gets_the_convolutions_moments_which_hold_far_from_zero(void
     vg_context *ctx = *state;
     static vg_kernel_row rows[2 * VG_KERNEL_COUNT];
     static vg_backend counting;
-    sound_norm = vg_row_with(ctx->backend, VG_KERNEL_NORM, VG_READS_MOMENTS, VG_F32);
+    sound_norm = vg_row_with(ctx->backend, VG_KERNEL_NORM, VG_READS_MOMENTS, VG_F64);
     for (int i = 0; ctx->backend->rows[i].name; i++) rows[i] = ctx->backend->rows[i];
     rows[sound_norm - ctx->backend->rows].run = count_measured_norms;
     counting = *ctx->backend;
@@ -146,7 +146,7 @@ static void the_parts_run_one_by_one_if_the_row_is_gone_by_then(void **state) {
     vg_tensor y =
         vg_leaky_relu(vg_add(convolve_ones(ctx), vg_full(ctx, VG_F32, VG_SHAPE(1, 1, 1, 1, 1), -31)), 0.5);
     vg_backend without_direct = *ctx->backend;
-    assert_string_equal(without_direct.rows++->name, "direct3d");
+    while (strcmp(without_direct.rows++->name, "direct3d") != 0) continue;
     const vg_backend *whole = ctx->backend;
     ctx->backend = &without_direct;
     int64_t products = driver->counters().gemms;

@@ -58,7 +58,9 @@ static float seen[12];
 static void run_and_look(vg_context *ctx, const vg_call *call) {
     if (call->in[0].buffer->bytes == sizeof seen)
         ctx->device->download(ctx, seen, call->in[0].buffer->device_data, sizeof seen);
-    vg_row_with(cuda, call->kernel, 0, call->in[0].dtype)->run(ctx, call);
+    const vg_kernel_row *row = cuda->rows;
+    while (row->kernel != call->kernel || row->fusions) row++;
+    row->run(ctx, call);
 }
 
 static void want_channels_last(vg_context *ctx) {
@@ -67,8 +69,8 @@ static void want_channels_last(vg_context *ctx) {
     cuda = ctx->backend;
     for (int i = 0; cuda->rows[i].name; i++) {
         rows[i] = cuda->rows[i];
-        if (rows[i].kernel != VG_KERNEL_MAP && rows[i].kernel != VG_KERNEL_CONCAT &&
-            rows[i].kernel != VG_KERNEL_SGD)
+        if (rows[i].fusions || (rows[i].kernel != VG_KERNEL_MAP && rows[i].kernel != VG_KERNEL_CONCAT &&
+                                rows[i].kernel != VG_KERNEL_SGD))
             continue;
         rows[i].layouts = VG_ONLY_CHANNELS_LAST;
         rows[i].run = run_and_look;

@@ -120,7 +120,7 @@ static void a_wrong_kernel_is_caught_and_training_ends_right(void **state) {
     for (int family = 0; family < VG_FAMILY_COUNT; family++) {
         const char *at = vg_family_texts[family].f32_ptx;
         char kernel[80];
-        for (int i = 0; i < sweep_size(1, 100) && (at = strstr(at + 1, ".entry ")); i++) {
+        for (int i = 0; at && i < sweep_size(1, 100) && (at = strstr(at + 1, ".entry ")); i++) {
             assert_int_equal(sscanf(at, ".entry %79[^(]", kernel), 1);
             expect_to_be_caught(kernel);
         }

@@ -1,0 +1,201 @@
+// What the host and the kernels on packed values agree on. storage.h explains the form. This is both C and CUDA
+// C++ without system headers, and pointers are device addresses.
+#ifndef VG_KERNELS_CUDA_PACKED_DEVICE_PACKED_H
+#define VG_KERNELS_CUDA_PACKED_DEVICE_PACKED_H
+
+#include "kernels/shared/index_tables.h"
+
+enum { VG_CHUNK_BYTES = 16 };
+
+// A packed tensor. With factors, each value is normalised as it is read, and then multiplied by `leak` if it
+// is negative.
+typedef struct vg_packed_part {
+    void *values;
+    const float *factors; // as in core/backend/formula.h, or NULL
+    int channels, chunks; // of each voxel
+    int factor_step;      // from one sample to the next
+    float leak;           // 1 for no activation, 0 for ReLU
+} vg_packed_part;
+
+// One tensor, or two whose chunks follow each other. An absent second part is all zeros.
+typedef struct vg_packed_operand {
+    vg_packed_part parts[2];
+} vg_packed_operand;
+
+// n / value is n * multiplier >> shift, for any n below 2^31.
+typedef struct vg_divisor {
+    unsigned value, multiplier, shift;
+} vg_divisor;
+
+// ---- Streaming kernels ----
+
+// A block takes `span` neighbouring chunks, a group, from each voxel in one slice of one sample. A thread keeps
+// to one chunk, so whatever belongs to its channels stays in registers.
+typedef struct vg_stream_grid {
+    vg_index voxels, slice_length;
+    int samples, slices, groups, span;
+} vg_stream_grid;
+
+enum { VG_WIDEST_SPAN = 32 };
+
+// Between a packed tensor and some channels of a planar one. With a gradient, unpacking gives that gradient,
+// taken back through the activation of `packed`.
+typedef struct vg_repack_arguments {
+    vg_stream_grid grid;
+    vg_packed_part packed;
+    const void *gradient;
+    float *planar;
+    vg_index sample_step;
+} vg_repack_arguments;
+
+// Channel c * taps + k of voxel w becomes channel c of planar voxel w * stride - padding + k * dilation.
+typedef struct vg_fold_arguments {
+    const float *planar;
+    vg_packed_part packed;
+    vg_index samples, lines; // a line is all voxels of one depth and height
+    int channels, width, folded_width, taps, stride, padding, dilation;
+} vg_fold_arguments;
+
+typedef struct vg_packed_map_arguments {
+    vg_stream_grid grid;
+    vg_packed_part in[2], out;
+    float constant;
+} vg_packed_map_arguments;
+
+typedef struct vg_packed_norm_arguments {
+    vg_stream_grid grid;
+    vg_packed_part x;
+    struct vg_tile_moments *tile_moments; // [sample][channel][tile]
+    vg_index tiles;
+    const float *weight, *bias, *mean, *variance;
+    float *factors, *statistics, *moments;
+    int group, over_batch;
+    double eps;
+} vg_packed_norm_arguments;
+
+// Sums over the voxels. Each block leaves its own, and the last block to end adds them in order.
+typedef struct vg_voxel_sums {
+    float *of_slices; // [slice][sample][sum][padded channel], followed by one more slice for the totals
+    unsigned *ticket; // counts the blocks that have ended, and is zero between launches
+} vg_voxel_sums;
+
+// The factors of x are those of the activation that dy still has to pass through.
+typedef struct vg_packed_norm_grad_arguments {
+    vg_stream_grid grid;
+    vg_packed_part x, dy, dx;
+    vg_voxel_sums sums;
+    const float *statistics, *weight;
+    float *coefficients; // [sample][3][channel], of dx = first dy + second x + third
+    float *weight_grad, *bias_grad;
+    int group, over_batch, fixed;
+} vg_packed_norm_grad_arguments;
+
+typedef struct vg_channel_sum_arguments {
+    vg_stream_grid grid;
+    vg_packed_part x;
+    vg_voxel_sums sums;
+    float *result;
+    int over_batch;
+    float divisor;
+} vg_channel_sum_arguments;
+
+// From [splits, count] to [count].
+typedef struct vg_split_sum_arguments {
+    const float *of_splits;
+    float *result;
+    vg_index count;
+    int splits, sharers; // the latter: how many threads divide the splits of an element
+} vg_split_sum_arguments;
+
+// ---- Weights ----
+
+// A weight as one pass multiplies by it: [step][tap][row][2 chunks], where a row is an output channel of that
+// pass and a step is two chunks of its input channels. A seam is where a second part begins, or the count.
+typedef struct vg_weight_order {
+    int outputs, output_seam, inputs, input_seam, rows, steps;
+    unsigned tap_order[3];   // on each axis, a hexadecimal digit for each tap: its index in the weight
+    unsigned char taps[3];   // after folding
+    unsigned char fold;      // taps along W that have become input channels; 1 for none
+    unsigned char backwards; // the weight's first axis is the pass's input
+    unsigned char run;       // neighbouring outputs whose sums one thread is to hold
+    unsigned char quantized, element_bytes;
+} vg_weight_order;
+
+typedef struct vg_weight_job {
+    const void *from;
+    void *to;
+    vg_weight_order order;
+    unsigned end_block;
+} vg_weight_job;
+
+enum { VG_MOST_WEIGHT_JOBS = 64 }; // which fill the 4 KiB that a kernel's arguments may have
+
+typedef struct vg_weight_arguments {
+    vg_weight_job jobs[VG_MOST_WEIGHT_JOBS];
+} vg_weight_arguments;
+
+// ---- Convolutions on tensor cores ----
+
+enum { VG_MOST_TAPS = 8, VG_MOST_CLASSES = 4 }; // on each axis
+
+// A box of voxels in shared memory, stored as [chunk][depth][height][place]. Along W the entries are sorted by
+// their remainder over `stride`, so that those which one tap reads for neighbouring outputs are neighbours too.
+typedef struct vg_box {
+    int extent[3], step[3]; // entries, and the tensor's voxels from one entry to the next
+    int stride, row;        // the latter counts the places
+    int chunks, pitch;      // the latter is from one chunk to the next, in units of 16 bytes
+} vg_box;
+
+// Position i of a tile reads entry i * stride + offset[k] of the halo with tap k, for its output
+// i * classes + class_of[k]. With one class, and along D, offset[k] is k * spacing and the tables are unused.
+typedef struct vg_mma_axis {
+    int tile, stride, spacing, taps, classes;
+    int offset[VG_MOST_TAPS], class_of[VG_MOST_TAPS];
+} vg_mma_axis;
+
+// The constants of mma_conv.cu and mma_wgrad.cu, which say what they mean. Channel counts and sizes are not
+// among them, so that layers can share a kernel.
+typedef struct vg_mma_blocking {
+    int element_bytes;
+    int m_tiles, n_tiles;          // of each warp
+    int m_warps, n_warps, k_warps; // of each block
+    int step_unroll, width_unroll; // mma_conv
+    int fold;                      // mma_wgrad
+    vg_box halo;
+    vg_mma_axis axes[3];
+} vg_mma_blocking;
+
+// The taps along D that one class of output planes has, and the plane that the first reads for position 0.
+typedef struct vg_mma_planes {
+    int first_tap, taps, origin;
+} vg_mma_planes;
+
+// How the halo tiles lie over the input.
+typedef struct vg_mma_walk {
+    int size[3], origin[3]; // origin[0] is unused
+    vg_mma_planes planes[VG_MOST_CLASSES];
+    int plane_spacing;
+    vg_divisor tiles[3];
+} vg_mma_walk;
+
+typedef struct vg_mma_conv_arguments {
+    vg_mma_walk walk;
+    vg_packed_operand x, y;
+    int out[3], rows, steps, depth_taps;
+    vg_divisor row_blocks;
+    const void *weight, *residual;
+    const float *bias;
+    float leak;
+    struct vg_tile_moments *tile_moments;
+} vg_mma_conv_arguments;
+
+typedef struct vg_mma_wgrad_arguments {
+    vg_mma_walk walk;
+    vg_packed_operand x, dy;
+    int out[3], tile_count, splits, depth_taps;
+    vg_divisor m_blocks, n_blocks, plane_blocks;
+    float *result; // [split][the weight's shape]
+    vg_index weight_count;
+} vg_mma_wgrad_arguments;
+
+#endif
