@@ -16,11 +16,13 @@ VG_API int64_t vg_device_memory(const vg_context *ctx);
 
 // The narrowest precision in which the context's device will work under vg_set_precision's setting. That is f32
 // without a GPU of sm_80 or later, and at most tf32, in cuBLAS alone, without NVRTC, which this call may load.
+// It is also f32 once the self-test has set the precision aside.
 VG_API vg_precision vg_device_precision(vg_context *ctx);
 
-// Runs every kernel on the context's GPU, in f32 and f64, generic and specialised, and compares it with the cpu
-// back end. Prints a report with each error beside its limit. Fails with VG_ERROR_VERIFY if a kernel is wrong
-// or did not run, and with VG_ERROR_UNSUPPORTED if the context has no GPU.
+// Runs every kernel on the context's GPU, in f32 and f64, generic and specialised, and in the precisions tf32
+// and mixed, and compares it with the cpu back end. Prints a report with each error beside its limit. Fails
+// with VG_ERROR_VERIFY if a kernel is wrong or did not run, and with VG_ERROR_UNSUPPORTED if the context has no
+// GPU.
 VG_API bool vg_check_gpu(vg_context *ctx, FILE *stream);
 
 typedef struct vg_conv_ptx_options {

@@ -40,7 +40,8 @@ static int operation(const vg_gpu_matrix *matrix) {
                 (int)p->c.pitch, p->c.batch_step, (int)p->batch)
 
 static bool multiply(vg_gpu *gpu, vg_dtype dtype, const vg_gpu_product *p) {
-    bool may_round = gpu->settings.tf32 || gpu->ctx->precision != VG_PRECISION_F32;
+    bool may_round =
+        gpu->settings.tf32 || (gpu->ctx->precision != VG_PRECISION_F32 && !vg_precision_is_set_aside(gpu->ctx));
     int mode = may_round ? VG_CUBLAS_TF32_TENSOR_OP_MATH : VG_CUBLAS_DEFAULT_MATH;
     return (gpu->cublas_handle || vg_gpu_open_cublas(gpu)) &&
            CUBLAS_CALL(gpu, cublasSetMathMode, gpu->cublas_handle, mode) &&

@@ -117,7 +117,7 @@ void vg_gpu_unload_modules(vg_gpu *gpu);
 // Whether NVRTC is there and may be used. If it is missing, the device's note says so.
 bool vg_gpu_can_compile(vg_gpu *gpu);
 
-// Whether this kernel has been launched from the embedded PTX of this type.
+// Whether this kernel has been launched from the embedded PTX of this type, or at all if its family has none.
 bool vg_gpu_has_launched(const vg_gpu *gpu, const char *kernel, vg_dtype dtype);
 
 // Enough blocks for a kernel that loops with FOR_EACH.

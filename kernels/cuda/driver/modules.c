@@ -145,9 +145,9 @@ vg_cu_function vg_gpu_function(vg_gpu *gpu, const vg_launch *launch) {
 bool vg_gpu_has_launched(const vg_gpu *gpu, const char *kernel, vg_dtype dtype) {
     for (vg_family family = 0; family < VG_FAMILY_COUNT; family++)
         for (const vg_known_function *known = gpu->functions[family]; known; known = known->next)
-            if (vg_family_texts[family].f32_ptx && strcmp(known->kernel, kernel) == 0 &&
-                known->variant.layer.groups == 0 &&
-                generic_dtype(&(vg_launch){family, kernel, .dtype = known->variant.dtype}) == dtype)
+            if (strcmp(known->kernel, kernel) == 0 && known->variant.layer.groups == 0 &&
+                (!vg_family_texts[family].f32_ptx ||
+                 generic_dtype(&(vg_launch){family, kernel, .dtype = known->variant.dtype}) == dtype))
                 return true;
     return false;
 }

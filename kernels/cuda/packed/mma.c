@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/packed/sums.h"
 #include "kernels/cuda/packed/weights.h"
+#include "kernels/cuda/self_test/script.h"
 
 enum { MOST_FOLDED_CHANNELS = 4, ANY_FORM = VG_MAY_BE_NORMALIZED | VG_MAY_BE_IN_PARTS };
 
@@ -37,6 +38,10 @@ static uint64_t hash_of(const vg_mma_problem *problem) {
 // A table that is half full starts afresh. Choosing again gives the same.
 static const vg_mma_choice *choice_for(const vg_context *ctx, const vg_mma_problem *problem) {
     vg_packed_state *state = &vg_gpu_of(ctx)->packed;
+    if (state->imposed) {
+        vg_walk_mma_problem(problem, state->imposed);
+        return state->imposed;
+    }
     uint64_t place = hash_of(problem) % VG_KNOWN_BLOCKINGS;
     for (; state->known[place].problem.is_used; place = (place + 1) % VG_KNOWN_BLOCKINGS)
         if (memcmp(&state->known[place].problem, problem, sizeof *problem) == 0)
@@ -60,7 +65,7 @@ static vg_mma_problem problem_of(const vg_context *ctx, const vg_call *call, boo
 
 // An x that is a formula when the row is chosen may be stored by the time it runs. So folding must not make a
 // problem that suited the row into one that does not.
-static const vg_mma_choice *choose(const vg_context *ctx, const vg_call *call, vg_mma_problem *problem) {
+const vg_mma_choice *vg_mma_choice_for(const vg_context *ctx, const vg_call *call, vg_mma_problem *problem) {
     *problem = problem_of(ctx, call, !call->in[0].buffer->formula);
     const vg_mma_choice *choice = choice_for(ctx, problem);
     if (choice->threads || problem->fold == 1) return choice;
@@ -70,7 +75,8 @@ static const vg_mma_choice *choose(const vg_context *ctx, const vg_call *call, v
 
 vg_fit vg_gpu_mma_fit(const vg_context *ctx, const vg_call *call) {
     vg_mma_problem problem;
-    bool suits = call->params.conv.groups == 1 && vg_gpu_can_pack(ctx) && choose(ctx, call, &problem)->threads;
+    bool suits = call->params.conv.groups == 1 && vg_gpu_can_pack(ctx) &&
+                 vg_mma_choice_for(ctx, call, &problem)->threads;
     return suits ? VG_FIT_GOOD : VG_FIT_NONE;
 }
 
@@ -86,6 +92,15 @@ vg_launch vg_mma_launch_for(vg_kernel kernel, const vg_mma_choice *choice) {
 }
 
 // ---- The passes ----
+
+// The choice is copied, because reading an input may run another convolution, and so empty the table. If x was
+// stored after the row was admitted, the self-test has so far seen only the blocking that does not fold.
+static vg_mma_choice choose(vg_context *ctx, const vg_call *call, vg_mma_problem *problem) {
+    vg_mma_choice choice = *vg_mma_choice_for(ctx, call, problem);
+    if (problem->fold == 1 || vg_passes_script(ctx, vg_script_of("mma3d"), call)) return choice;
+    *problem = problem_of(ctx, call, false);
+    return *choice_for(ctx, problem);
+}
 
 static vg_packed_input begin_x(vg_context *ctx, const vg_call *call, const vg_mma_problem *problem) {
     return problem->fold > 1 ? vg_begin_folded_input(ctx, call->op, &call->in[0], &call->params.conv)
@@ -136,10 +151,9 @@ static void convolve(vg_context *ctx, const vg_call *call, const vg_mma_problem 
     vg_end_packed_weight(ctx, &call->in[1], &order, weight);
 }
 
-// The choice is copied, because reading an input may run another convolution, and so empty the table.
 void vg_gpu_mma_conv(vg_context *ctx, const vg_call *call) {
     vg_mma_problem problem;
-    vg_mma_choice choice = *choose(ctx, call, &problem);
+    vg_mma_choice choice = choose(ctx, call, &problem);
     vg_packed_input x = begin_x(ctx, call, &problem), residual = {0};
     if (call->in[VG_CONV_RESIDUAL].buffer)
         residual = vg_begin_packed_input(ctx, call->op, &call->in[VG_CONV_RESIDUAL], 0);
@@ -178,7 +192,7 @@ static void correlate(vg_context *ctx, const vg_call *call, const vg_mma_problem
 
 void vg_gpu_mma_wgrad(vg_context *ctx, const vg_call *call) {
     vg_mma_problem problem;
-    vg_mma_choice choice = *choose(ctx, call, &problem);
+    vg_mma_choice choice = choose(ctx, call, &problem);
     vg_packed_input x = begin_x(ctx, call, &problem),
                     dy = vg_begin_packed_input(ctx, call->op, &call->in[1], ANY_FORM);
     vg_mma_wgrad_arguments p = {choice.walk,

@@ -15,6 +15,7 @@ typedef struct vg_known_blocking {
 typedef struct vg_packed_state {
     struct vg_packed_weight *weights; // see weights.h
     vg_cu_address ticket;             // see vg_voxel_sums
+    vg_mma_choice *imposed;           // by the self-test, on whatever problem comes; or NULL
     int known_count;
     vg_known_blocking known[VG_KNOWN_BLOCKINGS]; // a hash table, whose untouched pages take no memory
 } vg_packed_state;

@@ -202,7 +202,9 @@ void vg_gpu_evaluate(vg_context *ctx, const vg_call *call) {
 
 vg_fit vg_gpu_evaluate_fit(const vg_context *ctx, const vg_call *call) {
     (void)call;
-    return vg_gpu_can_pack(ctx) ? VG_FIT_GOOD : VG_FIT_NONE;
+    // Dispatch does not ask the self-test before it makes a formula.
+    return vg_gpu_can_pack(ctx) && vg_passes_script(vg_gpu_of(ctx)->ctx, NULL, NULL) ? VG_FIT_GOOD
+                                                                                     : VG_FIT_NONE;
 }
 
 // ---- Outputs ----

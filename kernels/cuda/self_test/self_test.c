@@ -1,16 +1,18 @@
 #include "kernels/cuda/self_test/self_test.h"
 
+#include <stdarg.h>
 #include <string.h>
 
 #include "kernels/conv_algorithms.h"
 #include "kernels/cuda/driver/gpu.h"
-#include "kernels/cuda/self_test/trial.h"
+#include "kernels/cuda/self_test/script.h"
 #include "kernels/operands.h"
 #include "kernels/rows.h"
 
 typedef struct vg_verdict {
     enum { UNTESTED, PASSED, FAILED } state;
     char reason[120];
+    const vg_script *script; // of a row on packed values, once it has been looked up
 } vg_verdict;
 
 bool vg_may_specialise(vg_self_test *test, vg_family family, vg_dtype dtype, bool reversed) {
@@ -22,20 +24,26 @@ bool vg_may_specialise(vg_self_test *test, vg_family family, vg_dtype dtype, boo
 
 // ---- Reaching a verdict ----
 
-static void note_set_aside(vg_context *ctx, const char *kind, const vg_problem *problem, const char *reason) {
+void vg_add_to_note(vg_context *ctx, const char *format, ...) {
     size_t length = strlen(ctx->device_note);
-    snprintf(ctx->device_note + length, sizeof ctx->device_note - length,
-             "; %s%s in %s failed its self-test and is set aside (%s)", kind, problem->row->name,
-             vg_dtype_name(problem->dtype), reason);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(ctx->device_note + length, sizeof ctx->device_note - length, format, arguments);
+    va_end(arguments);
+}
+
+static void note_set_aside(vg_context *ctx, const char *kind, const vg_problem *problem, const char *reason) {
+    vg_add_to_note(ctx, "; %s%s in %s failed its self-test and is set aside (%s)", kind, problem->row->name,
+                   vg_dtype_name(problem->dtype), reason);
 }
 
 // A fault takes the values that only the GPU held with it, so nothing can take over.
-static void explain_fault(vg_context *ctx, const vg_problem *problem) {
+void vg_explain_fault(vg_context *ctx, const char *name, const char *type, const char *setting) {
     char cause[sizeof ctx->message];
     memcpy(cause, ctx->message, sizeof cause);
     snprintf(ctx->message, sizeof ctx->message,
-             "cuda: %s in %s faulted the GPU in its self-test, so run with VOXGRAD_DEVICE=cpu (%.800s)",
-             problem->row->name, vg_dtype_name(problem->dtype), cause);
+             "cuda: %s in %s faulted the GPU in its self-test, so run with %s (%.800s)", name, type, setting,
+             cause);
 }
 
 // Returns whether the row was found wrong, and then gives the reason.
@@ -43,7 +51,8 @@ static bool fails(vg_context *ctx, vg_problem problem, bool specialised, vg_verd
     vg_trial trial = {0};
     for (int count = vg_problem_count(problem.row->kernel); problem.number < count; problem.number++)
         vg_try_problem(ctx, &problem, specialised, &trial);
-    if (ctx->is_lost) explain_fault(ctx, &problem);
+    if (ctx->is_lost)
+        vg_explain_fault(ctx, problem.row->name, vg_dtype_name(problem.dtype), "VOXGRAD_DEVICE=cpu");
     if (!vg_ok(ctx) || !vg_trial_failed(&trial)) return false;
     vg_describe_trial(&trial, verdict->reason, sizeof verdict->reason);
     return true;
@@ -82,16 +91,18 @@ static void test_graphs(vg_gpu *gpu) {
     gpu->self_test.has_tried_graphs = vg_ok(ctx);
     if (!reason) return;
     gpu->settings.makes_graphs = false;
-    size_t length = strlen(ctx->device_note);
-    snprintf(ctx->device_note + length, sizeof ctx->device_note - length,
-             "; graphs failed their self-test and are set aside (%s)", reason);
+    vg_add_to_note(ctx, "; graphs failed their self-test and are set aside (%s)", reason);
+}
+
+bool vg_settle_gpu(vg_context *ctx) {
+    if (vg_ok(ctx)) ctx->device->wait(ctx);
+    test_graphs(vg_gpu_of(ctx));
+    return vg_ok(ctx);
 }
 
 // An error leaves the row untested, so that it is tried again once the error is cleared.
 static void test_row(vg_context *ctx, const vg_problem *problem, const vg_call *call, vg_verdict *verdict) {
-    ctx->device->wait(ctx); // so that a fault of earlier work is not blamed on this row
-    test_graphs(vg_gpu_of(ctx));
-    if (!vg_ok(ctx)) return;
+    if (!vg_settle_gpu(ctx)) return;
     if (fails(ctx, *problem, false, verdict)) {
         verdict->state = FAILED;
         if (has_substitute(problem->row)) note_set_aside(ctx, "", problem, verdict->reason);
@@ -151,10 +162,17 @@ static bool admits(vg_context *ctx, const vg_problem *problem, const vg_call *ca
     return false;
 }
 
+static bool admits_packed(vg_context *ctx, const vg_kernel_row *row, const vg_call *call) {
+    vg_verdict *verdict = verdict_on(ctx, &(vg_problem){row, .dtype = VG_F32});
+    if (verdict && !verdict->script) verdict->script = vg_script_of(row->name);
+    return verdict && vg_passes_script(ctx, verdict->script, call);
+}
+
 // Weights are decoded after their row was chosen, which is too late for the back end to change. So the row that
 // decodes them is asked now.
 bool vg_gpu_admits(vg_context *ctx, const vg_kernel_row *row, const vg_call *call) {
-    if (!vg_ok(ctx) || vg_gpu_of(ctx)->self_test.is_running || row->fusions & VG_READS_PACKED) return true;
+    if (!vg_ok(ctx) || vg_gpu_of(ctx)->self_test.is_running) return true;
+    if (row->fusions & VG_READS_PACKED) return admits_packed(ctx, row, call);
     vg_dtype dtype = vg_types_of(call) & row->types & VG_TYPE(VG_F64) ? VG_F64 : VG_F32;
     for (int i = 0; i < VG_MAX_INPUTS; i++) {
         if (!vg_is_quantized(call->in[i].dtype) || row->types & VG_TYPE(call->in[i].dtype)) continue;

@@ -13,31 +13,42 @@ enum { WORKSPACE_LIMIT = 16 << 20 };
 
 // ---- Keeping out of the user's way ----
 
-// All that a trial would change, or that would change a trial.
-typedef struct circumstances {
-    const vg_backend *backend;
-    const struct vg_fusion_rule *fusion_rules;
-    vg_buffer *pending;
-    vg_device_check *check;
-    int64_t workspace_limit;
-    bool verify, profiling, allows_winograd, tf32;
-} circumstances;
-
-static circumstances exchange(vg_context *ctx, circumstances next) {
+static vg_circumstances exchange(vg_context *ctx, vg_circumstances next) {
     vg_gpu *gpu = vg_gpu_of(ctx);
-    circumstances former = {ctx->backend,      ctx->fusion_rules,    ctx->pending,
-                            gpu->device.check, ctx->workspace_limit, ctx->verify,
-                            ctx->profiling,    ctx->allows_winograd, gpu->settings.tf32};
+    vg_circumstances former = {ctx->backend,        ctx->fusion_rules,    ctx->pending,      gpu->device.check,
+                               gpu->packed.weights, ctx->workspace_limit, ctx->precision,    ctx->verify,
+                               ctx->profiling,      ctx->allows_winograd, gpu->settings.tf32};
     ctx->backend = next.backend;
     ctx->fusion_rules = next.fusion_rules;
     ctx->pending = next.pending;
     gpu->device.check = next.check;
+    gpu->packed.weights = next.packed_weights;
     ctx->workspace_limit = next.workspace_limit;
+    ctx->precision = next.precision;
     ctx->verify = next.verify;
     ctx->profiling = next.profiling;
     ctx->allows_winograd = next.allows_winograd;
     gpu->settings.tf32 = next.tf32;
     return former;
+}
+
+vg_circumstances vg_begin_trial(vg_context *ctx, vg_precision precision, bool specialised) {
+    vg_gpu *gpu = vg_gpu_of(ctx);
+    gpu->self_test.is_running = true;
+    gpu->self_test.wants_generic = !specialised;
+    return exchange(ctx, (vg_circumstances){gpu->settings.cpu_backend, .workspace_limit = WORKSPACE_LIMIT,
+                                            .precision = precision});
+}
+
+void vg_end_trial(vg_context *ctx, vg_circumstances users) {
+    vg_gpu_of(ctx)->self_test.is_running = false;
+    exchange(ctx, users);
+}
+
+void vg_take_refusal(vg_context *ctx, vg_trial *trial) {
+    if (ctx->is_lost) return;
+    snprintf(trial->refusal, sizeof trial->refusal, "%.*s", (int)sizeof trial->refusal - 1, ctx->message);
+    vg_clear_error(ctx);
 }
 
 // ---- The expected results ----
@@ -49,8 +60,7 @@ static void map_result(vg_context *ctx, vg_array *values, vg_map map, vg_array o
     *values = call.out[0];
 }
 
-// What the row under test fuses runs here in separate steps. The inputs stay those of `posed`.
-static vg_call solve(vg_context *ctx, const vg_call *posed) {
+vg_call vg_solve_in_steps(vg_context *ctx, const vg_call *posed) {
     vg_call call = *posed;
     for (int i = 0; i < VG_MAX_OUTPUTS; i++) {
         call.out[i].buffer = NULL;
@@ -71,8 +81,7 @@ static vg_call solve(vg_context *ctx, const vg_call *posed) {
 
 // ---- Comparing ----
 
-// Values that are not finite agree with each other.
-static double relative_error(vg_context *ctx, const vg_array *actual, const vg_array *expected) {
+double vg_relative_error(vg_context *ctx, const vg_array *actual, const vg_array *expected) {
     vg_array left = vg_array_on_host(ctx, caller, actual, VG_F64);
     vg_array right = vg_array_on_host(ctx, caller, expected, VG_F64);
     const double *got = vg_array_data(&left), *wanted = vg_array_data(&right);
@@ -92,7 +101,7 @@ static double relative_error(vg_context *ctx, const vg_array *actual, const vg_a
 static void compare(vg_context *ctx, const vg_call *actual, const vg_call *expected, vg_trial *trial) {
     for (int i = 0; i < VG_MAX_OUTPUTS && vg_ok(ctx); i++) {
         if (!expected->out[i].buffer) continue;
-        double error = relative_error(ctx, &actual->out[i], &expected->out[i]);
+        double error = vg_relative_error(ctx, &actual->out[i], &expected->out[i]);
         trial->error =
             fmax(trial->error, error > 0 && !vg_is_floating(expected->out[i].dtype) ? INFINITY : error);
     }
@@ -119,17 +128,14 @@ static void try_bad_label(vg_context *ctx, const vg_kernel_row *row, vg_call cal
 
 void vg_try_problem(vg_context *ctx, const vg_problem *problem, bool specialised, vg_trial *trial) {
     if (!vg_ok(ctx)) return;
-    vg_gpu *gpu = vg_gpu_of(ctx);
     const vg_kernel_row *row = problem->row;
-    circumstances users =
-        exchange(ctx, (circumstances){gpu->settings.cpu_backend, .workspace_limit = WORKSPACE_LIMIT});
-    gpu->self_test.is_running = true;
-    gpu->self_test.wants_generic = !specialised;
+    vg_circumstances users =
+        vg_begin_trial(ctx, VG_PRECISION_F32, specialised); // or cuBLAS would round to TF32
     trial->limit = vg_traits_of(problem->dtype)->tolerance;
 
     vg_call call = vg_pose_problem(ctx, problem);
     if (vg_ok(ctx) && (!row->fit || row->fit(ctx, &call) != VG_FIT_NONE)) {
-        vg_call expected = solve(ctx, &call);
+        vg_call expected = vg_solve_in_steps(ctx, &call);
         ctx->backend = &vg_cuda_backend;
         if (vg_ok(ctx) && vg_run_row(ctx, row, &call)) compare(ctx, &call, &expected, trial);
         vg_call_drop_outputs(ctx, &expected);
@@ -137,15 +143,10 @@ void vg_try_problem(vg_context *ctx, const vg_problem *problem, bool specialised
         if (vg_ok(ctx) && is_loss && call.in[1].dtype == VG_U8) try_bad_label(ctx, row, call, trial);
         trial->problems++;
     }
-    if (vg_error(ctx) == VG_ERROR_DEVICE && !ctx->is_lost) {
-        snprintf(trial->refusal, sizeof trial->refusal, "%.*s", (int)sizeof trial->refusal - 1, ctx->message);
-        vg_clear_error(ctx);
-    }
+    if (vg_error(ctx) == VG_ERROR_DEVICE) vg_take_refusal(ctx, trial);
     vg_call_drop_inputs(ctx, &call);
     vg_call_drop_outputs(ctx, &call);
-
-    gpu->self_test.is_running = false;
-    exchange(ctx, users);
+    vg_end_trial(ctx, users);
 }
 
 void vg_describe_trial(const vg_trial *trial, char *text, size_t size) {

@@ -238,6 +238,7 @@ static void the_report_covers_every_row_kernel_and_map_function(void **state) {
     expect_error(ctx, VG_ERROR_VERIFY, "check_gpu: 2 of");
     assert_non_null(strstr(text, "FAIL cuda_max_pool_grad"));
     assert_non_null(strstr(text, "pass cuda_map TARGET_GRAD"));
+    assert_non_null(strstr(text, "skip tf32 and mixed: NVRTC is off"));
     vg_context_destroy(ctx);
 
     ctx = open_with_wrong("", "cpu");
