@@ -5,6 +5,7 @@
 
 #include "core/tensor/array.h"
 
+struct vg_backend;
 struct vg_call;
 struct vg_device;
 struct vg_fault;
@@ -53,6 +54,7 @@ typedef struct vg_device {
     // Asked before a row is chosen for a call, unless it is NULL. If it refuses, it may also have recorded an
     // error, or given the context another back end.
     bool (*admits)(vg_context *ctx, const struct vg_kernel_row *row, const struct vg_call *call);
+    const struct vg_backend *backend; // its own, even after the cpu has taken over
 } vg_device;
 
 // Says that a step is over, and that the host may now be busy with something else for long.

@@ -1,6 +1,8 @@
 // Formulas as the operands of a row, and the way to store one.
 #include "kernels/fusion/fusion.h"
 
+#include "core/backend/device.h"
+
 _Static_assert(VG_READS_NORMALIZED == 1 << VG_FORMULA_NORMALIZED &&
                    VG_READS_ACTIVATION_GRAD == 1 << VG_FORMULA_ACTIVATION_GRAD &&
                    VG_READS_CONCATENATED == 1 << VG_FORMULA_CONCATENATED &&
@@ -75,6 +77,13 @@ static vg_array evaluate(vg_context *ctx, const char *caller, const vg_formula *
     const vg_kernel_row *row = row_that_stores(ctx, formula->kind, &formula->result);
     vg_call call = {VG_KERNEL_EVALUATE, .in = {formula->result}, .out = {formula->result}, .op = caller};
     call.in[0].buffer = &(vg_buffer){.formula = (vg_formula *)formula};
+    if (!row && ctx->device && !vg_runs_on_device(ctx)) { // the cpu has taken over from the formula's maker
+        const vg_backend *host = ctx->backend;
+        ctx->backend = ctx->device->backend;
+        vg_array values = evaluate(ctx, caller, formula);
+        ctx->backend = host;
+        return values;
+    }
     if (!row) {
         vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s: the %s back end cannot store %s %s, which another one deferred",
                 caller, ctx->backend->name, vg_dtype_name(formula->result.dtype),

@@ -189,6 +189,7 @@ bool vg_cuda_open(vg_context *ctx, const vg_cuda_settings *settings) {
     vg_gpu_begin_memory(gpu);
     vg_gpu_begin_queue(gpu);
     ctx->device = &gpu->device;
+    gpu->device.backend = &vg_cuda_backend;
     gpu->device.admits = settings->tests_itself ? vg_gpu_admits : NULL;
     gpu->self_test.cpu_workspace_limit = ctx->workspace_limit;
     gpu->self_test.gpu_workspace_limit = ctx->workspace_limit = default_workspace_limit(gpu);

@@ -10,7 +10,7 @@ RUNS = {
     "test_cuda_kernels": "VOXGRAD_CUDA_POOL=0 test_cuda_kernels",
     "test_cuda_layouts": "VOXGRAD_CUDA_POOL=0 test_cuda_layouts",
     "test_cuda_libraries": "test_cuda_libraries",
-    "test_cuda_scripts": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_SELF_TEST=1 test_cuda_scripts",
+    "test_cuda_scripts": "VOXGRAD_CUDA_NVRTC=1 test_cuda_scripts",
     "test_cuda_self_test": "test_cuda_self_test",
     "test_cuda_sizes": "test_cuda_sizes",
     "test_cuda_streaming": "VOXGRAD_CUDA_POOL=0 test_cuda_streaming",

@@ -2,6 +2,9 @@
 // time. All contexts share a kernel cache, since compiling takes most of the time.
 #include <string.h>
 
+#include "kernels/cuda/cuda.h"
+#include "kernels/cuda/driver/embedded.h"
+#include "kernels/cuda/driver/nvidia.h"
 #include "kernels/cuda/self_test/script.h"
 #include "tests/support/stand_in/attach.h"
 #include "tests/support/support.h"
@@ -13,6 +16,7 @@ static int reset(void **state) {
     unsetenv("STAND_IN_FAULTY");
     unsetenv("STAND_IN_SM");
     unsetenv("VOXGRAD_DEVICE");
+    setenv("VOXGRAD_CUDA_NVRTC", "1", 1);
     setenv("VOXGRAD_CUDA_SELF_TEST", "1", 1);
     setenv("VOXGRAD_CUDA_CACHE", scratch_path("kernels").text, 1);
     driver->limit_memory(-1);
@@ -122,6 +126,9 @@ static void wrong_packing_leaves_the_gpu_in_f32(void **state) {
 static void several_wrong_kernels_set_the_precision_aside(void **state) {
     (void)state;
     vg_context *ctx = open_with_wrong("packed_map,norm_factors,mma_wgrad", VG_PRECISION_MIXED);
+    vg_group_norm(convolve(new_weight(ctx), VG_NONE), 2, VG_NONE, VG_NONE, NULL);
+    assert_int_equal(vg_device_precision(ctx), VG_PRECISION_MIXED);
+    vg_seed(ctx, 0);
     expect_to_train_right(ctx, 5e-3);
     expect_note(ctx, "mixed is set aside for f32");
     assert_int_equal(vg_device_precision(ctx), VG_PRECISION_F32);
@@ -134,6 +141,23 @@ static void the_cpu_can_take_over_from_packed_values(void **state) {
     expect_to_train_right(ctx, 5e-3);
     expect_note(ctx, "the cpu took over");
     vg_context_destroy(ctx);
+}
+
+// The driver's calls fail in turn, until the one that loads the first module does.
+static void a_kernel_that_the_driver_refuses_is_set_aside(void **state) {
+    (void)state;
+    bool was_set_aside = false;
+    for (int64_t nth = 1; !was_set_aside; nth++) {
+        assert_in_range(nth, 1, 200);
+        vg_context *ctx = open_with_wrong("", VG_PRECISION_MIXED);
+        driver->fail_call(nth, VG_CU_ERROR_INVALID_PTX);
+        vg_cat(ctx, (vg_tensor[]){new_weight(ctx), new_weight(ctx)}, 2, 1);
+        driver->fail_call(0, 0);
+        was_set_aside = strstr(vg_device_note(ctx), "packing failed its self-test (cuda: loading the repack");
+        vg_seed(ctx, 0);
+        if (was_set_aside) expect_to_train_right(ctx, 1e-5);
+        vg_context_destroy(ctx);
+    }
 }
 
 // ---- Outcomes that are errors ----
@@ -262,6 +286,7 @@ int main(void) {
         TEST(wrong_packing_leaves_the_gpu_in_f32),
         TEST(several_wrong_kernels_set_the_precision_aside),
         TEST(the_cpu_can_take_over_from_packed_values),
+        TEST(a_kernel_that_the_driver_refuses_is_set_aside),
         TEST(a_forced_algorithm_is_not_replaced),
         TEST(a_kernel_that_faults_is_named),
         TEST(running_out_of_memory_is_no_verdict),

@@ -157,6 +157,17 @@ static void each_type_has_a_test_of_its_own(void **state) {
     vg_context_destroy(ctx);
 }
 
+// Without NVRTC, cuBLAS is all that rounds.
+static void plain_rows_are_tried_in_f32_whatever_the_precision(void **state) {
+    (void)state;
+    vg_context *ctx = open_with_wrong("", NULL);
+    vg_set_precision(ctx, VG_PRECISION_MIXED);
+    vg_tensor ones = vg_full(ctx, VG_F32, VG_SHAPE(1, 2), 1);
+    expect_values(vg_linear(ones, ones, VG_NONE), 0, VALUES(2));
+    assert_true(!says(ctx, "self-test") && vg_get_precision(ctx) == VG_PRECISION_MIXED);
+    vg_context_destroy(ctx);
+}
+
 // The embedded PTX is for sm_75, and NVRTC's for the stand-in's sm_80.
 static void wrong_specialised_kernels_give_way_to_the_generic_ones(void **state) {
     (void)state;
@@ -283,6 +294,7 @@ int main(void) {
         TEST(a_wrong_kernel_is_caught_and_training_ends_right),
         TEST(faster_algorithms_are_set_aside_and_the_gpu_goes_on),
         TEST(each_type_has_a_test_of_its_own),
+        TEST(plain_rows_are_tried_in_f32_whatever_the_precision),
         TEST(wrong_specialised_kernels_give_way_to_the_generic_ones),
         TEST(a_kernel_that_faults_is_named),
         TEST(running_out_of_memory_is_no_verdict),
