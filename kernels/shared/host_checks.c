@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 
 enum { CACHED_BYTES = 2 << 20, EFFICIENT_POSITIONS = 192 };
+enum { SCAN_TASK_BYTES = 1 << 18, MOST_SCAN_TASKS = 64 };
 
 bool vg_fail_for_label(vg_context *ctx, const char *op, const vg_shape *logits, int64_t index, int64_t label) {
     vg_shape position = {.rank = logits->rank - 1};
@@ -16,30 +17,128 @@ bool vg_fail_for_label(vg_context *ctx, const char *op, const vg_shape *logits, 
                    vg_show_shape(&position).text, vg_show_shape(logits).text, logits->dims[1] - 1);
 }
 
-// The loop has no early exit, so that the compiler makes vectors of it.
-static bool bytes_are_classes(const uint8_t *labels, int64_t count, int64_t classes, int64_t ignored) {
-    uint8_t largest = 0, skipped = ignored >= 0 && ignored <= UINT8_MAX ? (uint8_t)ignored : 0;
+// ---- Scanning labels ----
+
+typedef enum finding { ONLY_CLASSES, SOME_IGNORED, SOME_BAD } finding;
+
+typedef struct label_job {
+    const vg_array *labels;
+    int64_t count, task_length, classes, ignored;
+    finding *findings; // of each task
+} label_job;
+
+static int64_t label_at(const vg_array *labels, int64_t index) {
+    const void *values = vg_array_data(labels);
+    if (labels->dtype == VG_U8) return ((const uint8_t *)values)[index];
+    return labels->dtype == VG_I32 ? ((const int32_t *)values)[index] : ((const int64_t *)values)[index];
+}
+
+// These loops have no early exit, so that the compiler makes vectors of them. A label is no class if it, or the
+// last class minus it, has the sign bit. SSE2 has no comparison of 64 bits that could do this.
+static finding scan_bytes(const uint8_t *labels, int64_t count, int64_t classes, int64_t ignored) {
+    uint8_t largest = 0, largest_used = 0,
+            skipped = ignored >= 0 && ignored <= UINT8_MAX ? (uint8_t)ignored : 0;
     for (int64_t i = 0; i < count; i++) {
-        uint8_t label = labels[i] == skipped ? 0 : labels[i];
-        largest = label > largest ? label : largest;
+        uint8_t used = labels[i] == skipped ? 0 : labels[i];
+        largest = labels[i] > largest ? labels[i] : largest;
+        largest_used = used > largest_used ? used : largest_used;
     }
-    return largest < classes;
+    return largest < classes ? ONLY_CLASSES : largest_used < classes ? SOME_IGNORED : SOME_BAD;
+}
+
+static finding scan_i32(const int32_t *labels, int64_t count, int64_t classes, int64_t ignored) {
+    uint32_t last = (uint32_t)vg_min(classes - 1, INT32_MAX), outside = 0, bad = 0;
+    int32_t skipped = ignored >= INT32_MIN && ignored <= INT32_MAX ? (int32_t)ignored : 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t signs = (uint32_t)labels[i] | (last - (uint32_t)labels[i]);
+        outside |= signs;
+        bad |= labels[i] == skipped ? 0 : signs;
+    }
+    return bad >> 31 ? SOME_BAD : outside >> 31 ? SOME_IGNORED : ONLY_CLASSES;
+}
+
+static finding scan_i64(const int64_t *labels, int64_t count, int64_t classes, int64_t ignored) {
+    uint64_t last = (uint64_t)classes - 1, outside = 0, bad = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t label = (uint64_t)labels[i], signs = label | (last - label),
+                 change = label ^ (uint64_t)ignored;
+        outside |= signs;
+        bad |= signs & (change | (0 - change));
+    }
+    return bad >> 63 ? SOME_BAD : outside >> 63 ? SOME_IGNORED : ONLY_CLASSES;
+}
+
+static void scan_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const label_job *job = argument;
+    const void *values = vg_array_data(job->labels);
+    int64_t first = task * job->task_length, count = vg_min(job->task_length, job->count - first);
+    if (job->labels->dtype == VG_U8)
+        job->findings[task] = scan_bytes((const uint8_t *)values + first, count, job->classes, job->ignored);
+    else if (job->labels->dtype == VG_I32)
+        job->findings[task] = scan_i32((const int32_t *)values + first, count, job->classes, job->ignored);
+    else
+        job->findings[task] = scan_i64((const int64_t *)values + first, count, job->classes, job->ignored);
+}
+
+static finding scan(vg_context *ctx, const vg_array *labels, int64_t classes, int64_t ignored) {
+    finding findings[MOST_SCAN_TASKS], worst = ONLY_CLASSES;
+    int64_t count = vg_array_numel(labels);
+    int64_t length =
+        vg_max(SCAN_TASK_BYTES / vg_dtype_size(labels->dtype), vg_ceil_div(count, MOST_SCAN_TASKS));
+    int64_t tasks = vg_ceil_div(count, length);
+    vg_parallel(ctx, tasks, scan_task, &(label_job){labels, count, length, classes, ignored, findings});
+    for (int64_t task = 0; task < tasks; task++) worst = findings[task] > worst ? findings[task] : worst;
+    return worst;
+}
+
+// ---- Remembering a scan ----
+
+// The labels of this version are all below `classes`, but for those that equal `ignored` if there are any.
+typedef struct good_labels {
+    vg_derived derived;
+    uint64_t version;
+    int64_t classes, ignored;
+    bool has_ignored;
+} good_labels;
+
+static void end_good_labels(vg_context *ctx, vg_derived *derived) {
+    vg_give_record(ctx, derived, sizeof(good_labels));
+}
+
+// Only a device's losses remember. They read the device's copy, which lasts exactly as long as the version. The
+// host's own kernels read memory that a borrower may have written to, and a scan is a small part of their time.
+static good_labels *record_of(vg_context *ctx, const char *op, vg_buffer *buffer) {
+    if (!vg_runs_on_device(ctx) || buffer->wrapping) return NULL;
+    for (vg_derived *derived = buffer->derived; derived; derived = derived->next)
+        if (derived->end == end_good_labels) return (good_labels *)derived;
+    good_labels *record = vg_take_record(ctx, sizeof *record, op);
+    if (!record) return NULL;
+    *record = (good_labels){.derived = {buffer->derived, end_good_labels}};
+    buffer->derived = &record->derived;
+    return record;
 }
 
 bool vg_check_labels(vg_context *ctx, const vg_call *call) {
     const vg_array *labels = &call->in[1];
-    int64_t classes = call->in[0].shape.dims[1], count = vg_array_numel(labels), index = 0;
-    int64_t ignored = call->params.loss.ignored;
-    if (labels->dtype == VG_U8 && bytes_are_classes(vg_array_data(labels), count, classes, ignored))
+    int64_t classes = call->in[0].shape.dims[1], ignored = call->params.loss.ignored, index = 0;
+    good_labels *known = record_of(ctx, call->op, labels->buffer);
+    if (!vg_ok(ctx) || !vg_array_fetch(ctx, call->op, labels)) return false;
+    if (known && known->version == labels->buffer->version && known->classes <= classes &&
+        (!known->has_ignored || known->ignored == ignored))
         return true;
-    vg_array wide = vg_array_on_host(ctx, call->op, labels, VG_I64);
-    const int64_t *values = vg_array_data(&wide);
-    while (values && index < count && ((uint64_t)values[index] < (uint64_t)classes || values[index] == ignored))
-        index++;
-    if (values && index < count) vg_fail_for_label(ctx, call->op, &call->in[0].shape, index, values[index]);
-    vg_array_drop(ctx, &wide);
-    return vg_ok(ctx);
+    finding found = scan(ctx, labels, classes, ignored);
+    if (found != SOME_BAD) {
+        if (known)
+            *known =
+                (good_labels){known->derived, labels->buffer->version, classes, ignored, found == SOME_IGNORED};
+        return true;
+    }
+    while ((uint64_t)label_at(labels, index) < (uint64_t)classes || label_at(labels, index) == ignored) index++;
+    return vg_fail_for_label(ctx, call->op, &call->in[0].shape, index, label_at(labels, index));
 }
+
+// ---- Workspaces ----
 
 int64_t vg_unfolded_positions(vg_context *ctx, int64_t position_bytes) {
     if (position_bytes > ctx->workspace_limit)

@@ -14,7 +14,7 @@ static inline vg_fit vg_fit_if_rounded(const vg_context *ctx, const vg_call *cal
 bool vg_fail_for_label(vg_context *ctx, const char *op, const vg_shape *logits, int64_t index, int64_t label);
 
 // For a loss whose labels the host holds: fails unless every label is one of the logits' classes, or is
-// ignored.
+// ignored. On a device, labels that have passed are not scanned again until they change.
 bool vg_check_labels(vg_context *ctx, const vg_call *call);
 
 // How many output positions fit in the workspace when each unfolds to `position_bytes`, up to a size that stays

@@ -57,6 +57,32 @@ static void a_check_that_is_never_read_ends_with_its_context(void **state) {
     assert_int_equal(driver->counters().live_allocations, 0);
 }
 
+// The labels are many enough for several tasks, and the same buffer is used throughout.
+static void labels_that_passed_are_checked_again_when_they_or_the_loss_change(void **state) {
+    vg_context *ctx = *state;
+    enum { COUNT = 70000 };
+    static const vg_dtype types[] = {VG_U8, VG_I32, VG_I64};
+    static double values[COUNT];
+    vg_tensor three = vg_zeros(ctx, VG_F32, VG_SHAPE(1, 3, COUNT)),
+              two = vg_zeros(ctx, VG_F32, VG_SHAPE(1, 2, COUNT));
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        values[COUNT - 1] = 2;
+        vg_tensor labels = tensor_of(ctx, types[i], VG_SHAPE(1, COUNT), values, COUNT);
+        vg_cross_entropy(three, labels, NULL);
+        expect_ok(ctx);
+        vg_cross_entropy(two, labels, NULL);
+        expect_error(ctx, VG_ERROR_ARGUMENT, "label 2 at [0,69999]");
+        values[COUNT - 1] = i ? -1 : 255;
+        vg_write(labels, VG_F64, values, COUNT);
+        vg_cross_entropy(three, labels, NULL);
+        expect_error(ctx, VG_ERROR_ARGUMENT, i ? "label -1 at [0,69999]" : "label 255 at [0,69999]");
+        vg_cross_entropy(three, labels, &(vg_cross_entropy_options){.ignore_index = i ? -1 : 255});
+        expect_ok(ctx);
+        vg_soft_dice_loss(three, labels, NULL);
+        expect_error(ctx, VG_ERROR_ARGUMENT, "soft_dice_loss: label", "at [0,69999]");
+    }
+}
+
 static void bytes_on_the_host_are_checked_at_once(void **state) {
     vg_context *ctx = *state;
     vg_tensor logits = vg_zeros(ctx, VG_F32, VG_SHAPE(1, 2, 3)),
@@ -142,6 +168,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_bad_label_on_the_device_is_reported_by_the_next_read_or_backward_and_changes_nothing),
         cmocka_unit_test(a_check_that_is_never_read_ends_with_its_context),
+        CONTEXT_TEST(labels_that_passed_are_checked_again_when_they_or_the_loss_change),
         CONTEXT_TEST(bytes_on_the_host_are_checked_at_once),
         CONTEXT_TEST(f32_kernels_do_not_use_f64_for_each_element),
         CONTEXT_TEST(a_norm_in_f32_holds_beside_an_outlier_and_far_from_zero),
