@@ -113,14 +113,14 @@ static bool norm_can_wait(const vg_context *ctx, const vg_call *call, const vg_c
            vg_can_defer(ctx, VG_FORMULA_NORMALIZED, y);
 }
 
-static void defer_norm(vg_context *ctx, vg_call *prepared) {
+static void defer_norm(vg_context *ctx, const vg_kernel_row *row, vg_call *prepared) {
     const vg_array *x = &prepared->in[0];
     vg_formula formula = vg_new_formula(VG_FORMULA_NORMALIZED, &prepared->out[0]);
     vg_array *factors = &formula.operands[VG_FORMULA_FACTORS];
     formula.operands[VG_FORMULA_X] = *x;
     *factors = vg_array_spec(x->dtype, VG_SHAPE(prepared->out[1].shape.dims[0], 3, x->shape.dims[1]));
-    if (vg_array_allocate_for_kernel(ctx, prepared->op, factors))
-        prepared->out[0] = vg_array_defer(ctx, prepared->op, &formula);
+    vg_allocate_output(ctx, row, prepared->op, factors);
+    if (factors->buffer) prepared->out[0] = vg_array_defer(ctx, prepared->op, &formula);
     vg_array_drop(ctx, factors);
 }
 
@@ -145,7 +145,7 @@ bool vg_give_output_a_formula(vg_context *ctx, const vg_kernel_row *row, const v
                               vg_call *prepared) {
     if (call->out[0].dtype != prepared->out[0].dtype) return false; // narrowing it would store it at once
     if (row->fusions & VG_WRITES_NORMALIZED && norm_can_wait(ctx, call, prepared))
-        defer_norm(ctx, prepared);
+        defer_norm(ctx, row, prepared);
     else if (row->fusions & VG_WRITES_CONCATENATED && can_be_written_in_parts(ctx, &prepared->out[0]))
         write_in_parts(ctx, row, prepared);
     else

@@ -15,9 +15,10 @@ static const double chunk_cycles = 0.7;   // to fetch or store 16 bytes, and per
 static const double wait_cycles = 1500;   // for the first bytes of a stage to arrive
 
 // A main loop with fewer products than this among its instructions would be bound by issuing the others.
-static const double wanted_product_share = 0.65;
+static const double wanted_product_share = 0.63;
 
-enum { MOST_SHARED_BYTES = 99 << 10, RESERVED_SHARED_BYTES = 1 << 10, LOOP_INSTRUCTIONS = 5 };
+enum { MOST_SHARED_BYTES = 99 << 10, RESERVED_SHARED_BYTES = 1 << 10, LOOP_INSTRUCTIONS = 9 };
+enum { REGISTERS = 1 << 16, MOST_RESIDENT = 3 };      // of a multiprocessor
 enum { MOST_CONV_TILES = 16, MOST_WGRAD_TILES = 28 }; // of sums in a warp, at 4 registers each
 enum { LONGEST_LOOP = 400 };                          // in products
 
@@ -75,11 +76,16 @@ static vg_mma_choice with_halo(const search *s, vg_mma_blocking b, const int til
     return c;
 }
 
-// Says whether the shared memory fits, and counts the blocks that registers and shared memory leave room for.
-static bool fits(const search *s, vg_mma_choice *c) {
+// Says whether a block fits, and counts those that a multiprocessor has room for.
+//
+// The assembler moves loads far ahead of their products. If it runs short of registers for that, it tends to
+// spill sums. So `registers` is what it was seen to take for such a loop when left alone, and not the least
+// that would do.
+static bool fits(const search *s, vg_mma_choice *c, int registers) {
     int by_memory = s->problem->shared_bytes / (c->shared_bytes + RESERVED_SHARED_BYTES);
-    c->resident = (int)vg_min(by_memory, c->threads > 128 ? 2 : 3);
-    return c->resident > 0 && c->shared_bytes <= MOST_SHARED_BYTES;
+    c->blocking.resident =
+        (int)vg_min(vg_min(by_memory, MOST_RESIDENT), REGISTERS / c->threads / vg_round_up(registers, 8));
+    return c->blocking.resident > 0 && c->shared_bytes <= MOST_SHARED_BYTES && registers < 256;
 }
 
 // A multiprocessor's blocks hide each other's waits, and most of each other's staging.
@@ -88,9 +94,10 @@ static double time_of(const search *s, const vg_mma_choice *c, const workload *w
     double moving = chunk_cycles * (w->stages * w->chunks + w->stored_chunks);
     double blocks = ceil(w->blocks / s->problem->multiprocessors);
     double busy = blocks * (fmax(multiplying, moving) + 0.3 * fmin(multiplying, moving));
-    double waiting = ceil(blocks / c->resident) * (multiplying + moving + (w->stages + 1) * wait_cycles);
+    double waiting = ceil(blocks / c->blocking.resident) *
+                     (multiplying + moving * 256 / c->threads + (w->stages + 1) * wait_cycles);
     double share = w->loop_products / (w->loop_products + w->loop_others + LOOP_INSTRUCTIONS);
-    return (fmax(busy, waiting) + 0.1 * fmin(busy, waiting)) * (share < wanted_product_share ? 1.5 : 1);
+    return (fmax(busy, waiting) + 0.1 * fmin(busy, waiting)) * (share < wanted_product_share ? 2 : 1);
 }
 
 static void offer(search *s, const vg_mma_choice *c, double time) {
@@ -126,7 +133,9 @@ static void try_conv(search *s, vg_mma_blocking warps, const int tile[3], int st
     c.shared_bytes =
         (int)vg_max(c.shared_bytes + weight_chunks * VG_CHUNK_BYTES, b->m_warps * rows * VG_CHUNK_BYTES);
     c.plane_blocks = d->classes;
-    if (2 * rows > c.threads || !fits(s, &c)) return;
+    bool is_plain = h->classes * w->classes == 1 && h->stride == 1 && h->spacing == 1 && b->m_tiles <= 4;
+    int registers = 4 * h->classes * w->classes * b->m_tiles * b->n_tiles + (is_plain ? 64 : 96);
+    if (2 * rows > c.threads || !fits(s, &c, registers)) return;
 
     // Of one warp, for one step and one tap along D.
     int products = plane_taps * b->m_tiles * b->n_tiles;
@@ -178,7 +187,7 @@ static void search_conv(search *s) {
 
 // As many as give each multiprocessor its resident blocks once, and each of them about as many tiles.
 int vg_mma_splits(const vg_mma_problem *problem, const vg_mma_choice *choice, int64_t blocks) {
-    int64_t most = vg_max(1, (int64_t)problem->multiprocessors * choice->resident / blocks);
+    int64_t most = vg_max(1, (int64_t)problem->multiprocessors * choice->blocking.resident / blocks);
     return (int)vg_ceil_div(choice->tiles, vg_ceil_div(choice->tiles, most));
 }
 
@@ -186,7 +195,9 @@ static void try_wgrad(search *s, vg_mma_blocking warps, const int tile[3], bool 
     int chunk = VG_CHUNK_BYTES / s->problem->element_bytes, is_bf16 = chunk == 8;
     int outputs = 16 * warps.m_tiles * warps.m_warps, inputs = 8 * warps.n_tiles * warps.n_warps;
     int columns = tile[0] * tile[2] / 8, at_once = warps.k_warps * (1 + is_bf16), turns = columns / at_once;
-    if (turns < 2 || (at_once < tile[2] / 8 && tile[0] > 1) || outputs > 32 * chunk) return;
+    if (turns < 1 || turns * tile[1] < 2 * warps.row_unroll || (at_once < tile[2] / 8 && tile[0] > 1) ||
+        outputs > 32 * chunk)
+        return;
     if (inputs == chunk && s->input_chunks > 1) return; // it would read half of each sector
     vg_mma_choice c = with_halo(s, warps, tile, inputs / chunk, by_plane);
     vg_mma_blocking *b = &c.blocking;
@@ -196,12 +207,14 @@ static void try_wgrad(search *s, vg_mma_blocking warps, const int tile[3], bool 
     int result_bytes = outputs * ((int)vg_round_up((int64_t)inputs * (taps | 1), 32) + 8) * (int)sizeof(float);
     c.shared_bytes = (int)vg_max(c.shared_bytes + dy_chunks * VG_CHUNK_BYTES, result_bytes);
     c.plane_blocks = s->taps[0].axis.taps / b->axes[0].taps;
-    if (taps * b->m_tiles * b->n_tiles > MOST_WGRAD_TILES || !fits(s, &c)) return;
 
     // Of one warp, for one turn.
-    int products = taps * b->m_tiles * b->n_tiles * tile[1];
-    int x_rows = b->halo.extent[1], x_lines = b->axes[0].taps * b->axes[2].taps * b->n_tiles,
-        dy_rows = tile[1] * b->m_tiles;
+    int sums = taps * b->m_tiles * b->n_tiles, products = sums * b->row_unroll;
+    int x_rows = b->halo.extent[1] - (tile[1] - b->row_unroll) * b->axes[1].stride;
+    int x_lines = b->axes[0].taps * b->axes[2].taps * b->n_tiles, dy_rows = b->row_unroll * b->m_tiles;
+    int loads = x_lines * ((x_rows + 1) / 2) + dy_rows;
+    if (!fits(s, &c, 4 * sums + 24 + 3 * (int)vg_clamp_int(loads, 12, 36)) || sums > MOST_WGRAD_TILES) return;
+    turns *= tile[1] / b->row_unroll;
     int64_t blocks = vg_ceil_div(s->output_chunks * chunk, outputs) *
                      vg_ceil_div(s->input_chunks * chunk, inputs) * c.plane_blocks;
     int splits = vg_mma_splits(s->problem, &c, blocks);
@@ -215,13 +228,12 @@ static void try_wgrad(search *s, vg_mma_blocking warps, const int tile[3], bool 
                               .stored_chunks =
                                   (b->k_warps + 2 * (splits > 1)) * (double)result_bytes / VG_CHUNK_BYTES,
                               .loop_products = products,
-                              .loop_others = is_bf16 ? x_lines * ceil(x_rows / 2.0) + dy_rows
-                                                     : 2 * (x_lines * x_rows + dy_rows)}));
+                              .loop_others = is_bf16 ? loads : 2 * (x_lines * x_rows + dy_rows)}));
 }
 
 static void try_wgrad_tiles(search *s, vg_mma_blocking warps) {
     for (int d = 1; d <= 16; d *= 2)
-        for (int h = 1; h <= 16; h *= 2)
+        for (int h = warps.row_unroll; h <= 16; h *= 2)
             for (int w = 8; w <= 64 && d * h * w <= 1024; w *= 2)
                 for (int by_plane = 0; by_plane <= (s->taps[0].axis.taps > 1); by_plane++)
                     try_wgrad(s, warps, (int[]){d, h, w}, by_plane);
@@ -234,11 +246,13 @@ static void search_wgrad(search *s) {
         for (int n = 1; n <= 4 && plane_taps * m * n <= MOST_WGRAD_TILES; n *= 2)
             for (int m_warps = 1; m_warps <= 4; m_warps *= 2)
                 for (int n_warps = 1; m_warps * n_warps <= 4; n_warps *= 2)
-                    try_wgrad_tiles(s, (vg_mma_blocking){.m_tiles = m,
-                                                         .n_tiles = n,
-                                                         .m_warps = m_warps,
-                                                         .n_warps = n_warps,
-                                                         .k_warps = 4 / (m_warps * n_warps)});
+                    for (int rows = 8; rows >= 1; rows /= 2)
+                        try_wgrad_tiles(s, (vg_mma_blocking){.m_tiles = m,
+                                                             .n_tiles = n,
+                                                             .m_warps = m_warps,
+                                                             .n_warps = n_warps,
+                                                             .k_warps = 4 / (m_warps * n_warps),
+                                                             .row_unroll = rows});
 }
 
 // ---- The choice ----

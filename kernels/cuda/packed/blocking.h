@@ -21,7 +21,6 @@ typedef struct vg_mma_choice {
     int threads, shared_bytes; // of a block; no threads if the kernels cannot run the problem
     int64_t tiles;             // of all samples
     int plane_blocks;          // that each tile has for its classes, or a weight gradient's taps, along D
-    int resident;              // blocks on a multiprocessor at once
 } vg_mma_choice;
 
 // The blocking with the least estimated time. That takes some tenths of a millisecond.

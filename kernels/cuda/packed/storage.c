@@ -65,6 +65,33 @@ static void repack(vg_context *ctx, const char *kernel, int element_bytes, const
     vg_launch_packed(ctx, VG_REPACK, kernel, element_bytes, vg_blocks_of_grid(&p.grid), &p, sizeof p);
 }
 
+// ---- A norm's factors ----
+
+// The kernels want factors that they can load without asking where the channels end. Those lie in the same
+// buffer, after the ones that core/backend/formula.h describes.
+static int64_t plain_factor_bytes(const vg_array *factors) {
+    return vg_round_up(vg_array_numel(factors) * (int64_t)sizeof(float), 2 * VG_CHUNK_BYTES);
+}
+
+static int64_t padded_factor_count(const vg_array *factors) {
+    return vg_round_up(factors->shape.dims[2], 8);
+}
+
+float *vg_factors_output(vg_context *ctx, const char *op, const vg_array *factors, float **padded) {
+    factors->buffer->bytes = plain_factor_bytes(factors) +
+                             factors->shape.dims[0] * padded_factor_count(factors) * 2 * (int64_t)sizeof(float);
+    char *plain = vg_plain_output(ctx, op, factors);
+    *padded = plain ? (float *)(plain + plain_factor_bytes(factors)) : NULL;
+    return (float *)plain;
+}
+
+void vg_take_factors(vg_packed_part *part, const vg_formula *formula) {
+    const vg_array *factors = &formula->operands[VG_FORMULA_FACTORS];
+    part->factors = (const float *)(vg_on_device(factors) + plain_factor_bytes(factors));
+    part->factor_step = factors->shape.dims[0] > 1 ? (int)padded_factor_count(factors) : 0;
+    part->leak = vg_leak_of(formula->activation);
+}
+
 // ---- Inputs ----
 
 static const vg_formula *packed_as(const vg_array *array, int element_bytes) {
@@ -92,13 +119,6 @@ bool vg_is_packed(const vg_context *ctx, const vg_array *array, unsigned forms) 
         array->buffer == ctx->pending ? vg_formula_of(array, VG_FORMULA_CONVOLUTION) : NULL;
     return pending ? pending->convolution.fusions & VG_WRITES_PACKED
                    : packed_as(array, vg_packed_element_bytes(ctx)) != NULL;
-}
-
-void vg_take_factors(vg_packed_part *part, const vg_formula *formula) {
-    const vg_array *factors = &formula->operands[VG_FORMULA_FACTORS];
-    part->factors = (const float *)vg_on_device(factors);
-    part->factor_step = factors->shape.dims[0] > 1 ? 3 * part->channels : 0;
-    part->leak = vg_leak_of(formula->activation);
 }
 
 // Storing the array's formula would free memory that the same kernel may read as another of its inputs. So the

@@ -67,6 +67,9 @@ vg_packed_operand vg_packed_output(vg_context *ctx, const char *op, const vg_arr
                                    const vg_array *spare);
 void *vg_plain_output(vg_context *ctx, const char *op, const vg_array *output);
 
+// Returns a norm's factors, and gives in `padded` those for a vg_packed_part. The norm writes both.
+float *vg_factors_output(vg_context *ctx, const char *op, const vg_array *factors, float **padded);
+
 // Channel moments stay as [sample][channel][tile] until a reader needs them combined.
 struct vg_tile_moments *vg_tile_moments_output(vg_context *ctx, const char *op, const vg_array *moments,
                                                int64_t tiles, int64_t positions);

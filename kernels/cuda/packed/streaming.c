@@ -119,12 +119,12 @@ void vg_gpu_packed_norm(vg_context *ctx, const vg_call *call) {
                                   .bias = floats_of(&in[2]),
                                   .mean = floats_of(&in[3]),
                                   .variance = floats_of(&in[4]),
-                                  .factors = (float *)vg_on_device(factors),
-                                  .statistics = (float *)vg_on_device(&call->out[1]),
-                                  .moments = (float *)vg_on_device(&call->out[2]),
+                                  .statistics = vg_plain_output(ctx, call->op, &call->out[1]),
+                                  .moments = vg_plain_output(ctx, call->op, &call->out[2]),
                                   .group = (int)norm->group,
                                   .over_batch = norm->over_batch,
                                   .eps = norm->eps};
+    p.factors = vg_factors_output(ctx, call->op, factors, &p.padded_factors);
     int64_t tiles = p.grid.slices, rows = (int64_t)p.grid.samples * p.x.channels;
     int64_t bytes = rows * tiles * (int64_t)sizeof(vg_tile_moments);
     p.tile_moments = vg_tile_moments_of(&in[VG_NORM_CHANNEL_MOMENTS], &tiles);

@@ -13,10 +13,28 @@ constexpr int THREADS = 32 * M_WARPS * N_WARPS * K_WARPS;
 // Device code may not refer to the object itself. A local copy folds into constants.
 #define WITH_BLOCKING(name) constexpr vg_mma_blocking name = BLOCKING
 
-// That leaves 128 registers to each of 256 threads, and 168 to each of 128.
-#define MMA_KERNEL extern "C" __global__ __launch_bounds__(THREADS, THREADS > 128 ? 2 : 3) void
+#define MMA_KERNEL extern "C" __global__ __launch_bounds__(THREADS, BLOCKING.resident) void
 
 extern __shared__ uint4 staged[];
+
+// The numbers of a thread and its block, made to look as if they changed with each turn of a loop. Otherwise
+// the compiler works out every address that follows from them before the loop, and keeps dozens in the
+// registers that the sums need. A turn is below 2^31.
+struct indices {
+    unsigned thread, block, zero;
+
+    __device__ explicit indices(unsigned turn) {
+        asm volatile("shr.u32 %0, %0, 31;" : "+r"(turn));
+        thread = threadIdx.x + turn, block = blockIdx.x + turn, zero = turn;
+        __builtin_assume(thread < THREADS);
+    }
+};
+
+// A loop that stays one if it `repeats`. The assembler unrolls short loops whose count it knows, even when
+// asked not to.
+#define FOR_ROLLED(i, end, step, repeats, own)                        \
+    _Pragma("unroll 1") for (int i = 0, i##_goes_on = 1; i##_goes_on; \
+                             i += (step), i##_goes_on = (repeats) && i < (int)((end) + (own).zero))
 
 // ---- Instructions ----
 
@@ -55,10 +73,10 @@ LOAD_MATRICES(load_matrices_transposed, ".trans")
 // c += a b, where c is 16 by 8 and the sum runs over 16 values of bf16 or 8 of TF32. Lane 4 g + t holds columns
 // 2 t and 2 t + 1 of rows g and g + 8.
 INLINE void multiply_add(float (&c)[4], const unsigned (&a)[4], const unsigned *b) {
-#define MMA(form)                                                                         \
-    asm("mma.sync.aligned." form " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                  \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+#define MMA(form)                                                                                  \
+    asm volatile("mma.sync.aligned." form " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                  \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
     if (IS_BF16)
         MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
     else
@@ -114,10 +132,9 @@ struct stager {
     int chunk, first_place, sample, origin[3], size[3];
     uint4 *target;
 
-    __device__ stager(const vg_box &shape, uint4 *memory, const vg_packed_operand &operand, int first_chunk,
-                      const int (&tensor_size)[3], int of_sample, int d, int h, int w)
+    __device__ stager(unsigned t, const vg_box &shape, uint4 *memory, const vg_packed_operand &operand,
+                      int first_chunk, const int (&tensor_size)[3], int of_sample, int d, int h, int w)
         : box(shape), sample(of_sample), origin{d, h, w}, size{tensor_size[0], tensor_size[1], tensor_size[2]} {
-        unsigned t = threadIdx.x;
         int own = box.chunks == 1 ? 0 : t % 2 + t / 8 % (box.chunks / 2) * 2;
         first_place = box.chunks == 1 ? t : t / 2 % 4 + t / (4 * box.chunks) * 4;
         target = memory + own * box.pitch;
@@ -140,16 +157,22 @@ struct stager {
         return (unsigned)(origin[0] + plane * box.step[0]) < size[0];
     }
 
+    __device__ int planes_below(int depth) const {
+        return min(box.extent[0], (int)((unsigned)(max(depth - origin[0], 0) + box.step[0] - 1) / box.step[0]));
+    }
+
     __device__ void start() const {
-        vg_index plane_chunks = size[1] * size[2] * part.chunks;
+        unsigned plane_chunks = size[1] * size[2] * part.chunks;
         const uint4 *first =
             (const uint4 *)part.values + ((vg_index)sample * size[0] + origin[0]) * plane_chunks + chunk;
         for_each_place([&](int place, unsigned voxel, bool exists) {
             const uint4 *from = first + voxel * part.chunks;
-            FOR_UNROLLED (plane, box.extent[0]) {
-                start_copy(address_of(target + place) + plane * box.extent[1] * box.row * VG_CHUNK_BYTES, from,
+            unsigned to = address_of(target + place);
+#pragma unroll
+            for (int plane = 0; plane < box.extent[0]; plane++) {
+                start_copy(to + plane * box.extent[1] * box.row * VG_CHUNK_BYTES, from,
                            exists && has_plane(plane));
-                from += box.step[0] * plane_chunks;
+                from += (vg_index)box.step[0] * plane_chunks;
             }
         });
     }
@@ -159,10 +182,10 @@ struct stager {
         normalizer normalize(part, sample, chunk);
         finish_copies();
         if (IS_BF16 && !normalize.applies) return;
+        int first = planes_below(0), end = planes_below(size[0]);
         for_each_place([&](int place, unsigned, bool exists) {
 #pragma unroll 2
-            for (int plane = 0; plane < box.extent[0]; plane++) {
-                if (!exists || !has_plane(plane)) continue;
+            for (int plane = first; plane < (exists ? end : 0); plane++) {
                 uint4 &own = target[plane * box.extent[1] * box.row + place];
                 chunk_values values = normalize.read(own);
                 if (!IS_BF16)
@@ -174,11 +197,11 @@ struct stager {
 };
 
 // `plane` is the input plane that the first staged tap reads for position 0.
-INLINE stager halo_stager(const vg_mma_walk &walk, const vg_packed_operand &x, int first_chunk,
+INLINE stager halo_stager(unsigned thread, const vg_mma_walk &walk, const vg_packed_operand &x, int first_chunk,
                           const tile_place &tile, int plane) {
     WITH_BLOCKING(b);
     int first[3];
     FOR_UNROLLED (i, 3)
         first[i] = tile.first[i] * b.axes[i].stride * b.halo.step[i] + (i ? walk.origin[i] : plane);
-    return stager(b.halo, staged, x, first_chunk, walk.size, tile.sample, first[0], first[1], first[2]);
+    return stager(thread, b.halo, staged, x, first_chunk, walk.size, tile.sample, first[0], first[1], first[2]);
 }

@@ -24,11 +24,12 @@ typedef float warp_sums[CLASSES][M_TILES][N_TILES][4];
 
 // Which of the tile's positions and channels a warp takes.
 struct warp_place {
-    int first_column, first_row, first_channel, m;
+    int lane, first_column, first_row, first_channel, m;
 
-    __device__ warp_place() {
+    __device__ warp_place(unsigned thread) {
         WITH_BLOCKING(b);
-        unsigned warp = threadIdx.x / 32, row_groups = b.axes[1].tile / M_TILES;
+        unsigned warp = thread / 32, row_groups = b.axes[1].tile / M_TILES;
+        lane = thread % 32;
         m = warp / N_WARPS;
         first_column = warp / N_WARPS / row_groups * 2;
         first_row = warp / N_WARPS % row_groups * M_TILES;
@@ -38,16 +39,16 @@ struct warp_place {
 
 // ---- The product ----
 
-INLINE void stage_weights(const vg_mma_conv_arguments &p, int first_step, int first_tap, int taps,
-                          int first_row) {
+INLINE void stage_weights(const vg_mma_conv_arguments &p, unsigned thread, int first_step, int first_tap,
+                          int taps, int first_row) {
     constexpr int TAP_CHUNKS = 2 * ROWS, TAPS_AT_ONCE = THREADS / TAP_CHUNKS;
-    int chunk = threadIdx.x % TAP_CHUNKS, tap = threadIdx.x / TAP_CHUNKS;
+    unsigned chunk = thread % TAP_CHUNKS, tap = thread / TAP_CHUNKS;
     FOR_UNROLLED (step, STEPS) {
         bool exists = first_step + step < p.steps && first_row + chunk / 2 < p.rows;
         const uint4 *from =
             (const uint4 *)p.weight + 2 * first_row + chunk +
             ((vg_index)(first_step + step) * p.depth_taps * PLANE_TAPS + first_tap + tap) * 2 * p.rows;
-        unsigned to = address_of(staged + WEIGHTS + step * STAGED_TAPS * TAP_CHUNKS + threadIdx.x);
+        unsigned to = address_of(staged + WEIGHTS + step * STAGED_TAPS * TAP_CHUNKS + thread);
         FOR_UNROLLED (turn, (STAGED_TAPS + TAPS_AT_ONCE - 1) / TAPS_AT_ONCE) {
             if (tap + turn * TAPS_AT_ONCE < taps)
                 start_copy(to + turn * THREADS * VG_CHUNK_BYTES, from, exists);
@@ -56,38 +57,44 @@ INLINE void stage_weights(const vg_mma_conv_arguments &p, int first_step, int fi
     }
 }
 
-INLINE int offset_of_tap(const vg_mma_axis &axis, int tap) {
-    return axis.classes == 1 ? tap * axis.spacing : axis.offset[tap];
+// With one class the tap may be a variable, and a table that is indexed by one would lie in memory.
+template <int AXIS> INLINE int offset_of_tap(int tap) {
+    WITH_BLOCKING(b);
+    if constexpr (b.axes[AXIS].classes == 1)
+        return tap * b.axes[AXIS].spacing;
+    else
+        return b.axes[AXIS].offset[tap];
 }
 
-INLINE int class_of_tap(const vg_mma_axis &axis, int tap) {
-    return axis.classes == 1 ? 0 : axis.class_of[tap];
+template <int AXIS> INLINE int class_of_tap(int tap) {
+    WITH_BLOCKING(b);
+    if constexpr (b.axes[AXIS].classes == 1)
+        return 0;
+    else
+        return b.axes[AXIS].class_of[tap];
 }
 
-// One step of channels, and one tap along D. A row of the halo is loaded when a tap first needs it, and serves
-// all taps that read it.
-INLINE void multiply_plane(warp_sums &sums, unsigned halo, unsigned weights) {
+// One step of channels, one tap along D, and some taps along W. A row of the halo is loaded when a tap first
+// needs it, and serves all taps that read it.
+INLINE void multiply_taps(warp_sums &sums, unsigned halo, unsigned weights, int step) {
     WITH_BLOCKING(b);
     constexpr int HALO_ROWS = b.halo.extent[1] - (b.axes[1].tile - M_TILES) * b.axes[1].stride;
-    constexpr int WIDTH_UNROLL = b.width_unroll;
     unsigned rows[HALO_ROWS][4];
     bool is_loaded[HALO_ROWS];
-#pragma unroll WIDTH_UNROLL
-    for (int kw = 0; kw < b.axes[2].taps; kw++) {
-        int offset = offset_of_tap(b.axes[2], kw);
-        if (CLASSES_W == 1 || kw == 0 || offset != offset_of_tap(b.axes[2], kw - 1))
+    FOR_UNROLLED (kw, b.width_unroll) {
+        if (kw == 0 || offset_of_tap<2>(kw) != offset_of_tap<2>(kw - 1))
             FOR_UNROLLED (row, HALO_ROWS) is_loaded[row] = false;
-        unsigned first = halo + place_of_entry(b.halo, offset) * VG_CHUNK_BYTES;
+        int first = 2 * step * b.halo.pitch + place_of_entry(b.halo, offset_of_tap<2>(kw));
         FOR_UNROLLED (kh, b.axes[1].taps) {
-            auto &of_class = sums[class_of_tap(b.axes[1], kh) * CLASSES_W + class_of_tap(b.axes[2], kw)];
+            auto &of_class = sums[class_of_tap<1>(kh) * CLASSES_W + class_of_tap<2>(kw)];
+            int tap = step * STAGED_TAPS + kh * b.axes[2].taps + kw;
             FOR_UNROLLED (pair, (N_TILES + 1) / 2) {
                 unsigned tiles[4];
-                load_matrices(tiles,
-                              weights + ((kh * b.axes[2].taps + kw) * ROWS + 16 * pair) * 2 * VG_CHUNK_BYTES,
-                              N_TILES > 1);
+                load_matrices(tiles, weights + (tap * ROWS + 16 * pair) * 2 * VG_CHUNK_BYTES, N_TILES > 1);
                 FOR_UNROLLED (m, M_TILES) {
-                    int row = m * b.axes[1].stride + offset_of_tap(b.axes[1], kh);
-                    if (!is_loaded[row]) load_matrices(rows[row], first + row * b.halo.row * VG_CHUNK_BYTES);
+                    int row = m * b.axes[1].stride + offset_of_tap<1>(kh);
+                    if (!is_loaded[row])
+                        load_matrices(rows[row], halo + (first + row * b.halo.row) * VG_CHUNK_BYTES);
                     is_loaded[row] = true;
                     FOR_UNROLLED (n, N_TILES > 1 ? 2 : 1)
                         multiply_add(of_class[m][2 * pair + n], rows[row], tiles + 2 * n);
@@ -97,24 +104,26 @@ INLINE void multiply_plane(warp_sums &sums, unsigned halo, unsigned weights) {
     }
 }
 
-// The outermost loop that repeats stays a loop, which bounds the size of the code.
-INLINE void multiply_staged(warp_sums &sums, const warp_place &warp, int planes) {
+// The host says how many steps and taps along W are unrolled, which bounds the size of the code.
+INLINE void multiply_staged(warp_sums &sums, indices own, int planes) {
     WITH_BLOCKING(b);
-    constexpr int STEP_UNROLL = b.step_unroll, TAP_BYTES = ROWS * 2 * VG_CHUNK_BYTES;
-    unsigned lane = threadIdx.x % 32, row = warp.first_channel + lane / 16 * 8 * (N_TILES > 1) + lane % 8;
+    constexpr int TAP_BYTES = ROWS * 2 * VG_CHUNK_BYTES;
+    warp_place warp(own.thread);
+    unsigned lane = warp.lane, row = warp.first_channel + lane / 16 * 8 * (N_TILES > 1) + lane % 8;
     unsigned halo =
         address_of(staged + lane / 16 * b.halo.pitch + halo_of_column(warp.first_column + lane / 8 % 2) +
                    warp.first_row * b.axes[1].stride * b.halo.row + lane % 8);
     unsigned weights = address_of(staged + WEIGHTS + 2 * row + ((lane / 8 ^ lane / 4) & 1));
-#pragma unroll 1
-    for (int kd = 0; kd < planes; kd++) {
-#pragma unroll STEP_UNROLL
-        for (int step = 0; step < STEPS; step++)
-            multiply_plane(sums, halo + step * 2 * b.halo.pitch * VG_CHUNK_BYTES,
-                           weights + step * STAGED_TAPS * TAP_BYTES);
-        halo += b.axes[0].spacing * b.halo.extent[1] * b.halo.row * VG_CHUNK_BYTES;
-        weights += PLANE_TAPS * TAP_BYTES;
-    }
+    FOR_ROLLED (kd, planes, 1, b.axes[0].taps > 1, own)
+        FOR_ROLLED (first_step, STEPS, b.step_unroll, STEPS > b.step_unroll, own)
+            FOR_ROLLED (kw, b.axes[2].taps, b.width_unroll, b.axes[2].taps > b.width_unroll, own) {
+                int place = 2 * first_step * b.halo.pitch +
+                            kd * b.axes[0].spacing * b.halo.extent[1] * b.halo.row +
+                            place_of_entry(b.halo, kw * b.axes[2].spacing);
+                int tap = first_step * STAGED_TAPS + kd * PLANE_TAPS + kw;
+                FOR_UNROLLED (step, b.step_unroll)
+                    multiply_taps(sums, halo + place * VG_CHUNK_BYTES, weights + tap * TAP_BYTES, step);
+            }
 }
 
 // ---- The epilogue ----
@@ -249,29 +258,51 @@ INLINE void store_moments(const vg_mma_conv_arguments &p, int sample, int first_
 }
 
 // Blocks that share a halo are neighbours in the grid, so that all but the first find it in the cache.
+struct block_place {
+    int first_row, class_d;
+    tile_place tile;
+
+    __device__ block_place(const vg_mma_conv_arguments &p, unsigned number) {
+        WITH_BLOCKING(b);
+        first_row = divide(number, p.row_blocks) * ROWS;
+        class_d = number % b.axes[0].classes;
+        tile = place_of_tile(number / b.axes[0].classes, p.walk);
+    }
+};
+
+// Stages the taps along D from `kd` on, and returns how many.
+INLINE int stage(const vg_mma_conv_arguments &p, int step, int kd) {
+    WITH_BLOCKING(b);
+    indices own(step + kd);
+    block_place block(p, own.block);
+    const vg_mma_planes &planes = p.walk.planes[block.class_d];
+    int count = b.axes[0].classes > 1 && b.axes[0].taps > 1 ? planes.taps : b.axes[0].taps;
+    stage_weights(p, own.thread, step, (planes.first_tap + kd) * PLANE_TAPS, count * PLANE_TAPS,
+                  block.first_row);
+    stager halo =
+        halo_stager(own.thread, p.walk, p.x, 2 * step, block.tile, planes.origin + kd * p.walk.plane_spacing);
+    halo.start();
+    halo.finish();
+    return count;
+}
+
 MMA_KERNEL mma_conv(vg_mma_conv_arguments p) {
     WITH_BLOCKING(b);
-    unsigned number = blockIdx.x;
-    int first_row = divide(number, p.row_blocks) * ROWS, class_d = number % b.axes[0].classes;
-    tile_place tile = place_of_tile(number / b.axes[0].classes, p.walk);
-    vg_mma_planes planes = p.walk.planes[class_d];
-    warp_place warp;
     warp_sums sums = {};
+    int depth_taps = p.walk.planes[block_place(p, blockIdx.x).class_d].taps, kd = 0;
 #pragma unroll 1
-    for (int step = 0; step < p.steps; step += STEPS) {
-#pragma unroll 1
-        for (int kd = 0; kd < planes.taps; kd += b.axes[0].taps) {
-            int staged_planes = b.axes[0].classes > 1 && b.axes[0].taps > 1 ? planes.taps : b.axes[0].taps;
-            stager halo = halo_stager(p.walk, p.x, 2 * step, tile, planes.origin + kd * p.walk.plane_spacing);
-            halo.start();
-            stage_weights(p, step, (planes.first_tap + kd) * PLANE_TAPS, staged_planes * PLANE_TAPS, first_row);
-            halo.finish();
-            __syncthreads();
-            multiply_staged(sums, warp, staged_planes);
-            __syncthreads();
-        }
+    for (int step = 0; step < p.steps && depth_taps > 0;) {
+        int planes = stage(p, step, kd);
+        __syncthreads();
+        multiply_staged(sums, indices(step + kd + 1), planes);
+        __syncthreads();
+        if (b.axes[0].taps > 1 || ++kd == depth_taps) kd = 0, step += STEPS;
     }
-    output_voxels voxels(p, tile, warp, class_d);
+    warp_place warp(threadIdx.x);
+    block_place block(p, indices(p.steps).block);
+    const tile_place &tile = block.tile;
+    int first_row = block.first_row;
+    output_voxels voxels(p, tile, warp, block.class_d);
     FOR_UNROLLED (run, RUNS) {
         run_values values;
         FOR_UNROLLED (v, VOXELS)

@@ -74,8 +74,10 @@ INLINE void clear_padding(chunk_values &values, int channels, int chunk) {
 template <int COUNT> INLINE void activate(float (&values)[COUNT], float leak) {
     if (leak == 0)
         FOR_UNROLLED (i, COUNT) asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(values[i]));
+    else if (leak <= 1)
+        FOR_UNROLLED (i, COUNT) values[i] = fmaxf(values[i], values[i] * leak);
     else
-        FOR_UNROLLED (i, COUNT) values[i] = values[i] < 0 ? values[i] * leak : values[i];
+        FOR_UNROLLED (i, COUNT) values[i] = fminf(values[i], values[i] * leak);
 }
 
 // ---- Normalising on the way ----
@@ -83,7 +85,8 @@ template <int COUNT> INLINE void activate(float (&values)[COUNT], float leak) {
 // Every kernel computes z = x slope + offset in this one way, so that all agree on its sign. Folding the mean
 // into the offset costs far fewer bits than x has lost to its narrow type already.
 struct normalizer {
-    chunk_values slope, offset;
+    chunk_values slope = {},
+                 offset = {}; // left unset, they would take registers throughout any loop around this
     float leak;
     bool applies;
 
@@ -91,11 +94,13 @@ struct normalizer {
         leak = part.leak;
         applies = part.factors && chunk < part.chunks;
         if (!applies) return;
-        const float *factors = part.factors + (vg_index)sample * part.factor_step;
-        chunk_values mean = chunk_of_vector(factors, part.channels, chunk);
-        slope = chunk_of_vector(factors + part.channels, part.channels, chunk);
-        offset = chunk_of_vector(factors + 2 * part.channels, part.channels, chunk);
-        FOR_UNROLLED (i, CHUNK) offset.at[i] = fmaf(-mean.at[i], slope.at[i], offset.at[i]);
+        const float4 *own =
+            (const float4 *)part.factors + (unsigned)(sample * part.factor_step + chunk * CHUNK) / 2;
+        FOR_UNROLLED (i, CHUNK / 2) {
+            float4 two = __ldg(own + i);
+            slope.at[2 * i] = two.x, offset.at[2 * i] = two.y, slope.at[2 * i + 1] = two.z,
+                         offset.at[2 * i + 1] = two.w;
+        }
     }
 
     __device__ chunk_values read(uint4 chunk) const {

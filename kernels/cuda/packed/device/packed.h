@@ -8,12 +8,12 @@
 enum { VG_CHUNK_BYTES = 16 };
 
 // A packed tensor. With factors, each value is normalised as it is read, and then multiplied by `leak` if it
-// is negative.
+// is negative. Factors are [sample][channel][slope, offset], with zeros up to a multiple of 8 channels.
 typedef struct vg_packed_part {
     void *values;
-    const float *factors; // as in core/backend/formula.h, or NULL
+    const float *factors; // may be NULL
     int channels, chunks; // of each voxel
-    int factor_step;      // from one sample to the next
+    int factor_step;      // in channels, from one sample to the next
     float leak;           // 1 for no activation, 0 for ReLU
 } vg_packed_part;
 
@@ -68,7 +68,7 @@ typedef struct vg_packed_norm_arguments {
     struct vg_tile_moments *tile_moments; // [sample][channel][tile]
     vg_index tiles;
     const float *weight, *bias, *mean, *variance;
-    float *factors, *statistics, *moments;
+    float *factors, *padded_factors, *statistics, *moments;
     int group, over_batch;
     double eps;
 } vg_packed_norm_arguments;
@@ -159,8 +159,9 @@ typedef struct vg_mma_blocking {
     int element_bytes;
     int m_tiles, n_tiles;          // of each warp
     int m_warps, n_warps, k_warps; // of each block
+    int resident;                  // blocks on a multiprocessor at once, which share its registers
     int step_unroll, width_unroll; // mma_conv
-    int fold;                      // mma_wgrad
+    int row_unroll, fold;          // mma_wgrad
     vg_box halo;
     vg_mma_axis axes[3];
 } vg_mma_blocking;

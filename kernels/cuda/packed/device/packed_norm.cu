@@ -67,15 +67,20 @@ KERNEL(VG_BLOCK) norm_factors(vg_packed_norm_arguments p) {
                                          : variance;
     }
     __syncthreads();
+    int padded = (channels + 7) / 8 * 8;
+    float2 *padded_factors = (float2 *)p.padded_factors + sample * padded;
+    if (first == 0 && channels + threadIdx.x < padded) padded_factors[channels + threadIdx.x] = {0, 0};
 #pragma unroll 1
     for (int channel = first + threadIdx.x; channel < first + p.group; channel += VG_BLOCK) {
         double inverse_deviation = 1 / sqrt(set_variance + p.eps);
         float mean = set_mean, slope = inverse_deviation * (p.weight ? p.weight[channel] : 1);
+        float shift = (p.bias ? p.bias[channel] : 0) + (mean - set_mean) * slope;
         float *factors = p.factors + 3 * (vg_index)sample * channels + channel;
         float *statistics = p.statistics + 2 * (vg_index)sample * channels + channel;
         factors[0] = statistics[0] = mean;
         factors[channels] = slope;
-        factors[2 * channels] = (p.bias ? p.bias[channel] : 0) + (mean - set_mean) * slope;
+        factors[2 * channels] = shift;
+        padded_factors[channel] = {slope, fmaf(-mean, slope, shift)};
         statistics[channels] = inverse_deviation;
         if (p.moments)
             p.moments[channel] = mean, p.moments[channels + channel] = set_variance * count / (count - 1);
