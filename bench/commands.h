@@ -20,6 +20,8 @@ int resnet_command(vg_context *ctx, char **arguments);
 int op_command(vg_context *ctx, char **arguments);
 int gemv_command(vg_context *ctx, char **arguments);
 int losses_command(vg_context *ctx, char **arguments);
+int gpu_command(vg_context *ctx, char **arguments);
+int gpu_step_command(vg_context *ctx, char **arguments);
 int ptx_command(vg_context *ctx, char **arguments);
 
 #endif

@@ -1,10 +1,15 @@
 // vg-bench gemv: vg_linear with Q4_K weights, over enough matrices that none need stay in cache.
+#include <string.h>
+
 #include "bench/commands.h"
 #include "bench/measure.h"
 #include "bench/parse.h"
 
 // A run has at least this many products, so that waiting for a GPU at its end does not count.
 enum { FEWEST_PRODUCTS = 64 };
+
+// Quantizing all of a matrix of 256 MB would take far longer than the measurement.
+enum { MOST_DRAWN_ROWS = 1021 };
 
 typedef struct products {
     vg_context *ctx;
@@ -19,14 +24,17 @@ static bool run_products(void *work) {
     return vg_synchronize(run->ctx);
 }
 
-// Quantizes once, and gives each matrix its own copy of those blocks.
+// Quantizes some rows once, repeats them to fill a matrix, and gives each matrix its own copy of those blocks.
 static void make_weights(const products *run, vg_shape shape) {
     vg_scope scope = vg_scope_begin(run->ctx);
-    vg_tensor quantized = vg_q4k_quantize(vg_mul_scalar(vg_randn(run->ctx, VG_F32, shape), 0.02));
-    int64_t bytes = vg_q4k_bytes(shape);
-    void *blocks = vg_ok(run->ctx) ? malloc((size_t)bytes) : NULL;
+    vg_shape drawn = VG_SHAPE(shape.dims[0] < MOST_DRAWN_ROWS ? shape.dims[0] : MOST_DRAWN_ROWS, shape.dims[1]);
+    vg_tensor quantized = vg_q4k_quantize(vg_mul_scalar(vg_randn(run->ctx, VG_F32, drawn), 0.02));
+    int64_t bytes = vg_q4k_bytes(shape), period = vg_q4k_bytes(drawn);
+    char *blocks = vg_ok(run->ctx) && bytes > 0 ? malloc((size_t)bytes) : NULL;
     if (!blocks) vg_fail(run->ctx, VG_ERROR_MEMORY, "out of memory for a matrix");
-    vg_q4k_read_blocks(quantized, blocks, bytes);
+    vg_q4k_read_blocks(quantized, blocks, period);
+    for (int64_t at = period; blocks && vg_ok(run->ctx) && at < bytes; at += period)
+        memcpy(blocks + at, blocks, (size_t)(bytes - at < period ? bytes - at : period));
     vg_scope_end(scope);
     for (int64_t i = 0; i < run->matrices; i++)
         run->weights[i] = vg_q4k_from_blocks(run->ctx, shape, blocks, bytes);

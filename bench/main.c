@@ -9,17 +9,6 @@ static int info_command(vg_context *ctx, char **arguments) {
     return EXIT_SUCCESS;
 }
 
-static int gpu_command(vg_context *ctx, char **arguments) {
-    (void)arguments;
-    if (vg_device_memory(ctx) == 0)
-        vg_fail(ctx, VG_ERROR_UNSUPPORTED, "the device is %s, and no GPU. %s", vg_device_name(ctx),
-                vg_device_note(ctx));
-    else
-        printf("voxgrad %s on %s, %.0f GiB\n", vg_version(), vg_device_note(ctx),
-               (double)vg_device_memory(ctx) / (1 << 30));
-    return EXIT_SUCCESS;
-}
-
 static int check_command(vg_context *ctx, char **arguments) {
     (void)arguments;
     return vg_check_gpu(ctx, stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -73,7 +62,13 @@ static const command COMMANDS[] = {
      "    Prints the PTX of im2col3d, direct3d, col2im3d or wgrad3d for one layer and SM version, as in\n"
      "      vg-bench ptx direct3d f32 90 16 32 3x3x3 1x1x1 1x1x1 1x1x1 1\n",
      NULL},
-    {"gpu", "", 0, gpu_command, "    Names the GPU, or fails if none is in use.\n", NULL},
+    {"gpu", "", 0, gpu_command, "    Names the GPU and its narrowest precision, or fails if none is in use.\n",
+     NULL},
+    {"gpu-step", " WIDTH LEVELS BATCH DxHxW STEPS", 5, gpu_step_command,
+     "    Takes that many steps of `step` on a GPU. The peak is of the host's and the device's pools "
+     "together.\n"
+     "    Prints: fastest_step_ms first_step_s peak_mib last_loss\n",
+     NULL},
     {"check", "", 0, check_command, "    Prints the report of `voxgrad devices --check`.\n", NULL},
     {"info", "", 0, info_command, "    Prints: version device instruction_set threads\n", NULL},
 };

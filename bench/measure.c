@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-static double clock_seconds(void) {
+double clock_seconds(void) {
     struct timespec reading;
     clock_gettime(CLOCK_MONOTONIC, &reading);
     return (double)reading.tv_sec + (double)reading.tv_nsec / 1e9;

@@ -15,6 +15,9 @@ typedef struct effort {
 #define GEMV_EFFORT ((effort){.runs = 3, .seconds = 0.5})
 #define STEP_EFFORT ((effort){.runs = 6})
 
+// Since some fixed moment.
+double clock_seconds(void);
+
 // The shortest time of `run(work)` after one call as a warm-up; NaN as soon as a call returns false.
 double fastest_ms(effort least, bool (*run)(void *work), void *work);
 

@@ -64,6 +64,8 @@ command_test(
     data = [
         "gpu-check",
         "test-gpu-check",
+        "verdicts.awk",
+        "//kernels/cuda:device_code",
         "//bench:vg-bench",
         "//tests/support/stand_in:libcublas.so.13",
         "//tests/support/stand_in:libcuda.so.1",
