@@ -61,6 +61,23 @@ vg_array vg_script_packed(vg_script_run *s, vg_array x) {
     return vg_script_keep(s, packed);
 }
 
+// As norm_factors leaves them for a vg_packed_part. No kernel reads the plain ones beside those.
+static vg_array uploaded_factors(vg_script_run *s, const vg_array *drawn) {
+    int64_t samples = drawn->shape.dims[0], channels = drawn->shape.dims[2], padded = vg_round_up(channels, 8);
+    vg_array pairs, factors = vg_array_like(drawn);
+    float *pair = allocate(s, VG_SHAPE(samples, padded, 2), &pairs), *to;
+    for (int64_t i = 0; pair && i < samples * padded; i++, pair += 2) {
+        pair[0] = pair[1] = 0;
+        if (i % padded >= channels) continue;
+        const float *mean = (const float *)vg_array_data(drawn) + i / padded * 3 * channels + i % padded;
+        pair[0] = mean[channels], pair[1] = mean[2 * channels] - *mean * mean[channels];
+    }
+    if (pair && vg_array_begin(s->ctx, caller, &factors) && vg_factors_output(s->ctx, caller, &factors, &to))
+        s->ctx->device->upload(s->ctx, to, vg_array_data(&pairs),
+                               vg_array_numel(&pairs) * (int64_t)sizeof(float));
+    return vg_script_keep(s, factors);
+}
+
 // The factors are drawn, so that this needs none of the norms' kernels.
 vg_array vg_script_normalized(vg_script_run *s, vg_array x) {
     const float leak = 0.5F;
@@ -73,9 +90,9 @@ vg_array vg_script_normalized(vg_script_run *s, vg_array x) {
     if (s->on_gpu) {
         vg_formula formula = vg_new_formula(VG_FORMULA_NORMALIZED, &x);
         formula.operands[VG_FORMULA_X] = x;
-        formula.operands[VG_FORMULA_FACTORS] = factors;
+        formula.operands[VG_FORMULA_FACTORS] = uploaded_factors(s, &factors);
         formula.activation = (vg_map){VG_MAP_LEAKY_RELU, .constant = leak};
-        return vg_script_keep(s, vg_array_defer(s->ctx, caller, &formula));
+        return !vg_ok(s->ctx) ? x : vg_script_keep(s, vg_array_defer(s->ctx, caller, &formula));
     }
     x = vg_script_keep(s, vg_array_on_host(s->ctx, caller, &x, VG_F32));
     float *to = allocate(s, x.shape, &y);
