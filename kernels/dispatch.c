@@ -67,6 +67,12 @@ const vg_kernel_row *vg_choose_row(vg_context *ctx, const vg_call *call) {
     return NULL;
 }
 
+bool vg_would_fuse(vg_context *ctx, const vg_call *call, unsigned fusions) {
+    if (!vg_ok(ctx) || ctx->delegate) return false;
+    const vg_kernel_row *row = vg_row_with(ctx->backend, call->kernel, fusions, call->in[0].dtype);
+    return row && fit_of(ctx, row, call, vg_types_of(call)) == VG_FIT_GOOD && vg_find_row(ctx, call) == row;
+}
+
 // ---- Running it ----
 
 void vg_observe_begin(vg_context *ctx, const vg_call *call, vg_observation *observation) {

@@ -10,6 +10,9 @@
 // have buffers of their own.
 const char *vg_run(vg_context *ctx, const char *op, vg_call *call);
 
+// Whether vg_run would give the call to the back end's first row with these fusions.
+bool vg_would_fuse(vg_context *ctx, const vg_call *call, unsigned fusions);
+
 // updates.c: runs a kernel for each of many parameters, together where a row can, and marks those that ran. The
 // arrays of a part must share one type and layout, and be where the kernels run (vg_array_send).
 void vg_run_updates(vg_context *ctx, const char *op, const vg_updates *step);

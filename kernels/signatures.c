@@ -3,7 +3,7 @@
 static const vg_kernel_signature signatures[VG_KERNEL_COUNT] = {
     [VG_KERNEL_CONV_FORWARD] = {"conv_forward", 0x9, 0x1, .fixed_out = 0x2},
     [VG_KERNEL_CONV_INPUT_GRAD] = {"conv_input_grad", 0x9, 0x1, .fixed_out = 0x2},
-    [VG_KERNEL_CONV_WEIGHT_GRAD] = {"conv_weight_grad", 0x3, .activations_out = 0},
+    [VG_KERNEL_CONV_WEIGHT_GRAD] = {"conv_weight_grad", 0x3, .activations_out = 0x4},
     [VG_KERNEL_MATMUL] = {"matmul", 0x3, .activations_out = 0x1},
     [VG_KERNEL_Q4K_MATMUL] = {"q4k_matmul", 0x1, .activations_out = 0x1},
     [VG_KERNEL_DEQUANTIZE] = {"dequantize", 0x1, .activations_out = 0x1},

@@ -79,6 +79,24 @@ static vg_call conv_call(const vg_op_attributes *attributes, bool backwards, vg_
                      .params = attributes->params, .forced_algorithm = algorithm};
 }
 
+// Returns false unless the back end has a row that gives all three gradients in one pass.
+static bool backward_in_one_call(vg_step *step) {
+    static const int inputs[] = {WEIGHT, BIAS, INPUT}; // in the order of the call's outputs
+    const vg_conv_algorithms *forced = &step->attributes->algorithms;
+    if (!step->needs[WEIGHT] || forced->input_grad || forced->weight_grad) return false;
+    vg_call call = {VG_KERNEL_CONV_WEIGHT_GRAD, .in = {step->saved[INPUT], step->grad, step->saved[WEIGHT]},
+                    .params = step->attributes->params, .gives_gradient = true, .op = step->name};
+    for (int i = 0; i < VG_COUNT_OF(inputs); i++)
+        if (step->needs[inputs[i]]) call.out[i] = step->input_grads[inputs[i]];
+    if (!vg_would_fuse(step->ctx, &call, VG_GIVES_ALL_GRADIENTS)) return false;
+    const char *algorithm = vg_run(step->ctx, step->name, &call);
+    for (int i = 0; i < VG_COUNT_OF(inputs) && algorithm; i++) {
+        step->input_grads[inputs[i]] = call.out[i];
+        step->algorithms[inputs[i]] = algorithm;
+    }
+    return true;
+}
+
 static void backward(vg_step *step, bool transposed) {
     const vg_array *input = &step->saved[INPUT], *grad = &step->grad;
     vg_step_run(step, WEIGHT,
@@ -92,7 +110,7 @@ static void backward(vg_step *step, bool transposed) {
 }
 
 static void conv_backward(vg_step *step) {
-    backward(step, false);
+    if (!backward_in_one_call(step)) backward(step, false);
 }
 
 static void transposed_backward(vg_step *step) {

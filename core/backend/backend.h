@@ -12,7 +12,7 @@
 typedef enum vg_kernel {
     VG_KERNEL_CONV_FORWARD,       // x*, weight, [bias], [residual*] -> y*, [channel moments]; see vg_call
     VG_KERNEL_CONV_INPUT_GRAD,    // dy*, and the same -> dx*, and the same; it is transposed convolution too
-    VG_KERNEL_CONV_WEIGHT_GRAD,   // x*, dy* -> dweight
+    VG_KERNEL_CONV_WEIGHT_GRAD,   // x*, dy*, [weight] -> dweight, [dbias], [dx*]; see VG_GIVES_ALL_GRADIENTS
     VG_KERNEL_MATMUL,             // a*, b*, [bias] -> c*, all matrices, or without a bias equal stacks of them
     VG_KERNEL_Q4K_MATMUL,         // the same where b is Q4_K; a is not transposed, and a bias needs b to be
     VG_KERNEL_DEQUANTIZE,         // Q4_K -> values; other kernels get their Q4_K operands this way
@@ -209,7 +209,13 @@ enum {
     VG_READS_MOMENTS = 1 << 10,
     VG_WHOLE_EPILOGUE = VG_EPILOGUE_RESIDUAL | VG_EPILOGUE_ACTIVATION | VG_EPILOGUE_MOMENTS,
     // In a backward pass, the tape's sum of two gradients may become the residual.
-    VG_EPILOGUE_GRADIENT_SUM = 1 << 11
+    VG_EPILOGUE_GRADIENT_SUM = 1 << 11,
+    // A head waits for a loss, whose row reads that formula: it runs the head too, and stores the logits.
+    VG_WAITS_FOR_LOSS = 1 << 12,
+    VG_READS_HEAD = 1 << 13,
+    VG_READS_LOSS_GRAD = 1 << 14,
+    // A weight gradient's row gives the convolution's other gradients in the same pass. No other row is asked to.
+    VG_GIVES_ALL_GRADIENTS = 1 << 15
 };
 
 // How well a row suits a call. A poor one runs only when it is forced.

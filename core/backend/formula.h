@@ -12,10 +12,22 @@ typedef enum vg_formula_kind {
     VG_FORMULA_CONCATENATED,    // parts, one after the other along the channels
     VG_FORMULA_PACKED,          // bytes: the values in a form of the back end's own, which may be narrower
     VG_FORMULA_CONVOLUTION,     // the inputs of a convolution that is waiting for its epilogue
+    VG_FORMULA_LOSS_GRAD,       // see below: the gradient of logits from cross-entropy, Dice or both
 } vg_formula_kind;
 
 // Factors are [N, 3, C], or [1, 3, C] for all samples: mean, slope and shift.
 enum { VG_FORMULA_X, VG_FORMULA_FACTORS, VG_FORMULA_GRADIENT };
+
+// The operands of VG_FORMULA_LOSS_GRAD. A scale is the gradient of its loss, and is absent without that loss.
+enum {
+    VG_LOSS_LOGITS,
+    VG_LOSS_LABELS,
+    VG_LOSS_CLASS_WEIGHT,
+    VG_LOSS_ENTROPY_SCALE,
+    VG_LOSS_TOTAL_WEIGHT,
+    VG_LOSS_DICE_SCALE,
+    VG_LOSS_DICE_TERMS
+};
 
 // No operand wraps the caller's memory. But for a convolution's, those that are volumes have the result's
 // layout.
@@ -34,6 +46,7 @@ typedef struct vg_formula {
         const char *op;
         unsigned fusions; // of the row that was chosen for it
     } convolution;
+    vg_class_loss cross_entropy, dice;
     int element_bytes; // of packed values
 } vg_formula;
 

@@ -168,12 +168,23 @@ static void matmul(vg_context *ctx, const vg_call *call) {
 
 enum {
     F32 = VG_TYPE(VG_F32),
+    HEAD_INPUT = VG_READS_PACKED | VG_READS_NORMALIZED,
     MMA_FUSIONS = VG_READS_ANY_PACKED | VG_WRITES_PACKED | VG_WRITES_CONCATENATED | VG_WHOLE_EPILOGUE |
                   VG_EPILOGUE_GRADIENT_SUM
 };
 
 // The rows on packed values come first. They suit no call unless the precision is tf32 or mixed.
 static const vg_kernel_row rows[] = {
+    {VG_KERNEL_CONV_FORWARD, "head", F32, VG_ONLY_PLANAR, .run = vg_gpu_head, .fit = vg_gpu_head_fit,
+     .fusions = HEAD_INPUT | VG_WAITS_FOR_LOSS},
+    {VG_KERNEL_CONV_INPUT_GRAD, "head_input_grad", F32, VG_ONLY_PLANAR, .run = vg_gpu_head_grad,
+     .fit = vg_gpu_head_fit, .fusions = HEAD_INPUT | VG_READS_LOSS_GRAD | VG_WRITES_PACKED},
+    {VG_KERNEL_CONV_WEIGHT_GRAD, "head_grads", F32, VG_ONLY_PLANAR, .run = vg_gpu_head_grad, .fit = vg_gpu_head_fit,
+     .fusions = HEAD_INPUT | VG_READS_LOSS_GRAD | VG_WRITES_PACKED | VG_GIVES_ALL_GRADIENTS},
+    {VG_KERNEL_CROSS_ENTROPY, "head_cross_entropy", F32 | VG_U8_I32_I64, VG_ONLY_PLANAR, .run = vg_gpu_head_loss,
+     .fit = vg_gpu_head_loss_fit, .fusions = HEAD_INPUT | VG_READS_HEAD},
+    {VG_KERNEL_DICE, "head_dice", F32 | VG_U8_I32_I64, VG_ONLY_PLANAR, .run = vg_gpu_head_loss,
+     .fit = vg_gpu_head_loss_fit, .fusions = HEAD_INPUT | VG_READS_HEAD},
     {VG_KERNEL_CONV_FORWARD, "mma3d", F32 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR, .run = vg_gpu_mma_conv,
      .fit = vg_gpu_mma_fit, .algorithm = VG_CONV_MMA3D, .fusions = MMA_FUSIONS},
     {VG_KERNEL_CONV_INPUT_GRAD, "mma3d_input_grad", F32 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR,

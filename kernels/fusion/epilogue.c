@@ -101,7 +101,7 @@ static bool make_pending(vg_context *ctx, vg_formula *formula, vg_call *call) {
 // its rule may go on to free. So it waits only if its row asks for that, and not when it is written in parts.
 bool vg_waits_for_epilogue(const vg_context *ctx, const vg_kernel_row *row, const vg_call *call) {
     bool may_wait = !call->gives_gradient || (row->fusions & VG_EPILOGUE_GRADIENT_SUM && !call->out[0].seam);
-    return row->fusions & VG_WHOLE_EPILOGUE && ctx->fusion_rules && may_wait &&
+    return row->fusions & (VG_WHOLE_EPILOGUE | VG_WAITS_FOR_LOSS) && ctx->fusion_rules && may_wait &&
            row->types & VG_TYPE(call->out[0].dtype);
 }
 
@@ -178,6 +178,7 @@ vg_array vg_measured_moments(const vg_kernel_row *row, const vg_call *call) {
 
 const char *vg_fuse_into_epilogue(vg_context *ctx, vg_call *call) {
     if (call->kernel == VG_KERNEL_NORM) measure_for_norm(ctx, call);
+    if (call->kernel == VG_KERNEL_CROSS_ENTROPY || call->kernel == VG_KERNEL_DICE) vg_leave_head_to_loss(ctx, call);
     if (call->kernel != VG_KERNEL_MAP) return NULL;
     switch (call->params.map.function) {
     case VG_MAP_ADD: return add_residual(ctx, call);

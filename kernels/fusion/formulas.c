@@ -10,7 +10,8 @@ _Static_assert(VG_READS_NORMALIZED == 1 << VG_FORMULA_NORMALIZED &&
                "a formula's kind gives the bit of the rows that read it");
 
 static unsigned bit_of_readers(vg_formula_kind kind) {
-    return kind == VG_FORMULA_CONVOLUTION ? 0 : 1U << kind;
+    if (kind == VG_FORMULA_CONVOLUTION) return VG_READS_HEAD;
+    return kind == VG_FORMULA_LOSS_GRAD ? VG_READS_LOSS_GRAD : 1U << kind;
 }
 
 // ---- Reading ----
@@ -18,13 +19,19 @@ static unsigned bit_of_readers(vg_formula_kind kind) {
 // NULL if the array is stored, or must be for this row.
 static const vg_formula *readable_formula(const vg_kernel_row *row, const vg_array *array) {
     const vg_formula *formula = array->buffer ? array->buffer->formula : NULL;
-    return formula && row->fusions & bit_of_readers(formula->kind) ? vg_formula_of(array, formula->kind) : NULL;
+    if (!formula || !(row->fusions & bit_of_readers(formula->kind))) return NULL;
+    return formula->kind == VG_FORMULA_CONVOLUTION ? vg_head_of(array) : vg_formula_of(array, formula->kind);
+}
+
+// Of a head's operands only x may stay a formula, and of a loss gradient's none.
+static bool may_stay_inside(const vg_formula *formula, int operand) {
+    return formula->kind == VG_FORMULA_CONVOLUTION ? operand == 0 : formula->kind != VG_FORMULA_LOSS_GRAD;
 }
 
 static void send_operands(vg_context *ctx, const char *op, const vg_kernel_row *row,
                           const vg_formula *formula) {
-    for (int i = 0; i < VG_MAX_INPUTS && formula->operands[i].buffer && vg_ok(ctx); i++) {
-        const vg_formula *inner = readable_formula(row, &formula->operands[i]);
+    for (int i = 0; i < VG_MAX_INPUTS && vg_ok(ctx); i++) {
+        const vg_formula *inner = may_stay_inside(formula, i) ? readable_formula(row, &formula->operands[i]) : NULL;
         if (inner)
             send_operands(ctx, op, row, inner);
         else

@@ -32,6 +32,20 @@
 //
 // Any other call, and vg_synchronize, runs the pending convolution as it stands.
 //
+// A head is the last convolution of a network, with a few classes as its outputs. Where the back end has rows for
+// that, the head and the losses on it take one pass over x each way:
+//
+//   logits = vg_conv3d(x, ...)  Pending.
+//   vg_soft_dice_loss(logits)   Its row reads the pending head. One kernel stores the logits, and takes the sums
+//                               that any of the losses needs. The row keeps those with the logits.
+//   vg_cross_entropy(logits)    Its row finds the sums, and only has to combine them.
+//   vg_backward(...)            No kernel runs for a loss's gradient, which is LOSS_GRAD: the logits, the labels
+//                               and a few numbers. The tape's sum of the two is one such formula again. The
+//                               head's row reads it, and gives the gradients of x, weight and bias together.
+//
+// Each step stands alone. The loss's row gives the same bits for logits that are stored already, the head's row
+// takes any other gradient too, and for another reader the losses' plain rows compute LOSS_GRAD.
+//
 // PACKED is a formula of another sort: the values exist, but in a form that only their back end knows, such as
 // channels-last bf16. The array stays f32 to everyone else, who get the values widened when they ask.
 #ifndef VG_KERNELS_FUSION_FUSION_H
@@ -93,5 +107,19 @@ vg_array vg_measured_moments(const vg_kernel_row *row, const vg_call *call);
 
 // As vg_fuse, for a context with a pending convolution.
 const char *vg_fuse_into_epilogue(vg_context *ctx, vg_call *call);
+
+// ---- head.c ----
+
+// The convolution that the array stands for, if a row with VG_READS_HEAD can run it. Otherwise NULL.
+const vg_formula *vg_head_of(const vg_array *array);
+
+// If the loss's row will run the pending convolution, this keeps it from being stored first.
+void vg_leave_head_to_loss(vg_context *ctx, const vg_call *call);
+
+// The rules for the gradients of losses.
+bool vg_loss_grad_can_wait(const vg_context *ctx, const vg_call *call);
+void vg_defer_loss_grad(vg_context *ctx, vg_call *call);
+bool vg_adds_loss_grads(const vg_context *ctx, const vg_call *call);
+void vg_merge_loss_grads(vg_context *ctx, vg_call *call);
 
 #endif

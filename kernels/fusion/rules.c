@@ -103,6 +103,9 @@ const vg_fusion_rule vg_fusion_rules[] = {
     {VG_KERNEL_MAP, "deferred_activation", activation_can_wait, defer_activation},
     {VG_KERNEL_CONCAT, "deferred_concat", concat_can_wait, defer_concat},
     {VG_KERNEL_REARRANGE, "part_of_concat", slices_a_part, share_part},
+    {VG_KERNEL_CROSS_ENTROPY_GRAD, "deferred_cross_entropy_grad", vg_loss_grad_can_wait, vg_defer_loss_grad},
+    {VG_KERNEL_DICE_GRAD, "deferred_dice_grad", vg_loss_grad_can_wait, vg_defer_loss_grad},
+    {VG_KERNEL_MAP, "merged_loss_grads", vg_adds_loss_grads, vg_merge_loss_grads},
     {0},
 };
 

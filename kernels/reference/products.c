@@ -131,9 +131,23 @@ void vg_reference_conv_input_grad(vg_context *ctx, const vg_call *call) {
     apply_epilogue(ctx, call);
 }
 
+static void sum_channels(const vg_array *dy, const vg_array *sums) {
+    const double *values = vg_array_data(dy);
+    double *totals = vg_array_data(sums);
+    vg_axis_view view = vg_view_along(dy, 1);
+    for (int64_t channel = 0; channel < view.length; channel++) totals[channel] = 0;
+    for (int64_t slab = 0; slab < view.outer * view.length; slab++)
+        for (int64_t i = 0; i < view.inner; i++) totals[slab % view.length] += values[slab * view.inner + i];
+}
+
+// Only verify mode asks for the other two gradients.
 void vg_reference_conv_weight_grad(vg_context *ctx, const vg_call *call) {
     start_from_bias(&call->out[0], NULL);
     for_each_tile(ctx, call, weight_grad_tile);
+    if (call->out[1].buffer) sum_channels(&call->in[1], &call->out[1]);
+    if (call->out[2].buffer)
+        vg_reference_conv_input_grad(ctx, &(vg_call){VG_KERNEL_CONV_INPUT_GRAD, .in = {call->in[1], call->in[2]},
+                                                     .out = {call->out[2]}, .params = call->params});
 }
 
 void vg_reference_matmul(vg_context *ctx, const vg_call *call) {

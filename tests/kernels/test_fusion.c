@@ -278,9 +278,13 @@ static void run_faulty(vg_context *ctx, vg_call *call) {
     call->out[0] = wrong;
 }
 
+// The cpu has no rows for a head, so test_cuda_head.c tries the rules that need them.
 static void verify_names_a_fault_in_any_fusion(void **state) {
     (void)state;
     for (int index = 0;; index++) {
+        if (vg_fusion_rules[index].apply == vg_defer_loss_grad ||
+            vg_fusion_rules[index].apply == vg_merge_loss_grads)
+            continue;
         vg_context *ctx = open_cpu(NULL, true);
         vg_fusion_rule rules[16] = {0};
         for (int i = 0; vg_fusion_rules[i].name; i++) rules[i] = vg_fusion_rules[i];

@@ -25,6 +25,7 @@ EMBED(vg_text_packed, "packed/device/packed.cuh");
 EMBED(vg_text_sums, "packed/device/sums.cuh");
 EMBED(vg_text_mma, "packed/device/mma.cuh");
 EMBED(vg_text_q4k, "packed/device/q4k.cuh");
+EMBED(vg_text_head, "packed/device/head.cu");
 EMBED(vg_text_repack, "packed/device/repack.cu");
 EMBED(vg_text_weights, "packed/device/weights.cu");
 EMBED(vg_text_packed_map, "packed/device/packed_map.cu");
@@ -63,6 +64,7 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_DIRECT] = {"direct", vg_text_direct, vg_ptx_direct_f32, vg_ptx_direct_f64},
     [VG_WGRAD] = {"wgrad", vg_text_wgrad, vg_ptx_wgrad_f32, vg_ptx_wgrad_f64},
     [VG_Q4K] = {"q4k", NULL, vg_ptx_q4k_f32, vg_ptx_q4k_f64},
+    [VG_HEAD] = {"head", .source = vg_text_head},
     [VG_REPACK] = {"repack", .source = vg_text_repack},
     [VG_WEIGHTS] = {"weights", .source = vg_text_weights},
     [VG_PACKED_MAP] = {"packed_map", .source = vg_text_packed_map},

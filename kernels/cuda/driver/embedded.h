@@ -20,6 +20,7 @@ typedef enum vg_family {
     VG_PACKED_NORM,
     VG_MMA_CONV,
     VG_MMA_WGRAD,
+    VG_HEAD,
     VG_FAMILY_COUNT
 } vg_family;
 

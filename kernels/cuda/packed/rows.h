@@ -11,6 +11,13 @@ void vg_gpu_mma_conv(vg_context *ctx, const vg_call *call);
 void vg_gpu_mma_wgrad(vg_context *ctx, const vg_call *call);
 vg_fit vg_gpu_mma_fit(const vg_context *ctx, const vg_call *call);
 
+// head.c
+void vg_gpu_head(vg_context *ctx, const vg_call *call);
+void vg_gpu_head_grad(vg_context *ctx, const vg_call *call);
+vg_fit vg_gpu_head_fit(const vg_context *ctx, const vg_call *call);
+void vg_gpu_head_loss(vg_context *ctx, const vg_call *call);
+vg_fit vg_gpu_head_loss_fit(const vg_context *ctx, const vg_call *call);
+
 // streaming.c
 void vg_gpu_packed_map(vg_context *ctx, const vg_call *call);
 vg_fit vg_gpu_packed_map_fit(const vg_context *ctx, const vg_call *call);

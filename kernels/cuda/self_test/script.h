@@ -41,7 +41,7 @@ typedef struct vg_script_example {
 
 typedef struct vg_script {
     const char *name;    // NULL ends the table
-    const char *rows[4]; // those that must wait for it
+    const char *rows[5]; // those that must wait for it
     void (*run)(vg_script_run *s);
     // Both are NULL unless the rows compile other kernels for other calls. Calls with the same variant share a
     // verdict. The examples are what vg_check_gpu tries, and there are none from the first false on.
@@ -54,6 +54,11 @@ extern const vg_script vg_scripts[];
 
 // The script that names this row, or NULL.
 const vg_script *vg_script_of(const char *row);
+
+// head_script.c
+void vg_head_script(vg_script_run *s);
+uint64_t vg_head_variant(const vg_context *ctx, const vg_call *call);
+bool vg_head_example(int number, vg_script_example *example);
 
 // mma_script.c
 void vg_mma_script(vg_script_run *s);

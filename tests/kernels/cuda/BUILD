@@ -13,6 +13,7 @@ PROGRAMS = dict([
     vg_binary(
         name = "bin/" + name,
         srcs = [source],
+        linkopts = ["-Wl,--wrap=vg_pool_take"] if name == "test_cuda_head" else [],
         deps = [
             "//tests:support",
             "//tests/support/stand_in:headers",

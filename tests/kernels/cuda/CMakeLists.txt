@@ -17,6 +17,7 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE test_support)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
+target_link_options(test_cuda_head PRIVATE -Wl,--wrap=vg_pool_take)
 
 # A test under the stand-in driver fails if it cannot open the device, or launches no kernel.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS runs.bzl)

@@ -7,6 +7,7 @@ RUNS = {
     "test_cuda_command": "test_cuda_command",
     "test_cuda_epilogue": "VOXGRAD_CUDA_POOL=0 test_cuda_epilogue",
     "test_cuda_graphs": "test_cuda_graphs",
+    "test_cuda_head": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 test_cuda_head",
     "test_cuda_kernels": "VOXGRAD_CUDA_POOL=0 test_cuda_kernels",
     "test_cuda_layouts": "VOXGRAD_CUDA_POOL=0 test_cuda_layouts",
     "test_cuda_libraries": "test_cuda_libraries",

@@ -107,6 +107,49 @@ typedef struct vg_split_sum_arguments {
     int splits, sharers; // the latter: how many threads divide the splits of an element
 } vg_split_sum_arguments;
 
+// ---- A head and its losses ----
+
+// Sums over the voxels of one sample, for one class. All that either loss needs follows from them.
+typedef struct vg_class_sums {
+    float probability;                 // at every voxel
+    float count, overlap, information; // at the voxels of that class: of 1, of p and of -log p
+} vg_class_sums;
+
+// One loss from the sums. Without `labels`, there is none.
+typedef struct vg_head_loss {
+    const void *labels;
+    int label_bytes, is_dice;
+    const float *class_weight;
+    float *value, *terms;
+    vg_index first_class, ignored;
+    double smooth;
+} vg_head_loss;
+
+// A block takes one slice of a sample, and `span` lanes take one voxel. Without x, the logits are given.
+typedef struct vg_head_arguments {
+    vg_stream_grid grid;
+    vg_packed_part x;
+    const float *weight, *bias;
+    float *logits;
+    vg_voxel_sums sums; // [slice][sample][class] of vg_class_sums
+    vg_head_loss loss;
+} vg_head_arguments;
+
+// With labels, `planar` holds the logits, and dy is the gradient of the losses that have a scale. Otherwise it
+// holds dy. Any of the results may be NULL. x has values only if the weight's gradient is wanted.
+typedef struct vg_head_grad_arguments {
+    vg_stream_grid grid;
+    vg_packed_part x;
+    const float *weight, *planar;
+    const void *labels;
+    int label_bytes;
+    const float *entropy_scale, *class_weight, *total_weight, *dice_scale, *dice_terms;
+    vg_index first_class, ignored;
+    void *dx;
+    float *weight_grad, *bias_grad;
+    vg_voxel_sums sums; // [block][class][padded channel], and four more in each row of which the first is the bias's
+} vg_head_grad_arguments;
+
 // ---- Weights ----
 
 // A weight as one pass multiplies by it: [step][tap][row][2 chunks], where a row is an output channel of that
