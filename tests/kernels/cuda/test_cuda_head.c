@@ -295,6 +295,10 @@ static void running_out_of_memory_at_any_point_is_survived(void **state) {
     for (int i = 0; i < 4; i++) {
         problem p = {0, 1, 5, 3, {1, 2, 3}, i / 2 ? WITH_SQUARES : DICE_FIRST, VG_U8, .has_bias = true};
         outcome expected = run(gpu, &p);
+        driver->limit_memory(0); // so that the library gives back what it only keeps for later
+        run(gpu, &p);
+        expect_error(gpu, VG_ERROR_MEMORY, "OUT_OF_MEMORY");
+        driver->limit_memory(-1);
         stand_in_counters before = driver->counters();
         int64_t failures = 0;
         for (bool has_failed = true; has_failed; failures += has_failed) {
@@ -304,16 +308,16 @@ static void running_out_of_memory_at_any_point_is_survived(void **state) {
             else
                 allocations_left = failures;
             outcome actual = run(gpu, &p);
+            has_failed = i % 2 ? !vg_ok(gpu) : allocations_left < 0; // some allocations are tried again
             driver->limit_memory(-1), allocations_left = -1;
-            has_failed = !vg_ok(gpu);
-            if (has_failed)
-                expect_error(gpu, VG_ERROR_MEMORY, i % 2 ? "OUT_OF_MEMORY" : "memory");
+            if (!vg_ok(gpu))
+                expect_error(gpu, VG_ERROR_MEMORY, " bytes");
             else
                 expect_same_bits(&actual, &expected);
             vg_scope_end(scope);
-            if (has_failed) assert_int_equal(driver->counters().live_allocations, before.live_allocations);
+            assert_int_equal(driver->counters().live_allocations, before.live_allocations);
         }
-        assert_true(failures > 10);
+        assert_true(failures > 30);
     }
 }
 
