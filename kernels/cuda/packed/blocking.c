@@ -15,12 +15,12 @@ static const double chunk_cycles = 0.7;   // to fetch or store 16 bytes, and per
 static const double wait_cycles = 1500;   // for the first bytes of a stage to arrive
 
 // A main loop with fewer products than this among its instructions would be bound by issuing the others.
-static const double wanted_product_share = 0.63;
+static const double wanted_product_share = 0.635;
 
-enum { MOST_SHARED_BYTES = 99 << 10, RESERVED_SHARED_BYTES = 1 << 10, LOOP_INSTRUCTIONS = 9 };
+enum { MOST_SHARED_BYTES = 99 << 10, RESERVED_SHARED_BYTES = 1 << 10, LOOP_INSTRUCTIONS = 6 };
 enum { REGISTERS = 1 << 16, MOST_RESIDENT = 3 };      // of a multiprocessor
 enum { MOST_CONV_TILES = 16, MOST_WGRAD_TILES = 28 }; // of sums in a warp, at 4 registers each
-enum { LONGEST_LOOP = 400 };                          // in products
+enum { SHORT_LOOP = 64, LONGEST_LOOP = 400 };         // in products
 
 typedef struct search {
     const vg_mma_problem *problem;
@@ -97,7 +97,7 @@ static double time_of(const search *s, const vg_mma_choice *c, const workload *w
     double waiting = ceil(blocks / c->blocking.resident) *
                      (multiplying + moving * 256 / c->threads + (w->stages + 1) * wait_cycles);
     double share = w->loop_products / (w->loop_products + w->loop_others + LOOP_INSTRUCTIONS);
-    return (fmax(busy, waiting) + 0.1 * fmin(busy, waiting)) * (share < wanted_product_share ? 2 : 1);
+    return (fmax(busy, waiting) + 0.1 * fmin(busy, waiting)) * (share < wanted_product_share ? 3 : 1);
 }
 
 static void offer(search *s, const vg_mma_choice *c, double time) {
@@ -112,15 +112,20 @@ static double staged_chunks(const vg_box *halo) {
 
 // ---- Forward and input gradient ----
 
-// The outermost loop with several turns stays a loop, and so do more if its body would be very long. Returns
-// how many steps of one plane the innermost such loop covers, or 0 if there is none.
+// The outermost loop with several turns stays a loop. So do more if its body would be very long, or have more
+// loads than there are registers to move them ahead into. Returns how many steps of one plane the innermost
+// loop covers, or 0 if there is none.
 static double choose_unrolling(vg_mma_blocking *b, int products_of_step) {
     int steps = b->halo.chunks / 2, width_taps = b->axes[2].taps;
     bool loops_over_planes = b->axes[0].taps > 1, may_loop_along_w = b->axes[2].classes == 1 && width_taps > 1;
     b->step_unroll = loops_over_planes ? steps : (int)vg_max(1, steps / 2);
     while (b->step_unroll > 1 && b->step_unroll * products_of_step > LONGEST_LOOP) b->step_unroll /= 2;
     bool has_loop = loops_over_planes || steps > 1;
-    b->width_unroll = may_loop_along_w && (!has_loop || products_of_step > LONGEST_LOOP) ? 1 : width_taps;
+    bool is_short_of_registers =
+        b->resident * b->m_warps * b->n_warps > 12 && b->m_tiles * b->n_tiles == MOST_CONV_TILES;
+    bool is_long = products_of_step > (is_short_of_registers ? SHORT_LOOP : LONGEST_LOOP);
+    b->width_unroll = may_loop_along_w && (!has_loop || is_long) ? 1 : width_taps;
+    if (b->width_unroll < width_taps) b->step_unroll = 1;
     return b->width_unroll < width_taps ? 1.0 / width_taps : has_loop ? b->step_unroll : 0;
 }
 
@@ -162,7 +167,7 @@ static void try_conv_tiles(search *s, vg_mma_blocking warps) {
     for (int along_h = 1; along_h <= warps.m_warps; along_h *= 2)
         for (int columns = 2 * warps.m_warps / along_h, along_w = 1; along_w <= vg_min(columns, 8);
              along_w *= 2)
-            for (int steps = 1; steps <= 4 && steps < vg_max(2, s->input_chunks); steps *= 2)
+            for (int steps = 1; steps <= 8 && steps < vg_max(2, s->input_chunks); steps *= 2)
                 for (int by_plane = 0; by_plane <= (s->taps[0].axis.taps > 1); by_plane++)
                     try_conv(s, warps, (int[]){columns / along_w, along_h * warps.m_tiles, 8 * along_w}, steps,
                              by_plane);

@@ -219,8 +219,8 @@ INLINE float sum_over_voxel_lanes(float value) {
 }
 
 // A warp's moments of each channel, around its first voxel so that a large mean does not swamp the variance:
-// count, centre, sum and squares.
-INLINE void measure_run(const output_voxels &voxels, const run_values &values, float4 *of_channels) {
+// count, centre, sum and squares. Lane 4 i + t leaves those of channel i of its run.
+INLINE void measure_run(const output_voxels &voxels, const run_values &values, float4 *of_lanes) {
     unsigned lane = threadIdx.x % 32;
     float count = sum_over_voxel_lanes(__popc(voxels.inside));
     float4 own;
@@ -233,13 +233,14 @@ INLINE void measure_run(const output_voxels &voxels, const run_values &values, f
         sum = sum_over_voxel_lanes(sum), squares = sum_over_voxel_lanes(squares);
         if (i == 0 || lane / 4 == i) own = {count, centre, sum, squares};
     }
-    if (lane / 4 < RUN) of_channels[lane / 4] = own;
+    if (lane / 4 < RUN) of_lanes[lane] = own;
 }
 
 // A thread per channel joins the warps' moments.
 INLINE void store_moments(const vg_mma_conv_arguments &p, int sample, int first_row) {
     WITH_BLOCKING(b);
-    int channel = threadIdx.x < ROWS ? channel_at(first_row + threadIdx.x, p.y) : -1;
+    int lane = threadIdx.x % (4 * RUN), place = threadIdx.x - lane + lane % 4 * RUN + lane / 4;
+    int channel = threadIdx.x < ROWS ? channel_at(first_row + place, p.y) : -1;
     if (channel < 0) return;
     const float4 *of_warps = (const float4 *)staged + threadIdx.x;
     float4 all = *of_warps;
@@ -308,9 +309,9 @@ MMA_KERNEL mma_conv(vg_mma_conv_arguments p) {
         FOR_UNROLLED (v, VOXELS)
             FOR_UNROLLED (i, RUN)
                 values[v][i] = sums[v / 2 / M_TILES][v / 2 % M_TILES][(run * RUN + i) / 2][v % 2 * 2 + i % 2];
-        int channel = warp.first_channel + (4 * run + threadIdx.x % 4) * RUN;
-        finish_run(p, voxels, first_row + channel, values);
-        if (p.tile_moments) measure_run(voxels, values, (float4 *)staged + warp.m * ROWS + channel);
+        int first = warp.first_channel + 4 * run * RUN;
+        finish_run(p, voxels, first_row + first + threadIdx.x % 4 * RUN, values);
+        if (p.tile_moments) measure_run(voxels, values, (float4 *)staged + warp.m * ROWS + first);
     }
     if (!p.tile_moments) return;
     __syncthreads();
