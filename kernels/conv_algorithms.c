@@ -17,7 +17,8 @@ static const struct {
              [VG_CONV_COL2IM3D] = {"col2im3d", {false, true, false}},
              [VG_CONV_WGRAD3D] = {"wgrad3d", {false, false, true}},
              [VG_CONV_WINOGRAD3D] = {"winograd3d", {true, true, true}},
-             [VG_CONV_MMA3D] = {"mma3d", {true, true, true}}};
+             [VG_CONV_MMA3D] = {"mma3d", {true, true, true}},
+             [VG_CONV_DEPTHWISE3D] = {"depthwise3d", {true, true, true}}};
 
 const char *vg_forced_conv_name(vg_conv_algorithm algorithm) {
     return algorithm == VG_CONV_AUTO ? NULL : known[algorithm].name;

@@ -2,7 +2,6 @@
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/packed/rows.h"
 #include "kernels/shared/host_checks.h"
-#include "kernels/shared/indexing.h"
 
 _Static_assert((int)VG_DEVICE_F32 == VG_F32 && (int)VG_DEVICE_F64 == VG_F64 && (int)VG_DEVICE_U8 == VG_U8 &&
                    (int)VG_DEVICE_I32 == VG_I32 && (int)VG_DEVICE_I64 == VG_I64,
@@ -125,27 +124,33 @@ static void rearrange(vg_context *ctx, const vg_call *call) {
 }
 
 // The tables are uploaded for each launch, which does not wait.
-static void resample(vg_context *ctx, const vg_call *call) {
-    vg_stored_taps tables = vg_index_taps(ctx, call);
-    if (!tables.block) return;
-    char *copy = vg_gpu_take(ctx, tables.bytes, call->op);
+vg_stored_taps vg_gpu_take_taps(vg_context *ctx, const vg_call *call) {
+    vg_stored_taps on_host = vg_index_taps(ctx, call), tables = on_host;
+    if (!on_host.block) return tables;
+    char *copy = tables.block = vg_gpu_take(ctx, tables.bytes, call->op);
     if (copy) {
-        bool pools = call->kernel == VG_KERNEL_MAX_POOL;
-        const char *kernel = pools                                     ? "max_pool"
-                             : call->kernel == VG_KERNEL_MAX_POOL_GRAD ? "max_pool_grad"
-                                                                       : "resample";
-        vg_resample_arguments p = {tables.table, vg_on_device(&call->in[0]), vg_on_device(&call->out[0]),
-                                   (int *)vg_on_device(pools ? &call->out[1] : &call->in[1]),
-                                   vg_array_numel(&call->out[0])};
-        p.table.starts = (const vg_index *)copy;
-        p.table.taps = (const vg_tap *)(copy + ((const char *)tables.table.taps - (const char *)tables.block));
-        ctx->device->upload(ctx, copy, tables.block, tables.bytes);
-        vg_gpu_launch(ctx,
-                      (vg_launch){VG_RESAMPLE, kernel, call->in[0].dtype, .blocks = vg_blocks_for(p.count)}, &p,
-                      sizeof p);
-        vg_gpu_give(ctx, copy, tables.bytes);
+        tables.table.starts = (const vg_index *)copy;
+        tables.table.taps =
+            (const vg_tap *)(copy + ((const char *)on_host.table.taps - (const char *)on_host.block));
+        ctx->device->upload(ctx, copy, on_host.block, tables.bytes);
     }
-    vg_give_data(ctx, tables.block, tables.bytes);
+    vg_give_data(ctx, on_host.block, on_host.bytes);
+    return tables;
+}
+
+static void resample(vg_context *ctx, const vg_call *call) {
+    vg_stored_taps tables = vg_gpu_take_taps(ctx, call);
+    if (!tables.block) return;
+    bool pools = call->kernel == VG_KERNEL_MAX_POOL;
+    const char *kernel = pools                                     ? "max_pool"
+                         : call->kernel == VG_KERNEL_MAX_POOL_GRAD ? "max_pool_grad"
+                                                                   : "resample";
+    vg_resample_arguments p = {tables.table, vg_on_device(&call->in[0]), vg_on_device(&call->out[0]),
+                               (int *)vg_on_device(pools ? &call->out[1] : &call->in[1]),
+                               vg_array_numel(&call->out[0])};
+    vg_gpu_launch(ctx, (vg_launch){VG_RESAMPLE, kernel, call->in[0].dtype, .blocks = vg_blocks_for(p.count)},
+                  &p, sizeof p);
+    vg_gpu_give(ctx, tables.block, tables.bytes);
 }
 
 static vg_gpu_matrix matrix_of(const vg_array *array, bool transposed) {
@@ -169,8 +174,10 @@ static void matmul(vg_context *ctx, const vg_call *call) {
 enum {
     F32 = VG_TYPE(VG_F32),
     HEAD_INPUT = VG_READS_PACKED | VG_READS_NORMALIZED,
+    STREAMING_FUSIONS = VG_READS_PACKED | VG_READS_NORMALIZED | VG_WRITES_PACKED,
     MMA_FUSIONS = VG_READS_ANY_PACKED | VG_WRITES_PACKED | VG_WRITES_CONCATENATED | VG_WHOLE_EPILOGUE |
-                  VG_EPILOGUE_GRADIENT_SUM
+                  VG_EPILOGUE_GRADIENT_SUM,
+    DEPTHWISE_FUSIONS = MMA_FUSIONS & ~(VG_READS_CONCATENATED | VG_WRITES_CONCATENATED)
 };
 
 // The rows on packed values come first. They suit no call unless the precision is tf32 or mixed.
@@ -191,12 +198,30 @@ static const vg_kernel_row rows[] = {
      .run = vg_gpu_mma_conv, .fit = vg_gpu_mma_fit, .algorithm = VG_CONV_MMA3D, .fusions = MMA_FUSIONS},
     {VG_KERNEL_CONV_WEIGHT_GRAD, "mma3d_weight_grad", F32, VG_ONLY_PLANAR, .run = vg_gpu_mma_wgrad,
      .fit = vg_gpu_mma_fit, .algorithm = VG_CONV_MMA3D, .fusions = VG_READS_ANY_PACKED},
+    {VG_KERNEL_CONV_FORWARD, "depthwise3d", F32 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR, .run = vg_gpu_depthwise,
+     .fit = vg_gpu_depthwise_fit, .algorithm = VG_CONV_DEPTHWISE3D, .fusions = DEPTHWISE_FUSIONS},
+    {VG_KERNEL_CONV_INPUT_GRAD, "depthwise3d_input_grad", F32 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR,
+     .run = vg_gpu_depthwise, .fit = vg_gpu_depthwise_fit, .algorithm = VG_CONV_DEPTHWISE3D,
+     .fusions = DEPTHWISE_FUSIONS},
+    {VG_KERNEL_CONV_WEIGHT_GRAD, "depthwise3d_weight_grad", F32, VG_ONLY_PLANAR, .run = vg_gpu_depthwise_wgrad,
+     .fit = vg_gpu_depthwise_fit, .algorithm = VG_CONV_DEPTHWISE3D,
+     .fusions = VG_READS_PACKED | VG_READS_NORMALIZED},
     {VG_KERNEL_EVALUATE, "unpack", F32, VG_ONLY_PLANAR, .run = vg_gpu_evaluate, .fit = vg_gpu_evaluate_fit,
      .fusions = VG_READS_ANY_PACKED | VG_READS_ACTIVATION_GRAD},
     {VG_KERNEL_MAP, "packed_map", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_map, .fit = vg_gpu_packed_map_fit,
      .fusions = VG_READS_PACKED | VG_READS_NORMALIZED | VG_WRITES_PACKED},
     {VG_KERNEL_REDUCE, "packed_sums", F32, VG_ONLY_PLANAR, .run = vg_gpu_channel_sums,
      .fit = vg_gpu_channel_sums_fit, .fusions = VG_READS_PACKED | VG_READS_NORMALIZED},
+    {VG_KERNEL_RESAMPLE, "packed_resample", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_resample,
+     .fit = vg_gpu_packed_resample_fit, .fusions = STREAMING_FUSIONS},
+    {VG_KERNEL_RESAMPLE_GRAD, "packed_resample_grad", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_resample,
+     .fit = vg_gpu_packed_resample_fit, .fusions = STREAMING_FUSIONS},
+    {VG_KERNEL_MAX_POOL, "packed_max_pool", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_resample,
+     .fit = vg_gpu_packed_resample_fit, .fusions = STREAMING_FUSIONS},
+    {VG_KERNEL_MAX_POOL_GRAD, "packed_max_pool_grad", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_resample,
+     .fit = vg_gpu_packed_resample_fit, .fusions = STREAMING_FUSIONS},
+    {VG_KERNEL_DROPOUT, "packed_dropout", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_dropout,
+     .fit = vg_gpu_packed_dropout_fit, .fusions = STREAMING_FUSIONS},
     {VG_KERNEL_NORM, "packed_norm", F32, VG_ONLY_PLANAR, .run = vg_gpu_packed_norm,
      .fit = vg_gpu_packed_norm_fit,
      .fusions = VG_READS_PACKED | VG_READS_MOMENTS | VG_WRITES_NORMALIZED | VG_WRITES_PACKED},

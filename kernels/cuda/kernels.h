@@ -3,6 +3,7 @@
 #define VG_KERNELS_CUDA_KERNELS_H
 
 #include "kernels/cuda/driver/gpu.h"
+#include "kernels/shared/indexing.h"
 
 static inline vg_constant vg_constant_of(double value) {
     return (vg_constant){value, (float)value};
@@ -13,6 +14,9 @@ void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_arr
 
 // backend.c: copies a part of a concatenation to rows of `length` elements that are `pitch` apart.
 void vg_gpu_copy_part(vg_context *ctx, const vg_array *part, void *to, int64_t length, int64_t pitch);
+
+// backend.c: the tables of a resampling or pooling call. Their block is device memory, for vg_gpu_give.
+vg_stored_taps vg_gpu_take_taps(vg_context *ctx, const vg_call *call);
 
 // reductions.c
 void vg_gpu_reduce(vg_context *ctx, const vg_call *call);

@@ -7,13 +7,14 @@
 VG_BEGIN_C
 
 typedef enum vg_conv_algorithm {
-    VG_CONV_AUTO = 0,       // chosen by a rule on the shapes
-    VG_CONV_IM2COL3D = 1,   // forward or weight gradient: unfold, then GEMM
-    VG_CONV_DIRECT3D = 2,   // forward or input gradient
-    VG_CONV_COL2IM3D = 3,   // input gradient: GEMM, then gather
-    VG_CONV_WGRAD3D = 4,    // weight gradient, direct
-    VG_CONV_WINOGRAD3D = 5, // any pass, on cpu: fewer multiplications, and more rounding
-    VG_CONV_MMA3D = 6,      // any pass, on a GPU's tensor cores; needs the precision tf32 or mixed
+    VG_CONV_AUTO = 0,        // chosen by a rule on the shapes
+    VG_CONV_IM2COL3D = 1,    // forward or weight gradient: unfold, then GEMM
+    VG_CONV_DIRECT3D = 2,    // forward or input gradient
+    VG_CONV_COL2IM3D = 3,    // input gradient: GEMM, then gather
+    VG_CONV_WGRAD3D = 4,     // weight gradient, direct
+    VG_CONV_WINOGRAD3D = 5,  // any pass, on cpu: fewer multiplications, and more rounding
+    VG_CONV_MMA3D = 6,       // any pass, on a GPU's tensor cores; needs the precision tf32 or mixed
+    VG_CONV_DEPTHWISE3D = 7, // any pass, on a GPU, with a group for each channel; needs tf32 or mixed
 } vg_conv_algorithm;
 
 // The algorithm for each pass of a Conv3d. A transposed convolution runs `input_grad` forward and `forward`

@@ -30,6 +30,9 @@ EMBED(vg_text_repack, "packed/device/repack.cu");
 EMBED(vg_text_weights, "packed/device/weights.cu");
 EMBED(vg_text_packed_map, "packed/device/packed_map.cu");
 EMBED(vg_text_packed_norm, "packed/device/packed_norm.cu");
+EMBED(vg_text_packed_resample, "packed/device/packed_resample.cu");
+EMBED(vg_text_packed_dropout, "packed/device/packed_dropout.cu");
+EMBED(vg_text_depthwise, "packed/device/depthwise.cu");
 EMBED(vg_text_mma_conv, "packed/device/mma_conv.cu");
 EMBED(vg_text_mma_wgrad, "packed/device/mma_wgrad.cu");
 EMBED(vg_ptx_pointwise_f32, "generated/pointwise_f32.ptx");
@@ -69,6 +72,9 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_WEIGHTS] = {"weights", .source = vg_text_weights},
     [VG_PACKED_MAP] = {"packed_map", .source = vg_text_packed_map},
     [VG_PACKED_NORM] = {"packed_norm", .source = vg_text_packed_norm},
+    [VG_PACKED_RESAMPLE] = {"packed_resample", .source = vg_text_packed_resample},
+    [VG_PACKED_DROPOUT] = {"packed_dropout", .source = vg_text_packed_dropout},
+    [VG_DEPTHWISE] = {"depthwise", .source = vg_text_depthwise},
     [VG_MMA_CONV] = {"mma_conv", .source = vg_text_mma_conv},
     [VG_MMA_WGRAD] = {"mma_wgrad", .source = vg_text_mma_wgrad},
 };

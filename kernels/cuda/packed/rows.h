@@ -18,6 +18,20 @@ vg_fit vg_gpu_head_fit(const vg_context *ctx, const vg_call *call);
 void vg_gpu_head_loss(vg_context *ctx, const vg_call *call);
 vg_fit vg_gpu_head_loss_fit(const vg_context *ctx, const vg_call *call);
 
+// depthwise.c
+void vg_gpu_depthwise(vg_context *ctx, const vg_call *call);
+void vg_gpu_depthwise_wgrad(vg_context *ctx, const vg_call *call);
+vg_fit vg_gpu_depthwise_fit(const vg_context *ctx, const vg_call *call);
+vg_depthwise_blocking vg_depthwise_blocking_for(const vg_context *ctx, const vg_call *call);
+
+// resample.c
+void vg_gpu_packed_resample(vg_context *ctx, const vg_call *call);
+vg_fit vg_gpu_packed_resample_fit(const vg_context *ctx, const vg_call *call);
+
+// dropout.c
+void vg_gpu_packed_dropout(vg_context *ctx, const vg_call *call);
+vg_fit vg_gpu_packed_dropout_fit(const vg_context *ctx, const vg_call *call);
+
 // streaming.c
 void vg_gpu_packed_map(vg_context *ctx, const vg_call *call);
 vg_fit vg_gpu_packed_map_fit(const vg_context *ctx, const vg_call *call);

@@ -24,7 +24,7 @@ uint64_t vg_mma_variant(const vg_context *ctx, const vg_call *call) {
 
 // ---- The shrunk layer ----
 
-static void resize(vg_conv *conv, int axis, int64_t positions, bool backwards) {
+void vg_script_resize(vg_conv *conv, int axis, int64_t positions, bool backwards) {
     int64_t stride = conv->stride[axis];
     int64_t least = conv->dilation[axis] * (conv->kernel[axis] - 1) + 1 - 2 * conv->padding[axis];
     conv->in[axis] = backwards ? vg_max(least, positions * stride - 1 + (stride == 1))
@@ -39,7 +39,7 @@ static vg_conv shrunk(const vg_script_run *s, const vg_mma_problem *problem, con
     vg_conv conv = *layer;
     conv.batch = 2;
     for (int axis = 0; axis < 3; axis++)
-        resize(&conv, axis, b->axes[axis].tile + (s->is_large || axis == 2), backwards);
+        vg_script_resize(&conv, axis, b->axes[axis].tile + (s->is_large || axis == 2), backwards);
     bool is_huge = vg_max(vg_volume(conv.in), vg_volume(conv.out)) > MOST_VOXELS;
     for (int axis = 0; axis < 3 && is_huge; axis++)
         if (layer->in[axis] < conv.in[axis]) conv.in[axis] = layer->in[axis], conv.out[axis] = layer->out[axis];
@@ -53,9 +53,10 @@ static vg_conv shrunk(const vg_script_run *s, const vg_mma_problem *problem, con
 
 // ---- Operands ----
 
-static vg_shape volume_of(const vg_conv *conv, bool is_input) {
+vg_shape vg_script_volume(const vg_conv *conv, bool is_input) {
     const int64_t *size = is_input ? conv->in : conv->out;
-    return VG_SHAPE(conv->batch, is_input ? conv->group_in : conv->group_out, size[0], size[1], size[2]);
+    return VG_SHAPE(conv->batch, conv->groups * (is_input ? conv->group_in : conv->group_out), size[0], size[1],
+                    size[2]);
 }
 
 static vg_array integers(vg_script_run *s, vg_shape shape) {
@@ -83,11 +84,10 @@ static vg_array quantized(vg_script_run *s, vg_array weight) {
 
 // A fusion rule would ask for the moments only for a norm, whose kernels have their own script. So the call is
 // made with its whole epilogue, and given to the row.
-static void convolve(vg_script_run *s, vg_call call, bool is_folded, vg_shape weight_shape) {
+void vg_script_convolve(vg_script_run *s, vg_call call, vg_shape weight_shape) {
     vg_context *ctx = s->ctx;
     bool backwards = call.kernel == VG_KERNEL_CONV_INPUT_GRAD, is_q4k = vg_is_quantized(s->model->in[1].dtype);
-    vg_shape from = volume_of(&call.params.conv, !backwards), to = volume_of(&call.params.conv, backwards);
-    call.in[0] = is_folded ? integers(s, from) : in_two_parts(s, from);
+    vg_shape to = vg_script_volume(&call.params.conv, backwards);
     call.in[1] = integers(s, weight_shape);
     if (is_q4k) call.in[1] = quantized(s, call.in[1]);
     call.in[2] = integers(s, VG_SHAPE(to.dims[1]));
@@ -106,10 +106,9 @@ static void convolve(vg_script_run *s, vg_call call, bool is_folded, vg_shape we
     vg_script_expect(s, moments, VG_CLOSE);
 }
 
-static void correlate(vg_script_run *s, vg_call call, bool is_folded, vg_shape weight_shape) {
-    vg_shape x = volume_of(&call.params.conv, true);
-    call.in[0] = is_folded ? integers(s, x) : in_two_parts(s, x);
-    call.in[1] = vg_script_normalized(s, vg_script_packed(s, integers(s, volume_of(&call.params.conv, false))));
+void vg_script_correlate(vg_script_run *s, vg_call call, vg_shape weight_shape) {
+    call.in[1] =
+        vg_script_normalized(s, vg_script_packed(s, integers(s, vg_script_volume(&call.params.conv, false))));
     call.out[0] = vg_array_spec(VG_F32, weight_shape);
     vg_script_expect(s, vg_script_call(s, NULL, call).out[0], VG_EXACT);
 }
@@ -124,10 +123,11 @@ void vg_mma_script(vg_script_run *s) {
     vg_conv conv = shrunk(s, &problem, &choice.blocking);
     vg_call call = {problem.kernel, .params.conv = conv,
                     .forced_algorithm = s->on_gpu ? VG_CONV_MMA3D : VG_CONV_AUTO, .op = caller};
+    vg_shape from = vg_script_volume(&conv, problem.kernel != VG_KERNEL_CONV_INPUT_GRAD);
+    call.in[0] = problem.fold > 1 ? integers(s, from) : in_two_parts(s, from);
     vg_gpu_of(s->ctx)->packed.imposed = &choice;
-    (problem.kernel == VG_KERNEL_CONV_WEIGHT_GRAD ? correlate : convolve)(
-        s, call, problem.fold > 1,
-        VG_SHAPE(conv.group_out, conv.group_in, conv.kernel[0], conv.kernel[1], conv.kernel[2]));
+    (problem.kernel == VG_KERNEL_CONV_WEIGHT_GRAD ? vg_script_correlate : vg_script_convolve)(
+        s, call, VG_SHAPE(conv.group_out, conv.group_in, conv.kernel[0], conv.kernel[1], conv.kernel[2]));
     vg_gpu_of(s->ctx)->packed.imposed = NULL;
 }
 

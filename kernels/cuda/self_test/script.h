@@ -65,6 +65,18 @@ void vg_mma_script(vg_script_run *s);
 uint64_t vg_mma_variant(const vg_context *ctx, const vg_call *call);
 bool vg_mma_example(int number, vg_script_example *example);
 
+// What the scripts of convolutions share. Resizing gives an axis this many positions of a tile. The last two
+// draw all operands but the call's first, run it, and expect its results.
+void vg_script_resize(vg_conv *conv, int axis, int64_t positions, bool backwards);
+vg_shape vg_script_volume(const vg_conv *conv, bool is_input);
+void vg_script_convolve(vg_script_run *s, vg_call call, vg_shape weight_shape);
+void vg_script_correlate(vg_script_run *s, vg_call call, vg_shape weight_shape);
+
+// depthwise_script.c
+void vg_depthwise_script(vg_script_run *s);
+uint64_t vg_depthwise_variant(const vg_context *ctx, const vg_call *call);
+bool vg_depthwise_example(int number, vg_script_example *example);
+
 // Runs the script in the context's precision, and adds the outcome to `trial` as vg_try_problem does.
 void vg_try_script(vg_context *ctx, const vg_script *script, const vg_call *model, bool is_large,
                    vg_trial *trial);

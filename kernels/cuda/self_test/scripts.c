@@ -9,6 +9,11 @@ static vg_array packed_values(vg_script_run *s) {
     return vg_script_packed(s, vg_script_values(s, vg_script_shape(s)));
 }
 
+static vg_array normalized_integers(vg_script_run *s) {
+    return vg_script_normalized(s,
+                                vg_script_packed(s, vg_script_integers(s, VG_F32, vg_script_shape(s), -3, 3)));
+}
+
 // With a second input, the gradient of the activation that gave it.
 static vg_array leaky_relu(vg_script_run *s, vg_array x, vg_array y) {
     vg_call call = {VG_KERNEL_MAP, .in = {x, y}, .out = {result_like(x)},
@@ -72,8 +77,7 @@ static bool map_example(int number, vg_script_example *example) {
 // ---- Sums and norms ----
 
 static void sums(vg_script_run *s) {
-    vg_array x =
-        vg_script_normalized(s, vg_script_packed(s, vg_script_integers(s, VG_F32, vg_script_shape(s), -3, 3)));
+    vg_array x = normalized_integers(s);
     for (int samples = 1; samples <= 2; samples++) {
         vg_call call = {VG_KERNEL_REDUCE, .in = {x},
                         .out = {vg_array_spec(VG_F32, VG_SHAPE(samples, x.shape.dims[1], 1, 1, 1))},
@@ -109,6 +113,44 @@ static void norms(vg_script_run *s) {
     norm_both_ways(s, x, dy, (vg_norm){1e-5, .group = 1, .over_batch = true, .fixed = true});
 }
 
+// ---- Resampling and dropout ----
+
+// Overlapping windows of 2 x 2 x 2 with padding. Their mean and their maximum are both exact.
+static void pool_both_ways(vg_script_run *s, vg_array x, bool takes_max) {
+    const vg_resampling pool = {VG_RESAMPLE_POOL, {2, 2, 2}, {2, 1, 2},
+                                {1, 0, 1},        {1, 1, 1}, .counts_padding = true};
+    vg_shape shape = x.shape;
+    for (int axis = 0; axis < 3; axis++)
+        shape.dims[2 + axis] = (shape.dims[2 + axis] + 2 * pool.padding[axis] - 2) / pool.stride[axis] + 1;
+    vg_call forward = {takes_max ? VG_KERNEL_MAX_POOL : VG_KERNEL_RESAMPLE, .in = {x},
+                       .out = {vg_array_spec(VG_F32, shape)}, .params.resampling = pool};
+    if (takes_max) forward.out[1] = vg_array_spec(VG_I32, shape);
+    forward = vg_script_call(s, takes_max ? "packed_max_pool" : "packed_resample", forward);
+    vg_script_expect(s, forward.out[0], VG_EXACT);
+    vg_call backward = {
+        takes_max ? VG_KERNEL_MAX_POOL_GRAD : VG_KERNEL_RESAMPLE_GRAD,
+        .in = {vg_script_packed(s, vg_script_integers(s, VG_F32, shape, -3, 3)), forward.out[1]},
+        .out = {result_like(x)}, .params.resampling = pool};
+    vg_script_expect(
+        s, vg_script_call(s, takes_max ? "packed_max_pool_grad" : "packed_resample_grad", backward).out[0],
+        VG_EXACT);
+}
+
+static void resampling(vg_script_run *s) {
+    vg_array x = normalized_integers(s);
+    pool_both_ways(s, x, false);
+    pool_both_ways(s, x, true);
+}
+
+static void dropout(vg_script_run *s) {
+    vg_array x = normalized_integers(s);
+    for (int whole_channels = 0; whole_channels < 2; whole_channels++) {
+        vg_call call = {VG_KERNEL_DROPOUT, .in = {x}, .out = {result_like(x)},
+                        .params.dropout = {{0xFFFFFF00, 12345}, 1U << 31, whole_channels, 2}};
+        vg_script_expect(s, vg_script_call(s, "packed_dropout", call).out[0], VG_EXACT);
+    }
+}
+
 const vg_script vg_scripts[] = {
     {"packing", {"unpack"}, .run = packing},
     {"mma3d",
@@ -124,5 +166,14 @@ const vg_script vg_scripts[] = {
     {"packed_map", {"packed_map"}, map, map_variant, map_example},
     {"packed_sums", {"packed_sums"}, .run = sums},
     {"packed_norm", {"packed_norm", "packed_norm_grad"}, .run = norms},
+    {"depthwise3d",
+     {"depthwise3d", "depthwise3d_input_grad", "depthwise3d_weight_grad"},
+     vg_depthwise_script,
+     vg_depthwise_variant,
+     vg_depthwise_example},
+    {"packed_resample",
+     {"packed_resample", "packed_resample_grad", "packed_max_pool", "packed_max_pool_grad"},
+     .run = resampling},
+    {"packed_dropout", {"packed_dropout"}, .run = dropout},
     {0},
 };

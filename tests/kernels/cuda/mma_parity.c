@@ -1,6 +1,6 @@
-// vg-mma-parity FIRST COUNT PRODUCTS: runs random layers on cuda in tf32 and mixed, and demands the reference's
-// results exactly. The layers have the numbers from FIRST on, and up to PRODUCTS multiplications. It needs no
-// test framework and no files.
+// vg-mma-parity FIRST COUNT PRODUCTS [depthwise3d]: runs random layers on cuda in tf32 and mixed, as mma3d or
+// as depthwise3d, and demands the reference's results exactly. The layers have the numbers from FIRST on, and
+// up to PRODUCTS multiplications. It needs no test framework and no files.
 //
 // The data are small integers, and every factor is a power of two. So products and sums are exact in any order,
 // and the one rounding that is left, of a stored result to bf16, can be applied to the reference's too.
@@ -15,6 +15,7 @@ typedef enum form { PLANAR, PACKED, NORMALIZED, RECTIFIED, LEAKY, FORMS } form;
 
 typedef struct layer {
     conv_problem conv;
+    vg_conv_algorithm algorithm;
     int64_t seam; // 0 for an input in one part
     form forms[2], residual_form, activation;
     bool has_residual, is_used_twice;
@@ -45,6 +46,24 @@ static void draw_geometry(vg_rng *rng, conv_problem *p) {
     }
 }
 
+// Depthwise layers take turns through a few geometries, each of which costs up to three compilations in each
+// precision. The first are those of MedNeXt and ConvNeXt.
+static void draw_depthwise_geometry(conv_problem *p) {
+    enum { GEOMETRIES = 32 };
+    static const int64_t usual[][6] = {{3, 3, 3, 1, 1, 1}, {3, 3, 3, 2, 2, 2}, {1, 3, 3, 1, 1, 1},
+                                       {5, 5, 5, 1, 1, 1}, {5, 5, 5, 2, 2, 2}, {7, 7, 7, 1, 1, 1},
+                                       {7, 7, 7, 2, 2, 2}, {1, 3, 3, 1, 2, 2}};
+    int number = p->number % GEOMETRIES;
+    vg_rng rng = {.seed = 18, .stream = (uint64_t)number};
+    const int64_t *kind = number < VG_COUNT_OF(usual) ? usual[number] : NULL;
+    for (int axis = 0; axis < 3; axis++) {
+        p->kernel[axis] = kind ? kind[axis] : PICK(&rng, 1, 2, 2, 3, 3, 3, 4, 5, 6);
+        p->options.stride[axis] = kind ? kind[3 + axis] : PICK(&rng, 1, 1, 1, 2, 2, 2, 3, 4);
+        p->options.dilation[axis] = kind ? 1 : PICK(&rng, 1, 1, 1, 1, 2, 2, 3, 4);
+        p->options.padding[axis] = kind ? p->kernel[axis] / 2 : PICK(&rng, 0, 0, 1, 1, 2, 3, 5);
+    }
+}
+
 // Returns the positions that the kernel is applied at, or 0 if the size does not suit it.
 static int64_t draw_size(vg_rng *rng, conv_problem *p) {
     int64_t positions = p->batch = PICK(rng, 1, 1, 2, 3), longest = PICK(rng, 4, 9, 12, 20, 40);
@@ -57,9 +76,24 @@ static int64_t draw_size(vg_rng *rng, conv_problem *p) {
     return positions;
 }
 
-static layer draw_layer(int number, int64_t most_products) {
+// Sizes are drawn until the layer is small enough, and the limit rises so that any geometry gets there.
+static void draw_depthwise(vg_rng *rng, conv_problem *p, int64_t most_products) {
+    draw_depthwise_geometry(p);
+    p->group_in = p->group_out = 1;
+    for (int axis = 0; axis < 3 && p->transposed; axis++)
+        p->options.output_padding[axis] = vg_rng_int(rng, 0, p->options.stride[axis]);
+    for (int64_t positions = 0, each = 0; positions == 0 || positions * each > most_products;
+         most_products += 100) {
+        p->options.groups = draw_channels(rng);
+        each = vg_max(p->options.groups, 16) * vg_max(vg_volume(p->kernel), 27) * vg_volume(p->options.stride);
+        positions = draw_size(rng, p);
+    }
+}
+
+static layer draw_layer(int number, int64_t most_products, vg_conv_algorithm algorithm) {
     vg_rng rng = {.seed = 17, .stream = (uint64_t)number};
     layer l = {{number, VG_F32, .transposed = vg_rng_int(&rng, 0, 4) == 0, .options.groups = 1},
+               algorithm,
                .is_used_twice = vg_rng_int(&rng, 0, 4) == 0};
     conv_problem *p = &l.conv;
     p->has_bias = vg_rng_int(&rng, 0, 2);
@@ -67,6 +101,10 @@ static layer draw_layer(int number, int64_t most_products) {
     for (int i = 0; i < 2; i++) l.forms[i] = (form)vg_rng_int(&rng, 0, FORMS);
     l.residual_form = (form)vg_rng_int(&rng, 0, FORMS);
     l.activation = (form)PICK(&rng, PLANAR, PLANAR, RECTIFIED, LEAKY);
+    if (algorithm == VG_CONV_DEPTHWISE3D) {
+        draw_depthwise(&rng, p, most_products);
+        return l;
+    }
     for (int tries = 0;; tries++) {
         if (tries % 50 == 0) {
             draw_geometry(&rng, p);
@@ -97,7 +135,7 @@ static vg_tensor activated(vg_tensor x, form f) {
 }
 
 // A convolution that changes nothing packs its input. The norm has a slope of 1, 2 or 4.
-static vg_tensor in_form(vg_tensor x, form f) {
+static vg_tensor in_form(const layer *l, vg_tensor x, form f) {
     if (f == PLANAR) return x;
     vg_context *ctx = vg_context_of(x);
     int64_t count = vg_shape_of(x).dims[1];
@@ -108,7 +146,8 @@ static vg_tensor in_form(vg_tensor x, form f) {
     vg_tensor identity = vg_from_data(ctx, VG_F32, VG_SHAPE(count, count, 1, 1, 1), values);
     vg_tensor slope = vg_from_data(ctx, VG_F32, VG_SHAPE(count), slopes);
     free(values);
-    x = vg_conv3d(x, identity, VG_NONE, NULL);
+    if (l->algorithm == VG_CONV_DEPTHWISE3D) identity = vg_full(ctx, VG_F32, VG_SHAPE(count, 1, 1, 1, 1), 1);
+    x = vg_conv3d(x, identity, VG_NONE, &(vg_conv_options){.groups = l->conv.options.groups});
     if (f == PACKED) return x;
     vg_tensor mean = integers(ctx, VG_SHAPE(count)), shift = integers(ctx, VG_SHAPE(count));
     return activated(vg_batch_norm(x, mean, vg_zeros(ctx, VG_F32, VG_SHAPE(count)), slope, shift,
@@ -120,18 +159,19 @@ static vg_tensor in_form(vg_tensor x, form f) {
 static void run_layer(vg_context *ctx, const layer *l, vg_conv_algorithm algorithm,
                       vg_tensor results[ALL_RESULTS]) {
     const conv_problem *p = &l->conv;
-    const int64_t *k = p->kernel, *size = p->size, in = p->group_in, out = p->group_out;
+    const int64_t *k = p->kernel, *size = p->size, groups = p->options.groups;
+    const int64_t in = groups * p->group_in, out = groups * p->group_out;
     vg_seed(ctx, (uint64_t)p->number);
     vg_tensor leaves[ALL_RESULTS] = {0}, parts[2];
     for (int i = 0; i < (l->seam ? 2 : 1); i++) {
         int64_t channels = !l->seam ? in : i ? in - l->seam : l->seam;
         vg_tensor *own = &leaves[i ? SECOND_INPUT_GRAD : INPUT_GRAD];
         *own = leaf_of(ctx, VG_SHAPE(p->batch, channels, size[0], size[1], size[2]));
-        parts[i] = in_form(*own, l->forms[i]);
+        parts[i] = in_form(l, *own, l->forms[i]);
     }
     vg_tensor x = l->seam ? vg_cat(ctx, parts, 2, 1) : parts[0];
-    leaves[WEIGHT_GRAD] =
-        leaf_of(ctx, VG_SHAPE(p->transposed ? in : out, p->transposed ? out : in, k[0], k[1], k[2]));
+    leaves[WEIGHT_GRAD] = leaf_of(
+        ctx, VG_SHAPE(p->transposed ? in : out, p->transposed ? p->group_out : p->group_in, k[0], k[1], k[2]));
     if (p->has_bias) leaves[BIAS_GRAD] = leaf_of(ctx, VG_SHAPE(out));
     vg_conv_options options = p->options;
     options.algorithms = (vg_conv_algorithms){algorithm, algorithm, algorithm};
@@ -140,7 +180,7 @@ static void run_layer(vg_context *ctx, const layer *l, vg_conv_algorithm algorit
     vg_tensor y = convolve(x, leaves[WEIGHT_GRAD], leaves[BIAS_GRAD], &options);
     if (l->has_residual) {
         leaves[RESIDUAL_GRAD] = leaf_of(ctx, vg_shape_of(y));
-        vg_tensor residual = in_form(leaves[RESIDUAL_GRAD], l->residual_form);
+        vg_tensor residual = in_form(l, leaves[RESIDUAL_GRAD], l->residual_form);
         y = vg_add(convolve(x, leaves[WEIGHT_GRAD], leaves[BIAS_GRAD], &options), residual);
     }
     y = activated(y, l->activation);
@@ -178,7 +218,7 @@ typedef enum outcome { EQUAL, DIFFERENT, REFUSED } outcome;
 static outcome compare(vg_context *gpu, vg_context *reference, const layer *l) {
     vg_scope scopes[] = {vg_scope_begin(gpu), vg_scope_begin(reference)};
     vg_tensor actual[ALL_RESULTS], expected[ALL_RESULTS];
-    run_layer(gpu, l, VG_CONV_MMA3D, actual);
+    run_layer(gpu, l, l->algorithm, actual);
     outcome result = vg_error(gpu) == VG_ERROR_UNSUPPORTED ? REFUSED : vg_ok(gpu) ? EQUAL : DIFFERENT;
     if (result == EQUAL) run_layer(reference, l, VG_CONV_AUTO, expected);
     for (int i = 0; i < ALL_RESULTS && result == EQUAL; i++) {
@@ -199,9 +239,11 @@ static outcome compare(vg_context *gpu, vg_context *reference, const layer *l) {
 
 int main(int argc, char **argv) {
     int64_t numbers[3] = {0};
-    for (int i = 0; i < 3 && argc == 4; i++) numbers[i] = strtoll(argv[1 + i], NULL, 10);
+    bool is_depthwise = argc == 5 && strcmp(argv[4], "depthwise3d") == 0;
+    for (int i = 0; i < 3 && argc == 4 + is_depthwise; i++) numbers[i] = strtoll(argv[1 + i], NULL, 10);
     if (numbers[0] < 0 || numbers[1] < 1 || numbers[0] + numbers[1] > 1000000 || numbers[2] < 1000000) {
-        fputs("usage: vg-mma-parity FIRST COUNT PRODUCTS, with PRODUCTS at least 1000000\n", stderr);
+        fputs("usage: vg-mma-parity FIRST COUNT PRODUCTS [depthwise3d], with PRODUCTS at least 1000000\n",
+              stderr);
         return 2;
     }
     const char *device = getenv("VOXGRAD_DEVICE");
@@ -211,13 +253,14 @@ int main(int argc, char **argv) {
     int counts[3] = {0};
     // A layer that is too large for the kernels does not count. They must take nearly all.
     for (int number = (int)numbers[0]; counts[EQUAL] + counts[DIFFERENT] < numbers[1] && vg_ok(gpu); number++) {
-        layer l = draw_layer(number, numbers[2]);
+        layer l = draw_layer(number, numbers[2], is_depthwise ? VG_CONV_DEPTHWISE3D : VG_CONV_MMA3D);
         vg_set_precision(gpu, number % 3 ? VG_PRECISION_MIXED : VG_PRECISION_TF32);
         counts[compare(gpu, reference, &l)]++;
         if (counts[REFUSED] > 2 + numbers[1] / 20) break;
     }
-    printf("mma parity on %s against %s: %d layers exact, %d failed, %d refused. %s\n", vg_device_note(gpu),
-           vg_device_name(reference), counts[EQUAL], counts[DIFFERENT], counts[REFUSED], vg_error_message(gpu));
+    printf("%s parity on %s against %s: %d layers exact, %d failed, %d refused. %s\n",
+           is_depthwise ? "depthwise" : "mma", vg_device_note(gpu), vg_device_name(reference), counts[EQUAL],
+           counts[DIFFERENT], counts[REFUSED], vg_error_message(gpu));
     vg_context_destroy(gpu);
     vg_context_destroy(reference);
     return counts[EQUAL] < numbers[1];

@@ -4,6 +4,7 @@
 # buffer. A run with VOXGRAD_CUDA_NVRTC=1 happens only where NVRTC is installed.
 RUNS = {
     "test_cuda": "test_cuda",
+    "test_cuda_between_layers": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 test_cuda_between_layers",
     "test_cuda_command": "test_cuda_command",
     "test_cuda_epilogue": "VOXGRAD_CUDA_POOL=0 test_cuda_epilogue",
     "test_cuda_graphs": "test_cuda_graphs",
@@ -38,5 +39,6 @@ RUNS = {
     "cuda_nccl": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 VOXGRAD_NCCL=1 test_ranks",
     "cuda_verify": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_SELF_TEST=1 VOXGRAD_VERIFY=1 vg-parity 8 100000 2 8",
     "cuda_parity_specialised": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 vg-parity 16 400000 2 8",
+    "cuda_depthwise_parity": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 STAND_IN_MULTIPROCESSORS=2 vg-mma-parity 1 2 4000000 depthwise3d",
     "cuda_mma_parity": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 STAND_IN_MULTIPROCESSORS=2 vg-mma-parity 0 6 20000000",
 }

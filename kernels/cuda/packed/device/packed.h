@@ -99,6 +99,23 @@ typedef struct vg_channel_sum_arguments {
     float divisor;
 } vg_channel_sum_arguments;
 
+// The grid lies over y. Winners are planar.
+typedef struct vg_packed_resample_arguments {
+    vg_stream_grid grid;
+    vg_packed_part x, y;
+    vg_tap_table table;
+    vg_divisor height, width; // of y
+    int *winners;
+} vg_packed_resample_arguments;
+
+typedef struct vg_packed_dropout_arguments {
+    vg_stream_grid grid;
+    vg_packed_part x, y;
+    unsigned key[2], threshold;
+    int whole_channels;
+    float scale;
+} vg_packed_dropout_arguments;
+
 // From [splits, count] to [count].
 typedef struct vg_split_sum_arguments {
     const float *of_splits;
@@ -149,6 +166,51 @@ typedef struct vg_head_grad_arguments {
     float *weight_grad, *bias_grad;
     vg_voxel_sums sums; // [block][class][padded channel], and four more in each row of which the first is the bias's
 } vg_head_grad_arguments;
+
+// ---- Depthwise convolutions ----
+
+// With tap k, output u of a tile reads entry (u * stride + k - skip) / classes of its halo, if that is a whole
+// number. Going forward there is one class. Going backward the stride is 1, and the taps are reversed.
+typedef struct vg_depthwise_axis {
+    int taps, stride, classes, skip;
+    int patch, halo; // the outputs of a thread, and the entries of a block
+} vg_depthwise_axis;
+
+// The constants of depthwise.cu. A tile is `depth` patches deep, and two high and wide.
+typedef struct vg_depthwise_blocking {
+    int element_bytes, is_wgrad, depth, threads;
+    vg_depthwise_axis axes[3];
+} vg_depthwise_blocking;
+
+// Entry or output i of a phase is voxel origin + phase * phase_step + i * step. depthwise.c explains phases.
+typedef struct vg_depthwise_side {
+    int size[3], origin[3], step[3], phase_step[3];
+} vg_depthwise_side;
+
+typedef struct vg_depthwise_walk {
+    vg_depthwise_side in, out;
+    vg_divisor tiles[3], phases[3], gaps[3];
+    int has_phases;
+} vg_depthwise_walk;
+
+typedef struct vg_depthwise_arguments {
+    vg_depthwise_walk walk;
+    vg_packed_part x, y;
+    vg_divisor sectors;
+    int sample_tiles, backwards, quantized;
+    float leak;
+    const void *weight, *residual;
+    const float *bias;
+    struct vg_tile_moments *tile_moments;
+} vg_depthwise_arguments;
+
+typedef struct vg_depthwise_wgrad_arguments {
+    vg_depthwise_walk walk;
+    vg_packed_part x, dy;
+    vg_divisor sectors;
+    int tile_count, splits;
+    float *result; // [split][the weight's shape]
+} vg_depthwise_wgrad_arguments;
 
 // ---- Weights ----
 
