@@ -39,7 +39,8 @@ static finding scan_bytes(const uint8_t *labels, int64_t count, int64_t classes,
     uint8_t largest = 0, largest_used = 0,
             skipped = ignored >= 0 && ignored <= UINT8_MAX ? (uint8_t)ignored : 0;
     for (int64_t i = 0; i < count; i++) {
-        uint8_t used = labels[i] == skipped ? 0 : labels[i];
+        // A mask, because GCC turns a plain choice into a branch around the maximum.
+        uint8_t used = labels[i] & (labels[i] == skipped ? 0 : UINT8_MAX);
         largest = labels[i] > largest ? labels[i] : largest;
         largest_used = used > largest_used ? used : largest_used;
     }

@@ -72,7 +72,7 @@ static void expect_losses(vg_script_run *s, const head *h) {
 void vg_head_script(vg_script_run *s) {
     vg_shape shape = vg_script_shape(s);
     const int64_t *size = shape.dims, classes = classes_of(s->model);
-    head h = {.conv = {size[0], 1, size[1], classes}};
+    head h = {.conv = {size[0], 1, .group_in = size[1], .group_out = classes}};
     for (int axis = 0; axis < 3; axis++) {
         h.conv.in[axis] = h.conv.out[axis] = size[2 + axis];
         h.conv.kernel[axis] = h.conv.stride[axis] = h.conv.dilation[axis] = 1;

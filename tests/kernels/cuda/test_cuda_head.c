@@ -200,7 +200,7 @@ static void a_block_may_take_many_voxels(void **state) {
     expect_as_reference(&(problem){1, 513, 9, 3, {1, 1, 530}, DICE_FIRST, VG_U8, .has_bias = true});
 }
 
-// Of the six launches, two pack the planar x, and one adds the losses.
+// Of the six launches, two pack the planar x and one adds the losses.
 static void the_bits_do_not_depend_on_when_the_logits_are_stored(void **state) {
     (void)state;
     problem p = usual;
