@@ -112,7 +112,7 @@ vg_array vg_script_stored(vg_script_run *s, vg_array x) {
     vg_array rounded;
     float *values = allocate(s, x.shape, &rounded);
     if (values) vg_array_copy(s->ctx, &rounded, &x);
-    for (int64_t i = 0, count = vg_ok(s->ctx) ? vg_array_numel(&x) : 0; i < count; i++) {
+    for (int64_t i = 0, count = values && vg_ok(s->ctx) ? vg_array_numel(&x) : 0; i < count; i++) {
         int exponent;
         float mantissa = frexpf(values[i], &exponent);
         values[i] = ldexpf(rintf(mantissa * (1 << BF16_DIGITS)), exponent - BF16_DIGITS);
