@@ -43,11 +43,10 @@ static void set_side(vg_depthwise_side *side, int axis, int64_t size, int64_t or
 // In a phase, y's entry j and tap k meet x's entry j * stride + k. Returns false if the kernels cannot do it.
 static bool lay_out_axis(layout *l, const vg_conv *conv, int axis, bool backwards) {
     int64_t taps = conv->kernel[axis], dilation = taps > 1 ? conv->dilation[axis] : conv->stride[axis];
+    if (taps > MOST_TAPS || dilation < 1 || dilation > MOST_DILATION) return false;
     int64_t factor = common_factor(conv->stride[axis], dilation), stride = conv->stride[axis] / factor;
     int64_t phases = dilation / factor, gaps = backwards ? factor : 1, padding = conv->padding[axis];
-    if (taps > MOST_TAPS || stride > MOST_STRIDE || dilation > MOST_DILATION ||
-        vg_max(conv->in[axis], conv->out[axis]) > INT32_MAX / 2)
-        return false;
+    if (stride > MOST_STRIDE || vg_max(conv->in[axis], conv->out[axis]) > INT32_MAX / 2) return false;
     vg_depthwise_axis *a = &l->blocking.axes[axis];
     vg_depthwise_side *x = backwards ? &l->walk.out : &l->walk.in, *y = backwards ? &l->walk.in : &l->walk.out;
     *a = (vg_depthwise_axis){(int)taps, backwards ? 1 : (int)stride, .classes = backwards ? (int)stride : 1};
