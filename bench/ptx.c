@@ -7,7 +7,8 @@
 static const char *const ALGORITHMS[] = {[VG_CONV_IM2COL3D] = "im2col3d",
                                          [VG_CONV_DIRECT3D] = "direct3d",
                                          [VG_CONV_COL2IM3D] = "col2im3d",
-                                         [VG_CONV_WGRAD3D] = "wgrad3d"};
+                                         [VG_CONV_WGRAD3D] = "wgrad3d",
+                                         [VG_CONV_MMA3D] = "mma3d"};
 
 static int refuse(const char *name, const char *wanted, const char *text) {
     fprintf(stderr, "vg-bench: %s must be %s, not \"%s\"\n", name, wanted, text);
@@ -16,9 +17,11 @@ static int refuse(const char *name, const char *wanted, const char *text) {
 
 int ptx_command(vg_context *ctx, char **arguments) {
     vg_conv_ptx_options options = {.dtype = strcmp(arguments[1], "f64") == 0 ? VG_F64 : VG_F32};
-    for (vg_conv_algorithm algorithm = VG_CONV_IM2COL3D; algorithm <= VG_CONV_WGRAD3D; algorithm++)
-        if (strcmp(arguments[0], ALGORITHMS[algorithm]) == 0) options.algorithm = algorithm;
-    if (!options.algorithm) return refuse("ALGORITHM", "im2col3d, direct3d, col2im3d or wgrad3d", arguments[0]);
+    for (vg_conv_algorithm algorithm = VG_CONV_IM2COL3D; algorithm <= VG_CONV_MMA3D; algorithm++)
+        if (ALGORITHMS[algorithm] && strcmp(arguments[0], ALGORITHMS[algorithm]) == 0)
+            options.algorithm = algorithm;
+    if (!options.algorithm)
+        return refuse("ALGORITHM", "im2col3d, direct3d, col2im3d, wgrad3d or mma3d", arguments[0]);
     if (strcmp(arguments[1], vg_dtype_name(options.dtype)) != 0)
         return refuse("the type", "f32 or f64", arguments[1]);
     vg_conv_options *conv = &options.conv;

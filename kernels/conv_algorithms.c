@@ -8,20 +8,29 @@ enum { PASSES = 3 };
 
 static const char *const pass_names[PASSES] = {"forward", "input_grad", "weight_grad"};
 
+#define NARROW "f32 tensors, the precision tf32 or mixed, and cuda with NVRTC on sm_80 or later"
+
 static const struct {
     const char *name;
     bool runs[PASSES];
-} known[] = {[VG_CONV_AUTO] = {"auto", {true, true, true}},
-             [VG_CONV_IM2COL3D] = {"im2col3d", {true, false, true}},
-             [VG_CONV_DIRECT3D] = {"direct3d", {true, true, false}},
-             [VG_CONV_COL2IM3D] = {"col2im3d", {false, true, false}},
-             [VG_CONV_WGRAD3D] = {"wgrad3d", {false, false, true}},
-             [VG_CONV_WINOGRAD3D] = {"winograd3d", {true, true, true}},
-             [VG_CONV_MMA3D] = {"mma3d", {true, true, true}},
-             [VG_CONV_DEPTHWISE3D] = {"depthwise3d", {true, true, true}}};
+    const char *needs; // beyond a layer that is not too large
+} known[] = {
+    [VG_CONV_AUTO] = {"auto", .runs = {true, true, true}},
+    [VG_CONV_IM2COL3D] = {"im2col3d", .runs = {true, false, true}},
+    [VG_CONV_DIRECT3D] = {"direct3d", .runs = {true, true, false}},
+    [VG_CONV_COL2IM3D] = {"col2im3d", .runs = {false, true, false}},
+    [VG_CONV_WGRAD3D] = {"wgrad3d", .runs = {false, false, true}},
+    [VG_CONV_WINOGRAD3D] = {"winograd3d", .runs = {true, true, true}},
+    [VG_CONV_MMA3D] = {"mma3d", {true, true, true}, "; it needs one group, at most 8 taps on an axis, " NARROW},
+    [VG_CONV_DEPTHWISE3D] = {
+        "depthwise3d", {true, true, true}, "; it needs a group for each channel, " NARROW}};
 
 const char *vg_forced_conv_name(vg_conv_algorithm algorithm) {
     return algorithm == VG_CONV_AUTO ? NULL : known[algorithm].name;
+}
+
+const char *vg_conv_algorithm_needs(vg_conv_algorithm algorithm) {
+    return known[algorithm].needs ? known[algorithm].needs : "";
 }
 
 bool vg_check_conv_algorithms(vg_context *ctx, const char *caller, const vg_conv_algorithms *algorithms) {

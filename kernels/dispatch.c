@@ -61,9 +61,10 @@ const vg_kernel_row *vg_choose_row(vg_context *ctx, const vg_call *call) {
     const vg_kernel_row *row = vg_find_row(ctx, call);
     if (row) return row;
     const char *forced = vg_forced_conv_name(call->forced_algorithm);
-    vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s: the %s back end cannot run %s%s%s on %s %s", call->op,
+    vg_fail(ctx, VG_ERROR_UNSUPPORTED, "%s: the %s back end cannot run %s%s%s on %s %s%s", call->op,
             ctx->backend->name, vg_signature_of(call->kernel)->name, forced ? " as " : "", forced ? forced : "",
-            vg_dtype_name(call->in[0].dtype), vg_show_shape(&call->in[0].shape).text);
+            vg_dtype_name(call->in[0].dtype), vg_show_shape(&call->in[0].shape).text,
+            vg_conv_algorithm_needs(call->forced_algorithm));
     return NULL;
 }
 

@@ -13,7 +13,9 @@ bool vg_print_conv_ptx(vg_context *ctx, vg_shape weight, const vg_conv_ptx_optio
     vg_conv_options layer;
     if (!VG_CHECK_RESERVED(ctx, caller, &given) ||
         !vg_resolve_conv_options(ctx, caller, &given.conv, false, &layer) ||
-        !vg_check_int(ctx, caller, "algorithm", given.algorithm, VG_CONV_IM2COL3D, VG_CONV_WGRAD3D) ||
+        (given.algorithm != VG_CONV_MMA3D &&
+         !vg_check_int(ctx, caller, "algorithm, unless it is VG_CONV_MMA3D,", given.algorithm, VG_CONV_IM2COL3D,
+                       VG_CONV_WGRAD3D)) ||
         !vg_check_shape(ctx, caller, &weight))
         return false;
     if (!stream) return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: stream is NULL", caller);

@@ -214,7 +214,8 @@ enum {
     VG_WAITS_FOR_LOSS = 1 << 12,
     VG_READS_HEAD = 1 << 13,
     VG_READS_LOSS_GRAD = 1 << 14,
-    // A weight gradient's row gives the convolution's other gradients in the same pass. No other row is asked to.
+    // A weight gradient's row gives the convolution's other gradients in the same pass. No other row is asked
+    // to.
     VG_GIVES_ALL_GRADIENTS = 1 << 15
 };
 

@@ -35,6 +35,7 @@ typedef struct vg_conv_ptx_options {
 
 // Prints the PTX of one algorithm, specialised for a Conv3d with this `weight` shape. It needs NVRTC but no
 // GPU, and works in a context on any back end. Fails if NVRTC is missing or the algorithm cannot run the layer.
+// VG_CONV_MMA3D gives its forward kernel for a large volume, in the context's precision.
 VG_API bool vg_print_conv_ptx(vg_context *ctx, vg_shape weight, const vg_conv_ptx_options *options,
                               FILE *stream);
 

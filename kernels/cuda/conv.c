@@ -1,6 +1,4 @@
 // direct3d and wgrad3d: which layers each suits, and its launches.
-#include <stdlib.h>
-
 #include "kernels/cuda/kernels.h"
 
 // wgrad3d splits the positions until it has about this many blocks, several for each SM of a large GPU.
@@ -114,19 +112,7 @@ void vg_gpu_wgrad(vg_context *ctx, const vg_call *call) {
     vg_gpu_give(ctx, split_sums, p.splits * weight_bytes);
 }
 
-bool vg_cuda_print_ptx(vg_context *ctx, const vg_conv *conv, vg_conv_algorithm algorithm, vg_dtype dtype,
-                       int sm, FILE *stream) {
+bool vg_gpu_direct_can_run(const vg_conv *conv) {
     vg_layer layer = vg_gpu_conv_arguments(conv).layer;
-    vg_family family = algorithm == VG_CONV_DIRECT3D  ? VG_DIRECT
-                       : algorithm == VG_CONV_WGRAD3D ? VG_WGRAD
-                                                      : VG_UNFOLD;
-    if (family == VG_DIRECT && !direct_can_run(&layer))
-        return vg_fail(ctx, VG_ERROR_UNSUPPORTED,
-                       "print_conv_ptx: direct3d needs a 3x3x3 kernel whose halo_tile fits in shared memory");
-    vg_nvrtc nvrtc;
-    if (!vg_load_nvrtc(ctx, ctx->device ? vg_gpu_of(ctx)->driver_version : INT32_MAX, &nvrtc)) return false;
-    char *ptx = vg_compile(ctx, &nvrtc, &(vg_compilation){family, dtype, &layer, .sm = sm});
-    if (ptx && fputs(ptx, stream) < 0) vg_fail(ctx, VG_ERROR_IO, "print_conv_ptx: cannot write to the stream");
-    free(ptx);
-    return vg_ok(ctx);
+    return direct_can_run(&layer);
 }

@@ -14,6 +14,7 @@ HEADERS = {
     "arguments.h": HERE / "device/arguments.h",
     "common.cuh": HERE / "device/common.cuh",
     "map.cuh": HERE / "device/map.cuh",
+    "q4k.cuh": HERE / "device/q4k.cuh",
     "stream.cuh": HERE / "device/stream.cuh",
     "core/backend/map_functions.h": HERE / "../../core/backend/map_functions.h",
     "kernels/shared/index_tables.h": HERE / "../shared/index_tables.h",

@@ -45,6 +45,7 @@ void vg_gpu_q4k_exact(vg_context *ctx, const vg_call *call);
 
 // conv.c
 vg_conv_arguments vg_gpu_conv_arguments(const vg_conv *conv);
+bool vg_gpu_direct_can_run(const vg_conv *conv);
 void vg_gpu_direct(vg_context *ctx, const vg_call *call);
 vg_fit vg_gpu_direct_fit(const vg_context *ctx, const vg_call *call);
 void vg_gpu_wgrad(vg_context *ctx, const vg_call *call);

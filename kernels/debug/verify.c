@@ -12,6 +12,10 @@
 #include "kernels/reference/reference.h"
 
 enum { SHAKEN_RUNS = 4 };
+
+// The share of a narrow precision's tolerance that one rounding to it takes at most.
+static const double narrow_shake = 0.4;
+
 static const char *const caller = "verify";
 
 bool vg_set_verify(vg_context *ctx, bool enabled) {
@@ -22,22 +26,23 @@ bool vg_set_verify(vg_context *ctx, bool enabled) {
     return former;
 }
 
-// Only products, and kernels that write or read packed values, may round to a narrower form.
-static bool may_narrow(const vg_context *ctx, const vg_call *call) {
+// Only products, and kernels that write or read packed values, may round to a narrower form. A norm that reads
+// them writes only factors, in f32.
+static double narrow_tolerance(const vg_context *ctx, const vg_call *call) {
+    if (!vg_runs_on_device(ctx) || call->in[0].dtype != VG_F32 || call->kernel == VG_KERNEL_NORM) return 0;
     bool narrows = call->kernel == VG_KERNEL_CONV_FORWARD || call->kernel == VG_KERNEL_CONV_INPUT_GRAD ||
                    call->kernel == VG_KERNEL_CONV_WEIGHT_GRAD || call->kernel == VG_KERNEL_MATMUL ||
                    (call->kernel == VG_KERNEL_Q4K_MATMUL && !call->params.matmul.rounds_a) ||
                    (call->out[0].buffer && call->out[0].buffer->formula) ||
                    (call->in[0].buffer && call->in[0].buffer->formula) ||
                    (call->in[1].buffer && call->in[1].buffer->formula);
-    return narrows && vg_runs_on_device(ctx) && call->in[0].dtype == VG_F32;
+    return narrows ? vg_precision_tolerance(ctx->precision) : 0;
 }
 
 // A floating-point output is no more exact than the call's first, whatever its own type is.
-static double tolerance_of(const vg_context *ctx, const vg_call *call, int output) {
+static double tolerance_of(const vg_call *call, int output) {
     double own = vg_traits_of(call->out[output].dtype)->tolerance;
-    double narrow = may_narrow(ctx, call) ? vg_precision_tolerance(ctx->precision) : 0;
-    return own > 0 ? fmax(fmax(own, narrow), vg_traits_of(call->out[0].dtype)->tolerance) : 0;
+    return own > 0 ? fmax(own, vg_traits_of(call->out[0].dtype)->tolerance) : 0;
 }
 
 // A planar copy, in f64 if it is floating-point, with each value moved at random by up to `shake` of itself.
@@ -129,10 +134,12 @@ void vg_verify_end(vg_context *ctx, const char *op, const char *algorithm, const
     for (int i = 0; i < VG_MAX_OUTPUTS && vg_ok(ctx); i++) {
         const vg_array *actual = &call->out[i];
         difference worst = compare(ctx, actual, &expected.out[i]);
-        double tolerance = tolerance_of(ctx, call, i);
+        double tolerance = tolerance_of(call, i), narrow = tolerance > 0 ? narrow_tolerance(ctx, call) : 0;
+        double shake = fmax(tolerance, narrow_shake * narrow);
+        tolerance = fmax(tolerance, narrow);
         double allowed = tolerance * fmax(worst.largest_expected, call->term_size) +
                          vg_traits_of(actual->dtype)->smallest_normal;
-        if (worst.size > allowed) allowed += sensitivity(ctx, original, i, &expected.out[i], tolerance);
+        if (worst.size > allowed) allowed += sensitivity(ctx, original, i, &expected.out[i], shake);
         if (worst.size > allowed)
             vg_fail(ctx, VG_ERROR_VERIFY,
                     "%s: %s (%s) on %s disagrees with the reference for input %s: element %" PRId64

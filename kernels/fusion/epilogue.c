@@ -178,7 +178,8 @@ vg_array vg_measured_moments(const vg_kernel_row *row, const vg_call *call) {
 
 const char *vg_fuse_into_epilogue(vg_context *ctx, vg_call *call) {
     if (call->kernel == VG_KERNEL_NORM) measure_for_norm(ctx, call);
-    if (call->kernel == VG_KERNEL_CROSS_ENTROPY || call->kernel == VG_KERNEL_DICE) vg_leave_head_to_loss(ctx, call);
+    if (call->kernel == VG_KERNEL_CROSS_ENTROPY || call->kernel == VG_KERNEL_DICE)
+        vg_leave_head_to_loss(ctx, call);
     if (call->kernel != VG_KERNEL_MAP) return NULL;
     switch (call->params.map.function) {
     case VG_MAP_ADD: return add_residual(ctx, call);

@@ -31,7 +31,8 @@ static bool may_stay_inside(const vg_formula *formula, int operand) {
 static void send_operands(vg_context *ctx, const char *op, const vg_kernel_row *row,
                           const vg_formula *formula) {
     for (int i = 0; i < VG_MAX_INPUTS && vg_ok(ctx); i++) {
-        const vg_formula *inner = may_stay_inside(formula, i) ? readable_formula(row, &formula->operands[i]) : NULL;
+        const vg_formula *inner =
+            may_stay_inside(formula, i) ? readable_formula(row, &formula->operands[i]) : NULL;
         if (inner)
             send_operands(ctx, op, row, inner);
         else

@@ -32,14 +32,16 @@
 //
 // Any other call, and vg_synchronize, runs the pending convolution as it stands.
 //
-// A head is the last convolution of a network, with a few classes as its outputs. Where the back end has rows for
-// that, the head and the losses on it take one pass over x each way:
+// A head is the last convolution of a network, with a few classes as its outputs. Where the back end has rows
+// for that, the head and the losses on it take one pass over x each way:
 //
 //   logits = vg_conv3d(x, ...)  Pending.
-//   vg_soft_dice_loss(logits)   Its row reads the pending head. One kernel stores the logits, and takes the sums
+//   vg_soft_dice_loss(logits)   Its row reads the pending head. One kernel stores the logits, and takes the
+//   sums
 //                               that any of the losses needs. The row keeps those with the logits.
 //   vg_cross_entropy(logits)    Its row finds the sums, and only has to combine them.
-//   vg_backward(...)            No kernel runs for a loss's gradient, which is LOSS_GRAD: the logits, the labels
+//   vg_backward(...)            No kernel runs for a loss's gradient, which is LOSS_GRAD: the logits, the
+//   labels
 //                               and a few numbers. The tape's sum of the two is one such formula again. The
 //                               head's row reads it, and gives the gradients of x, weight and bias together.
 //

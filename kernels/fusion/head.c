@@ -6,8 +6,8 @@
 // Dispatch would have to convert any other operands first. An x that is a head itself has been run.
 const vg_formula *vg_head_of(const vg_array *array) {
     const vg_formula *head = vg_formula_of(array, VG_FORMULA_CONVOLUTION);
-    bool is_readable = head && head->convolution.fusions & VG_WAITS_FOR_LOSS && head->operands[1].dtype == VG_F32 &&
-                       vg_array_has_layout(&head->operands[0], VG_PLANAR);
+    bool is_readable = head && head->convolution.fusions & VG_WAITS_FOR_LOSS &&
+                       head->operands[1].dtype == VG_F32 && vg_array_has_layout(&head->operands[0], VG_PLANAR);
     return is_readable ? head : NULL;
 }
 
@@ -62,7 +62,8 @@ static vg_array evaluate(vg_context *ctx, const char *caller, const vg_formula *
 bool vg_loss_grad_can_wait(const vg_context *ctx, const vg_call *call) {
     vg_kernel loss = call->kernel == VG_KERNEL_DICE_GRAD ? VG_KERNEL_DICE : VG_KERNEL_CROSS_ENTROPY;
     const vg_kernel_row *row = vg_row_with(ctx->backend, loss, VG_READS_HEAD, call->in[0].dtype);
-    if (!row || row->fit(ctx, call) != VG_FIT_GOOD || !vg_array_has_layout(&call->out[0], VG_PLANAR)) return false;
+    if (!row || row->fit(ctx, call) != VG_FIT_GOOD || !vg_array_has_layout(&call->out[0], VG_PLANAR))
+        return false;
     for (int i = 0; i < VG_MAX_INPUTS; i++)
         if (call->in[i].buffer && !vg_can_be_operand(&call->in[i], VG_PLANAR)) return false;
     return true;
@@ -70,8 +71,10 @@ bool vg_loss_grad_can_wait(const vg_context *ctx, const vg_call *call) {
 
 void vg_defer_loss_grad(vg_context *ctx, vg_call *call) {
     bool is_dice = call->kernel == VG_KERNEL_DICE_GRAD;
-    vg_formula formula = {VG_FORMULA_LOSS_GRAD, vg_array_spec(call->out[0].dtype, call->out[0].shape),
-                          {call->in[0], call->in[1], call->in[2]}, .evaluate = evaluate};
+    vg_formula formula = {VG_FORMULA_LOSS_GRAD,
+                          vg_array_spec(call->out[0].dtype, call->out[0].shape),
+                          {call->in[0], call->in[1], call->in[2]},
+                          .evaluate = evaluate};
     formula.operands[is_dice ? VG_LOSS_DICE_SCALE : VG_LOSS_ENTROPY_SCALE] = call->in[3];
     formula.operands[is_dice ? VG_LOSS_DICE_TERMS : VG_LOSS_TOTAL_WEIGHT] = call->in[4];
     *(is_dice ? &formula.dice : &formula.cross_entropy) = call->params.loss;
@@ -92,8 +95,10 @@ static const vg_formula *term_with(const vg_call *call, int scale) {
 bool vg_adds_loss_grads(const vg_context *ctx, const vg_call *call) {
     (void)ctx;
     if (call->params.map.function != VG_MAP_ADD) return false;
-    const vg_formula *entropy = term_with(call, VG_LOSS_ENTROPY_SCALE), *dice = term_with(call, VG_LOSS_DICE_SCALE);
-    return entropy && dice && entropy->operands[VG_LOSS_LOGITS].buffer == dice->operands[VG_LOSS_LOGITS].buffer &&
+    const vg_formula *entropy = term_with(call, VG_LOSS_ENTROPY_SCALE),
+                     *dice = term_with(call, VG_LOSS_DICE_SCALE);
+    return entropy && dice &&
+           entropy->operands[VG_LOSS_LOGITS].buffer == dice->operands[VG_LOSS_LOGITS].buffer &&
            entropy->operands[VG_LOSS_LABELS].buffer == dice->operands[VG_LOSS_LABELS].buffer;
 }
 

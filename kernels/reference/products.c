@@ -146,8 +146,9 @@ void vg_reference_conv_weight_grad(vg_context *ctx, const vg_call *call) {
     for_each_tile(ctx, call, weight_grad_tile);
     if (call->out[1].buffer) sum_channels(&call->in[1], &call->out[1]);
     if (call->out[2].buffer)
-        vg_reference_conv_input_grad(ctx, &(vg_call){VG_KERNEL_CONV_INPUT_GRAD, .in = {call->in[1], call->in[2]},
-                                                     .out = {call->out[2]}, .params = call->params});
+        vg_reference_conv_input_grad(ctx,
+                                     &(vg_call){VG_KERNEL_CONV_INPUT_GRAD, .in = {call->in[1], call->in[2]},
+                                                .out = {call->out[2]}, .params = call->params});
 }
 
 void vg_reference_matmul(vg_context *ctx, const vg_call *call) {

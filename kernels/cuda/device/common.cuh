@@ -97,6 +97,13 @@ template <typename number> INLINE void store_part_sums(const vg_rows &rows, numb
     rows.sums[2 * (vg_index)blockIdx.x + 1] = second;
 }
 
+// Adds sums around their own centre to sums around `pivot`.
+INLINE void add_moved(double &sum, double &squares, const vg_tile_moments &part, double pivot) {
+    double distance = part.centre - pivot;
+    sum += part.sum + part.count * distance;
+    squares += part.squares + distance * (2 * part.sum + part.count * distance);
+}
+
 INLINE double row_total(const vg_rows &rows, vg_index row, int which) {
     double total = 0;
 #pragma unroll 4

@@ -51,13 +51,6 @@ INLINE double group_mean(const vg_norm_arguments &p, vg_index row, int which, co
     return total / (p.group * p.rows.length);
 }
 
-// Adds sums around their own centre to sums around `pivot`.
-INLINE void add_moved(double &sum, double &squares, const vg_tile_moments &part, double pivot) {
-    double distance = part.centre - pivot;
-    sum += part.sum + part.count * distance;
-    squares += part.squares + distance * (2 * part.sum + part.count * distance);
-}
-
 enum { RUN = 32 };
 
 // A large offset must not swamp the variance. So a thread sums each run of its values around the run's own

@@ -9,19 +9,9 @@
 // about as many instructions as one group, so the grid is no larger than the GPU holds, and a thread block
 // goes on to further groups. Only rows of more than PANEL blocks are rounded again for each group, a panel at a
 // time. For several inputs, q4k_round runs first and q4k_gemm reads its results.
-#include "common.cuh"
+#include "q4k.cuh"
 
-enum { GROUP = 16, WORDS = 36, VALUES = 256, WARPS = VG_BLOCK / 32, TURN = VG_BLOCK / 16, PANEL = 8 * TURN };
-
-// Only finite halves are stored. The product is exact, for subnormals too.
-INLINE float from_half(unsigned bits) {
-    return __uint_as_float((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13) * __uint_as_float(239U << 23);
-}
-
-// `high` holds the first four scales or minimums, and `low` the low nibbles of the last four.
-INLINE int six_bits(unsigned high, unsigned low, int sub) {
-    return (sub < 4 ? high : (low & 0x0F0F0F0F) | (high >> 2 & 0x30303030)) >> sub % 4 * 8 & 63;
-}
+enum { WARPS = VG_BLOCK / 32, TURN = VG_BLOCK / 16, PANEL = 8 * TURN };
 
 // A thread per word of nibbles and half of it: four values of one sub-block.
 KERNEL(VG_BLOCK) q4k_dequantize(vg_q4k_arguments p) {

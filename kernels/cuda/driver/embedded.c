@@ -24,7 +24,7 @@ EMBED(vg_text_packed_arguments, "packed/device/packed.h");
 EMBED(vg_text_packed, "packed/device/packed.cuh");
 EMBED(vg_text_sums, "packed/device/sums.cuh");
 EMBED(vg_text_mma, "packed/device/mma.cuh");
-EMBED(vg_text_q4k, "packed/device/q4k.cuh");
+EMBED(vg_text_q4k, "device/q4k.cuh");
 EMBED(vg_text_head, "packed/device/head.cu");
 EMBED(vg_text_repack, "packed/device/repack.cu");
 EMBED(vg_text_weights, "packed/device/weights.cu");

@@ -1,6 +1,6 @@
-// The rows of a head, which is a 1x1x1 convolution down to a few channels, and of the losses on it. Memory limits
-// such a layer, so it streams in f32 and has no use for tensor cores. device/head.cu explains the kernels, and
-// kernels/fusion/fusion.h how the rows work together.
+// The rows of a head, which is a 1x1x1 convolution down to a few channels, and of the losses on it. Memory
+// limits such a layer, so it streams in f32 and has no use for tensor cores. device/head.cu explains the
+// kernels, and kernels/fusion/fusion.h how the rows work together.
 #include "kernels/cuda/packed/rows.h"
 #include "kernels/cuda/packed/sums.h"
 
@@ -113,7 +113,8 @@ static void take_sums(vg_context *ctx, const vg_call *call, const vg_head_argume
         return;
     }
     vg_array values = head->result;
-    if (vg_array_allocate_for_kernel(ctx, call->op, &values)) forward(ctx, call->op, head->operands, &values, *p);
+    if (vg_array_allocate_for_kernel(ctx, call->op, &values))
+        forward(ctx, call->op, head->operands, &values, *p);
     if (vg_ok(ctx))
         vg_formula_replace(ctx, logits->buffer, &values);
     else
@@ -138,7 +139,8 @@ void vg_gpu_head_loss(vg_context *ctx, const vg_call *call) {
     }
     give_sums(ctx, kept);
     p.sums = vg_take_voxel_sums(ctx, call->op, &p.grid, CLASS_SUMS * classes);
-    *kept = (kept_sums){kept->derived, logits->buffer->version, labels->buffer->version, classes, p.grid, p.sums};
+    *kept =
+        (kept_sums){kept->derived, logits->buffer->version, labels->buffer->version, classes, p.grid, p.sums};
     if (vg_ok(ctx)) take_sums(ctx, call, &p);
     if (!vg_ok(ctx)) give_sums(ctx, kept);
 }
@@ -175,7 +177,8 @@ void vg_gpu_head_grad(vg_context *ctx, const vg_call *call) {
     p.weight = floats_of(&call->in[has_sums + 1]);
     p.dx = vg_packed_output(ctx, call->op, dx, NULL).parts[0].values;
     int64_t sums = dy->shape.dims[1] * (p.x.chunks * VG_CHUNK_BYTES / element_bytes + 4);
-    p.grid = grid_for(dy, p.x.chunks, has_sums && sums * MOST_BLOCKS > WANTED_SUMS ? FEWEST_BLOCKS : MOST_BLOCKS);
+    p.grid =
+        grid_for(dy, p.x.chunks, has_sums && sums * MOST_BLOCKS > WANTED_SUMS ? FEWEST_BLOCKS : MOST_BLOCKS);
     vg_stream_grid blocks = {.samples = 1, .slices = (int)vg_blocks_of_grid(&p.grid)};
     if (has_sums) {
         p.weight_grad = vg_plain_output(ctx, call->op, &call->out[0]);

@@ -28,6 +28,9 @@ foreach(run ${runs})
   set(variables ${command})
   list(FILTER variables INCLUDE REGEX "^[A-Z_]+=")
   list(FILTER command EXCLUDE REGEX "^[A-Z_]+=")
+  if("VOXGRAD_CUDA_NVRTC=1" IN_LIST variables) # compiling takes most of their time, and many kernels recur
+    list(APPEND variables VOXGRAD_CUDA_CACHE=${PROJECT_BINARY_DIR}/kernel-cache)
+  endif()
   if(NVRTC_LIBRARY OR NOT "VOXGRAD_CUDA_NVRTC=1" IN_LIST variables)
     add_test(NAME ${name} COMMAND ${command})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT

@@ -12,6 +12,8 @@ RUNS = {
     "test_cuda_kernels": "VOXGRAD_CUDA_POOL=0 test_cuda_kernels",
     "test_cuda_layouts": "VOXGRAD_CUDA_POOL=0 test_cuda_layouts",
     "test_cuda_libraries": "test_cuda_libraries",
+    "test_cuda_mixed_training": "VOXGRAD_CUDA_NVRTC=1 test_cuda_mixed_training",
+    "test_cuda_packed": "VOXGRAD_CUDA_NVRTC=1 test_cuda_packed",
     "test_cuda_scripts": "VOXGRAD_CUDA_NVRTC=1 test_cuda_scripts",
     "test_cuda_self_test": "test_cuda_self_test",
     "test_cuda_sizes": "test_cuda_sizes",

@@ -18,7 +18,7 @@ static int reset(void **state) {
     unsetenv("VOXGRAD_DEVICE");
     setenv("VOXGRAD_CUDA_NVRTC", "1", 1);
     setenv("VOXGRAD_CUDA_SELF_TEST", "1", 1);
-    setenv("VOXGRAD_CUDA_CACHE", scratch_path("kernels").text, 1);
+    setenv("VOXGRAD_CUDA_CACHE", scratch_path("kernels").text, 0);
     driver->limit_memory(-1);
     return 0;
 }

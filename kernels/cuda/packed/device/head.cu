@@ -1,8 +1,9 @@
 // A head and its losses. CONSTANTS: the size of an element, and the number of classes.
 //
-// A warp takes 32 neighbouring voxels at a time, and sees them in two ways. For the planar logits, the labels and
-// the softmax, lane i has voxel i. For the packed x, `span` lanes share a voxel and each keeps to one chunk, so
-// that its channels' weights and sums stay in registers; the 32 voxels then take `span` turns. With a span of 4:
+// A warp takes 32 neighbouring voxels at a time, and sees them in two ways. For the planar logits, the labels
+// and the softmax, lane i has voxel i. For the packed x, `span` lanes share a voxel and each keeps to one
+// chunk, so that its channels' weights and sums stay in registers; the 32 voxels then take `span` turns. With a
+// span of 4:
 //
 //   turn 0: lanes 0-3 have the chunks of voxel 0, lanes 4-7 of voxel 1, ... lanes 28-31 of voxel 7
 //   turn 1: lanes 0-3 have the chunks of voxel 8, and so on
@@ -16,7 +17,7 @@ constexpr int CLASSES = constants[1], WARPS = VG_BLOCK / 32;
 constexpr int BATCH = 4;
 
 // More weights and sums than this leave registers for only one block on a multiprocessor.
-#define HEAD_KERNEL extern "C" __global__ __launch_bounds__(VG_BLOCK, CLASSES * CHUNK <= 24 ? 2 : 1) void
+#define HEAD_KERNEL extern "C" __global__ __launch_bounds__(VG_BLOCK, CLASSES *CHUNK <= 24 ? 2 : 1) void
 
 #define FOR_EACH_CLASS(c) FOR_UNROLLED (c, CLASSES)
 
@@ -132,7 +133,8 @@ INLINE void finish_loss(const vg_head_arguments &p) {
     if (!loss.is_dice) *loss.terms = total_weight;
 }
 
-INLINE void store_class_sums(const vg_head_arguments &p, const place &at, const vg_class_sums (&sums)[CLASSES]) {
+INLINE void store_class_sums(const vg_head_arguments &p, const place &at,
+                             const vg_class_sums (&sums)[CLASSES]) {
     __shared__ vg_class_sums of_warps[WARPS][CLASSES];
     FOR_EACH_CLASS (c) {
         vg_class_sums total = {sum_over_warp(sums[c].probability), sum_over_warp(sums[c].count),
@@ -161,7 +163,8 @@ HEAD_KERNEL head_forward(vg_head_arguments p) {
         int label = is_inside && p.loss.labels
                         ? class_at(p.loss.labels, p.loss.label_bytes, at.sample * p.grid.voxels + voxel)
                         : -1;
-        if (p.x.values) multiply(logits, at, turns(at, p.grid, p.x.chunks, first), p.x.values, normalize, weights);
+        if (p.x.values)
+            multiply(logits, at, turns(at, p.grid, p.x.chunks, first), p.x.values, normalize, weights);
         if (!is_inside) continue;
         if (p.x.values)
             FOR_EACH_CLASS (c) planar[c * p.grid.voxels] = logits[c] += p.bias ? __ldg(p.bias + c) : 0;
@@ -226,8 +229,8 @@ INLINE void differentiate(float (&values)[CLASSES], int label, const loss_factor
 }
 
 // The gradient of the logits of the lane's own voxel, or zeros beyond the end.
-INLINE void load_gradient(float (&dy)[CLASSES], const vg_head_grad_arguments &p, const place &at, vg_index voxel,
-                          const loss_factors &factors) {
+INLINE void load_gradient(float (&dy)[CLASSES], const vg_head_grad_arguments &p, const place &at,
+                          vg_index voxel, const loss_factors &factors) {
     if (voxel >= at.end) return;
     FOR_EACH_CLASS (c) dy[c] = p.planar[((vg_index)at.sample * CLASSES + c) * p.grid.voxels + voxel];
     if (p.labels)

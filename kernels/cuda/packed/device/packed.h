@@ -164,7 +164,8 @@ typedef struct vg_head_grad_arguments {
     vg_index first_class, ignored;
     void *dx;
     float *weight_grad, *bias_grad;
-    vg_voxel_sums sums; // [block][class][padded channel], and four more in each row of which the first is the bias's
+    vg_voxel_sums
+        sums; // [block][class][padded channel], and four more in each row of which the first is the bias's
 } vg_head_grad_arguments;
 
 // ---- Depthwise convolutions ----

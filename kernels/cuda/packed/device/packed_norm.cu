@@ -4,12 +4,6 @@
 
 // ---- Forward ----
 
-INLINE void add_moved(double &sum, double &squares, const vg_tile_moments &part, double pivot) {
-    double distance = part.centre - pivot;
-    sum += part.sum + part.count * distance;
-    squares += part.squares + distance * (2 * part.sum + part.count * distance);
-}
-
 // For a tensor that no convolution has measured. A slice counts as a tile, with its first voxel as the centre.
 KERNEL(VG_BLOCK) measure_slices(vg_packed_norm_arguments p) {
     stream s(p.grid, p.x.chunks);

@@ -1,10 +1,14 @@
 // Decoding Q4_K, whose blocks are interleaved as core/types/q4k.h describes: [group][block][36 words][16 rows].
+#include "common.cuh"
+
 enum { GROUP = 16, WORDS = 36, VALUES = 256 };
 
+// Only finite halves are stored. The product is exact, for subnormals too.
 INLINE float from_half(unsigned bits) {
     return __uint_as_float((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13) * __uint_as_float(239U << 23);
 }
 
+// `high` holds the first four scales or minimums, and `low` the low nibbles of the last four.
 INLINE int six_bits(unsigned high, unsigned low, int sub) {
     return (sub < 4 ? high : (low & 0x0F0F0F0F) | (high >> 2 & 0x30303030)) >> sub % 4 * 8 & 63;
 }
