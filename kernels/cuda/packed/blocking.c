@@ -1,7 +1,7 @@
 // Every blocking that fits the registers and the shared memory gets an estimate of its time, and the least
 // wins. So the choice follows from the shapes and the size of the GPU, and is the same on every run.
 //
-// Times are in cycles of one multiprocessor. The rates below come from an H100's specification, and have not
+// Times are in cycles of one multiprocessor. The rates below are estimates for an H100, and have not
 // been fitted to any measurement.
 #include "kernels/cuda/packed/blocking.h"
 
