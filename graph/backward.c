@@ -1,6 +1,7 @@
 // The backward pass. Ops run newest first, each once all of its consumers have added to its gradient. Leaves
 // change only at the very end, so a failure leaves their gradients as they were.
 #include "core/backend/device.h"
+#include "core/backend/formula.h"
 #include "core/options.h"
 #include "graph/custom.h"
 #include "graph/debug/nan.h"
@@ -74,8 +75,13 @@ void vg_node_differentiate(vg_context *ctx, vg_node *node, const vg_array *grad,
     vg_saved_release_all(ctx, &node->saved);
 }
 
+// A leaf's gradient is summed over any number of passes, so it must not stay in a form with fewer bits.
+static bool store_gradient(vg_context *ctx, const vg_node *leaf) {
+    return vg_formula_store(ctx, caller, leaf->pending.buffer);
+}
+
 static void tell_listener(vg_context *ctx, vg_node *node) {
-    if (!node->listener || node->waiting_consumers > 0 || !vg_ok(ctx)) return;
+    if (!node->listener || node->waiting_consumers > 0 || !vg_ok(ctx) || !store_gradient(ctx, node)) return;
     vg_array gradient = node->pending;
     node->pending = (vg_array){0};
     node->listener->take(node->listener, gradient);
@@ -100,7 +106,7 @@ static void run_node(vg_context *ctx, vg_node *node, bool keep_tape, uint64_t ol
 
 static void commit_leaves(vg_context *ctx, vg_node *root) {
     for (vg_node *node = root; node && vg_ok(ctx); node = node->next_reached)
-        if (!node->rule) accumulate(ctx, &node->pending, &node->grad);
+        if (!node->rule && store_gradient(ctx, node)) accumulate(ctx, &node->pending, &node->grad);
     for (vg_node *node = root; node && vg_ok(ctx); node = node->next_reached) {
         if (node->rule || node->frozen) continue;
         vg_array_drop(ctx, &node->grad);

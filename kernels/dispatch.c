@@ -68,8 +68,19 @@ const vg_kernel_row *vg_choose_row(vg_context *ctx, const vg_call *call) {
     return NULL;
 }
 
+// True if no output has an element, or the activations have none to compute one from.
+static bool is_vacuous(const vg_call *call) {
+    unsigned activations = vg_signature_of(call->kernel)->activations_in;
+    bool has_input = false, has_output = false;
+    for (int i = 0; i < VG_MAX_INPUTS && !has_input; i++)
+        has_input = vg_has_operand(activations, i) && call->in[i].buffer && vg_array_numel(&call->in[i]) > 0;
+    for (int i = 0; i < VG_MAX_OUTPUTS && !has_output; i++)
+        has_output = vg_array_present(&call->out[i]) && vg_array_numel(&call->out[i]) > 0;
+    return !has_input || !has_output;
+}
+
 bool vg_would_fuse(vg_context *ctx, const vg_call *call, unsigned fusions) {
-    if (!vg_ok(ctx) || ctx->delegate) return false;
+    if (!vg_ok(ctx) || ctx->delegate || is_vacuous(call)) return false;
     const vg_kernel_row *row = vg_row_with(ctx->backend, call->kernel, fusions, call->in[0].dtype);
     return row && fit_of(ctx, row, call, vg_types_of(call)) == VG_FIT_GOOD && vg_find_row(ctx, call) == row;
 }
@@ -98,17 +109,6 @@ bool vg_run_row(vg_context *ctx, const vg_kernel_row *row, vg_call *call) {
         vg_observe_end(ctx, row->name, &prepared, &observation);
     }
     return vg_finish_operands(ctx, &prepared, call);
-}
-
-// True if no output has an element, or the activations have none to compute one from.
-static bool is_vacuous(const vg_call *call) {
-    unsigned activations = vg_signature_of(call->kernel)->activations_in;
-    bool has_input = false, has_output = false;
-    for (int i = 0; i < VG_MAX_INPUTS && !has_input; i++)
-        has_input = vg_has_operand(activations, i) && call->in[i].buffer && vg_array_numel(&call->in[i]) > 0;
-    for (int i = 0; i < VG_MAX_OUTPUTS && !has_output; i++)
-        has_output = vg_array_present(&call->out[i]) && vg_array_numel(&call->out[i]) > 0;
-    return !has_input || !has_output;
 }
 
 // So no kernel ever meets an empty tensor.

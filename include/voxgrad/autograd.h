@@ -56,7 +56,8 @@ VG_API void vg_clear_grad(vg_tensor leaf);
 typedef vg_tensor (*vg_tensor_function)(const vg_tensor *inputs, void *state);
 
 // Returns function(inputs, state), but keeps only the inputs for backward, which runs the function again to get
-// the values in between. The gradients are the same, bit for bit. Inputs may be VG_NONE.
+// the values in between. The gradients are the same, bit for bit; in tf32 and mixed they may be rounded
+// otherwise. Inputs may be VG_NONE.
 //
 // Each run gets its own copy of the `state_bytes` bytes at `state`, and must do the same ops. The function may
 // use other tensors, such as parameters; backward fails if one of them has died or was changed since. The

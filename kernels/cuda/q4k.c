@@ -27,8 +27,10 @@ void vg_gpu_dequantize(vg_context *ctx, const vg_call *call) {
 static void multiply_one(vg_context *ctx, const vg_q4k_arguments *p) {
     int64_t groups = vg_ceil_div(p->rows, VG_Q4K_GROUP);
     int64_t each = vg_ceil_div(groups, (int64_t)VG_Q4K_GEMV_RESIDENT * vg_gpu_of(ctx)->multiprocessors);
-    vg_gpu_launch(ctx, (vg_launch){VG_Q4K, "q4k_gemv", VG_F32, .blocks = vg_ceil_div(groups, each)}, p,
-                  sizeof *p);
+    vg_gpu_launch(
+        ctx,
+        (vg_launch){VG_Q4K, "q4k_gemv", VG_F32, .blocks = vg_gpu_limit_blocks(ctx, vg_ceil_div(groups, each))},
+        p, sizeof *p);
 }
 
 void vg_gpu_q4k_integer(vg_context *ctx, const vg_call *call) {

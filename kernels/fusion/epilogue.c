@@ -133,6 +133,10 @@ static const char *add_residual(vg_context *ctx, vg_call *call) {
     if (!pending || pending->operands[VG_CONV_RESIDUAL].buffer || pending->activation.function != VG_MAP_COPY ||
         residual->buffer == ctx->pending || !vg_shape_equal(residual->shape, pending->result.shape))
         return NULL;
+    // A plain tensor may hold coordinates or a running total, which the sum must not round to bf16.
+    if (pending->convolution.fusions & VG_WRITES_PACKED && ctx->precision == VG_PRECISION_MIXED &&
+        !residual->buffer->formula)
+        return NULL;
     vg_formula sum = *pending;
     sum.operands[VG_CONV_RESIDUAL] = *residual;
     vg_set_pending(ctx, NULL); // or storing the residual would run it

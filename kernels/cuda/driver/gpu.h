@@ -59,6 +59,12 @@ static inline vg_gpu *vg_gpu_of(const vg_context *ctx) {
     return (vg_gpu *)ctx->device;
 }
 
+// Among how many blocks to divide work that a block can loop over. The self-test's problems are small, and must
+// run such loops more than once too.
+static inline int64_t vg_gpu_limit_blocks(const vg_context *ctx, int64_t blocks) {
+    return vg_gpu_of(ctx)->self_test.is_running ? (blocks + 1) / 2 : blocks;
+}
+
 const char *vg_gpu_result_name(const vg_gpu *gpu, vg_cu_result result);
 
 // Records a failed result under the driver's name for it, and returns whether it was a success.

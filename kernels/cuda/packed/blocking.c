@@ -14,7 +14,8 @@ static const double product_cycles = 1.6; // of one mma.sync, with all four tens
 static const double chunk_cycles = 0.7;   // to fetch or store 16 bytes, and perhaps to normalise them
 static const double wait_cycles = 1500;   // for the first bytes of a stage to arrive
 
-// A main loop with fewer products than this among its instructions would be bound by issuing the others.
+// The estimate leaves out the cost of issuing instructions, and of the latency of loads that few products hide.
+// So a main loop with fewer products than this among its instructions is chosen only if it is far ahead.
 static const double wanted_product_share = 0.635;
 
 enum { MOST_SHARED_BYTES = 99 << 10, RESERVED_SHARED_BYTES = 1 << 10, LOOP_INSTRUCTIONS = 6 };
@@ -110,6 +111,12 @@ static double staged_chunks(const vg_box *halo) {
     return (double)halo->chunks * halo->pitch;
 }
 
+// Whether a block of so many channels could be half as wide and still hold them all. Multiplying padding would
+// otherwise be a way to raise the share of products.
+static bool is_needlessly_wide(const search *s, int channels, int narrowest, int64_t chunks) {
+    return channels > narrowest && channels / 2 >= chunks * VG_CHUNK_BYTES / s->problem->element_bytes;
+}
+
 // ---- Forward and input gradient ----
 
 // The outermost loop with several turns stays a loop. So do more if its body would be very long, or have more
@@ -140,7 +147,8 @@ static void try_conv(search *s, vg_mma_blocking warps, const int tile[3], int st
     c.plane_blocks = d->classes;
     bool is_plain = h->classes * w->classes == 1 && h->stride == 1 && h->spacing == 1 && b->m_tiles <= 4;
     int registers = 4 * h->classes * w->classes * b->m_tiles * b->n_tiles + (is_plain ? 64 : 96);
-    if (2 * rows > c.threads || !fits(s, &c, registers)) return;
+    if (2 * rows > c.threads || is_needlessly_wide(s, rows, 8, s->output_chunks) || !fits(s, &c, registers))
+        return;
 
     // Of one warp, for one step and one tap along D.
     int products = plane_taps * b->m_tiles * b->n_tiles;
@@ -202,6 +210,9 @@ static void try_wgrad(search *s, vg_mma_blocking warps, const int tile[3], bool 
     int columns = tile[0] * tile[2] / 8, at_once = warps.k_warps * (1 + is_bf16), turns = columns / at_once;
     if (turns < 1 || turns * tile[1] < 2 * warps.row_unroll || (at_once < tile[2] / 8 && tile[0] > 1) ||
         outputs > 32 * chunk)
+        return;
+    if (is_needlessly_wide(s, outputs, 16, s->output_chunks) ||
+        is_needlessly_wide(s, inputs, 8, s->input_chunks))
         return;
     if (inputs == chunk && s->input_chunks > 1) return; // it would read half of each sector
     vg_mma_choice c = with_halo(s, warps, tile, inputs / chunk, by_plane);

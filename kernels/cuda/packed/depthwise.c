@@ -166,6 +166,7 @@ void vg_gpu_depthwise_wgrad(vg_context *ctx, const vg_call *call) {
     vg_packed_input dy = vg_begin_packed_input(ctx, call->op, &call->in[1], VG_MAY_BE_NORMALIZED);
     int64_t tiles = call->params.conv.batch * l.sample_tiles;
     int64_t most_splits = vg_max(1, (int64_t)WGRAD_BLOCKS * vg_gpu_of(ctx)->multiprocessors / l.sectors);
+    most_splits = vg_gpu_limit_blocks(ctx, vg_min(most_splits, tiles));
     vg_depthwise_wgrad_arguments p = {l.walk,
                                       x.operand.parts[0],
                                       dy.operand.parts[0],

@@ -178,7 +178,7 @@ static void correlate(vg_context *ctx, const vg_call *call, const vg_mma_problem
         vg_divisor_of(vg_ceil_div(padded_channels(&p->x, b->element_bytes), 8 * b->n_tiles * b->n_warps));
     p->plane_blocks = vg_divisor_of(choice->plane_blocks);
     int64_t blocks = (int64_t)p->m_blocks.value * p->n_blocks.value * choice->plane_blocks;
-    p->splits = vg_mma_splits(problem, choice, blocks);
+    p->splits = (int)vg_gpu_limit_blocks(ctx, vg_mma_splits(problem, choice, blocks));
     int64_t bytes = p->splits * call->out[0].buffer->bytes;
     float *result = (float *)vg_on_device(&call->out[0]);
     p->result = p->splits > 1 ? vg_gpu_take(ctx, bytes, call->op) : result;

@@ -17,7 +17,7 @@ bool vg_gpu_can_pack(const vg_context *ctx) {
 
 vg_stream_grid vg_stream_grid_for(const vg_array *array, int64_t chunks, int widest_span, int64_t most_slices) {
     int64_t samples = array->shape.dims[0], voxels = vg_array_positions(array);
-    int64_t span = vg_even_part(chunks, widest_span), groups = vg_ceil_div(chunks, span),
+    int64_t span = vg_even_part(vg_max(chunks, 1), widest_span), groups = vg_ceil_div(chunks, span),
             rows = VG_BLOCK / span;
     int64_t turns = vg_clamp_int(samples * groups * voxels / (rows * WANTED_BLOCKS), FEWEST_TURNS, MOST_TURNS);
     int64_t length = vg_round_up(vg_max(turns * rows, vg_ceil_div(voxels, most_slices)), FEWEST_TURNS * rows);

@@ -1,11 +1,11 @@
 """main_loops.py BUILD NVDISASM WIDTH LEVELS BATCH DxHxW [SM...]: judges a U-Net step's tensor-core kernels.
 
-No GPU is needed. The step runs under the stand-in driver, on a sample of each launch's blocks, in mixed precision
-unless VOXGRAD_PRECISION names another. That counts wavefronts and sectors, and leaves the PTX of each kernel,
-which ptxas then assembles.
+No GPU is needed. The step runs under the stand-in driver, on a sample of each launch's blocks, in mixed
+precision unless VOXGRAD_PRECISION names another. That counts wavefronts and sectors, and leaves the PTX of each
+kernel, which ptxas then assembles.
 
-A main loop is the innermost loop of machine code that holds a product (HMMA). Spills and divisions are looked for
-in the whole kernel, and wavefronts and sectors are those of whole launches.
+A main loop is the innermost loop of machine code that holds a product (HMMA). Spills and divisions are looked
+for in the whole kernel, and wavefronts and sectors are those of whole launches.
 """
 
 import os
@@ -31,7 +31,7 @@ def run(*command: object, **variables: str) -> subprocess.CompletedProcess[str]:
 
 
 def main_loops(sass: str) -> list[tuple[int, int]]:
-    """The products and the instructions of each innermost loop with a product, or of the kernel if it has none."""
+    """The products and instructions of each main loop. Without a loop, the whole kernel counts as one."""
     opcodes: list[str] = []
     labels: dict[str, int] = {}
     loops = []
@@ -74,8 +74,8 @@ def judge_traffic(report: str, sm: str) -> bool:
     sectors = max(int(counts[2]) / int(counts[3]) for counts in launches)
     passes = wavefronts <= MOST_WAVEFRONTS and sectors <= MOST_SECTORS
     print(
-        f"{'pass' if passes else 'FAIL'} sm_{sm}: the worst of {len(launches)} launches has {wavefronts:.3f} times "
-        f"the ideal wavefronts, and {sectors:.3f} times the ideal sectors"
+        f"{'pass' if passes else 'FAIL'} sm_{sm}: the worst of {len(launches)} launches has "
+        f"{wavefronts:.3f} times the ideal wavefronts, and {sectors:.3f} times the ideal sectors"
     )
     return passes
 

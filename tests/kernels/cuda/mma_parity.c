@@ -99,7 +99,7 @@ static layer draw_layer(int number, int64_t most_products, vg_conv_algorithm alg
     p->has_bias = vg_rng_int(&rng, 0, 2);
     l.has_residual = vg_rng_int(&rng, 0, 3) == 0;
     for (int i = 0; i < 2; i++) l.forms[i] = (form)vg_rng_int(&rng, 0, FORMS);
-    l.residual_form = (form)vg_rng_int(&rng, 0, FORMS);
+    l.residual_form = (form)vg_rng_int(&rng, PACKED, FORMS); // a planar one is added in f32
     l.activation = (form)PICK(&rng, PLANAR, PLANAR, RECTIFIED, LEAKY);
     if (algorithm == VG_CONV_DEPTHWISE3D) {
         draw_depthwise(&rng, p, most_products);

@@ -200,14 +200,14 @@ static void a_block_may_take_many_voxels(void **state) {
     expect_as_reference(&(problem){1, 513, 9, 3, {1, 1, 530}, DICE_FIRST, VG_U8, .has_bias = true});
 }
 
-// Of the six launches, two pack the planar x and one adds the losses.
+// Of the seven launches, two pack the planar x, one unpacks its gradient, and one adds the losses.
 static void the_bits_do_not_depend_on_when_the_logits_are_stored(void **state) {
     (void)state;
     problem p = usual;
     outcome fused = run(gpu, &p), other;
-    assert_int_equal(fused.launches, 6);
+    assert_int_equal(fused.launches, 7);
     p.reads_logits = true, other = run(gpu, &p);
-    assert_int_equal(other.launches, 7);
+    assert_int_equal(other.launches, 8);
     expect_same_bits(&other, &fused);
     expect_identical(other.at[OUTPUT], fused.at[OUTPUT]);
     p = usual, p.recomputes = true, other = run(gpu, &p);

@@ -181,6 +181,27 @@ static void an_infinity_that_relu_removes_leaves_no_trace(void **state) {
     close_and_expect_no_leak(ctx);
 }
 
+static void a_leafs_gradient_is_summed_in_f32(void **state) {
+    (void)state;
+    vg_context *ctx = open_in(VG_PRECISION_MIXED);
+    vg_tensor x = leaf(volume(ctx, CHANNELS)), weight = weight_of(ctx, CHANNELS, CHANNELS),
+              dy = volume(ctx, CHANNELS);
+    vg_tensor once = leaf(vg_detach(x));
+    vg_backward_from(convolve(once, weight), dy, NULL);
+    for (int pass = 0; pass < 21; pass++) vg_backward_from(convolve(x, weight), dy, NULL);
+    assert_true(relative_error(vg_grad(x), vg_mul_scalar(vg_grad(once), 21)) == 0);
+    close_and_expect_no_leak(ctx);
+}
+
+static void a_plain_tensor_keeps_its_bits_in_a_sum_with_a_convolution(void **state) {
+    (void)state;
+    vg_context *ctx = open_in(VG_PRECISION_MIXED);
+    vg_tensor x = volume(ctx, CHANNELS), zeros = vg_zeros(ctx, VG_F32, VG_SHAPE(CHANNELS, CHANNELS, 1, 3, 1));
+    assert_true(relative_error(vg_add(convolve(x, zeros), x), x) == 0);
+    assert_true(relative_error(vg_sub(x, convolve(x, zeros)), x) == 0);
+    close_and_expect_no_leak(ctx);
+}
+
 // ---- Weights ----
 
 static int64_t launches_to_convolve(vg_tensor x, vg_tensor weight) {
@@ -332,6 +353,8 @@ int main(void) {
         cmocka_unit_test(values_may_be_read_and_the_precision_changed_at_any_point),
         cmocka_unit_test(it_works_without_fusion),
         cmocka_unit_test(an_infinity_that_relu_removes_leaves_no_trace),
+        cmocka_unit_test(a_leafs_gradient_is_summed_in_f32),
+        cmocka_unit_test(a_plain_tensor_keeps_its_bits_in_a_sum_with_a_convolution),
         cmocka_unit_test(weights_are_packed_once_and_all_that_changed_together),
         cmocka_unit_test(a_weight_that_the_host_changes_is_packed_again),
         cmocka_unit_test(q4k_weights_are_decoded_straight_into_the_packed_order_and_not_kept),

@@ -123,6 +123,18 @@ static void wrong_packing_leaves_the_gpu_in_f32(void **state) {
     }
 }
 
+static void an_empty_batch_passes_through_a_head_that_was_set_aside(void **state) {
+    (void)state;
+    vg_context *ctx = open_with_wrong("mma_wgrad,unpack", VG_PRECISION_MIXED);
+    for (int64_t batch = 1; batch >= 0; batch--) {
+        vg_tensor weight = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(3, 8, 1, 1, 1)));
+        vg_backward(
+            vg_sum(vg_conv3d(vg_full(ctx, VG_F32, VG_SHAPE(batch, 8, 1, 1, 2), 1), weight, VG_NONE, NULL)));
+        expect_values(vg_mean(vg_grad(weight)), 0, VALUES(2 * (double)batch));
+    }
+    vg_context_destroy(ctx);
+}
+
 static void several_wrong_kernels_set_the_precision_aside(void **state) {
     (void)state;
     vg_context *ctx = open_with_wrong("packed_map,norm_factors,mma_wgrad", VG_PRECISION_MIXED);
@@ -285,6 +297,7 @@ int main(void) {
         TEST(a_wrong_kernel_is_set_aside_and_training_ends_right),
         TEST(wrong_packing_leaves_the_gpu_in_f32),
         TEST(several_wrong_kernels_set_the_precision_aside),
+        TEST(an_empty_batch_passes_through_a_head_that_was_set_aside),
         TEST(the_cpu_can_take_over_from_packed_values),
         TEST(a_kernel_that_the_driver_refuses_is_set_aside),
         TEST(a_forced_algorithm_is_not_replaced),

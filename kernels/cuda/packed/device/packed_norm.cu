@@ -95,7 +95,7 @@ INLINE void finish_gradient(const vg_packed_norm_grad_arguments &p, const float 
 #pragma unroll 1
     for (int channel = threadIdx.x; channel < channels; channel += VG_BLOCK) {
         float of_bias = 0, of_weight = 0;
-#pragma unroll 1
+#pragma unroll 4
         for (int n = 0; n < p.grid.samples; n++) {
             of_bias += totals[2 * n * padded + channel];
             of_weight += totals[(2 * n + 1) * padded + channel] * statistics_of(p, n)[channels + channel];
@@ -108,8 +108,8 @@ INLINE void finish_gradient(const vg_packed_norm_grad_arguments &p, const float 
     for (int i = threadIdx.x; i < sets * groups; i += VG_BLOCK) {
         int set = i / groups, first = i % groups * p.group;
         float plain = 0, centred = 0;
-#pragma unroll 1
-        for (int j = 0; j < set_samples * p.group && !p.fixed; j++) {
+#pragma unroll 4
+        for (int j = 0; j < (p.fixed ? 0 : set_samples * p.group); j++) {
             int n = p.over_batch ? j : set, channel = p.over_batch ? first : first + j;
             float weight = p.weight ? p.weight[channel] : 1;
             plain += weight * totals[2 * n * padded + channel];
@@ -176,7 +176,7 @@ KERNEL(VG_BLOCK) channel_sums(vg_channel_sum_arguments p) {
 #pragma unroll 1
     for (int i = threadIdx.x; totals && i < results; i += VG_BLOCK) {
         float total = 0;
-#pragma unroll 1
+#pragma unroll 4
         for (int n = 0; n < (p.over_batch ? p.grid.samples : 1); n++)
             total += totals[(i / p.x.channels + n) * padded + i % p.x.channels];
         p.result[i] = total / p.divisor;
