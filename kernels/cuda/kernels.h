@@ -9,13 +9,22 @@ static inline vg_constant vg_constant_of(double value) {
     return (vg_constant){value, (float)value};
 }
 
-// backend.c: sets each element of [N, C, ...] to its channel's bias, or to zero if that is absent.
+// simple_calls.c
+void vg_gpu_map(vg_context *ctx, const vg_call *call);
+void vg_gpu_dropout(vg_context *ctx, const vg_call *call);
+void vg_gpu_convert(vg_context *ctx, const vg_call *call);
+void vg_gpu_concat(vg_context *ctx, const vg_call *call);
+void vg_gpu_rearrange(vg_context *ctx, const vg_call *call);
+void vg_gpu_resample(vg_context *ctx, const vg_call *call);
+void vg_gpu_matmul(vg_context *ctx, const vg_call *call);
+
+// Sets each element of [N, C, ...] to its channel's bias, or to zero if that is absent.
 void vg_gpu_start_from_bias(vg_context *ctx, const vg_array *array, const vg_array *bias);
 
-// backend.c: copies a part of a concatenation to rows of `length` elements that are `pitch` apart.
+// Copies a part of a concatenation to rows of `length` elements that are `pitch` apart.
 void vg_gpu_copy_part(vg_context *ctx, const vg_array *part, void *to, int64_t length, int64_t pitch);
 
-// backend.c: the tables of a resampling or pooling call. Their block is device memory, for vg_gpu_give.
+// The tables of a resampling or pooling call. Their block is device memory, for vg_gpu_give.
 vg_stored_taps vg_gpu_take_taps(vg_context *ctx, const vg_call *call);
 
 // reductions.c

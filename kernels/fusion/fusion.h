@@ -37,13 +37,11 @@
 //
 //   logits = vg_conv3d(x, ...)  Pending.
 //   vg_soft_dice_loss(logits)   Its row reads the pending head. One kernel stores the logits, and takes the
-//   sums
-//                               that any of the losses needs. The row keeps those with the logits.
+//                               sums that any of the losses needs. The row keeps those with the logits.
 //   vg_cross_entropy(logits)    Its row finds the sums, and only has to combine them.
 //   vg_backward(...)            No kernel runs for a loss's gradient, which is LOSS_GRAD: the logits, the
-//   labels
-//                               and a few numbers. The tape's sum of the two is one such formula again. The
-//                               head's row reads it, and gives the gradients of x, weight and bias together.
+//                               labels and a few numbers. The tape's sum of the two is one such formula again.
+//                               The head's row reads it, and gives the gradients of x, weight and bias at once.
 //
 // Each step stands alone. The loss's row gives the same bits for logits that are stored already, the head's row
 // takes any other gradient too, and for another reader the losses' plain rows compute LOSS_GRAD.

@@ -8,7 +8,7 @@
 
 enum { VG_BLOCK = 256 };
 
-// vg_dtype again; backend.c asserts that they match.
+// vg_dtype again; simple_calls.c asserts that they match.
 enum { VG_DEVICE_F32 = 1, VG_DEVICE_F64, VG_DEVICE_U8, VG_DEVICE_I32, VG_DEVICE_I64 };
 
 // For copies alone, an element may be any 16 bytes.

@@ -19,6 +19,8 @@ foreach(source ${test_sources})
 endforeach()
 target_link_options(test_cuda_head PRIVATE -Wl,--wrap=vg_pool_take)
 
+set(VOXGRAD_TEST_KERNELS ${PROJECT_BINARY_DIR}/kernel-cache CACHE PATH "Where tests keep compiled GPU kernels")
+
 # A test under the stand-in driver fails if it cannot open the device, or launches no kernel.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS runs.bzl)
 file(STRINGS runs.bzl runs REGEX "^ +\"")
@@ -29,7 +31,7 @@ foreach(run ${runs})
   list(FILTER variables INCLUDE REGEX "^[A-Z_]+=")
   list(FILTER command EXCLUDE REGEX "^[A-Z_]+=")
   if("VOXGRAD_CUDA_NVRTC=1" IN_LIST variables) # compiling takes most of their time, and many kernels recur
-    list(APPEND variables VOXGRAD_CUDA_CACHE=${PROJECT_BINARY_DIR}/kernel-cache)
+    list(APPEND variables VOXGRAD_CUDA_CACHE=${VOXGRAD_TEST_KERNELS})
   endif()
   if(NVRTC_LIBRARY OR NOT "VOXGRAD_CUDA_NVRTC=1" IN_LIST variables)
     add_test(NAME ${name} COMMAND ${command})
