@@ -75,6 +75,7 @@ static losses train(vg_context *ctx) {
             vg_add(vg_soft_dice_loss(logits, labels, NULL), vg_cross_entropy(logits, labels, NULL));
         if (step > 0) loss = vg_add(loss, further_loss(ctx, logits, rest, q4k));
         vg_backward(loss);
+        if (step > 0) vg_clip_grad_norm(ctx, vg_parameters(unet), 0.1);
         vg_optimizer_step(adamw);
         if (step > 0) vg_optimizer_step(sgd);
         result.at[step] = vg_item(loss);
