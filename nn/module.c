@@ -9,6 +9,7 @@
 #include "voxgrad/autograd.h"
 
 static void free_tree(vg_module *module) {
+    if (module->release_state) module->release_state(module);
     for (int64_t i = 0; i < module->part_count; i++) {
         const vg_module_part *part = &module->parts[i];
         if (part->child)

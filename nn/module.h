@@ -49,6 +49,7 @@ struct vg_module {
     bool was_evaluating; // before a summary or a prediction
     bool is_recomputed;
     vg_tensor sentinel; // an empty tensor, whose death tells a recomputation that the module is gone
+    void (*release_state)(vg_module *module); // if set, runs when the module ends, while its parts still exist
     max_align_t state[];
 };
 

@@ -6,7 +6,10 @@
 
 #include "voxgrad/ops/activations.h"
 #include "voxgrad/ops/arithmetic.h"
+#include "voxgrad/ops/compare.h"
 #include "voxgrad/ops/conv.h"
+#include "voxgrad/ops/grid.h"
+#include "voxgrad/ops/index.h"
 #include "voxgrad/ops/losses.h"
 #include "voxgrad/ops/norm.h"
 #include "voxgrad/ops/products.h"

@@ -12,6 +12,16 @@ typedef struct vg_module vg_module;
 // Runs the module in a scope of its own, so that only the result and what the tape needs outlive the call.
 VG_API vg_tensor vg_forward(vg_module *module, vg_tensor input);
 
+// The same for a module with any number of inputs and outputs. `outputs` gets the first `output_count` results,
+// or on failure failed tensors. vg_forward takes any module with one input, and gives its first result.
+VG_API bool vg_forward_many(vg_module *module, vg_tensors inputs, vg_tensor *outputs, int64_t output_count);
+
+// How many tensors the module takes; 0 for NULL, and for one that only holds others.
+VG_API int64_t vg_module_input_count(const vg_module *module);
+
+// How many it gives, likewise.
+VG_API int64_t vg_module_output_count(const vg_module *module);
+
 // Makes vg_forward run the module through vg_checkpoint, which trades a second forward pass for the memory of
 // its intermediate results. Fails if the module has no forward function.
 VG_API bool vg_module_set_checkpoint(vg_module *module, bool enabled);
@@ -42,6 +52,13 @@ typedef vg_tensor (*vg_forward_function)(vg_module *self, vg_tensor input);
 VG_API vg_module *vg_module_create(vg_context *ctx, vg_forward_function forward, const void *state,
                                    size_t state_bytes);
 
+// Sets every one of `outputs`. To fail, it calls vg_fail.
+typedef void (*vg_forward_many_function)(vg_module *self, const vg_tensor *inputs, vg_tensor *outputs);
+
+// Like vg_module_create, for a module with these numbers of inputs and outputs.
+VG_API vg_module *vg_module_create_many(vg_context *ctx, vg_forward_many_function forward, int64_t input_count,
+                                        int64_t output_count, const void *state, size_t state_bytes);
+
 // Names the module's kind for vg_module_summary, in up to 31 bytes, and returns the module.
 VG_API vg_module *vg_module_set_kind(vg_module *module, const char *kind);
 
@@ -54,6 +71,25 @@ VG_API vg_module *vg_module_add(vg_module *parent, const char *name, vg_module *
 
 // Adds a parameter that starts with the values of `initial`, and returns it. Names are as for vg_module_add.
 VG_API vg_tensor vg_module_add_parameter(vg_module *module, const char *name, vg_tensor initial);
+
+// The op that takes a weight.
+typedef enum vg_weight_use {
+    VG_WEIGHT_LINEAR = 0,
+    VG_WEIGHT_CONV = 1,
+    VG_WEIGHT_CONV_TRANSPOSE = 2,
+} vg_weight_use;
+
+typedef struct vg_weight_options {
+    vg_weight_use use;
+    int64_t groups; // of a convolution; 1
+    vg_tensor bias; // a parameter of the model that is frozen along with the weight, or VG_NONE
+    uint64_t reserved[8];
+} vg_weight_options;
+
+// The same for a parameter that the forward function passes only as the weight of that op. It can then be
+// quantized and adapted like a layer's (finetune.h), with no change to the forward function.
+VG_API vg_tensor vg_module_add_weight(vg_module *module, const char *name, vg_tensor initial,
+                                      const vg_weight_options *options);
 
 // The same for a buffer: a tensor of any type that is saved with the parameters, but does not train.
 VG_API vg_tensor vg_module_add_buffer(vg_module *module, const char *name, vg_tensor initial);

@@ -29,6 +29,18 @@ VG_API vg_tensor vg_gelu(vg_tensor input, const vg_gelu_options *options);
 // x sigmoid(x).
 VG_API vg_tensor vg_silu(vg_tensor input);
 
+// log(1 + exp(x)), which is finite for any finite x.
+VG_API vg_tensor vg_softplus(vg_tensor input);
+
+// x tanh(softplus(x)).
+VG_API vg_tensor vg_mish(vg_tensor input);
+
+// x / 6 + 1 / 2, clamped to between 0 and 1.
+VG_API vg_tensor vg_hardsigmoid(vg_tensor input);
+
+// x hardsigmoid(x).
+VG_API vg_tensor vg_hardswish(vg_tensor input);
+
 // 1 / (1 + exp(-x)).
 VG_API vg_tensor vg_sigmoid(vg_tensor input);
 

@@ -50,6 +50,24 @@ VG_API vg_tensor vg_pow(vg_tensor input, double exponent);
 // The magnitude. The gradient at 0 is 0.
 VG_API vg_tensor vg_abs(vg_tensor input);
 
+// The sine, of radians.
+VG_API vg_tensor vg_sin(vg_tensor input);
+
+// The cosine.
+VG_API vg_tensor vg_cos(vg_tensor input);
+
+// The error function.
+VG_API vg_tensor vg_erf(vg_tensor input);
+
+// Rounds down. The gradient is 0, as for the next two.
+VG_API vg_tensor vg_floor(vg_tensor input);
+
+// Rounds up.
+VG_API vg_tensor vg_ceil(vg_tensor input);
+
+// Rounds to the nearest integer, and a half to the even one.
+VG_API vg_tensor vg_round(vg_tensor input);
+
 // min(max(input, low), high); pass an infinity for no bound. The gradient passes from `low` to `high`, both
 // included. A bound of NaN is an error.
 VG_API vg_tensor vg_clamp(vg_tensor input, double low, double high);

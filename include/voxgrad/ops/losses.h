@@ -6,6 +6,8 @@
 
 VG_BEGIN_C
 
+typedef enum vg_reduction { VG_REDUCTION_MEAN = 0, VG_REDUCTION_SUM = 1, VG_REDUCTION_NONE = 2 } vg_reduction;
+
 // ---- Logits [N, C, ...] and integer labels [N, ...] give a scalar ----
 // A label outside 0 to C - 1 is an error that gives its value and position, unless it is the `ignore_index`
 // of a loss that has one. For labels that an op computed on a GPU, the error comes from the next read,
@@ -15,7 +17,8 @@ typedef struct vg_cross_entropy_options {
     vg_tensor weight;       // [C], which takes no gradient: a position counts as much as its label's weight
     int64_t ignore_index;   // -100: positions with this label do not count. Write VG_ZERO for class 0
     double label_smoothing; // from 0 to 1: the share of the target that is spread over all classes
-    uint64_t reserved[12];
+    vg_reduction reduction; // the sum, or with VG_REDUCTION_NONE a loss per position, which is 0 if ignored
+    uint64_t reserved[11];
 } vg_cross_entropy_options;
 
 // The mean over positions of -log softmax(logits)[label]. If all are ignored it is NaN, with a gradient of 0.
@@ -43,8 +46,6 @@ VG_API vg_tensor vg_soft_dice_loss(vg_tensor logits, vg_tensor labels,
                                    const vg_soft_dice_loss_options *options);
 
 // ---- An input and a target of the same shape; either may take a gradient ----
-
-typedef enum vg_reduction { VG_REDUCTION_MEAN = 0, VG_REDUCTION_SUM = 1, VG_REDUCTION_NONE = 2 } vg_reduction;
 
 typedef struct vg_loss_options {
     vg_reduction reduction; // to a scalar, or with VG_REDUCTION_NONE a loss per element

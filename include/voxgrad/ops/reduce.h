@@ -22,6 +22,13 @@ VG_API vg_tensor vg_mean_axes(vg_tensor input, vg_axes axes, bool keepdim);
 // them is an error.
 VG_API vg_tensor vg_amax(vg_tensor input, vg_axes axes, bool keepdim);
 
+// The smallest, likewise.
+VG_API vg_tensor vg_amin(vg_tensor input, vg_axes axes, bool keepdim);
+
+// The sum of squared distances from the mean over `axes`, divided by their count less `correction`. That is 1
+// for the unbiased variance, which is PyTorch's default, and 0 for the mean square.
+VG_API vg_tensor vg_var(vg_tensor input, vg_axes axes, int64_t correction, bool keepdim);
+
 // Where vg_amax first finds its result, as VG_I64. Several axes count as one, in row-major order.
 VG_API vg_tensor vg_argmax(vg_tensor input, vg_axes axes, bool keepdim);
 

@@ -30,7 +30,11 @@ VG_API vg_tensor vg_avg_pool3d(vg_tensor input, const vg_pool_options *options);
 // to below ceil((i + 1) size / n).
 VG_API vg_tensor vg_adaptive_avg_pool3d(vg_tensor input, vg_shape output_size);
 
-typedef enum vg_interpolation { VG_INTERPOLATE_NEAREST = 0, VG_INTERPOLATE_TRILINEAR = 1 } vg_interpolation;
+typedef enum vg_interpolation {
+    VG_INTERPOLATE_NEAREST = 0, // output i reads input floor(i scale), which shifts the picture by half a voxel
+    VG_INTERPOLATE_TRILINEAR = 1,
+    VG_INTERPOLATE_NEAREST_EXACT = 2, // floor((i + 1 / 2) scale), which lines up with trilinear
+} vg_interpolation;
 
 // Give either `size` or `scale_factor`.
 typedef struct vg_interpolate_options {
@@ -41,7 +45,7 @@ typedef struct vg_interpolate_options {
     uint64_t reserved[8];
 } vg_interpolate_options;
 
-// Resamples each channel to another size.
+// Resamples each channel to another size. The nearest modes also take labels, of any integer type.
 VG_API vg_tensor vg_interpolate(vg_tensor input, const vg_interpolate_options *options);
 
 VG_END_C

@@ -12,6 +12,20 @@ VG_API vg_tensor vg_reshape(vg_tensor input, vg_shape shape);
 // Joins `count` tensors along `axis`; their other sizes must be equal.
 VG_API vg_tensor vg_cat(vg_context *ctx, const vg_tensor *inputs, int64_t count, int axis);
 
+// Cuts the input along `axis` into `count` consecutive parts, and puts them into `outputs`. `sizes` must add up
+// to the axis's size; NULL asks for equal parts. On failure all outputs are failed tensors.
+VG_API bool vg_split(vg_tensor input, int axis, const int64_t *sizes, int64_t count, vg_tensor *outputs);
+
+// Repeats the axes of size 1, and adds leading ones, to reach `shape`. A size of -1 keeps the input's.
+VG_API vg_tensor vg_expand(vg_tensor input, vg_shape shape);
+
+// Repeats the whole input repeats.dims[i] times along axis i. The two are aligned at the last axis.
+VG_API vg_tensor vg_tile(vg_tensor input, vg_shape repeats);
+
+// Moves the elements `shift` places along `axis`, which may be negative. Those that leave one end enter the
+// other.
+VG_API vg_tensor vg_roll(vg_tensor input, int axis, int64_t shift);
+
 // Converts to another type, or from Q4_K to f32 or f64. Gradients pass between f32 and f64 only.
 VG_API vg_tensor vg_cast(vg_tensor input, vg_dtype dtype);
 
