@@ -1,4 +1,4 @@
-// Concatenation.
+// Concatenation, and splitting.
 #include <inttypes.h>
 
 #include "core/options.h"
@@ -75,4 +75,63 @@ vg_tensor vg_cat(vg_context *ctx, const vg_tensor *inputs, int64_t count, int ax
         !check_pieces(ctx, inputs, count, &axis))
         return vg_failed_tensor(ctx);
     return join(ctx, inputs, count, axis);
+}
+
+typedef struct splitting {
+    int axis;
+    const int64_t *sizes; // or NULL, if every part has `equal_size`
+    int64_t equal_size;
+    vg_tensor *outputs;
+} splitting;
+
+// The gradient of each slice has the size of the whole. So while there is one to take, a long list is cut as a
+// tree, or the backward pass would take time in proportion to the number of parts.
+static void cut(const splitting *split, vg_tensor input, int64_t first, int64_t end) {
+    enum { WIDEST = 8 };
+    bool is_recorded = vg_is_valid(input) && input.context->grad_enabled && vg_requires_grad(input);
+    int64_t group = is_recorded ? vg_ceil_div(end - first, WIDEST) : 1;
+    for (int64_t start = 0; first < end; first += group) {
+        int64_t count = vg_min(group, end - first), stop = start;
+        for (int64_t i = first; i < first + count; i++)
+            stop += split->sizes ? split->sizes[i] : split->equal_size;
+        vg_tensor part = vg_slice(input, split->axis, start, stop, 1);
+        start = stop;
+        if (count == 1) {
+            split->outputs[first] = part;
+        } else {
+            cut(split, part, first, first + count);
+            if (vg_is_valid(part)) vg_tensor_destroy(part);
+        }
+    }
+}
+
+static bool check_sizes(const vg_op *op, int axis, const int64_t *sizes, int64_t count) {
+    const vg_shape *shape = &op->in[0].shape;
+    if (!sizes)
+        return shape->dims[axis] % count == 0 ||
+               vg_fail(op->ctx, VG_ERROR_SHAPE,
+                       "split: axis %d of input %s does not divide into %" PRId64 " equal parts", axis,
+                       vg_show_shape(shape).text, count);
+    int64_t total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (!vg_check_int(op->ctx, "split", "each size", sizes[i], 0, INT64_MAX)) return false;
+        total += vg_min(sizes[i], INT64_MAX - total);
+    }
+    return total == shape->dims[axis] ||
+           vg_fail(op->ctx, VG_ERROR_SHAPE,
+                   "split: the sizes add up to %" PRId64 ", but axis %d of input %s has %" PRId64, total, axis,
+                   vg_show_shape(shape).text, shape->dims[axis]);
+}
+
+bool vg_split(vg_tensor input, int axis, const int64_t *sizes, int64_t count, vg_tensor *outputs) {
+    static const vg_op_rule rule = {"split", NULL, {{"input", VG_INPUT_ANY}}};
+    vg_op op;
+    if (!outputs) return vg_fail(input.context, VG_ERROR_ARGUMENT, "split: outputs is NULL");
+    if (vg_op_begin(&op, &rule, &input, 1) && vg_check_int(op.ctx, rule.name, "count", count, 1, INT64_MAX) &&
+        vg_resolve_axis(op.ctx, rule.name, &op.in[0].shape, &axis) && check_sizes(&op, axis, sizes, count)) {
+        cut(&(splitting){axis, sizes, op.in[0].shape.dims[axis] / count, outputs}, input, 0, count);
+        if (vg_ok(op.ctx)) return true;
+    }
+    for (int64_t i = 0; i < count; i++) outputs[i] = vg_op_failed(&op);
+    return false;
 }

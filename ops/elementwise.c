@@ -87,6 +87,36 @@ vg_tensor vg_abs(vg_tensor input) {
     return vg_map_op(&rule, VG_MAP_ABS, input, VG_NONE);
 }
 
+vg_tensor vg_sin(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("sin");
+    return vg_map_op(&rule, VG_MAP_SIN, input, VG_NONE);
+}
+
+vg_tensor vg_cos(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("cos");
+    return vg_map_op(&rule, VG_MAP_COS, input, VG_NONE);
+}
+
+vg_tensor vg_erf(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("erf");
+    return vg_map_op(&rule, VG_MAP_ERF, input, VG_NONE);
+}
+
+vg_tensor vg_floor(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("floor");
+    return vg_map_op(&rule, VG_MAP_FLOOR, input, VG_NONE);
+}
+
+vg_tensor vg_ceil(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("ceil");
+    return vg_map_op(&rule, VG_MAP_CEIL, input, VG_NONE);
+}
+
+vg_tensor vg_round(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("round");
+    return vg_map_op(&rule, VG_MAP_ROUND, input, VG_NONE);
+}
+
 vg_tensor vg_pow(vg_tensor input, double exponent) {
     static const vg_op_rule rule = VG_UNARY_RULE("pow");
     return with_finite(&rule, VG_MAP_POW, input, "exponent", exponent);
@@ -126,6 +156,26 @@ vg_tensor vg_elu(vg_tensor input, double alpha) {
 vg_tensor vg_silu(vg_tensor input) {
     static const vg_op_rule rule = VG_UNARY_RULE("silu");
     return vg_map_op(&rule, VG_MAP_SILU, input, VG_NONE);
+}
+
+vg_tensor vg_softplus(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("softplus");
+    return vg_map_op(&rule, VG_MAP_SOFTPLUS, input, VG_NONE);
+}
+
+vg_tensor vg_mish(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("mish");
+    return vg_map_op(&rule, VG_MAP_MISH, input, VG_NONE);
+}
+
+vg_tensor vg_hardsigmoid(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("hardsigmoid");
+    return vg_map_op(&rule, VG_MAP_HARDSIGMOID, input, VG_NONE);
+}
+
+vg_tensor vg_hardswish(vg_tensor input) {
+    static const vg_op_rule rule = VG_UNARY_RULE("hardswish");
+    return vg_map_op(&rule, VG_MAP_HARDSWISH, input, VG_NONE);
 }
 
 vg_tensor vg_sigmoid(vg_tensor input) {

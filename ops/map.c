@@ -1,5 +1,6 @@
 #include "ops/map.h"
 
+#include "kernels/integers.h"
 #include "ops/shapes.h"
 
 // What the tape can keep: the two inputs, at the output's rank, and the output.
@@ -40,6 +41,18 @@ static const partial partials[][2] = {
     [VG_MAP_SQUARED_ERROR] = {{VG_MAP_SQUARED_ERROR_GRAD, {A, B}}, {VG_MAP_SQUARED_ERROR_GRAD, {B, A}}},
     [VG_MAP_ABS_ERROR] =     {{VG_MAP_ABS_ERROR_GRAD, {A, B}}, {VG_MAP_ABS_ERROR_GRAD, {B, A}}},
     [VG_MAP_LOGISTIC_LOSS] = {{VG_MAP_LOGIT_GRAD, {A, B}}, {VG_MAP_TARGET_GRAD, {A}}},
+    [VG_MAP_MINIMUM] =       {{VG_MAP_MAXIMUM_GRAD, {B, A}}, {VG_MAP_MAXIMUM_GRAD, {A, B}}},
+    [VG_MAP_MAXIMUM] =       {{VG_MAP_MAXIMUM_GRAD, {A, B}}, {VG_MAP_MAXIMUM_GRAD, {B, A}}},
+    [VG_MAP_FLOOR] =         {{VG_MAP_ZERO, {0}}},
+    [VG_MAP_CEIL] =          {{VG_MAP_ZERO, {0}}},
+    [VG_MAP_ROUND] =         {{VG_MAP_ZERO, {0}}},
+    [VG_MAP_SIN] =           {{VG_MAP_SIN_GRAD, {A}}},
+    [VG_MAP_COS] =           {{VG_MAP_COS_GRAD, {A}}},
+    [VG_MAP_ERF] =           {{VG_MAP_ERF_GRAD, {A}}},
+    [VG_MAP_SOFTPLUS] =      {{VG_MAP_SOFTPLUS_GRAD, {A}}},
+    [VG_MAP_MISH] =          {{VG_MAP_MISH_GRAD, {A}}},
+    [VG_MAP_HARDSIGMOID] =   {{VG_MAP_HARDSIGMOID_GRAD, {A}}},
+    [VG_MAP_HARDSWISH] =     {{VG_MAP_HARDSWISH_GRAD, {A}}},
 };
 // clang-format on
 
@@ -72,12 +85,35 @@ void vg_map_backward(vg_step *step) {
     if (step->needs[1]) take_partial(step, 1, true);
 }
 
-static vg_tensor finish_with_shape(vg_op *op, vg_map map, vg_shape shape) {
-    vg_call call = {VG_KERNEL_MAP, .out = {vg_array_spec(op->in[0].dtype, shape)}};
-    for (int i = 0; i < op->count; i++)
-        call.in[i] = vg_reshaped(op->ctx, op->rule->name, &op->in[i], vg_lifted(&op->in[i].shape, shape.rank));
-    op->attributes.params.map = map;
-    vg_op_run(op, &call);
+bool vg_map_shape(const vg_op *op, vg_shape *shape) {
+    *shape = op->in[0].shape;
+    for (int i = 1; i < op->count; i++) {
+        for (int j = 0; j < i; j++) {
+            vg_shape pair;
+            if (!vg_broadcast_shapes(&op->in[j].shape, &op->in[i].shape, &pair))
+                return vg_fail(op->ctx, VG_ERROR_SHAPE, "%s: %s is %s and %s is %s, which do not broadcast",
+                               op->rule->name, op->rule->inputs[j].name, vg_show_shape(&op->in[j].shape).text,
+                               op->rule->inputs[i].name, vg_show_shape(&op->in[i].shape).text);
+        }
+        vg_shape so_far = *shape;
+        vg_broadcast_shapes(&so_far, &op->in[i].shape, shape);
+    }
+    return true;
+}
+
+vg_array vg_map_operand(const vg_op *op, int index, int rank) {
+    return vg_reshaped(op->ctx, op->rule->name, &op->in[index], vg_lifted(&op->in[index].shape, rank));
+}
+
+void vg_map_run(vg_op *op, vg_call *call) {
+    op->attributes.params = call->params;
+    op->algorithm = vg_run_in_any_type(op->ctx, op->rule->name, call);
+}
+
+vg_tensor vg_map_finish_as(vg_op *op, vg_map map, vg_shape shape) {
+    vg_call call = {VG_KERNEL_MAP, .out = {vg_array_spec(op->in[0].dtype, shape)}, .params.map = map};
+    for (int i = 0; i < op->count; i++) call.in[i] = vg_map_operand(op, i, shape.rank);
+    vg_map_run(op, &call);
     for (int i = 0; i < op->count; i++) {
         partial rule = partial_of(&map, i);
         for (int j = 0; j < 2 && op->sources[i] && rule.operands[j]; j++)
@@ -90,24 +126,12 @@ static vg_tensor finish_with_shape(vg_op *op, vg_map map, vg_shape shape) {
 }
 
 vg_tensor vg_map_finish(vg_op *op, vg_map map) {
-    const vg_shape *a = &op->in[0].shape, *b = &op->in[1].shape;
     vg_shape shape;
-    if (vg_broadcast_shapes(a, b, &shape)) return finish_with_shape(op, map, shape);
-    vg_fail(op->ctx, VG_ERROR_SHAPE, "%s: %s is %s and %s is %s, which do not broadcast", op->rule->name,
-            op->rule->inputs[0].name, vg_show_shape(a).text, op->rule->inputs[1].name, vg_show_shape(b).text);
-    return vg_op_failed(op);
+    return vg_map_shape(op, &shape) ? vg_map_finish_as(op, map, shape) : vg_op_failed(op);
 }
 
 vg_tensor vg_map_op(const vg_op_rule *rule, vg_map_function function, vg_tensor a, vg_tensor b) {
     vg_op op;
     if (!vg_op_begin(&op, rule, (vg_tensor[]){a, b}, rule->inputs[1].name ? 2 : 1)) return vg_op_failed(&op);
     return vg_map_finish(&op, (vg_map){.function = function});
-}
-
-vg_tensor vg_expand(vg_tensor input, vg_shape shape) {
-    static const vg_op_rule rule = VG_UNARY_RULE("expand");
-    vg_op op;
-    if (!vg_op_begin(&op, &rule, &input, 1)) return vg_op_failed(&op);
-    if (vg_shape_equal(op.in[0].shape, shape)) return input;
-    return finish_with_shape(&op, (vg_map){.function = VG_MAP_COPY}, shape);
 }

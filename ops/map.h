@@ -25,10 +25,21 @@ void vg_map_backward(vg_step *step);
 // Finishes an op of one or two inputs by mapping them, broadcast to each other.
 vg_tensor vg_map_finish(vg_op *op, vg_map map);
 
+// The same with an output of this shape, to which the inputs broadcast.
+vg_tensor vg_map_finish_as(vg_op *op, vg_map map, vg_shape shape);
+
 // The whole of such an op, where it has nothing more to check.
 vg_tensor vg_map_op(const vg_op_rule *rule, vg_map_function function, vg_tensor a, vg_tensor b);
 
-// The input broadcast to `shape`, which it must fit; the input itself if it has that shape.
-vg_tensor vg_expand(vg_tensor input, vg_shape shape);
+// ---- The steps of the above, for an op that arranges its own call ----
+
+// The shape to which all inputs broadcast. Fails if there is none.
+bool vg_map_shape(const vg_op *op, vg_shape *shape);
+
+// Input `index` at the output's rank. The caller drops it.
+vg_array vg_map_operand(const vg_op *op, int index, int rank);
+
+// Runs the call, and keeps its parameters for the backward rule. See vg_run_in_any_type for integers.
+void vg_map_run(vg_op *op, vg_call *call);
 
 #endif

@@ -1,5 +1,5 @@
-// Slicing, flipping, permuting and padding. Each copies a view of its input, and its gradient goes back through
-// the same view.
+// Slicing, flipping, rolling, permuting and padding. Each copies views of its input, and its gradient goes back
+// through the same views.
 #include <inttypes.h>
 
 #include "core/options.h"
@@ -49,6 +49,44 @@ vg_tensor vg_flip(vg_tensor input, vg_axes axes) {
         view.step[axes.items[i]] = -1;
     }
     return finish(&op, view, op.in[0].shape);
+}
+
+// The elements from index `start` on along `axis`, and after them those before it.
+static vg_array rotated(vg_context *ctx, const vg_array *x, int axis, int64_t start, const char **algorithm) {
+    int64_t size = x->shape.dims[axis];
+    *algorithm = "view";
+    if (start == 0 || start == size) return vg_array_share(x);
+    const vg_array whole = vg_array_spec(x->dtype, x->shape);
+    vg_call join = {VG_KERNEL_CONCAT, .out = {whole}, .params.along.axis = axis};
+    for (int i = 0; i < 2; i++) {
+        vg_call part = {VG_KERNEL_REARRANGE, .in = {*x}, .out = {whole}, .params.view = vg_whole_view()};
+        part.params.view.start[axis] = i ? 0 : start;
+        part.out[0].shape.dims[axis] = i ? start : size - start;
+        vg_run(ctx, "roll", &part);
+        join.in[i] = part.out[0];
+    }
+    *algorithm = vg_run(ctx, "roll", &join);
+    vg_call_drop_inputs(ctx, &join);
+    return join.out[0];
+}
+
+// The tape keeps a roll as a view of one axis, which wraps around.
+static void roll_backward(vg_step *step) {
+    const vg_view *view = &step->attributes->params.view;
+    int axis = view->order[0];
+    vg_array grad = rotated(step->ctx, &step->grad, axis, step->grad.shape.dims[axis] - view->start[0],
+                            &step->algorithms[0]);
+    if (grad.buffer) step->input_grads[0] = grad;
+}
+
+vg_tensor vg_roll(vg_tensor input, int axis, int64_t shift) {
+    static const vg_op_rule rule = {"roll", roll_backward, {{"input", VG_INPUT_ANY}}};
+    vg_op op;
+    if (!vg_op_begin(&op, &rule, &input, 1) || !vg_resolve_axis(op.ctx, rule.name, &op.in[0].shape, &axis))
+        return vg_op_failed(&op);
+    int64_t size = op.in[0].shape.dims[axis], start = size ? (size - shift % size) % size : 0;
+    op.attributes.params.view = (vg_view){{start}, .order = {(uint8_t)axis}};
+    return vg_op_finish(&op, rotated(op.ctx, &op.in[0], axis, start, &op.algorithm));
 }
 
 // Gives `seen` a layout in which it lies in memory as `base` does, if there is one. So moving the channels to

@@ -1,9 +1,10 @@
 // Reductions over axes.
 #include <math.h>
 
+#include "core/options.h"
 #include "ops/shapes.h"
 
-enum { SAVED_INPUT, SAVED_OUTPUT };
+enum { SAVED_INPUT, SAVED_OUTPUT, SAVED_MEAN = SAVED_OUTPUT };
 
 // The shape with size 1 on each of `axes`, or without them.
 static vg_shape reduced_shape(const vg_shape *shape, unsigned axes, bool keepdim) {
@@ -38,18 +39,19 @@ static void sum_backward(vg_step *step) {
     vg_array_drop(step->ctx, &grad);
 }
 
-static vg_array run_map(const vg_step *step, vg_map_function function, vg_array a, vg_array b) {
+// The result has the shape of `a`.
+static vg_array run_map(vg_context *ctx, const char *name, vg_map_function function, vg_array a, vg_array b) {
     vg_call call = {VG_KERNEL_MAP, .in = {a, b}, .out = {vg_array_like(&a)}, .params.map.function = function};
-    vg_run(step->ctx, step->name, &call);
+    vg_run(ctx, name, &call);
     return call.out[0];
 }
 
-static void max_backward(vg_step *step) {
-    vg_array grad = lifted_grad(step),
-             ties = run_map(step, VG_MAP_EQUAL, step->saved[SAVED_INPUT], step->saved[SAVED_OUTPUT]);
+static void extreme_backward(vg_step *step) {
+    vg_array grad = lifted_grad(step), ties = run_map(step->ctx, step->name, VG_MAP_EQUAL,
+                                                      step->saved[SAVED_INPUT], step->saved[SAVED_OUTPUT]);
     vg_call count = {VG_KERNEL_REDUCE, .in = {ties}, .out = {vg_array_like(&grad)}, .params.reduce.divisor = 1};
     vg_run(step->ctx, step->name, &count);
-    vg_array shares = run_map(step, VG_MAP_DIV, grad, count.out[0]);
+    vg_array shares = run_map(step->ctx, step->name, VG_MAP_DIV, grad, count.out[0]);
     vg_step_run(step, 0,
                 (vg_call){VG_KERNEL_MAP, .in = {ties, shares}, .params.map.function = VG_MAP_MUL,
                           .may_overwrite_input = true});
@@ -59,18 +61,35 @@ static void max_backward(vg_step *step) {
     vg_array_drop(step->ctx, &grad);
 }
 
+// The distances from the mean add up to zero, so nothing passes back through the mean itself.
+static void variance_backward(vg_step *step) {
+    vg_array grad = lifted_grad(step);
+    vg_call scale = {VG_KERNEL_MAP, .in = {grad}, .out = {vg_array_like(&grad)},
+                     .params.map = {VG_MAP_DIV_SCALAR, .constant = step->attributes->params.reduce.divisor}};
+    vg_run(step->ctx, step->name, &scale);
+    vg_step_run(step, 0,
+                (vg_call){VG_KERNEL_MAP,
+                          .in = {scale.out[0], step->saved[SAVED_INPUT], step->saved[SAVED_MEAN]},
+                          .params.map.function = VG_MAP_SQUARED_ERROR_GRAD});
+    vg_array_drop(step->ctx, &scale.out[0]);
+    vg_array_drop(step->ctx, &grad);
+}
+
 static const vg_op_rule sum_rule = {"sum", sum_backward, {{"input", VG_INPUT_REAL}}};
 static const vg_op_rule mean_rule = {"mean", sum_backward, {{"input", VG_INPUT_REAL}}};
-static const vg_op_rule max_rule = {"amax", max_backward, {{"input", VG_INPUT_REAL}}};
+static const vg_op_rule max_rule = {"amax", extreme_backward, {{"input", VG_INPUT_REAL}}};
+static const vg_op_rule min_rule = {"amin", extreme_backward, {{"input", VG_INPUT_REAL}}};
+static const vg_op_rule variance_rule = {"var", variance_backward, {{"input", VG_INPUT_REAL}}};
 static const vg_op_rule argmax_rule = {"argmax", NULL, {{"input", VG_INPUT_REAL}}};
 
 static bool begin(vg_op *op, const vg_op_rule *rule, vg_tensor input, vg_axes axes, unsigned *mask) {
     if (!vg_op_begin(op, rule, &input, 1) || !vg_resolve_axes(op, &axes, mask)) return false;
     if (axes.count == 0) *mask = (1U << op->in[0].shape.rank) - 1;
-    return rule->backward == sum_backward || terms_per_result(&op->in[0].shape, *mask) > 0 ||
+    return rule->backward == sum_backward || rule == &variance_rule ||
+           terms_per_result(&op->in[0].shape, *mask) > 0 ||
            vg_fail(op->ctx, VG_ERROR_SHAPE,
-                   "%s: input %s is empty on an axis to reduce, so it has no largest element", rule->name,
-                   vg_show_shape(&op->in[0].shape).text);
+                   "%s: input %s is empty on an axis to reduce, so it has no %s element", rule->name,
+                   vg_show_shape(&op->in[0].shape).text, rule == &min_rule ? "smallest" : "largest");
 }
 
 // Takes over `result`, which has the input's rank.
@@ -116,6 +135,50 @@ vg_tensor vg_mean_axes(vg_tensor input, vg_axes axes, bool keepdim) {
 
 vg_tensor vg_amax(vg_tensor input, vg_axes axes, bool keepdim) {
     return reduce(&max_rule, input, axes, keepdim);
+}
+
+// The smallest is the negative of the largest negative.
+vg_tensor vg_amin(vg_tensor input, vg_axes axes, bool keepdim) {
+    vg_op op;
+    unsigned mask;
+    if (!begin(&op, &min_rule, input, axes, &mask)) return vg_op_failed(&op);
+    const vg_array *x = &op.in[0];
+    op.attributes.params.reduce.takes_max = true;
+    op.attributes.params.reduce.divisor = 1;
+    op.attributes.params.reduce.axes = mask;
+    vg_call call = {VG_KERNEL_REDUCE, .in = {run_map(op.ctx, min_rule.name, VG_MAP_NEG, *x, (vg_array){0})},
+                    .out = {vg_array_spec(x->dtype, reduced_shape(&x->shape, mask, true))}};
+    vg_op_run(&op, &call);
+    vg_call_drop_inputs(op.ctx, &call);
+    vg_array smallest = run_map(op.ctx, min_rule.name, VG_MAP_NEG, call.out[0], (vg_array){0});
+    vg_call_drop_outputs(op.ctx, &call);
+    if (!vg_ok(op.ctx)) return vg_op_failed(&op);
+    op.saved[SAVED_INPUT] = *x, op.saved[SAVED_OUTPUT] = smallest;
+    return finish(&op, smallest, mask, keepdim);
+}
+
+// The mean comes first. Subtracting its square from the mean square would lose a small variance to rounding.
+vg_tensor vg_var(vg_tensor input, vg_axes axes, int64_t correction, bool keepdim) {
+    vg_op op;
+    unsigned mask;
+    if (!begin(&op, &variance_rule, input, axes, &mask) ||
+        !vg_check_int(op.ctx, variance_rule.name, "correction", correction, 0, INT64_MAX))
+        return vg_op_failed(&op);
+    const vg_array *x = &op.in[0], spec = vg_array_spec(x->dtype, reduced_shape(&x->shape, mask, true));
+    int64_t terms = terms_per_result(&x->shape, mask);
+    vg_call mean = {VG_KERNEL_REDUCE, .in = {*x}, .out = {spec}, .params.reduce.divisor = (double)terms};
+    vg_run(op.ctx, variance_rule.name, &mean);
+    op.attributes.params.reduce.divisor = (double)vg_max(0, terms - correction);
+    op.attributes.params.reduce.axes = mask;
+    vg_call call = {VG_KERNEL_REDUCE,
+                    .in = {run_map(op.ctx, variance_rule.name, VG_MAP_SQUARED_ERROR, *x, mean.out[0])},
+                    .out = {spec}, .value_if_empty = NAN};
+    vg_op_run(&op, &call);
+    vg_call_drop_inputs(op.ctx, &call);
+    op.saved[SAVED_INPUT] = *x, op.saved[SAVED_MEAN] = mean.out[0];
+    vg_tensor result = vg_ok(op.ctx) ? finish(&op, call.out[0], mask, keepdim) : vg_op_failed(&op);
+    vg_call_drop_outputs(op.ctx, &mean);
+    return result;
 }
 
 // Moves the axes to the end and joins them into one.

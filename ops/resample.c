@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/options.h"
+#include "kernels/integers.h"
 #include "ops/conv_options.h"
 #include "ops/shapes.h"
 
@@ -19,8 +20,10 @@ static vg_array resized(const vg_array *x, vg_dtype dtype, const int64_t size[3]
 }
 
 vg_tensor vg_resample_finish(vg_op *op, const int64_t size[3]) {
-    return vg_op_finish_with(op, (vg_call){VG_KERNEL_RESAMPLE, .in = {op->in[0]},
-                                           .out = {resized(&op->in[0], op->in[0].dtype, size)}});
+    vg_call call = {VG_KERNEL_RESAMPLE, .in = {op->in[0]}, .out = {resized(&op->in[0], op->in[0].dtype, size)},
+                    .params = op->attributes.params};
+    op->algorithm = vg_run_in_any_type(op->ctx, op->rule->name, &call);
+    return vg_op_finish(op, call.out[0]);
 }
 
 static void max_pool_backward(vg_step *step) {
@@ -141,12 +144,18 @@ static bool check_interpolation(const vg_op *op, const vg_interpolate_options *o
     const double *factor = options->scale_factor;
     if (!VG_CHECK_RESERVED(op->ctx, op->rule->name, options) ||
         !vg_check_int(op->ctx, op->rule->name, "mode", options->mode, VG_INTERPOLATE_NEAREST,
-                      VG_INTERPOLATE_TRILINEAR))
+                      VG_INTERPOLATE_NEAREST_EXACT))
         return false;
-    if (options->align_corners && options->mode == VG_INTERPOLATE_NEAREST)
+    if (options->align_corners && options->mode != VG_INTERPOLATE_TRILINEAR)
         return vg_fail(op->ctx, VG_ERROR_ARGUMENT,
                        "interpolate: align_corners is for VG_INTERPOLATE_TRILINEAR, but the mode is "
-                       "VG_INTERPOLATE_NEAREST");
+                       "VG_INTERPOLATE_NEAREST%s",
+                       options->mode == VG_INTERPOLATE_NEAREST ? "" : "_EXACT");
+    if (!vg_is_floating(op->in[0].dtype) && options->mode == VG_INTERPOLATE_TRILINEAR)
+        return vg_fail(op->ctx, VG_ERROR_ARGUMENT,
+                       "interpolate: input must be f32 or f64 for VG_INTERPOLATE_TRILINEAR, but is %s; "
+                       "resample labels with VG_INTERPOLATE_NEAREST_EXACT, or see vg_cast",
+                       vg_dtype_name(op->in[0].dtype));
     return is_left_out(options->size) != (factor[0] == 0 && factor[1] == 0 && factor[2] == 0) ||
            vg_fail(op->ctx, VG_ERROR_ARGUMENT,
                    "interpolate: the options must give either size or scale_factor");
@@ -167,20 +176,22 @@ static int64_t interpolated_size(vg_op *op, const vg_interpolate_options *option
     if (options->align_corners)
         *scale = out > 1 ? (double)(in - 1) / (double)(out - 1) : 0;
     else
-        *scale = scales && (out != in || options->mode == VG_INTERPOLATE_NEAREST) ? 1 / factor
-                                                                                  : (double)in / (double)out;
+        *scale = scales && (out != in || options->mode != VG_INTERPOLATE_TRILINEAR) ? 1 / factor
+                                                                                    : (double)in / (double)out;
     return out;
 }
 
 vg_tensor vg_interpolate(vg_tensor input, const vg_interpolate_options *options) {
-    static const vg_op_rule rule = {"interpolate", vg_resample_backward, {{"input", VG_INPUT_REAL}}};
+    static const vg_op_rule rule = {"interpolate", vg_resample_backward, {{"input", VG_INPUT_ANY}}};
     vg_interpolate_options given = options ? *options : (vg_interpolate_options){0};
     vg_op op;
     if (!vg_op_begin(&op, &rule, &input, 1) || !check_interpolation(&op, &given) || !vg_check_volume(&op))
         return vg_op_failed(&op);
+    // The kernels take align_corners to mean that positions count from the centre of the first voxel, without
+    // the shift by half a voxel. That is all that the two nearest modes differ in.
     op.attributes.params.resampling =
-        (vg_resampling){given.mode == VG_INTERPOLATE_NEAREST ? VG_RESAMPLE_NEAREST : VG_RESAMPLE_LINEAR,
-                        .align_corners = given.align_corners};
+        (vg_resampling){given.mode == VG_INTERPOLATE_TRILINEAR ? VG_RESAMPLE_LINEAR : VG_RESAMPLE_NEAREST,
+                        .align_corners = given.align_corners || given.mode == VG_INTERPOLATE_NEAREST};
     int64_t size[3];
     for (int axis = 0; axis < 3; axis++) size[axis] = interpolated_size(&op, &given, axis);
     return vg_resample_finish(&op, size);

@@ -52,6 +52,33 @@ typedef enum vg_map_function {
     VG_MAP_LOGISTIC_LOSS,      // of logit a for target b
     VG_MAP_LOGIT_GRAD,         // of that, by logit b for target c
     VG_MAP_TARGET_GRAD,        // of that, by the target, for logit b
+    VG_MAP_ZERO,
+    VG_MAP_NOT_EQUAL, // these three give 1 or 0, like VG_MAP_EQUAL
+    VG_MAP_LESS,
+    VG_MAP_LESS_EQUAL,
+    VG_MAP_WHERE,      // a where b != 0, else c
+    VG_MAP_WHERE_GRAD, // a where b != 0, else 0
+    VG_MAP_ELSE_GRAD,  // a where b = 0, else 0
+    VG_MAP_MINIMUM,    // of a and b, or NaN if one is
+    VG_MAP_MAXIMUM,
+    VG_MAP_MAXIMUM_GRAD, // of max(b, c) by b, and so of min(b, c) by c
+    VG_MAP_FLOOR,
+    VG_MAP_CEIL,
+    VG_MAP_ROUND, // a half to even
+    VG_MAP_SIN,
+    VG_MAP_SIN_GRAD, // b is x, here and below
+    VG_MAP_COS,
+    VG_MAP_COS_GRAD,
+    VG_MAP_ERF,
+    VG_MAP_ERF_GRAD,
+    VG_MAP_SOFTPLUS,
+    VG_MAP_SOFTPLUS_GRAD,
+    VG_MAP_MISH,
+    VG_MAP_MISH_GRAD,
+    VG_MAP_HARDSIGMOID,
+    VG_MAP_HARDSIGMOID_GRAD,
+    VG_MAP_HARDSWISH,
+    VG_MAP_HARDSWISH_GRAD,
 } vg_map_function;
 
 #endif

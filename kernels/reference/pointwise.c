@@ -24,6 +24,19 @@ static double gelu_tanh_slope(double x) {
     return (1 + t + x * (1 - t * t) * sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x)) / 2;
 }
 
+static double softplus(double x) {
+    return fmax(x, 0) + log1p(exp(-fabs(x)));
+}
+
+static double mish_slope(double x) {
+    double t = tanh(softplus(x));
+    return t + x * (1 - t * t) * sigmoid(x);
+}
+
+static double hardsigmoid(double x) {
+    return x <= -3 ? 0 : x >= 3 ? 1 : (x + 3) / 6;
+}
+
 static double apply(const vg_map *map, double a, double b, double c) {
     double k = map->constant;
     switch (map->function) {
@@ -72,6 +85,33 @@ static double apply(const vg_map *map, double a, double b, double c) {
     case VG_MAP_LOGISTIC_LOSS: return (1 - b) * a - fmin(a, 0) + log1p(exp(-fabs(a)));
     case VG_MAP_LOGIT_GRAD: return a * (sigmoid(b) - c);
     case VG_MAP_TARGET_GRAD: return -a * b;
+    case VG_MAP_ZERO: return 0;
+    case VG_MAP_NOT_EQUAL: return a != b;
+    case VG_MAP_LESS: return a < b;
+    case VG_MAP_LESS_EQUAL: return a <= b;
+    case VG_MAP_WHERE: return b != 0 ? a : c;
+    case VG_MAP_WHERE_GRAD: return b != 0 ? a : 0;
+    case VG_MAP_ELSE_GRAD: return b != 0 ? 0 : a;
+    case VG_MAP_MINIMUM: return isunordered(a, b) ? NAN : fmin(a, b);
+    case VG_MAP_MAXIMUM: return isunordered(a, b) ? NAN : fmax(a, b);
+    case VG_MAP_MAXIMUM_GRAD: return b < c ? 0 : b == c ? a / 2 : a;
+    case VG_MAP_FLOOR: return floor(a);
+    case VG_MAP_CEIL: return ceil(a);
+    case VG_MAP_ROUND: return rint(a);
+    case VG_MAP_SIN: return sin(a);
+    case VG_MAP_SIN_GRAD: return a * cos(b);
+    case VG_MAP_COS: return cos(a);
+    case VG_MAP_COS_GRAD: return -a * sin(b);
+    case VG_MAP_ERF: return erf(a);
+    case VG_MAP_ERF_GRAD: return a * M_2_SQRTPI * exp(-b * b);
+    case VG_MAP_SOFTPLUS: return softplus(a);
+    case VG_MAP_SOFTPLUS_GRAD: return a * sigmoid(b);
+    case VG_MAP_MISH: return a * tanh(softplus(a));
+    case VG_MAP_MISH_GRAD: return a * mish_slope(b);
+    case VG_MAP_HARDSIGMOID: return hardsigmoid(a);
+    case VG_MAP_HARDSIGMOID_GRAD: return fabs(b) < 3 ? a / 6 : 0;
+    case VG_MAP_HARDSWISH: return a * hardsigmoid(a);
+    case VG_MAP_HARDSWISH_GRAD: return b <= -3 ? 0 : b < 3 ? a * (2 * b + 3) / 6 : a;
     }
     return NAN;
 }

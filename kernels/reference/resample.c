@@ -36,7 +36,9 @@ static reach reach_of(const vg_resampling *w, int axis, int64_t in, int64_t out,
     case VG_RESAMPLE_POOL: return pooling_reach(w, axis, in, o);
     case VG_RESAMPLE_ADAPTIVE: return adaptive_reach(in, out, o);
     case VG_RESAMPLE_LINEAR: return linear_reach(w, axis, in, o);
-    case VG_RESAMPLE_NEAREST: i = (int64_t)floorf((float)w->scale[axis] * (float)o); break;
+    case VG_RESAMPLE_NEAREST:
+        i = (int64_t)floorf((float)w->scale[axis] * ((float)o + (w->align_corners ? 0 : 0.5F)));
+        break;
     case VG_RESAMPLE_REFLECT: i = i < 0 ? -i : i >= in ? in - 2 - (i - in) : i; break;
     case VG_RESAMPLE_CIRCULAR: i = i < 0 ? i + in : i >= in ? i - in : i; break;
     case VG_RESAMPLE_REPLICATE: break;

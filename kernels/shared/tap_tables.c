@@ -33,6 +33,12 @@ static footprint adaptive(int64_t in, int64_t out, int64_t o) {
     return (footprint){first, 1, end - first, 0, weight, weight};
 }
 
+// In single precision, where PyTorch's rounding decides some of the indices.
+static footprint nearest(const vg_resampling *w, int axis, int64_t in, int64_t o) {
+    float at = w->align_corners ? (float)o : (float)o + 0.5F;
+    return single(vg_min((int64_t)(at * (float)w->scale[axis]), in - 1));
+}
+
 static footprint linear(const vg_resampling *w, int axis, int64_t in, int64_t o) {
     double at =
         w->align_corners ? w->scale[axis] * (double)o : fmax(0, w->scale[axis] * ((double)o + 0.5) - 0.5);
@@ -46,8 +52,7 @@ static footprint footprint_at(const vg_resampling *w, int axis, int64_t in, int6
     switch (w->kind) {
     case VG_RESAMPLE_POOL: return sliding(w, axis, in, o);
     case VG_RESAMPLE_ADAPTIVE: return adaptive(in, out, o);
-    // In single precision, where PyTorch's rounding decides some of the indices.
-    case VG_RESAMPLE_NEAREST: return single(vg_min((int64_t)((float)o * (float)w->scale[axis]), in - 1));
+    case VG_RESAMPLE_NEAREST: return nearest(w, axis, in, o);
     case VG_RESAMPLE_LINEAR: return linear(w, axis, in, o);
     case VG_RESAMPLE_REFLECT: return single(i < 0 ? -i : i < in ? i : 2 * (in - 1) - i);
     case VG_RESAMPLE_REPLICATE: return single(vg_max(0, vg_min(i, in - 1)));

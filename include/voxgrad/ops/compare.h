@@ -1,5 +1,6 @@
 // Comparing and choosing. Two tensors have one type, which may be an integer type, and broadcast as in
-// arithmetic.h.
+// arithmetic.h. Integers are compared and chosen exactly. For VG_I64 that happens on the host, and so waits for
+// a GPU.
 #ifndef VOXGRAD_OPS_COMPARE_H
 #define VOXGRAD_OPS_COMPARE_H
 

@@ -26,7 +26,8 @@ VG_API vg_tensor vg_amax(vg_tensor input, vg_axes axes, bool keepdim);
 VG_API vg_tensor vg_amin(vg_tensor input, vg_axes axes, bool keepdim);
 
 // The sum of squared distances from the mean over `axes`, divided by their count less `correction`. That is 1
-// for the unbiased variance, which is PyTorch's default, and 0 for the mean square.
+// for the unbiased variance, which is PyTorch's default, and 0 for the mean square. If nothing is left to
+// divide by, the result is NaN or infinite. A negative `correction` is an error.
 VG_API vg_tensor vg_var(vg_tensor input, vg_axes axes, int64_t correction, bool keepdim);
 
 // Where vg_amax first finds its result, as VG_I64. Several axes count as one, in row-major order.

@@ -19,7 +19,8 @@ VG_API bool vg_split(vg_tensor input, int axis, const int64_t *sizes, int64_t co
 // Repeats the axes of size 1, and adds leading ones, to reach `shape`. A size of -1 keeps the input's.
 VG_API vg_tensor vg_expand(vg_tensor input, vg_shape shape);
 
-// Repeats the whole input repeats.dims[i] times along axis i. The two are aligned at the last axis.
+// Repeats the whole input repeats.dims[i] times along axis i. The two are aligned at the last axis, and
+// a size or a count that is missing is 1.
 VG_API vg_tensor vg_tile(vg_tensor input, vg_shape repeats);
 
 // Moves the elements `shift` places along `axis`, which may be negative. Those that leave one end enter the

@@ -19,6 +19,31 @@ INLINE vec magnitude(vec x) {
     return (vec)((bit_vec)x & ~(bit_vec)broadcast((real)-0.0));
 }
 
+// For a `size` whose sign bit is clear.
+INLINE vec with_sign_of(vec size, vec x) {
+    return (vec)((bit_vec)size | ((bit_vec)x ^ (bit_vec)magnitude(x)));
+}
+
+// A half goes to the even neighbour. From `large` on, every number is whole.
+INLINE vec round_to_nearest(vec x) {
+    const real large = BY_TYPE(0x1p23F, 0x1p52);
+    vec size = magnitude(x);
+    return choose(size < large, with_sign_of((size + large) - large, x), x);
+}
+
+INLINE vec round_down(vec x) {
+    vec nearest = round_to_nearest(x);
+    return nearest - only_where(nearest > x, broadcast(1));
+}
+
+// The sum of coefficients[i] x^i for i below `count`.
+INLINE vec polynomial(vec x, const double *coefficients, int count) {
+    vec sum = broadcast((real)coefficients[count - 1]);
+    UNROLLED
+    for (int i = count - 2; i >= 0; i--) sum = fused(sum, x, broadcast((real)coefficients[i]));
+    return sum;
+}
+
 // 0 for NaN.
 INLINE vec sign(vec x) {
     return only_where(x > 0, broadcast(1)) - only_where(x < 0, broadcast(1));
@@ -133,7 +158,7 @@ INLINE vec sigmoid(vec x) {
 
 INLINE vec hyperbolic_tangent(vec x) {
     vec e = expm1_of_negative(-2 * magnitude(x));
-    return (vec)((bit_vec)magnitude(e / (2 + e)) | ((bit_vec)x ^ (bit_vec)magnitude(x)));
+    return with_sign_of(magnitude(e / (2 + e)), x);
 }
 
 // The standard normal distribution, given bell = exp(-x^2 / 2). In f32 its tail is bell t P(t), where
@@ -151,6 +176,76 @@ INLINE vec normal_cdf(vec x, vec bell) {
     for (int i = VG_COUNT_OF(fit) - 2; i >= 0; i--) series = fused(series, t, broadcast(fit[i]));
     vec tail = bell * t * series;
     return choose(x > 0, 1 - tail, tail);
+}
+
+// Below 1/2 it is the Taylor series. Above, it is 1 - exp(-x^2) P(u), where u = (x - 3) / (x + 3) and P
+// interpolates at Chebyshev's nodes, from 1/2 to where the result rounds to 1: 4 in f32, and 6 in f64.
+INLINE vec error_function(vec x) {
+    static const double series[] = {1,           -1. / 3,       1. / 10,       -1. / 42,
+                                    1. / 216,    -1. / 1320,    1. / 9360,     -1. / 75600,
+                                    1. / 685440, -1. / 6894720, 1. / 76204800, -1. / 918086400};
+    static const double fit_f32[] = {0.179001155,  -0.326233514,  0.245602682,   -0.150124046,
+                                     0.0716920694, -0.0240642814, 0.00524913119, 0.00195771123};
+    static const double fit_f64[] = {0.17900115118138996,     -0.3262335600430372,    0.24560380171233046,
+                                     -0.15011593650077584,    0.07166583719802848,    -0.024392499318683692,
+                                     0.004269136330597769,    0.0007077464357210289,  -0.0005970619034531762,
+                                     4.5255423969919495e-05,  6.405618098971091e-05,  -1.2862334869859669e-05,
+                                     -7.978221117888306e-06,  2.1308742467012287e-06, 1.2705598670340253e-06,
+                                     -3.0371733895345433e-07, -3.000753532160522e-07, -5.78563159403392e-08};
+    const real limit = BY_TYPE(4, 6);
+    vec size = choose(magnitude(x) > limit, broadcast(limit), magnitude(x));
+    vec small = size * (real)M_2_SQRTPI * polynomial(size * size, series, BY_TYPE(6, VG_COUNT_OF(series)));
+    vec u = (size - 3) / (size + 3);
+    vec scaled_tail = REAL_BITS == 32 ? polynomial(u, fit_f32, VG_COUNT_OF(fit_f32))
+                                      : polynomial(u, fit_f64, VG_COUNT_OF(fit_f64));
+    return with_sign_of(choose(size < (real)0.5, small, 1 - exp_of_negative(-size * size) * scaled_tail), x);
+}
+
+// For the lanes that are set.
+static __attribute__((noinline)) vec exact_sine(vec result, int_vec lanes, vec x, int quarter_turns) {
+    for (int lane = 0; lane < LANES; lane++)
+        if (lanes[lane]) result[lane] = (real)(quarter_turns ? cos(x[lane]) : sin(x[lane]));
+    return result;
+}
+
+// sin(x + quarter_turns pi / 2), which for one quarter turn is the cosine. The angle is split as n pi / 2 +
+// rest, and n modulo 4 picks the series and the sign. pi / 2 has four parts, the first three so short that
+// their products with n are exact up to `limit`. Larger angles are rare, and are left to the C library.
+static __attribute__((noinline)) vec sine(vec x, int quarter_turns) {
+    static const real half_pi[] = {BY_TYPE(0x1.92p0F, 0x1.921fb544p0), BY_TYPE(0x1.fb4p-12F, 0x1.0b4611a6p-34),
+                                   BY_TYPE(0x1.444p-24F, 0x1.3198a2ep-69),
+                                   BY_TYPE(0x1.68c234p-39F, 0x1.b839a252049c1p-104)};
+    static const double sine_series[] = {1,
+                                         -1. / 6,
+                                         1. / 120,
+                                         -1. / 5040,
+                                         1. / 362880,
+                                         -1. / 39916800,
+                                         1. / 6227020800,
+                                         -1. / 1307674368000,
+                                         1. / 355687428096000};
+    static const double cosine_series[] = {1,
+                                           -1. / 2,
+                                           1. / 24,
+                                           -1. / 720,
+                                           1. / 40320,
+                                           -1. / 3628800,
+                                           1. / 479001600,
+                                           -1. / 87178291200,
+                                           1. / 20922789888000};
+    enum { TERMS = BY_TYPE(5, 9) };
+    const real limit = BY_TYPE(6400, 1.6e6);
+    vec shifted = fused(x, broadcast((real)M_2_PI), broadcast(round_to_whole)), n = shifted - round_to_whole,
+        rest = x;
+    UNROLLED
+    for (int i = 0; i < VG_COUNT_OF(half_pi); i++) rest = fused(n, broadcast(-half_pi[i]), rest);
+    bit_vec quadrant = (bit_vec)shifted + (lane_bits)quarter_turns;
+    vec result = choose((quadrant & 1) != 0, polynomial(rest * rest, cosine_series, TERMS),
+                        rest * polynomial(rest * rest, sine_series, TERMS));
+    result = (vec)((bit_vec)result ^ ((quadrant & 2) << (lane_bits)(REAL_BITS - 2)));
+    int_vec is_large = magnitude(x) > limit;
+    return add_across(only_where(is_large, broadcast(1))) > 0 ? exact_sine(result, is_large, x, quarter_turns)
+                                                              : result;
 }
 
 #endif

@@ -44,11 +44,26 @@ INLINE vec logistic_loss(vec logit, vec target) {
            log1p_of_small(exp_of_negative(-magnitude(logit)));
 }
 
+// tanh(softplus(x)) is n / (n + 2), where n = e^x (e^x + 2). For a positive x, both are divided by e^2x.
+INLINE vec mish_gate(vec x) {
+    vec e = exp_of_negative(-magnitude(x)), n = choose(x > 0, 1 + 2 * e, e * (e + 2));
+    return n / (n + 2 * choose(x > 0, e * e, broadcast(1)));
+}
+
+INLINE vec mish_slope(vec x) {
+    vec gate = mish_gate(x);
+    return fused(x * sigmoid(x), (1 - gate) * (1 + gate), gate);
+}
+
+INLINE vec hardsigmoid(vec x) {
+    return at_most(at_least((x + 3) * (real)(1. / 6), (vec){0}), broadcast(1));
+}
+
 #define FUNCTION(name, formula)                                       \
     case name:                                                        \
         for (int64_t i = 0; i < count; i += LANES) {                  \
             vec a = load(as + i), b = load(bs + i), c = load(cs + i); \
-            (void)b, (void)c;                                         \
+            (void)a, (void)b, (void)c;                                \
             store(y + i, formula);                                    \
         }                                                             \
         break
@@ -104,6 +119,34 @@ static void map_block(const vg_map *map, const real *as, const real *bs, const r
         FUNCTION(VG_MAP_LOGISTIC_LOSS, logistic_loss(a, b));
         FUNCTION(VG_MAP_LOGIT_GRAD, a * (sigmoid(b) - c));
         FUNCTION(VG_MAP_TARGET_GRAD, -a * b);
+        FUNCTION(VG_MAP_ZERO, broadcast(0));
+        FUNCTION(VG_MAP_NOT_EQUAL, only_where(a != b, broadcast(1)));
+        FUNCTION(VG_MAP_LESS, only_where(a < b, broadcast(1)));
+        FUNCTION(VG_MAP_LESS_EQUAL, only_where(a <= b, broadcast(1)));
+        FUNCTION(VG_MAP_WHERE, choose(b != 0, a, c));
+        FUNCTION(VG_MAP_WHERE_GRAD, only_where(b != 0, a));
+        FUNCTION(VG_MAP_ELSE_GRAD, only_where(b == 0, a));
+        FUNCTION(VG_MAP_MINIMUM, choose((a < b) | ~(a <= INFINITY), a, b));
+        FUNCTION(VG_MAP_MAXIMUM, choose((a > b) | ~(a <= INFINITY), a, b));
+        FUNCTION(VG_MAP_MAXIMUM_GRAD, only_where(~(b < c), choose(b == c, a / 2, a)));
+        FUNCTION(VG_MAP_FLOOR, round_down(a));
+        FUNCTION(VG_MAP_CEIL, -round_down(-a));
+        FUNCTION(VG_MAP_ROUND, round_to_nearest(a));
+        FUNCTION(VG_MAP_SIN, sine(a, 0));
+        FUNCTION(VG_MAP_SIN_GRAD, a * sine(b, 1));
+        FUNCTION(VG_MAP_COS, sine(a, 1));
+        FUNCTION(VG_MAP_COS_GRAD, -a * sine(b, 0));
+        FUNCTION(VG_MAP_ERF, error_function(a));
+        FUNCTION(VG_MAP_ERF_GRAD, a * (real)M_2_SQRTPI * exp_of_negative(-b * b));
+        FUNCTION(VG_MAP_SOFTPLUS, only_where(a > 0, a) + log1p_of_small(exp_of_negative(-magnitude(a))));
+        FUNCTION(VG_MAP_SOFTPLUS_GRAD, a * sigmoid(b));
+        FUNCTION(VG_MAP_MISH, a * mish_gate(a));
+        FUNCTION(VG_MAP_MISH_GRAD, a * mish_slope(b));
+        FUNCTION(VG_MAP_HARDSIGMOID, hardsigmoid(a));
+        FUNCTION(VG_MAP_HARDSIGMOID_GRAD, only_where(magnitude(b) < 3, a * (real)(1. / 6)));
+        FUNCTION(VG_MAP_HARDSWISH, a * hardsigmoid(a));
+        FUNCTION(VG_MAP_HARDSWISH_GRAD,
+                 only_where(~(b <= -3), choose(b < 3, a * (b * (real)(1. / 3) + (real)0.5), a)));
     }
 }
 

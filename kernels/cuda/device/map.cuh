@@ -33,6 +33,30 @@ INLINE real power(real x, real k) {
     return k == 1 ? x : k == 2 ? x * x : pow(x, k);
 }
 
+// The sine, the cosine and their gradients share one call, since its reduction of large angles is long code.
+INLINE real trigonometric(vg_map_function function, real a, real b) {
+    real sine, cosine;
+    sincos(function == VG_MAP_SIN || function == VG_MAP_COS ? a : b, &sine, &cosine);
+    if (function == VG_MAP_SIN) return sine;
+    if (function == VG_MAP_COS) return cosine;
+    return a * (function == VG_MAP_SIN_GRAD ? cosine : -sine);
+}
+
+// tanh(softplus(x)) is n / (n + 2), where n = e^x (e^x + 2). From 20 on it rounds to 1, and n would overflow.
+INLINE real mish_gate(real x) {
+    real e = exp(x > 20 ? 20 : x), n = e * (e + 2);
+    return n / (n + 2);
+}
+
+INLINE real mish_slope(real x) {
+    real gate = mish_gate(x);
+    return gate + x * sigmoid(x) * (1 - gate) * (1 + gate);
+}
+
+INLINE real hardsigmoid(real x) {
+    return x <= -3 ? 0 : x >= 3 ? 1 : (x + 3) * (real)(1. / 6);
+}
+
 // The host subtracts one from the constant, in f64, so that the exponent of a power's derivative is rounded
 // once.
 INLINE real apply_map(vg_map_function function, real a, real b, real c, real constant, real constant_less_one,
@@ -84,6 +108,33 @@ INLINE real apply_map(vg_map_function function, real a, real b, real c, real con
     case VG_MAP_LOGISTIC_LOSS: return (1 - b) * a - (a < 0 ? a : 0) + log1p(exp(-fabs(a)));
     case VG_MAP_LOGIT_GRAD: return a * (sigmoid(b) - c);
     case VG_MAP_TARGET_GRAD: return -a * b;
+    case VG_MAP_ZERO: return 0;
+    case VG_MAP_NOT_EQUAL: return a != b;
+    case VG_MAP_LESS: return a < b;
+    case VG_MAP_LESS_EQUAL: return a <= b;
+    case VG_MAP_WHERE: return b != 0 ? a : c;
+    case VG_MAP_WHERE_GRAD: return b != 0 ? a : 0;
+    case VG_MAP_ELSE_GRAD: return b != 0 ? 0 : a;
+    case VG_MAP_MINIMUM: return a < b || isnan(a) ? a : b;
+    case VG_MAP_MAXIMUM: return a > b || isnan(a) ? a : b;
+    case VG_MAP_MAXIMUM_GRAD: return b < c ? 0 : b == c ? a / 2 : a;
+    case VG_MAP_FLOOR: return floor(a);
+    case VG_MAP_CEIL: return ceil(a);
+    case VG_MAP_ROUND: return rint(a);
+    case VG_MAP_SIN:
+    case VG_MAP_SIN_GRAD:
+    case VG_MAP_COS:
+    case VG_MAP_COS_GRAD: return trigonometric(function, a, b);
+    case VG_MAP_ERF: return erf(a);
+    case VG_MAP_ERF_GRAD: return a * (real)1.1283791670955126 * exp(-b * b);
+    case VG_MAP_SOFTPLUS: return (a > 0 ? a : 0) + log1p(exp(-fabs(a)));
+    case VG_MAP_SOFTPLUS_GRAD: return a * sigmoid(b);
+    case VG_MAP_MISH: return a * mish_gate(a);
+    case VG_MAP_MISH_GRAD: return a * mish_slope(b);
+    case VG_MAP_HARDSIGMOID: return hardsigmoid(a);
+    case VG_MAP_HARDSIGMOID_GRAD: return fabs(b) < 3 ? a * (real)(1. / 6) : 0;
+    case VG_MAP_HARDSWISH: return a * hardsigmoid(a);
+    case VG_MAP_HARDSWISH_GRAD: return b <= -3 ? 0 : b < 3 ? a * (b * (real)(1. / 3) + (real)0.5) : a;
     }
     return a;
 }
