@@ -3,6 +3,7 @@
 
 #include "core/options.h"
 #include "ops/shapes.h"
+#include "voxgrad/autograd.h"
 
 // Checks the whole list, so that messages give the caller's own indices however it is then split.
 static bool check_pieces(vg_context *ctx, const vg_tensor *inputs, int64_t count, int *axis) {

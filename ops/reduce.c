@@ -146,7 +146,8 @@ vg_tensor vg_amin(vg_tensor input, vg_axes axes, bool keepdim) {
     op.attributes.params.reduce.takes_max = true;
     op.attributes.params.reduce.divisor = 1;
     op.attributes.params.reduce.axes = mask;
-    vg_call call = {VG_KERNEL_REDUCE, .in = {run_map(op.ctx, min_rule.name, VG_MAP_NEG, *x, (vg_array){0})},
+    vg_array negated = run_map(op.ctx, min_rule.name, VG_MAP_NEG, *x, (vg_array){0});
+    vg_call call = {VG_KERNEL_REDUCE, .in = {negated},
                     .out = {vg_array_spec(x->dtype, reduced_shape(&x->shape, mask, true))}};
     vg_op_run(&op, &call);
     vg_call_drop_inputs(op.ctx, &call);

@@ -40,6 +40,16 @@ static void special_values_and_corners_follow_pytorch(vg_context *ctx, vg_dtype 
         {vg_log, 0, {NAN, INFINITY, NAN, -INFINITY, 0, NAN}, {NAN, 0, 0, INFINITY, 1, -0.001}},
         {vg_sqrt, 0, {NAN, INFINITY, NAN, 0, 1, NAN}, {NAN, 0, NAN, INFINITY, 0.5, NAN}},
         {vg_abs, 0, {NAN, INFINITY, INFINITY, 0, 1, 1000}, {0, 1, -1, 0, 1, -1}},
+        {vg_sin, 0, {NAN, NAN, NAN, 0, 0.841471, -0.8268795}, {NAN, NAN, NAN, 1, 0.5403023, 0.5623791}},
+        {vg_cos, 0, {NAN, NAN, NAN, 1, 0.5403023, 0.5623791}, {NAN, NAN, NAN, 0, -0.841471, 0.8268795}},
+        {vg_erf, 0, {NAN, 1, -1, 0, 0.8427008, -1}, {NAN, 0, 0, 1.128379, 0.4151075, 0}},
+        {vg_floor, 0, {NAN, INFINITY, -INFINITY, 0, 1, -1000}, {0}},
+        {vg_ceil, 0, {NAN, INFINITY, -INFINITY, 0, 1, -1000}, {0}},
+        {vg_round, 0, {NAN, INFINITY, -INFINITY, 0, 1, -1000}, {0}},
+        {vg_softplus, 0, {NAN, INFINITY, 0, 0.6931472, 1.313262, 0}, {NAN, 1, 0, 0.5, 0.7310586, 0}},
+        {vg_mish, 0, {NAN, INFINITY, NAN, 0, 0.8650984, 0}, {NAN, NAN, NAN, 0.6, 1.049036, 0}},
+        {vg_hardsigmoid, 0, {NAN, 1, 0, 0.5, 2. / 3, 0}, {0, 0, 0, 1. / 6, 1. / 6, 0}},
+        {vg_hardswish, 0, {NAN, INFINITY, NAN, 0, 2. / 3, 0}, {1, 1, 0, 0.5, 5. / 6, 0}},
         {clamp, 0, {NAN, 1, 0, 0, 1, 0}, {0, 0, 0, 1, 1, 0}},
         {crossed_clamp, 0, {NAN, 0, 0, 0, 0, 0}, {0, 0, 0, 0, 0, 0}},
         {NULL, 0, {1, 1, 1, 1, 1, 1}, {0, 0, 0, 0, 0, 0}},
@@ -55,6 +65,60 @@ static void special_values_and_corners_follow_pytorch(vg_context *ctx, vg_dtype 
         expect_values(y, 1e-6, rows[i].outputs, 6);
         expect_values(vg_grad(x), 1e-6, rows[i].gradients, 6);
     }
+}
+
+static void hard_activations_are_exact_at_their_corners(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = leaf(tensor_of(ctx, dtype, VG_SHAPE(2), VALUES(-3, 3)));
+    vg_tensor gate = vg_hardsigmoid(x), gated = vg_hardswish(x);
+    expect_values(gate, 0, VALUES(0, 1));
+    expect_values(gated, 0, VALUES(0, 3));
+    vg_backward(vg_sum(vg_add(gate, gated)));
+    expect_values(vg_grad(x), 0, VALUES(0, 1));
+}
+
+static void rounding_is_that_of_the_c_library(vg_context *ctx, vg_dtype dtype) {
+    const struct {
+        vg_tensor (*function)(vg_tensor x);
+        double (*exact)(double x);
+    } rows[] = {{vg_floor, floor}, {vg_ceil, ceil}, {vg_round, rint}};
+    vg_tensor sizes = tensor_of(ctx, dtype, VG_SHAPE(12),
+                                VALUES(0, 1e-30, 0.49999997, 0.5, 0.75, 1.5, 2.5, 0x1p23 - 0.5, 0x1p23 + 1,
+                                       0x1p52 - 0.5, 0x1p52 + 1, 1e30));
+    vg_tensor x = vg_cat(ctx, (vg_tensor[]){sizes, vg_neg(sizes)}, 2, 0);
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        double *inputs = values_of(x), *actual = values_of(rows[i].function(x));
+        int wrong = 0;
+        for (int64_t j = 0; j < vg_numel(x); j++)
+            wrong += actual[j] != rows[i].exact(inputs[j]) || !signbit(actual[j]) != !signbit(inputs[j]);
+        free(inputs);
+        free(actual);
+        assert_int_equal(wrong, 0);
+    }
+}
+
+// The inputs nearest to multiples of pi / 2 leave the least after the reduction, and so show its error most.
+static void sine_and_cosine_are_accurate_at_their_zeros(vg_context *ctx, vg_dtype dtype) {
+    enum { COUNT = 4200 };
+    const double unit = dtype == VG_F32 ? FLT_EPSILON : DBL_EPSILON;
+    double inputs[COUNT];
+    for (int i = 0; i < COUNT; i++) inputs[i] = (i + 1) * (dtype == VG_F32 ? 1 : 249) * M_PI_2;
+    vg_tensor x = tensor_of(ctx, dtype, VG_SHAPE(COUNT), inputs, COUNT);
+    double *rounded = values_of(x), *sines = values_of(vg_sin(x)), *cosines = values_of(vg_cos(x));
+    int wrong = 0;
+    for (int i = 0; i < COUNT; i++)
+        wrong += !(fabs(sines[i] / sin(rounded[i]) - 1) + fabs(cosines[i] / cos(rounded[i]) - 1) < 4 * unit);
+    free(rounded);
+    free(sines);
+    free(cosines);
+    assert_int_equal(wrong, 0);
+}
+
+static double exact_softplus(double x) {
+    return log1p(exp(x));
+}
+
+static double exact_mish(double x) {
+    return x * tanh(exact_softplus(x));
 }
 
 static double logistic(double x) {
@@ -81,6 +145,16 @@ static void functions_are_accurate_over_their_range(vg_context *ctx, vg_dtype dt
                 {vg_tanh, tanh, 1e-3, 20, 4},
                 {elu, expm1, -1e-30, -1e3, 3},
                 {vg_sigmoid, logistic, -1e-3, -reach, 4},
+                {vg_sin, sin, 1e-30, 1e38, 3},
+                {vg_sin, sin, -0.1, -1e7, 3},
+                {vg_cos, cos, -1e-3, -1e38, 3},
+                {vg_cos, cos, 0.1, 1e7, 3},
+                {vg_erf, erf, -1e-30, -1e30, 3},
+                {vg_erf, erf, 0.1, 7, 3},
+                {vg_softplus, exact_softplus, -1e-3, -reach, 4},
+                {vg_softplus, exact_softplus, 1e-3, 700, 4},
+                {vg_mish, exact_mish, -1e-3, -reach, 5},
+                {vg_mish, exact_mish, 1e-9, 700, 4},
                 {gelu, exact_gelu, 1e-9, 20, 6},
                 {gelu, exact_gelu, -1e-3, -2, 24}};
     for (int i = 0; i < COUNT_OF(rows); i++) {
@@ -173,6 +247,66 @@ static void amax_shares_ties_and_argmax_finds_the_first(vg_context *ctx, vg_dtyp
     expect_values(vg_argmax(x, VG_ALL_AXES, false), 0, VALUES(4));
 }
 
+static void amin_shares_ties_and_passes_nan(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = leaf(tensor_of(ctx, dtype, VG_SHAPE(3, 3), VALUES(3, 1, 1, 1, NAN, 0, 2, -INFINITY, 5)));
+    vg_tensor y = vg_amin(x, VG_AXES(1), false);
+    vg_backward(vg_sum(y));
+    expect_values(y, 0, VALUES(1, NAN, -INFINITY));
+    expect_values(vg_grad(x), 0, VALUES(0, 0.5, 0.5, NAN, NAN, NAN, 0, 1, 0));
+    vg_amin(vg_zeros(ctx, dtype, VG_SHAPE(2, 0)), VG_AXES(1), false);
+    expect_error(ctx, VG_ERROR_SHAPE, "amin", "[2,0]", "no smallest");
+}
+
+// The squares of these values differ by less than either type can tell.
+static void variance_survives_a_large_mean(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor small = tensor_of(ctx, dtype, VG_SHAPE(4), VALUES(-3, -1, 1, 3));
+    vg_tensor x = leaf(vg_add_scalar(small, dtype == VG_F32 ? 1e6 : 1e12)),
+              y = vg_var(x, VG_ALL_AXES, 0, false);
+    vg_backward(y);
+    expect_values(y, 0, VALUES(5));
+    expect_values(vg_grad(x), 0, VALUES(-1.5, -0.5, 0.5, 1.5));
+    expect_values(vg_var(x, VG_AXES(0), 1, true), 1e-6, VALUES(20. / 3));
+    expect_values(vg_var(x, VG_AXES(0), 5, true), 0, VALUES(INFINITY));
+    expect_values(vg_var(vg_sum(x), VG_ALL_AXES, 1, false), 0, VALUES(NAN));
+    expect_values(vg_var(vg_zeros(ctx, dtype, VG_SHAPE(2, 0)), VG_AXES(1), 0, false), 0, VALUES(NAN, NAN));
+    vg_var(x, VG_ALL_AXES, -1, false);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "var: correction", "-1");
+}
+
+typedef struct kinked {
+    vg_tensor (*function)(vg_tensor x);
+    int64_t kinks;
+    double hidden_slope; // which the tape does not see
+} kinked;
+
+static vg_tensor with_hidden_slope(const vg_tensor *inputs, void *user) {
+    const kinked *k = user;
+    return vg_add(k->function(inputs[0]), vg_mul_scalar(vg_detach(inputs[0]), k->hidden_slope));
+}
+
+static vg_tensor larger_of_x_and_its_negative(vg_tensor x) {
+    return vg_maximum(x, vg_neg(x));
+}
+
+static vg_tensor step_at_zero(vg_tensor x) {
+    return vg_where(vg_gt(x, vg_neg(x)), vg_exp(x), x);
+}
+
+static void the_checker_passes_corners_and_steps_but_no_error_beside_them(void **state) {
+    kinked rows[] = {{vg_floor, 3, 0},       {vg_ceil, 3, 0},      {vg_round, 1, 0},
+                     {vg_hardsigmoid, 2, 0}, {vg_hardswish, 2, 0}, {larger_of_x_and_its_negative, 0, 0},
+                     {step_at_zero, 1, 0}};
+    vg_tensor x = leaf(tensor_of(*state, VG_F64, VG_SHAPE(5), VALUES(-3, 0, 0.5, 1.3, 3)));
+    for (kinked *row = rows; row < rows + COUNT_OF(rows); row++) {
+        vg_gradcheck_result result = vg_gradcheck(*state, with_hidden_slope, row, (vg_tensors){&x, 1}, NULL);
+        if (!result.passed || result.kinks != row->kinks)
+            fail_msg("row %d: %s", (int)(row - rows), result.message);
+        row->hidden_slope = 1e-2;
+        result = vg_gradcheck(*state, with_hidden_slope, row, (vg_tensors){&x, 1}, NULL);
+        assert_int_equal(result.failures, 5);
+    }
+}
+
 static void amax_finds_a_peak_or_nan_anywhere_in_a_row(vg_context *ctx, vg_dtype dtype) {
     enum { SIDE = 37 };
     for (int with_nan = 0; with_nan < 2; with_nan++) {
@@ -263,6 +397,9 @@ static void wrong_arguments_are_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         EVERYWHERE(special_values_and_corners_follow_pytorch),
+        EVERYWHERE(hard_activations_are_exact_at_their_corners),
+        EVERYWHERE(rounding_is_that_of_the_c_library),
+        EVERYWHERE(sine_and_cosine_are_accurate_at_their_zeros),
         EVERYWHERE(functions_are_accurate_over_their_range),
         EVERYWHERE(both_operands_broadcast_and_sum_their_gradients),
         EVERYWHERE(prelu_takes_one_slope_or_one_per_channel),
@@ -270,6 +407,9 @@ int main(void) {
         EVERYWHERE(dropout_draws_nothing_unless_it_drops),
         EVERYWHERE(dropout3d_drops_whole_channels_of_each_sample),
         EVERYWHERE(amax_shares_ties_and_argmax_finds_the_first),
+        EVERYWHERE(amin_shares_ties_and_passes_nan),
+        EVERYWHERE(variance_survives_a_large_mean),
+        CONTEXT_TEST(the_checker_passes_corners_and_steps_but_no_error_beside_them),
         EVERYWHERE(amax_finds_a_peak_or_nan_anywhere_in_a_row),
         EVERYWHERE(reductions_and_products_take_empty_axes),
         EVERYWHERE(matmul_takes_vectors_and_broadcasts_stacks),

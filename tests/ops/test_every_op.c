@@ -119,6 +119,32 @@ static vg_tensor clamp(const vg_tensor *in) {
     return vg_clamp(in[0], -0.5, 1.25);
 }
 
+// These stretch their input across both corners, at -3 and 3.
+static vg_tensor hardsigmoid(const vg_tensor *in) {
+    return vg_hardsigmoid(vg_mul_scalar(in[0], 2));
+}
+
+static vg_tensor hardswish(const vg_tensor *in) {
+    return vg_hardswish(vg_mul_scalar(in[0], 2));
+}
+
+static vg_tensor steps(const vg_tensor *in) {
+    return vg_add(vg_mul(vg_floor(in[0]), vg_ceil(in[0])), vg_round(in[0]));
+}
+
+// Whole numbers, so that many are equal. Each mask is one bit of the result.
+static vg_tensor comparisons(const vg_tensor *in) {
+    vg_tensor (*const functions[])(vg_tensor a, vg_tensor b) = {vg_eq, vg_ne, vg_lt, vg_le, vg_gt, vg_ge};
+    vg_tensor a = vg_floor(in[0]), b = vg_floor(in[1]), bits = vg_zeros(vg_context_of(a), VG_F32, VG_SCALAR);
+    for (int i = 0; i < COUNT_OF(functions); i++)
+        bits = vg_add(vg_mul_scalar(bits, 2), vg_cast(functions[i](a, b), VG_F32));
+    return vg_cast(bits, VG_I64);
+}
+
+static vg_tensor where(const vg_tensor *in) {
+    return vg_where(vg_gt(in[0], vg_neg(in[1])), in[0], in[1]);
+}
+
 static vg_tensor sum_axes(const vg_tensor *in, int axis) {
     return vg_sum_axes(in[0], VG_AXES(axis), false);
 }
@@ -131,6 +157,14 @@ static vg_tensor amax(const vg_tensor *in, int axis) {
     return vg_amax(in[0], VG_AXES(axis, (axis + 1) % 5), false);
 }
 
+static vg_tensor amin(const vg_tensor *in, int axis) {
+    return vg_amin(in[0], VG_AXES(axis), true);
+}
+
+static vg_tensor variance(const vg_tensor *in, int axis) {
+    return vg_var(in[0], axis == 1 ? VG_AXES(1) : VG_AXES(1, axis), axis % 2, false);
+}
+
 static vg_tensor argmax(const vg_tensor *in, int axis) {
     return vg_argmax(in[0], VG_AXES(axis), false);
 }
@@ -141,6 +175,24 @@ static vg_tensor reshape(const vg_tensor *in) {
 
 static vg_tensor cat(const vg_tensor *in, int axis) {
     return vg_cat(vg_context_of(in[0]), in, 3, axis);
+}
+
+static vg_tensor split(const vg_tensor *in) {
+    vg_tensor parts[2];
+    vg_split(in[0], 1, (int64_t[]){1, vg_shape_of(in[0]).dims[1] - 1}, 2, parts);
+    return vg_mul(parts[0], parts[1]);
+}
+
+static vg_tensor expand(const vg_tensor *in) {
+    return vg_expand(vg_slice(in[0], 3, 0, 1, 1), VG_SHAPE(-1, -1, -1, 3, -1));
+}
+
+static vg_tensor tile(const vg_tensor *in) {
+    return vg_tile(in[0], VG_SHAPE(2, 1, 1, 1));
+}
+
+static vg_tensor roll(const vg_tensor *in, int axis) {
+    return vg_roll(in[0], axis, axis % 2 ? 1 : -5);
 }
 
 static vg_tensor cast(const vg_tensor *in) {
@@ -188,6 +240,11 @@ static vg_tensor adaptive_pool(const vg_tensor *in) {
 
 static vg_tensor nearest(const vg_tensor *in) {
     return vg_interpolate(in[0], &(vg_interpolate_options){.size = {3, 2, 7}});
+}
+
+static vg_tensor nearest_exact(const vg_tensor *in) {
+    return vg_interpolate(in[0],
+                          &(vg_interpolate_options){.size = {3, 2, 7}, .mode = VG_INTERPOLATE_NEAREST_EXACT});
 }
 
 static vg_tensor trilinear(const vg_tensor *in) {
@@ -248,6 +305,14 @@ static const op_entry ops[] = {
     {"neg", {VOLUME}, .unary = vg_neg},
     {"exp", {VOLUME}, .unary = vg_exp},
     {"abs", {VOLUME}, .unary = vg_abs},
+    {"sin", {VOLUME}, .unary = vg_sin},
+    {"cos", {VOLUME}, .unary = vg_cos},
+    {"erf", {VOLUME}, .unary = vg_erf},
+    {"floor ceil round", {VOLUME}, .general = steps},
+    {"softplus", {VOLUME}, .unary = vg_softplus},
+    {"mish", {VOLUME}, .unary = vg_mish},
+    {"hardsigmoid", {VOLUME}, .general = hardsigmoid},
+    {"hardswish", {VOLUME}, .general = hardswish},
     {"sum", {VOLUME}, .unary = vg_sum},
     {"mean", {VOLUME}, .unary = vg_mean},
     {"log", {POSITIVE}, .unary = vg_log},
@@ -271,9 +336,15 @@ static const op_entry ops[] = {
     {"div", {VOLUME, POSITIVE}, .binary = vg_div},
     {"add_scalar sub_scalar mul_scalar div_scalar", {VOLUME}, .general = scalar_forms},
     {"pow", {POSITIVE}, .general = powers},
+    {"eq ne lt le gt ge", {VOLUME, CHANNEL_GATE}, .general = comparisons},
+    {"where", {VOLUME, CHANNEL_GATE}, .general = where},
+    {"minimum", {VOLUME, PER_POSITION}, .binary = vg_minimum},
+    {"maximum", {VOLUME, VOLUME}, .binary = vg_maximum},
     {"sum_axes", {VOLUME}, .along = sum_axes},
     {"mean_axes", {VOLUME}, .along = mean_axes},
     {"amax", {VOLUME}, .along = amax},
+    {"amin", {VOLUME}, .along = amin},
+    {"var", {VOLUME}, .along = variance},
     {"argmax", {VOLUME}, .along = argmax},
     {"reshape", {VOLUME}, .general = reshape},
     {"cast", {VOLUME}, .general = cast},
@@ -283,10 +354,15 @@ static const op_entry ops[] = {
     {"pad", {VOLUME}, .general = pad},
     {"pad by repeating", {VOLUME}, .general = pad_by_repeating},
     {"cat", {VOLUME, VOLUME, VOLUME}, .along = cat},
+    {"split", {VOLUME}, .general = split},
+    {"expand", {VOLUME}, .general = expand},
+    {"tile", {VOLUME}, .general = tile},
+    {"roll", {VOLUME}, .along = roll},
     {"max_pool3d", {VOLUME}, .general = max_pool},
     {"avg_pool3d", {VOLUME}, .general = avg_pool},
     {"adaptive_avg_pool3d", {VOLUME}, .general = adaptive_pool},
     {"interpolate", {VOLUME}, .general = nearest},
+    {"interpolate to the exact nearest", {VOLUME}, .general = nearest_exact},
     {"interpolate trilinearly", {VOLUME}, .general = trilinear},
     {"cross_entropy", {VOLUME, LABELS}, .general = cross_entropy},
     {"cross_entropy with options", {VOLUME, LABELS}, .general = weighted_cross_entropy},
@@ -317,7 +393,7 @@ static void every_public_op_is_in_the_table(void **state) {
         FILE *header = fopen(headers.gl_pathv[i], "r");
         assert_non_null(header);
         while (fgets(line, sizeof line, header)) {
-            if (sscanf(line, "VG_API vg_tensor vg_%63[a-z0-9_]", function) != 1) continue;
+            if (sscanf(line, "VG_API %*s vg_%63[a-z0-9_]", function) != 1) continue;
             if (!is_in_table(function))
                 fail_msg("vg_%s of %s is not in the table", function, headers.gl_pathv[i]);
             found++;

@@ -111,6 +111,42 @@ static void interpolation_places_its_samples_as_pytorch_does(vg_context *ctx, vg
     expect_values(vg_interpolate(x, &options), 1e-6, VALUES(0, 3, 7, 11));
 }
 
+static void the_exact_nearest_mode_reads_at_the_centres(vg_context *ctx, vg_dtype dtype) {
+    vg_tensor x = line(ctx, dtype, VALUES(0, 1, 2, 3, 4, 5, 6));
+    vg_interpolate_options options = {.scale_factor = {1, 1, 1.5}, .mode = VG_INTERPOLATE_NEAREST_EXACT};
+    expect_values(vg_interpolate(x, &options), 0, VALUES(0, 1, 1, 2, 3, 3, 4, 5, 5, 6));
+    expect_values(gradient(vg_interpolate(x, &options), x), 0, VALUES(1, 2, 1, 2, 1, 2, 1));
+    options.scale_factor[2] = 1.1;
+    expect_values(vg_interpolate(x, &options), 0, VALUES(0, 1, 2, 3, 4, 5, 5));
+    options.scale_factor[2] = 0.5;
+    expect_values(vg_interpolate(x, &options), 0, VALUES(1, 3, 5));
+}
+
+// Each label must land where its own position does, when that is resampled as a real number.
+static void labels_keep_every_bit(vg_context *ctx, vg_dtype dtype) {
+    enum { COUNT = 2 * 3 * 2 * 3 * 2, RESAMPLED = 2 * 3 * 3 * 2 * 5 };
+    static const struct {
+        vg_dtype dtype;
+        int64_t lowest, largest;
+    } types[] = {{VG_U8, 0, UINT8_MAX}, {VG_I32, INT32_MIN, INT32_MAX}, {VG_I64, INT64_MIN, INT64_MAX}};
+    int64_t positions[COUNT], labels[COUNT], sources[RESAMPLED], actual[RESAMPLED];
+    for (int i = 0; i < COUNT; i++) positions[i] = i;
+    const vg_shape shape = VG_SHAPE(2, 3, 2, 3, 2);
+    for (int t = 0; t < 2 * COUNT_OF(types); t++) {
+        vg_interpolate_options options = {
+            .size = {3, 2, 5}, .mode = t % 2 ? VG_INTERPOLATE_NEAREST_EXACT : VG_INTERPOLATE_NEAREST};
+        vg_tensor real = vg_cast(vg_from_data(ctx, VG_I64, shape, positions), dtype);
+        assert_true(vg_read(vg_interpolate(real, &options), VG_I64, sources, RESAMPLED));
+        for (int i = 0; i < COUNT; i++) labels[i] = i % 5 ? types[t / 2].largest - i : types[t / 2].lowest + i;
+        // Flipping twice leaves the labels on a GPU.
+        vg_tensor x = vg_cast(vg_from_data(ctx, VG_I64, shape, labels), types[t / 2].dtype);
+        vg_tensor y = vg_interpolate(t % 2 ? vg_flip(vg_flip(x, VG_AXES(4)), VG_AXES(4)) : x, &options);
+        assert_int_equal(vg_dtype_of(y), types[t / 2].dtype);
+        assert_true(vg_read(y, VG_I64, actual, RESAMPLED));
+        for (int i = 0; i < RESAMPLED; i++) assert_int_equal(actual[i], labels[sources[i]]);
+    }
+}
+
 static void each_pad_mode_pads_and_crops(vg_context *ctx, vg_dtype dtype) {
     static const double outputs[][5] = {{-1, -1, 1, 2, 3}, {3, 2, 1, 2, 3}, {1, 1, 1, 2, 3}, {2, 3, 1, 2, 3}};
     static const double gradients[][4] = {{1, 1, 1, 0}, {1, 2, 2, 0}, {3, 1, 1, 0}, {1, 2, 2, 0}};
@@ -218,12 +254,17 @@ static void wrong_pooling_and_resampling_are_named(void **state) {
         {{.scale_factor = {0.1, 1, 1}}, "times its scale_factor must be at least 1"},
         {{.scale_factor = {1, NAN, 1}}, "scale_factor must be finite"},
         {{.size = {1, 1, 1}, .align_corners = true}, "align_corners"},
-        {{.size = {1, 1, 1}, .mode = (vg_interpolation)2}, "mode"},
+        {{.size = {1, 1, 1}, .mode = VG_INTERPOLATE_NEAREST_EXACT, .align_corners = true},
+         "mode is VG_INTERPOLATE_NEAREST_EXACT"},
+        {{.size = {1, 1, 1}, .mode = (vg_interpolation)3}, "mode"},
     };
     for (int i = 0; i < COUNT_OF(resamplings); i++) {
         vg_interpolate(x, &resamplings[i].options);
         expect_error(ctx, VG_ERROR_ARGUMENT, resamplings[i].message);
     }
+    vg_interpolate(vg_cast(x, VG_U8),
+                   &(vg_interpolate_options){.size = {1, 1, 1}, .mode = VG_INTERPOLATE_TRILINEAR});
+    expect_error(ctx, VG_ERROR_ARGUMENT, "interpolate: input must be f32 or f64", "is u8");
     vg_interpolate(x, &(vg_interpolate_options){.scale_factor = {1, 1, 1e300}});
     expect_error(ctx, VG_ERROR_SHAPE, "too large");
 }
@@ -276,6 +317,8 @@ int main(void) {
         EVERYWHERE(average_pooling_counts_padding_but_not_overhang),
         EVERYWHERE(adaptive_windows_overlap),
         EVERYWHERE(interpolation_places_its_samples_as_pytorch_does),
+        EVERYWHERE(the_exact_nearest_mode_reads_at_the_centres),
+        EVERYWHERE(labels_keep_every_bit),
         EVERYWHERE(each_pad_mode_pads_and_crops),
         EVERYWHERE(views_take_any_type_and_clip_like_python),
         EVERYWHERE(empty_tensors_pass_through),
