@@ -33,7 +33,7 @@ int64_t vg_input_capacity(const vg_input *input);
 // Fails if the content ends early. `part`, such as "header", says in the message what was being read.
 bool vg_input_read(vg_input *input, void *data, int64_t bytes, const char *part);
 
-// In a gzipped file, only forwards; not in a member.
+// In compressed content, only forwards. A member that is not compressed cannot be verified afterwards.
 bool vg_input_seek(vg_input *input, int64_t position, const char *part);
 
 // Called after the last read: goes on to the checksum that covers what was read, if there is one.

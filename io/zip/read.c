@@ -162,7 +162,7 @@ bool vg_zip_open_entry(vg_input *content, const vg_input *archive, const vg_file
     if (entry->method != VG_ZIP_STORED && entry->method != VG_ZIP_DEFLATED)
         return vg_file_fail(
             file, VG_ERROR_UNSUPPORTED,
-            "it is compressed by zip method %d, but only stored and deflated arrays can be read",
+            "it is compressed by zip method %d, but only stored and deflated members can be read",
             entry->method);
     vg_zip_local local = {0};
     if (!read_at(content, entry->header_position, &local, sizeof local, "local header")) return false;

@@ -1,5 +1,6 @@
-// As much of the zip format as .npz files use: one disk, stored or deflated members, and zip64's wide fields.
-// Each member follows a local header. A central directory lists them, and a record at the end locates that.
+// As much of the zip format as NumPy and PyTorch use: one disk, stored or deflated members, and zip64's wide
+// fields. Each member follows a local header. A central directory lists them, and a record at the end locates
+// that.
 #ifndef VG_IO_ZIP_ZIP_H
 #define VG_IO_ZIP_ZIP_H
 
