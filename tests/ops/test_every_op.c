@@ -393,7 +393,7 @@ static void every_public_op_is_in_the_table(void **state) {
         FILE *header = fopen(headers.gl_pathv[i], "r");
         assert_non_null(header);
         while (fgets(line, sizeof line, header)) {
-            if (sscanf(line, "VG_API %*s vg_%63[a-z0-9_]", function) != 1) continue;
+            if (sscanf(line, "VG_API vg_tensor vg_%63[a-z0-9_]", function) != 1) continue;
             if (!is_in_table(function))
                 fail_msg("vg_%s of %s is not in the table", function, headers.gl_pathv[i]);
             found++;

@@ -33,13 +33,62 @@ INLINE real power(real x, real k) {
     return k == 1 ? x : k == 2 ? x * x : pow(x, k);
 }
 
-// The sine, the cosine and their gradients share one call, since its reduction of large angles is long code.
+typedef unsigned long long word;
+
+// The bits of 2 / pi, after a word of zeros for those before the point.
+static __device__ const word two_over_pi[] = {0,
+                                              0xA2F9836E4E441529,
+                                              0xFC2757D1F534DDC0,
+                                              0xDB6295993C439041,
+                                              0xFE5163ABDEBBC561,
+                                              0xB7246E3A424DD2E0,
+                                              0x06492EEA09D1921C,
+                                              0xFE1DEB1CB129A73E,
+                                              0xE88235F52EBB4484,
+                                              0xE99C7026B45F7E41,
+                                              0x3991D639835339F4,
+                                              0x9C845F8BBDF9283B,
+                                              0x1FF897FFDE05980F,
+                                              0xEF2F118B5A0A6D1F,
+                                              0x6D367ECF27CB09B7,
+                                              0x4F463F669E5FEA2D,
+                                              0x7527BAC7EBE5F17B,
+                                              0x3D0739F78A5292EA,
+                                              0x6BFB5FB11F8D5D08,
+                                              0x56033046FC7B6BAB};
+
+// Splits a finite angle of at least 1/2 into `quadrant` quarter turns, modulo 4, and the rest, which it returns
+// in quarter turns. This is Payne and Hanek's method: the angle is a whole number m times a power of two, which
+// picks the 192 bits of 2 / pi whose product with m is neither whole turns nor negligible. CUDA's own sine does
+// the same in local memory, which would give every map a stack frame.
+INLINE real reduce_angle(double angle, int &quadrant) {
+    word bits = __double_as_longlong(angle), m = (bits & ((1ULL << 52) - 1)) | 1ULL << 52, window[3];
+    int first = (int)(bits >> 52) - 1075 + 62, shift = first % 64;
+    const word *from = two_over_pi + first / 64;
+    for (int i = 0; i < 3; i++) window[i] = from[i] << shift | from[i + 1] >> 1 >> (63 - shift);
+    word carried = __umul64hi(m, window[2]), low = m * window[1] + carried;
+    word high = m * window[0] + __umul64hi(m, window[1]) + (low < carried);
+    quadrant = (int)((high + (1ULL << 61)) >> 62);
+    return ((real)(long long)(high << 2 | low >> 62) + (real)(low << 2) * (real)0x1p-64) * (real)0x1p-64;
+}
+
+// sin(x + quarter_turns pi / 2), which for one quarter turn is the cosine.
+INLINE real sine(real x, int quarter_turns) {
+    if (!isfinite(x)) return x - x;
+    int quadrant = 0;
+    real rest = fabs(x) < (real)0.5 ? fabs(x) * (real)0.63661977236758134 : reduce_angle(fabs(x), quadrant),
+         odd, even;
+    sincospi(rest / 2, &odd, &even);
+    quadrant += quarter_turns + (signbit(x) && !quarter_turns ? 2 : 0);
+    real result = quadrant & 1 ? even : odd;
+    return quadrant & 2 ? -result : result;
+}
+
+// The sine, the cosine and their gradients share one copy of that code.
 INLINE real trigonometric(vg_map_function function, real a, real b) {
-    real sine, cosine;
-    sincos(function == VG_MAP_SIN || function == VG_MAP_COS ? a : b, &sine, &cosine);
-    if (function == VG_MAP_SIN) return sine;
-    if (function == VG_MAP_COS) return cosine;
-    return a * (function == VG_MAP_SIN_GRAD ? cosine : -sine);
+    bool is_gradient = function == VG_MAP_SIN_GRAD || function == VG_MAP_COS_GRAD;
+    real value = sine(is_gradient ? b : a, function == VG_MAP_COS || function == VG_MAP_SIN_GRAD);
+    return !is_gradient ? value : function == VG_MAP_SIN_GRAD ? a * value : -a * value;
 }
 
 // tanh(softplus(x)) is n / (n + 2), where n = e^x (e^x + 2). From 20 on it rounds to 1, and n would overflow.
