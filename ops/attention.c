@@ -1,26 +1,15 @@
-// Scaled dot-product attention, a block of scores at a time.
-//
-// A block is a box in the scores [..., L, S] that has all keys: a few whole heads, or some queries of one head.
-// So each softmax is an ordinary one, and a block needs only the kernels that other ops use. The backward rule
-// computes a block's weights again, and the tape keeps nothing but the inputs.
-//
-// Each tensor holds on to its part until a block needs another. For example, with 4,096 tokens the blocks of a
-// head have 240 queries each: they share one copy of that head's keys, and add to one sum for their gradient.
-// With a bias [heads, L, S] over many windows, the windows go by first and share that head's bias in that way.
+// Scaled dot-product attention, a block of scores at a time (attention_blocks.h). A block has all keys, so its
+// softmax is an ordinary one, and it needs only the kernels that other ops use. The backward rule computes each
+// block's weights again, and the tape keeps nothing but the inputs.
 //
 // The op's attributes are params.map.constant for the scale, and params.map.high, which is 1 if it is causal.
 #include <math.h>
-#include <string.h>
 
-#include "core/backend/device.h"
 #include "core/options.h"
+#include "ops/attention_blocks.h"
 #include "ops/shapes.h"
 
 enum { QUERY, KEY, VALUE, BIAS, INPUTS };
-
-// In f32, a thread's share of a block stays in its second-level cache. Long heads get the largest blocks on any
-// machine, since each block packs all of their keys; and their rows come in the cpu's tasks of 120.
-enum { SCORES_PER_THREAD = 1 << 17, MOST_SCORES = 1 << 20, ROW_MULTIPLE = 120, FEWEST_ROWS = 32 };
 
 static const char *const name = "attention";
 
@@ -43,37 +32,41 @@ static void update(vg_context *ctx, vg_array *a, vg_map map, const vg_array *b) 
     replace(ctx, a, run(ctx, call));
 }
 
-static void add_to(vg_context *ctx, vg_array *sum, const vg_array *term) {
-    update(ctx, sum, (vg_map){.function = VG_MAP_ADD}, term);
-}
-
 typedef enum transposition { NEITHER, FIRST, SECOND } transposition;
 
-static vg_array product(vg_context *ctx, const vg_array *a, const vg_array *b, transposition transposed) {
+static vg_array product(vg_context *ctx, const vg_array *a, const vg_array *b, transposition which) {
     if (!vg_ok(ctx)) return (vg_array){0};
     vg_shape shape = a->shape;
     int last = shape.rank - 1;
-    shape.dims[last - 1] = a->shape.dims[transposed == FIRST ? last : last - 1];
-    shape.dims[last] = b->shape.dims[transposed == SECOND ? last - 1 : last];
+    shape.dims[last - 1] = a->shape.dims[which == FIRST ? last : last - 1];
+    shape.dims[last] = b->shape.dims[which == SECOND ? last - 1 : last];
     return run(ctx, (vg_call){VG_KERNEL_MATMUL, .in = {*a, *b}, .out = {vg_array_spec(a->dtype, shape)},
-                              .params.matmul = {transposed == FIRST, transposed == SECOND}});
-}
-
-// The box of this shape from `start` on, with zeros where it lies outside the array.
-static vg_array box_of(vg_context *ctx, const vg_array *array, const int64_t *start, vg_shape shape) {
-    vg_view view = vg_whole_view();
-    bool is_whole = vg_shape_equal(array->shape, shape);
-    for (int axis = 0; start && axis < shape.rank; axis++) is_whole &= (view.start[axis] = start[axis]) == 0;
-    if (is_whole) return vg_array_share(array);
-    return run(ctx, (vg_call){VG_KERNEL_REARRANGE, .in = {*array}, .out = {vg_array_spec(array->dtype, shape)},
-                              .params.view = view});
+                              .params.matmul = {which == FIRST, which == SECOND}});
 }
 
 // The array cut off, or padded with zeros, to this size along one axis.
 static vg_array resized(vg_context *ctx, const vg_array *array, int axis, int64_t size) {
     vg_shape shape = array->shape;
     shape.dims[axis] = size;
-    return box_of(ctx, array, NULL, shape);
+    return vg_box_of(ctx, array, NULL, shape);
+}
+
+// The last two axes change places.
+static vg_shape transposed_shape(vg_shape shape) {
+    int64_t rows = shape.dims[shape.rank - 2];
+    shape.dims[shape.rank - 2] = shape.dims[shape.rank - 1];
+    shape.dims[shape.rank - 1] = rows;
+    return shape;
+}
+
+static vg_array transposed(vg_context *ctx, const vg_array *array) {
+    if (!vg_ok(ctx)) return (vg_array){0};
+    vg_shape shape = transposed_shape(array->shape);
+    vg_view view = vg_whole_view();
+    view.order[shape.rank - 2]++;
+    view.order[shape.rank - 1]--;
+    return run(ctx, (vg_call){VG_KERNEL_REARRANGE, .in = {*array}, .out = {vg_array_spec(array->dtype, shape)},
+                              .params.view = view});
 }
 
 static vg_array zeros(vg_context *ctx, vg_dtype dtype, vg_shape shape) {
@@ -83,156 +76,11 @@ static vg_array zeros(vg_context *ctx, vg_dtype dtype, vg_shape shape) {
     return array;
 }
 
-// ---- The walk over the blocks ----
-
-typedef struct blocks {
-    vg_context *ctx;
-    int query_axis, key_axis;   // the last two
-    vg_shape scores, largest;   // of all scores, and of a block
-    int order[VG_MAX_RANK];     // of the axes up to the queries', from the slowest to the fastest
-    int64_t start[VG_MAX_RANK]; // of the current block
-} blocks;
-
-// Heads are independent, so how many go into a block may follow the thread count. But a bias's gradient sums
-// over heads, and must be rounded in the same way on any machine.
-static int64_t wanted_scores(const vg_context *ctx, bool sums_over_heads) {
-    if (vg_runs_on_device(ctx)) return MOST_SCORES;
-    return vg_min(MOST_SCORES, (int64_t)SCORES_PER_THREAD * (sums_over_heads ? 4 : ctx->thread_count));
-}
-
-// A block is whole on the inner axes and 1 on the outer ones, so that its part of any tensor is contiguous.
-static vg_shape largest_block(const vg_shape *scores, int64_t wanted) {
-    vg_shape block = *scores;
-    int axis = block.rank - 2;
-    int64_t keys = block.dims[axis + 1], rows = vg_max(MOST_SCORES / keys, FEWEST_ROWS), heads = 1;
-    if (rows < block.dims[axis])
-        block.dims[axis] = rows < ROW_MULTIPLE ? rows : rows - rows % ROW_MULTIPLE;
-    else
-        heads = wanted / keys / block.dims[axis];
-    while (axis-- > 0) {
-        block.dims[axis] = vg_even_part(scores->dims[axis], heads);
-        heads /= scores->dims[axis];
-    }
-    return block;
-}
-
-static blocks first_block(vg_context *ctx, vg_shape scores, const vg_shape *bias, int64_t wanted) {
-    blocks walk = {ctx, scores.rank - 2, scores.rank - 1, scores, .largest = largest_block(&scores, wanted)};
-    int count = 0;
-    for (int shares_bias = 0; shares_bias <= 1; shares_bias++)
-        for (int axis = 0; axis < walk.query_axis; axis++)
-            if ((bias->dims[axis] == 1) == shares_bias) walk.order[count++] = axis;
-    walk.order[count] = walk.query_axis;
-    return walk;
-}
-
-static bool next_block(blocks *walk) {
-    for (int i = walk->query_axis; i >= 0 && vg_ok(walk->ctx); i--) {
-        int axis = walk->order[i];
-        walk->start[axis] += walk->largest.dims[axis];
-        if (walk->start[axis] < walk->scores.dims[axis]) return true;
-        walk->start[axis] = 0;
-    }
-    return false;
-}
-
-static int64_t block_size(const blocks *walk, int axis) {
-    return vg_min(walk->largest.dims[axis], walk->scores.dims[axis] - walk->start[axis]);
-}
-
-// ---- A tensor's part in a block ----
-
-// A tensor that the blocks read, or one that they add to. It is planar, and has the rank of the scores.
-typedef struct operand {
-    vg_array whole;
-    bool per_key;  // it has a row for each key, not for each query
-    vg_array part; // the values, or the sum so far, in the box from `start` on
-    int64_t start[VG_MAX_RANK];
-} operand;
-
-typedef struct box {
-    int64_t start[VG_MAX_RANK];
-    vg_shape shape;
-    bool is_held;  // as the operand's part
-    bool is_first; // no earlier block had this box
-} box;
-
-static box box_in(const blocks *walk, const operand *tensor) {
-    box found = {.shape = tensor->whole.shape, .is_held = tensor->part.buffer != NULL, .is_first = true};
-    for (int axis = 0; axis <= walk->query_axis; axis++) {
-        if (found.shape.dims[axis] == 1 || (axis == walk->query_axis && tensor->per_key)) {
-            found.is_first &= walk->start[axis] == 0;
-            continue;
-        }
-        found.start[axis] = walk->start[axis];
-        found.shape.dims[axis] = block_size(walk, axis);
-        found.is_held &= found.start[axis] == tensor->start[axis];
-    }
-    return found;
-}
-
-static const vg_array *read_part(const blocks *walk, operand *tensor) {
-    box wanted = box_in(walk, tensor);
-    if (wanted.is_held) return &tensor->part;
-    vg_array_drop(walk->ctx, &tensor->part);
-    tensor->part = box_of(walk->ctx, &tensor->whole, wanted.start, wanted.shape);
-    memcpy(tensor->start, wanted.start, sizeof tensor->start);
-    return &tensor->part;
-}
-
-// No kernel writes into a part of an array, so this copies bytes, on the side where the kernels run.
-static void copy_into(vg_context *ctx, vg_array *whole, const int64_t *start, const vg_array *part) {
-    if (!whole->buffer && !vg_array_allocate_for_kernel(ctx, name, whole)) return;
-    if (!vg_array_send(ctx, name, whole) || !vg_array_send(ctx, name, part)) return;
-    int64_t offset = 0, bytes = part->buffer->bytes;
-    for (int axis = 0; axis < whole->shape.rank; axis++)
-        offset = offset * whole->shape.dims[axis] + start[axis];
-    offset *= vg_dtype_size(whole->dtype);
-    if (vg_runs_on_device(ctx))
-        ctx->device->copy(ctx, (char *)whole->buffer->device_data + offset, part->buffer->device_data, bytes);
-    else
-        memcpy((char *)whole->buffer->data + offset, part->buffer->data, (size_t)bytes);
-    vg_array_changed(ctx, whole, vg_runs_on_device(ctx));
-}
-
-static void write_back(vg_context *ctx, operand *sum) {
-    if (sum->part.buffer && vg_ok(ctx)) {
-        if (vg_shape_equal(sum->part.shape, sum->whole.shape))
-            replace(ctx, &sum->whole, vg_array_share(&sum->part));
-        else
-            copy_into(ctx, &sum->whole, sum->start, &sum->part);
-    }
-    vg_array_drop(ctx, &sum->part);
-}
-
-// Takes over `term`, which a causal block may have cut off after the keys that it sees.
-static void add_part(const blocks *walk, operand *sum, vg_array term) {
-    vg_context *ctx = walk->ctx;
-    box wanted = box_in(walk, sum);
-    replace(ctx, &term, box_of(ctx, &term, NULL, wanted.shape));
-    if (!wanted.is_held) write_back(ctx, sum);
-    if (wanted.is_first) {
-        sum->part = term;
-        memcpy(sum->start, wanted.start, sizeof sum->start);
-        return;
-    }
-    read_part(walk, sum);
-    add_to(ctx, &sum->part, &term);
-    vg_array_drop(ctx, &term);
-}
-
-// Gives up the finished sum; absent on failure.
-static vg_array finish_sum(vg_context *ctx, operand *sum) {
-    write_back(ctx, sum);
-    if (!vg_ok(ctx)) vg_array_drop(ctx, &sum->whole);
-    return sum->whole;
-}
-
 // ---- The weights of a block ----
 
 typedef struct attention {
-    blocks walk;
-    operand in[INPUTS];
+    vg_block_walk walk;
+    vg_block_operand in[INPUTS];
     vg_map scaling;
     vg_array triangle; // if causal: 0 up to the diagonal and -inf beyond it, for the queries of one block
 } attention;
@@ -249,12 +97,12 @@ static bool is_empty(const vg_array *inputs) {
     return query->dims[query->rank - 2] == 0 || vg_array_numel(&inputs[VALUE]) == 0;
 }
 
-static vg_shape matrix_shape(const blocks *walk, int64_t rows, int64_t columns) {
+static vg_shape matrix_shape(const vg_block_walk *walk, int64_t rows, int64_t columns) {
     vg_shape matrix = VG_SHAPE(rows, columns);
     return vg_lifted(&matrix, walk->scores.rank);
 }
 
-static vg_array make_triangle(const blocks *walk, vg_dtype dtype) {
+static vg_array make_triangle(const vg_block_walk *walk, vg_dtype dtype) {
     int64_t rows = walk->largest.dims[walk->query_axis];
     int64_t columns = vg_min(rows, walk->scores.dims[walk->key_axis]);
     vg_array wide = zeros(walk->ctx, VG_F64, matrix_shape(walk, rows, columns));
@@ -265,9 +113,9 @@ static vg_array make_triangle(const blocks *walk, vg_dtype dtype) {
     return wide;
 }
 
-static attention begin(vg_context *ctx, const vg_array *inputs, const vg_map *settings, bool sums_over_heads) {
+static attention begin(vg_context *ctx, const vg_array *inputs, const vg_map *settings, bool sums_bias) {
     vg_shape scores = scores_of(inputs), bias = vg_lifted(&inputs[BIAS].shape, scores.rank);
-    attention self = {first_block(ctx, scores, &bias, wanted_scores(ctx, sums_over_heads)),
+    attention self = {vg_first_block(ctx, scores, &bias, sums_bias),
                       .scaling = {VG_MAP_MUL_SCALAR, .constant = settings->constant}};
     for (int i = 0; i < INPUTS; i++) {
         self.in[i].whole = vg_converted(ctx, name, &inputs[i], inputs[i].dtype, VG_PLANAR);
@@ -278,38 +126,56 @@ static attention begin(vg_context *ctx, const vg_array *inputs, const vg_map *se
     return self;
 }
 
-static void drop_operand(vg_context *ctx, operand *tensor) {
-    vg_array_drop(ctx, &tensor->whole);
-    vg_array_drop(ctx, &tensor->part);
-}
-
 static void end(attention *self) {
-    for (int i = 0; i < INPUTS; i++) drop_operand(self->walk.ctx, &self->in[i]);
+    for (int i = 0; i < INPUTS; i++) vg_drop_block_operand(self->walk.ctx, &self->in[i]);
     vg_array_drop(self->walk.ctx, &self->triangle);
 }
 
 // A causal block leaves out the keys that none of its queries sees.
 static int64_t keys_seen(const attention *self) {
-    const blocks *walk = &self->walk;
+    const vg_block_walk *walk = &self->walk;
     int64_t keys = walk->scores.dims[walk->key_axis];
     if (!self->triangle.buffer) return keys;
-    return vg_min(keys, walk->start[walk->query_axis] + block_size(walk, walk->query_axis));
+    return vg_min(keys, walk->start[walk->query_axis] + vg_block_size(walk, walk->query_axis));
+}
+
+// `rows` [..., block's queries, N] times the transpose of the keys or the values. Where several blocks share
+// those, it pays to transpose them once.
+static vg_array times_transpose(attention *self, const vg_array *rows, int input) {
+    const vg_block_walk *walk = &self->walk;
+    vg_context *ctx = walk->ctx;
+    vg_block_operand *tensor = &self->in[input];
+    const vg_array *part = vg_read_part(walk, tensor);
+    bool is_shared = vg_splits_heads(walk);
+    if (is_shared && !tensor->transposed_part.buffer) tensor->transposed_part = transposed(ctx, part);
+    vg_array seen = is_shared ? resized(ctx, &tensor->transposed_part, walk->key_axis, keys_seen(self))
+                              : resized(ctx, part, walk->query_axis, keys_seen(self));
+    replace(ctx, &seen, product(ctx, rows, &seen, is_shared ? NEITHER : SECOND));
+    return seen;
+}
+
+// `rows` [..., block's queries, keys seen] times the keys or the values.
+static vg_array times(attention *self, const vg_array *rows, int input) {
+    const vg_block_walk *walk = &self->walk;
+    vg_array seen = resized(walk->ctx, vg_read_part(walk, &self->in[input]), walk->query_axis, keys_seen(self));
+    replace(walk->ctx, &seen, product(walk->ctx, rows, &seen, NEITHER));
+    return seen;
 }
 
 // What is added to the block's scores: the bias and the causal mask. Absent if there is neither.
 static vg_array mask_of_block(attention *self) {
-    const blocks *walk = &self->walk;
+    const vg_block_walk *walk = &self->walk;
     vg_context *ctx = walk->ctx;
     vg_array bias = {0};
     if (self->in[BIAS].whole.buffer) {
-        const vg_array *part = read_part(walk, &self->in[BIAS]);
+        const vg_array *part = vg_read_part(walk, &self->in[BIAS]);
         bias = resized(ctx, part, walk->key_axis, vg_min(part->shape.dims[walk->key_axis], keys_seen(self)));
     }
     if (!self->triangle.buffer) return bias;
     int64_t start[VG_MAX_RANK] = {0};
     start[walk->key_axis] = -walk->start[walk->query_axis];
-    vg_shape shape = matrix_shape(walk, block_size(walk, walk->query_axis), keys_seen(self));
-    vg_array mask = box_of(ctx, &self->triangle, start, shape);
+    vg_shape shape = matrix_shape(walk, vg_block_size(walk, walk->query_axis), keys_seen(self));
+    vg_array mask = vg_box_of(ctx, &self->triangle, start, shape);
     if (bias.buffer && vg_broadcast_shapes(&mask.shape, &bias.shape, &shape))
         replace(ctx, &mask,
                 run(ctx, (vg_call){VG_KERNEL_MAP, .in = {mask, bias}, .out = {vg_array_spec(bias.dtype, shape)},
@@ -318,7 +184,8 @@ static vg_array mask_of_block(attention *self) {
     return mask;
 }
 
-// The softmax of a row that is wholly masked is all NaN. A look at that would stall a device, so there it may.
+// The softmax of a row that is wholly masked is all NaN. Looking for one would stall a device, so there the
+// answer is always yes.
 static bool may_have_masked_rows(vg_context *ctx, const vg_array *weights) {
     if (vg_runs_on_device(ctx) || !weights->buffer || !vg_array_fetch(ctx, name, weights)) return vg_ok(ctx);
     int64_t keys = weights->shape.dims[weights->shape.rank - 1], count = vg_array_numel(weights);
@@ -342,39 +209,29 @@ static void clear_masked_rows(vg_context *ctx, vg_array *weights, const vg_array
     update(ctx, &keeps, (vg_map){.function = VG_MAP_EQUAL}, &largest);
     update(ctx, &keeps, (vg_map){.function = VG_MAP_NEG}, NULL);
     update(ctx, &keeps, (vg_map){VG_MAP_ADD_SCALAR, .constant = 1}, NULL);
-    update(ctx, weights, (vg_map){.function = VG_MAP_RELU}, &keeps); // which gives 0 where its second input is
+    update(ctx, weights, (vg_map){.function = VG_MAP_RELU}, &keeps); // 0 where `keeps` is 0, even for a NaN
     vg_array_drop(ctx, &keeps);
     vg_array_drop(ctx, &largest);
 }
 
-// The current block's share of the inputs, and its softmax. The queries are scaled.
-typedef struct block {
-    vg_array queries, keys, values, weights;
-} block;
-
-static block compute_block(attention *self) {
-    const blocks *walk = &self->walk;
-    vg_context *ctx = walk->ctx;
-    block b = {.queries = vg_array_share(read_part(walk, &self->in[QUERY]))};
-    update(ctx, &b.queries, self->scaling, NULL);
-    b.keys = resized(ctx, read_part(walk, &self->in[KEY]), walk->query_axis, keys_seen(self));
-    b.values = resized(ctx, read_part(walk, &self->in[VALUE]), walk->query_axis, keys_seen(self));
-    vg_array mask = mask_of_block(self), scores = product(ctx, &b.queries, &b.keys, SECOND);
-    if (mask.buffer) add_to(ctx, &scores, &mask);
-    b.weights = run(ctx, (vg_call){VG_KERNEL_SOFTMAX, .in = {scores}, .out = {vg_array_like(&scores)},
-                                   .params.along.axis = walk->key_axis, .may_overwrite_input = true});
-    vg_array_drop(ctx, &scores);
-    if (self->in[BIAS].whole.buffer && may_have_masked_rows(ctx, &b.weights))
-        clear_masked_rows(ctx, &b.weights, &mask);
-    vg_array_drop(ctx, &mask);
-    return b;
+static vg_array scaled_queries(attention *self) {
+    vg_array queries = vg_array_share(vg_read_part(&self->walk, &self->in[QUERY]));
+    update(self->walk.ctx, &queries, self->scaling, NULL);
+    return queries;
 }
 
-static void drop_block(vg_context *ctx, block *b) {
-    vg_array_drop(ctx, &b->queries);
-    vg_array_drop(ctx, &b->keys);
-    vg_array_drop(ctx, &b->values);
-    vg_array_drop(ctx, &b->weights);
+static vg_array weights_of_block(attention *self, const vg_array *queries) {
+    vg_context *ctx = self->walk.ctx;
+    vg_array mask = mask_of_block(self), scores = times_transpose(self, queries, KEY);
+    if (mask.buffer) update(ctx, &scores, (vg_map){.function = VG_MAP_ADD}, &mask);
+    vg_array weights =
+        run(ctx, (vg_call){VG_KERNEL_SOFTMAX, .in = {scores}, .out = {vg_array_like(&scores)},
+                           .params.along.axis = self->walk.key_axis, .may_overwrite_input = true});
+    vg_array_drop(ctx, &scores);
+    if (self->in[BIAS].whole.buffer && may_have_masked_rows(ctx, &weights))
+        clear_masked_rows(ctx, &weights, &mask);
+    vg_array_drop(ctx, &mask);
+    return weights;
 }
 
 // ---- The op ----
@@ -385,14 +242,15 @@ static vg_array forward(vg_context *ctx, const vg_array *inputs, const vg_map *s
     if (is_empty(inputs)) return zeros(ctx, inputs[QUERY].dtype, shape);
     if (!vg_check_shape(ctx, name, &shape)) return (vg_array){0};
     attention self = begin(ctx, inputs, settings, false);
-    operand result = {.whole = vg_array_spec(inputs[QUERY].dtype, shape)};
+    vg_block_operand result = {.whole = vg_array_spec(inputs[QUERY].dtype, shape)};
     do {
-        block b = compute_block(&self);
-        add_part(&self.walk, &result, product(ctx, &b.weights, &b.values, NEITHER));
-        drop_block(ctx, &b);
-    } while (next_block(&self.walk));
+        vg_array queries = scaled_queries(&self), weights = weights_of_block(&self, &queries);
+        vg_add_part(&self.walk, &result, times(&self, &weights, VALUE));
+        vg_array_drop(ctx, &queries);
+        vg_array_drop(ctx, &weights);
+    } while (vg_next_block(&self.walk));
     end(&self);
-    return finish_sum(ctx, &result);
+    return vg_finish_sum(ctx, &result);
 }
 
 // The gradient of the block's scores, summed over the axes along which the bias broadcasts.
@@ -404,29 +262,39 @@ static vg_array summed_for_bias(vg_context *ctx, const vg_array *scores_grad, co
                               .out = {vg_array_spec(scores_grad->dtype, kept)}, .params.reduce.divisor = 1});
 }
 
-static void differentiate_block(attention *self, const vg_array *grad, const bool *needs, operand *sums) {
-    const blocks *walk = &self->walk;
+// The transpose of `scores` times `rows`: a block's term in the gradient of the keys or the values. Reading
+// down the columns of long rows would miss the cache, so for split heads it is computed and summed as its
+// transpose.
+static vg_array term_per_key(const vg_block_walk *walk, const vg_array *scores, const vg_array *rows) {
+    return vg_splits_heads(walk) ? product(walk->ctx, rows, scores, FIRST)
+                                 : product(walk->ctx, scores, rows, FIRST);
+}
+
+static void differentiate_block(attention *self, const vg_array *grad, const bool *needs,
+                                vg_block_operand *sums) {
+    const vg_block_walk *walk = &self->walk;
     vg_context *ctx = walk->ctx;
-    block b = compute_block(self);
-    if (needs[VALUE]) add_part(walk, &sums[VALUE], product(ctx, &b.weights, grad, FIRST));
+    vg_array queries = scaled_queries(self), weights = weights_of_block(self, &queries);
+    if (needs[VALUE]) vg_add_part(walk, &sums[VALUE], term_per_key(walk, &weights, grad));
     vg_array scores_grad = {0};
     if (needs[QUERY] || needs[KEY] || needs[BIAS]) {
-        scores_grad = product(ctx, grad, &b.values, SECOND);
+        scores_grad = times_transpose(self, grad, VALUE);
         replace(ctx, &scores_grad,
-                run(ctx, (vg_call){VG_KERNEL_SOFTMAX_GRAD, .in = {scores_grad, b.weights},
+                run(ctx, (vg_call){VG_KERNEL_SOFTMAX_GRAD, .in = {scores_grad, weights},
                                    .out = {vg_array_like(&scores_grad)}, .params.along.axis = walk->key_axis,
                                    .may_overwrite_input = true}));
     }
-    vg_array_drop(ctx, &b.weights);
+    vg_array_drop(ctx, &weights);
     if (needs[QUERY]) {
-        vg_array term = product(ctx, &scores_grad, &b.keys, NEITHER);
+        vg_array term = times(self, &scores_grad, KEY);
         update(ctx, &term, self->scaling, NULL);
-        add_part(walk, &sums[QUERY], term);
+        vg_add_part(walk, &sums[QUERY], term);
     }
-    if (needs[KEY]) add_part(walk, &sums[KEY], product(ctx, &scores_grad, &b.queries, FIRST));
-    if (needs[BIAS]) add_part(walk, &sums[BIAS], summed_for_bias(ctx, &scores_grad, &sums[BIAS].whole.shape));
+    if (needs[KEY]) vg_add_part(walk, &sums[KEY], term_per_key(walk, &scores_grad, &queries));
+    if (needs[BIAS])
+        vg_add_part(walk, &sums[BIAS], summed_for_bias(ctx, &scores_grad, &sums[BIAS].whole.shape));
     vg_array_drop(ctx, &scores_grad);
-    drop_block(ctx, &b);
+    vg_array_drop(ctx, &queries);
 }
 
 static void backward(vg_step *step) {
@@ -437,18 +305,25 @@ static void backward(vg_step *step) {
         return;
     }
     attention self = begin(ctx, step->saved, &step->attributes->params.map, step->needs[BIAS]);
-    operand grad = {.whole = vg_converted(ctx, name, &step->grad, step->grad.dtype, VG_PLANAR)}, sums[INPUTS];
-    for (int i = 0; i < INPUTS; i++)
-        sums[i] =
-            (operand){vg_array_spec(step->grad.dtype, self.in[i].whole.shape), .per_key = self.in[i].per_key};
-    do differentiate_block(&self, read_part(&self.walk, &grad), step->needs, sums);
-    while (next_block(&self.walk));
+    vg_block_operand grad = {.whole = vg_converted(ctx, name, &step->grad, step->grad.dtype, VG_PLANAR)},
+                     sums[INPUTS];
+    bool is_transposed[INPUTS];
+    for (int i = 0; i < INPUTS; i++) {
+        const vg_block_operand *input = &self.in[i];
+        is_transposed[i] = input->per_key && vg_splits_heads(&self.walk);
+        vg_shape shape = is_transposed[i] ? transposed_shape(input->whole.shape) : input->whole.shape;
+        sums[i] = (vg_block_operand){vg_array_spec(step->grad.dtype, shape), .per_key = input->per_key};
+    }
+    do differentiate_block(&self, vg_read_part(&self.walk, &grad), step->needs, sums);
+    while (vg_next_block(&self.walk));
     end(&self);
-    drop_operand(ctx, &grad);
+    vg_drop_block_operand(ctx, &grad);
     for (int i = 0; i < INPUTS; i++) {
         if (!step->needs[i]) continue;
-        step->input_grads[i] = finish_sum(ctx, &sums[i]);
-        step->input_grads[i].shape = step->saved[i].shape;
+        vg_array *result = &step->input_grads[i];
+        *result = vg_finish_sum(ctx, &sums[i]);
+        if (is_transposed[i]) replace(ctx, result, transposed(ctx, result));
+        result->shape = step->saved[i].shape;
         step->algorithms[i] = "blocks";
     }
 }

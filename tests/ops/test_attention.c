@@ -114,6 +114,7 @@ static void the_bits_do_not_depend_on_the_thread_count(void **state) {
     vg_context *one = vg_context_create(&(vg_context_options){.device = "cpu", .threads = 1});
     vg_context *three = vg_context_create(&(vg_context_options){.device = "cpu", .threads = 3});
     const problem problems[] = {{VG_SHAPE(9, 2, 130, 120), 3, 2, VG_SHAPE(2, 130, 120), false},
+                                {VG_SHAPE(3, 3, 260, 260), 1, 1, VG_SHAPE(3, 260, 260), false},
                                 {VG_SHAPE(9, 2, 130, 120), 3, 2, .causal = true}};
     for (int i = 0; i < COUNT_OF(problems); i++) {
         outcome a = solve(one, VG_F32, &problems[i], vg_attention);
