@@ -7,6 +7,7 @@
 
 #include "core/ranks/link.h"
 #include "io/json/json.h"
+#include "tests/io/pytorch_files.h"
 #include "tests/nn/replica/threads.h"
 #include "tests/robustness/faults/injection.h"
 #include "tests/support/scan_folder.h"
@@ -224,6 +225,34 @@ static void every_file_format(fixture *self) {
     vg_png_write(vg_zeros(ctx, VG_U8, VG_SHAPE(2, 2)), scratch_path("f.png").text);
 }
 
+// The views are of each kind that is read in a way of its own: in order, strided, and thinly spread.
+static void write_pytorch_files(fixture *self) {
+    static bool is_made;
+    if (is_made) return;
+    static const uint8_t storage[2000] = {1, 2, 3, [1999] = 4};
+    pickle_bytes pickle = {0};
+    assemble(&pickle, PICKLE(VIEW(STORAGE("Byte", "0", "2000"), "0", "2", "1999")));
+    write_records(
+        self->ctx, scratch_path("thin.pt").text,
+        (zip_record[]){{"data.pkl", pickle.data, pickle.size}, {"data/0", storage, sizeof storage}, {0}},
+        false);
+    free(pickle.data);
+    write_pickle(self->ctx, scratch_path("stored.pt").text, SAMPLE_CHECKPOINT, false);
+    is_made = write_pickle(self->ctx, scratch_path("deflated.pt").text, SAMPLE_CHECKPOINT, true);
+}
+
+static void reading_pytorch_files(fixture *self) {
+    const char *names[] = {"thin.pt", "stored.pt", "deflated.pt"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        vg_pytorch *file = vg_pytorch_open(self->ctx, scratch_path(names[i]).text);
+        for (int64_t t = vg_pytorch_count(file) - 1; t >= 0; t--) {
+            note_text(self, vg_pytorch_name(file, t));
+            note(self, vg_pytorch_read(file, vg_pytorch_name(file, t)));
+        }
+        vg_pytorch_close(file);
+    }
+}
+
 static void a_model_with_its_plan(fixture *self) {
     vg_plan plan = {.width = 1, .levels = 1};
     vg_survey survey = {9, 1, 2, {1, 1, 1}, {4, 4, 4}, .windows = {{-1, 2, 0.5, 4}}};
@@ -373,6 +402,7 @@ int main(void) {
         SWEEP(write_old_files, saving_a_checkpoint, NULL),
         SWEEP(move_on_from_a_checkpoint, loading_a_checkpoint, the_run_is_as_before),
         SWEEP(make_values, every_file_format, NULL),
+        SWEEP(write_pytorch_files, reading_pytorch_files, NULL),
         SWEEP(NULL, a_model_with_its_plan, NULL),
         SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
         cmocka_unit_test(json_tokens_of_any_length_are_parsed_whole_or_not_at_all),
