@@ -63,13 +63,13 @@ static void run_rule(vg_context *ctx, vg_node *node, const vg_array *grad, bool 
     }
 }
 
-void vg_node_differentiate(vg_context *ctx, vg_node *node, const vg_array *grad, bool keep_tape,
+void vg_node_differentiate(vg_context *ctx, vg_node *node, const vg_array *grads, bool keep_tape,
                            uint64_t oldest) {
     if (!vg_recompute_restore(ctx, node) || !check_saved(ctx, node)) return;
     if (node->custom)
-        vg_custom_differentiate(node, grad, oldest);
+        vg_custom_differentiate(node, grads, oldest);
     else
-        run_rule(ctx, node, grad, keep_tape, oldest);
+        run_rule(ctx, node, grads, keep_tape, oldest);
     if (keep_tape || !vg_ok(ctx)) return;
     node->saved_freed = node->saved.count > 0;
     vg_saved_release_all(ctx, &node->saved);
@@ -87,9 +87,16 @@ static void tell_listener(vg_context *ctx, vg_node *node) {
     node->listener->take(node->listener, gradient);
 }
 
+static void hand_to_op(vg_node *result, vg_node **ready) {
+    vg_node *op = result->edges[0].source;
+    op->output_grads[result->result_index] = result->pending;
+    result->pending = (vg_array){0};
+    vg_walk_arrive(ready, op);
+}
+
 static void run_node(vg_context *ctx, vg_node *node, bool keep_tape, uint64_t oldest, vg_node **ready) {
-    vg_node_differentiate(ctx, node, &node->pending, keep_tape, oldest);
-    vg_array_drop(ctx, &node->pending);
+    vg_node_differentiate(ctx, node, node->output_grads, keep_tape, oldest);
+    vg_node_drop_output_grads(ctx, node);
     for (int i = 0; i < node->edge_count; i++) {
         vg_edge *edge = &node->edges[i];
         if (vg_edge_is_live(edge, oldest)) {
@@ -161,7 +168,10 @@ bool vg_backward_since(vg_tensor output, vg_tensor gradient, bool keep_tape, uin
     for (vg_node *ready = root->rule ? root : NULL; ready && vg_ok(ctx);) {
         vg_node *node = ready;
         ready = node->next_ready;
-        run_node(ctx, node, keep_tape, oldest, &ready);
+        if (node->is_result)
+            hand_to_op(node, &ready);
+        else
+            run_node(ctx, node, keep_tape, oldest, &ready);
     }
     tell_listener(ctx, root);
     commit_leaves(ctx, root);

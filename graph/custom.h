@@ -6,7 +6,7 @@
 #include "voxgrad/custom.h"
 
 // vg_node_differentiate for a custom op.
-void vg_custom_differentiate(vg_node *node, const vg_array *grad, uint64_t oldest);
+void vg_custom_differentiate(vg_node *node, const vg_array *grads, uint64_t oldest);
 
 // NULL is ignored.
 void vg_custom_call_free(vg_custom_call *call);

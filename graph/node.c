@@ -11,6 +11,11 @@ static int64_t node_bytes(int edge_count) {
     return (int64_t)(sizeof(vg_node) + (size_t)edge_count * sizeof(vg_edge));
 }
 
+// Their descriptions, and then their gradients.
+static int64_t outputs_bytes(int count) {
+    return 2 * (int64_t)sizeof(vg_array) * count;
+}
+
 // A work list instead of recursion, because a chain of ops can be longer than the stack is deep.
 static void destroy(vg_context *ctx, vg_history *history) {
     vg_node *doomed = (vg_node *)history;
@@ -29,6 +34,7 @@ static void destroy(vg_context *ctx, vg_history *history) {
         vg_saved_release_all(ctx, &node->saved);
         vg_list_free(ctx, &node->saved);
         vg_array_drop(ctx, &node->grad);
+        if (node->output_count > 1) vg_give_record(ctx, node->outputs, outputs_bytes(node->output_count));
         vg_give_record(ctx, node, node_bytes(node->edge_count));
     }
 }
@@ -40,8 +46,35 @@ vg_node *vg_node_create(vg_context *ctx, const vg_op_rule *rule, const vg_array 
     node->rule = rule;
     node->sequence = ctx->nodes_recorded++;
     node->output = vg_array_like(output);
+    node->output_count = 1;
+    node->outputs = &node->output;
+    node->output_grads = &node->pending;
     node->edge_count = edge_count;
     return node;
+}
+
+bool vg_node_set_output_count(vg_context *ctx, vg_node *node, int count) {
+    if (count == 1) return true;
+    vg_array *arrays = vg_take_record(ctx, outputs_bytes(count), "tape");
+    if (!arrays) return false;
+    node->output_count = count;
+    node->outputs = arrays;
+    node->output_grads = arrays + count;
+    return true;
+}
+
+vg_node *vg_result_node(vg_context *ctx, vg_node *op, int index) {
+    static const vg_op_rule rule = {.name = "result"};
+    vg_node *node = vg_node_create(ctx, &rule, &op->outputs[index], 1);
+    if (!node) return NULL;
+    node->is_result = true;
+    node->result_index = index;
+    vg_node_connect(node, 0, &op->outputs[index], &op->history);
+    return node;
+}
+
+void vg_node_drop_output_grads(vg_context *ctx, vg_node *node) {
+    for (int i = 0; i < node->output_count; i++) vg_array_drop(ctx, &node->output_grads[i]);
 }
 
 void vg_node_connect(vg_node *node, int index, const vg_array *input, vg_history *source) {
@@ -49,9 +82,9 @@ void vg_node_connect(vg_node *node, int index, const vg_array *input, vg_history
     if (source) source->references++;
 }
 
-void vg_node_recorded(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *output) {
-    vg_recompute_notice(ctx, node, output);
-    vg_trace_notice(ctx, node, inputs, output);
+void vg_node_recorded(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *outputs) {
+    vg_recompute_notice(ctx, node, &outputs[0]);
+    vg_trace_notice(ctx, node, inputs, outputs);
 }
 
 vg_input_name vg_name_of_input(const vg_op_rule *rule, int index) {

@@ -18,6 +18,10 @@
 // pass is an error unless the first kept the tape. Leaves take their gradients only at the very end, so that a
 // failure on the way changes none.
 //
+// A custom op may have several results. Its node is then no tensor's own: each result that takes a gradient has
+// a small node with one edge to the op's. These count as its consumers and leave their gradients there side by
+// side, so the op's rule too runs once, after the last of them.
+//
 // The tape knows no particular op, and nothing of how an array holds its values. core/tensor/array.h explains
 // how it notices a write to something that it saved, and recompute.c how saved arrays can be left out and
 // computed again.
@@ -44,7 +48,13 @@ typedef struct vg_node {
     const vg_op_rule *rule;        // NULL for a leaf
     struct vg_custom_call *custom; // set for a custom op, and then holds the rule
     uint64_t sequence;
-    vg_array output; // described only
+    vg_array output; // described only; the first, if there are several
+
+    int output_count;
+    vg_array *outputs;      // all of them: `&output` if there is just one
+    vg_array *output_grads; // during a walk, a gradient for each: likewise `&pending`
+    bool is_result;         // the node only stands for one of the outputs of its edge's source,
+    int result_index;       // this one
 
     vg_array grad; // what a leaf has gathered
     bool frozen;   // a former leaf, which older ops still point to
@@ -69,10 +79,16 @@ typedef struct vg_node {
 // A node with one reference; NULL on failure.
 vg_node *vg_node_create(vg_context *ctx, const vg_op_rule *rule, const vg_array *output, int edge_count);
 
+// Gives the node this many outputs in place of one, all yet to be described.
+bool vg_node_set_output_count(vg_context *ctx, vg_node *node, int count);
+
+// The node for one of several outputs of `op`, with one reference; NULL on failure.
+vg_node *vg_result_node(vg_context *ctx, vg_node *op, int index);
+
 void vg_node_connect(vg_node *node, int index, const vg_array *input, vg_history *source);
 
-// Ends the recording of an op: `inputs` has one array per edge.
-void vg_node_recorded(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *output);
+// Ends the recording of an op: `inputs` has one array per edge, and `outputs` one per output.
+void vg_node_recorded(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *outputs);
 
 // The name of an input, or its number for a custom op.
 typedef struct vg_input_name {
@@ -81,10 +97,12 @@ typedef struct vg_input_name {
 
 vg_input_name vg_name_of_input(const vg_op_rule *rule, int index);
 
-// Runs the op's rule on the gradient of its output, which the rule may overwrite unless it is shared. Each live
-// edge gets its `grad`; after a failure, only some may have one.
-void vg_node_differentiate(vg_context *ctx, vg_node *node, const vg_array *grad, bool keep_tape,
+// Runs the op's rule on the gradients of its outputs, which the rule may overwrite unless they are shared.
+// Among several, some may be absent. Each live edge gets its `grad`; after a failure, only some may have one.
+void vg_node_differentiate(vg_context *ctx, vg_node *node, const vg_array *grads, bool keep_tape,
                            uint64_t oldest);
+
+void vg_node_drop_output_grads(vg_context *ctx, vg_node *node);
 
 // True if a gradient flows along this edge, in a walk that ignores nodes before sequence number `oldest`.
 static inline bool vg_edge_is_live(const vg_edge *edge, uint64_t oldest) {

@@ -357,8 +357,9 @@ static bool alike(const vg_array *a, const vg_array *b) {
 }
 
 static bool saved_alike(const vg_node *old, const vg_node *again) {
-    bool same = strcmp(old->rule->name, again->rule->name) == 0 && alike(&old->output, &again->output) &&
+    bool same = strcmp(old->rule->name, again->rule->name) == 0 && old->output_count == again->output_count &&
                 old->saved.count == again->saved.count;
+    for (int i = 0; same && i < old->output_count; i++) same = alike(&old->outputs[i], &again->outputs[i]);
     for (int64_t i = 0; same && i < old->saved.count; i++)
         same = alike(&VG_LIST_ITEM(old->saved, vg_saved, i)->array,
                      &VG_LIST_ITEM(again->saved, vg_saved, i)->array);

@@ -26,7 +26,7 @@ bool vg_walk_begin(vg_context *ctx, const char *caller, vg_node *root, uint64_t 
 void vg_walk_end(vg_context *ctx, vg_node *root) {
     for (vg_node *node = root, *next; node; node = next) {
         next = node->next_reached;
-        vg_array_drop(ctx, &node->pending);
+        vg_node_drop_output_grads(ctx, node);
         node->waiting_consumers = 0;
         node->next_reached = node->next_ready = NULL;
     }

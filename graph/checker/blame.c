@@ -22,6 +22,7 @@ typedef struct inquiry {
     double distances[MOST_RUNS];
     int run_count;
     const vg_agreement *agreement;
+    vg_list nodes; // behind the first run's result
 } inquiry;
 
 // Judges op `index` of the traces, and may add to what `culprit` says.
@@ -47,9 +48,10 @@ static bool same_in_all_runs(const inquiry *self, int64_t index) {
         if (index >= self->runs[run].trace.count) return false;
         const vg_traced_op *other = op_in(self, run, index);
         if (strcmp(other->node->rule->name, first->node->rule->name) != 0 ||
-            other->node->edge_count != first->node->edge_count)
+            other->node->edge_count != first->node->edge_count ||
+            other->node->output_count != first->node->output_count)
             return false;
-        for (int i = 0; i <= first->node->edge_count; i++)
+        for (int i = 0; i < vg_traced_count(first->node); i++)
             if (other->values[i].dtype != first->values[i].dtype ||
                 !vg_shape_equal(other->values[i].shape, first->values[i].shape))
                 return false;
@@ -57,22 +59,23 @@ static bool same_in_all_runs(const inquiry *self, int64_t index) {
     return true;
 }
 
-static vg_culprit first_accused(const inquiry *self, accusation accuses) {
+static vg_culprit first_accused(inquiry *self, accusation accuses) {
     vg_context *ctx = self->check->ctx;
     vg_culprit culprit = {0};
-    vg_list nodes = vg_check_run_nodes(self->check, &self->runs[0]);
-    for (int64_t i = 0; i < nodes.count; i++) culprit.op_count += vg_node_at(&nodes, i)->rule != NULL;
+    self->nodes = vg_check_run_nodes(self->check, &self->runs[0]);
+    for (int64_t i = 0; i < self->nodes.count; i++)
+        culprit.op_count += vg_node_at(&self->nodes, i)->rule && !vg_node_at(&self->nodes, i)->is_result;
     for (int64_t i = 0, number = 0; i < self->runs[0].trace.count && vg_ok(ctx) && same_in_all_runs(self, i);
          i++) {
         const vg_node *node = op_in(self, 0, i)->node;
-        if (vg_find_node(&nodes, node) < 0) continue;
+        if (vg_find_node(&self->nodes, node) < 0) continue;
         number++;
         if (!accuses(self, i, &culprit)) continue;
         snprintf(culprit.op, sizeof culprit.op, "%s", node->rule->name);
         culprit.number = number;
         break;
     }
-    vg_list_free(ctx, &nodes);
+    vg_list_free(ctx, &self->nodes);
     return culprit;
 }
 
@@ -80,15 +83,35 @@ static vg_array as_doubles(vg_context *ctx, const vg_array *array) {
     return array->buffer && vg_ok(ctx) ? vg_array_on_host(ctx, caller, array, VG_F64) : (vg_array){0};
 }
 
-// Runs the op's rule on random weights, which it returns. Its edges then hold the gradients.
-static vg_array apply_rule(const inquiry *self, int run, int64_t index) {
+// An op is judged only by the outputs that the function's result depends on. Their nodes follow the op's own.
+static bool is_used(const inquiry *self, int64_t index, int output) {
+    const vg_node *op = op_in(self, 0, index)->node;
+    if (op->output_count == 1) return true;
+    for (int64_t i = vg_find_node(&self->nodes, op) + 1; i < self->nodes.count; i++) {
+        const vg_node *node = vg_node_at(&self->nodes, i);
+        if (node->is_result && node->edges[0].source == op && node->result_index == output) return true;
+    }
+    return false;
+}
+
+// Random, but the same at each call. Absent for an output that is not used.
+static vg_array weights_of_output(const inquiry *self, int64_t index, int output) {
+    if (!is_used(self, index, output)) return (vg_array){0};
+    uint64_t which = (uint64_t)(index + 1 + output * self->runs[0].trace.count);
+    return vg_check_weights(self->check, op_in(self, 0, index)->node->outputs[output].shape, which);
+}
+
+// Runs the op's rule on those weights. Its edges then hold the gradients.
+static void apply_rule(const inquiry *self, int run, int64_t index) {
     vg_context *ctx = self->check->ctx;
     vg_node *node = op_in(self, run, index)->node;
-    vg_array weights = vg_check_weights(self->check, node->output.shape, (uint64_t)index + 1);
-    vg_array grad = vg_array_as(ctx, caller, &weights, node->output.dtype, VG_PLANAR);
-    if (vg_ok(ctx)) vg_node_differentiate(ctx, node, &grad, true, self->check->oldest);
-    vg_array_drop(ctx, &grad);
-    return weights;
+    for (int i = 0; i < node->output_count; i++) {
+        vg_array weights = weights_of_output(self, index, i);
+        node->output_grads[i] = vg_array_as(ctx, caller, &weights, node->outputs[i].dtype, VG_PLANAR);
+        vg_array_drop(ctx, &weights);
+    }
+    if (vg_ok(ctx)) vg_node_differentiate(ctx, node, node->output_grads, true, self->check->oldest);
+    vg_node_drop_output_grads(ctx, node);
 }
 
 static void drop_gradients(vg_context *ctx, vg_node *node) {
@@ -118,9 +141,13 @@ vg_difference vg_check_difference(vg_context *ctx, const vg_agreement *agreement
 
 static bool outputs_differ(const inquiry *self, int64_t index, vg_culprit *culprit) {
     culprit->in_forward = true;
-    return vg_check_difference(self->check->ctx, self->agreement, vg_traced_output(op_in(self, 0, index)),
-                               vg_traced_output(op_in(self, 1, index)))
-        .count;
+    const vg_traced_op *first = op_in(self, 0, index), *second = op_in(self, 1, index);
+    for (int i = 0; i < first->node->output_count; i++)
+        if (vg_check_difference(self->check->ctx, self->agreement, vg_traced_output(first, i),
+                                vg_traced_output(second, i))
+                .count)
+            return true;
+    return false;
 }
 
 // A race need not show each time, so a rule gets several chances to differ from itself.
@@ -128,12 +155,11 @@ static bool gradients_differ(const inquiry *self, int64_t index, vg_culprit *cul
     (void)culprit;
     vg_context *ctx = self->check->ctx;
     vg_node *first = op_in(self, 0, index)->node, *second = op_in(self, 1, index)->node;
-    vg_array weights = apply_rule(self, 0, index);
+    apply_rule(self, 0, index);
     bool differs = false;
     for (int tries = self->agreement->other ? 1 : 4; tries > 0 && !differs; tries--) {
-        vg_array_drop(ctx, &weights);
         ctx->delegate = self->agreement->other;
-        weights = apply_rule(self, 1, index);
+        apply_rule(self, 1, index);
         ctx->delegate = NULL;
         for (int i = 0; i < first->edge_count; i++)
             differs |=
@@ -141,7 +167,6 @@ static bool gradients_differ(const inquiry *self, int64_t index, vg_culprit *cul
                 0;
         drop_gradients(ctx, second);
     }
-    vg_array_drop(ctx, &weights);
     drop_gradients(ctx, first);
     return differs;
 }
@@ -161,7 +186,7 @@ vg_culprit vg_blame_difference(vg_checker *check, const vg_agreement *agreement)
 
 // ---- A rule against its forward pass ----
 
-// How operand `operand` of an op, counting its output last, changes from the first run to another.
+// How operand `operand` of an op, counting its outputs last, changes from the first run to another.
 static vg_change change_of(const inquiry *self, int run, int64_t index, int operand, const vg_array *weights) {
     vg_context *ctx = self->check->ctx;
     if (!weights->buffer) return (vg_change){0};
@@ -171,6 +196,20 @@ static vg_change change_of(const inquiry *self, int run, int64_t index, int oper
                                           vg_array_data(&arrays[2]), vg_array_numel(weights));
     for (int i = 0; i < VG_COUNT_OF(arrays); i++) vg_array_drop(ctx, &arrays[i]);
     return change;
+}
+
+static vg_change change_of_outputs(const inquiry *self, int run, int64_t index) {
+    const vg_node *node = op_in(self, 0, index)->node;
+    vg_change total = {0};
+    for (int i = 0; i < node->output_count; i++) {
+        vg_array weights = weights_of_output(self, index, i);
+        vg_change change = change_of(self, run, index, node->edge_count + i, &weights);
+        total.sum += change.sum;
+        total.term_size = hypot(total.term_size, change.term_size);
+        total.value_size = hypot(total.value_size, change.value_size);
+        vg_array_drop(self->check->ctx, &weights);
+    }
+    return total;
 }
 
 static void find_cut_input(const inquiry *self, int64_t index, vg_culprit *culprit) {
@@ -187,11 +226,11 @@ static void find_cut_input(const inquiry *self, int64_t index, vg_culprit *culpr
 static bool rule_misses(const inquiry *self, int64_t index, vg_culprit *culprit) {
     vg_context *ctx = self->check->ctx;
     vg_node *node = op_in(self, 0, index)->node;
-    vg_array weights = apply_rule(self, 0, index);
+    apply_rule(self, 0, index);
     double lowest = INFINITY, highest = -INFINITY, allowed = 0;
     bool not_finite = false;
     for (int run = 1; run < self->run_count; run++) {
-        vg_change output = change_of(self, run, index, node->edge_count, &weights);
+        vg_change output = change_of_outputs(self, run, index);
         double miss = output.sum, distance = self->distances[run];
         for (int i = 0; i < node->edge_count; i++)
             miss -= change_of(self, run, index, i, &node->edges[i].grad).sum;
@@ -202,7 +241,6 @@ static bool rule_misses(const inquiry *self, int64_t index, vg_culprit *culprit)
                                  4 * DBL_EPSILON * output.value_size) /
                                     fabs(distance));
     }
-    vg_array_drop(ctx, &weights);
     drop_gradients(ctx, node);
     bool misses = not_finite || (isfinite(highest - lowest) &&
                                  fabs(lowest + highest) / 2 > allowed + 30 * (highest - lowest));
@@ -237,7 +275,10 @@ vg_culprit vg_blame_rule(vg_checker *check, const vg_comparison *failure) {
 
 static bool is_narrower_than_f64(const inquiry *self, int64_t index, vg_culprit *culprit) {
     (void)culprit;
-    return op_in(self, 0, index)->node->output.dtype != VG_F64;
+    const vg_node *node = op_in(self, 0, index)->node;
+    for (int i = 0; i < node->output_count; i++)
+        if (is_used(self, index, i) && node->outputs[i].dtype != VG_F64) return true;
+    return false;
 }
 
 vg_culprit vg_blame_precision(vg_checker *check) {
@@ -249,11 +290,11 @@ vg_culprit vg_blame_precision(vg_checker *check) {
 }
 
 // The second difference of a smooth op shrinks with the square of the step, and that at a corner with the step.
-static bool output_bends(const inquiry *self, int64_t index, vg_culprit *culprit) {
-    (void)culprit;
+static bool output_bends(const inquiry *self, int64_t index, int output) {
     vg_context *ctx = self->check->ctx;
     vg_array arrays[3];
-    for (int run = 0; run < 3; run++) arrays[run] = as_doubles(ctx, vg_traced_output(op_in(self, run, index)));
+    for (int run = 0; run < 3; run++)
+        arrays[run] = as_doubles(ctx, vg_traced_output(op_in(self, run, index), output));
     const double *centre = vg_array_data(&arrays[0]), *right = vg_array_data(&arrays[1]),
                  *left = vg_array_data(&arrays[2]);
     double first = self->distances[1], second = 0;
@@ -265,12 +306,19 @@ static bool output_bends(const inquiry *self, int64_t index, vg_culprit *culprit
     return second > 1e-4 * first;
 }
 
+static bool op_bends(const inquiry *self, int64_t index, vg_culprit *culprit) {
+    (void)culprit;
+    for (int i = 0; i < op_in(self, 0, index)->node->output_count; i++)
+        if (is_used(self, index, i) && output_bends(self, index, i)) return true;
+    return false;
+}
+
 bool vg_check_bends(vg_checker *check, const vg_line *line, double step) {
     inquiry self = {.check = check};
     add_run(&self, line, 0);
     add_run(&self, line, step);
     add_run(&self, line, -step);
-    bool bends = first_accused(&self, output_bends).number > 0;
+    bool bends = first_accused(&self, op_bends).number > 0;
     end_runs(&self);
     return bends;
 }

@@ -16,12 +16,25 @@ static void print_backward_algorithms(const vg_node *node, const char *separator
     }
 }
 
+static void print_outputs(const vg_node *node, FILE *stream) {
+    for (int i = 0; i < node->output_count; i++)
+        fprintf(stream, "%s%s %s", i ? ", " : "", vg_dtype_name(node->outputs[i].dtype),
+                vg_show_shape(&node->outputs[i].shape).text);
+}
+
+static vg_input_name name_of_edge(const vg_node *node, int index) {
+    if (!node->is_result) return vg_name_of_input(node->rule, index);
+    vg_input_name name;
+    snprintf(name.text, sizeof name.text, "%d of", node->result_index);
+    return name;
+}
+
 static void print_inputs(const vg_node *node, const vg_list *nodes, FILE *stream) {
     const char *separator = "";
     for (int i = 0; i < node->edge_count; i++) {
         const vg_edge *edge = &node->edges[i];
         if (!vg_array_present(&edge->input)) continue;
-        fprintf(stream, "%s%s ", separator, vg_name_of_input(node->rule, i).text);
+        fprintf(stream, "%s%s ", separator, name_of_edge(node, i).text);
         separator = ", ";
         if (vg_edge_is_live(edge, 0))
             fprintf(stream, "%%%" PRId64, vg_find_node(nodes, edge->source));
@@ -37,9 +50,9 @@ static void print_lines(vg_context *ctx, const vg_list *nodes, FILE *stream) {
         fprintf(stream, "%%%" PRId64 " = %s(", index,
                 vg_show_name(node->rule ? node->rule->name : "leaf").text);
         print_inputs(node, nodes, stream);
-        fprintf(stream, ") -> %s %s", vg_dtype_name(node->output.dtype),
-                vg_show_shape(&node->output.shape).text);
-        if (node->rule) fprintf(stream, "  forward: %s", node->algorithm);
+        fputs(") -> ", stream);
+        print_outputs(node, stream);
+        if (node->algorithm) fprintf(stream, "  forward: %s", node->algorithm);
         print_backward_algorithms(node, "  backward: ", stream);
         fputs(node->recomputation ? "  (checkpointed)\n" : "\n", stream);
     }
@@ -85,8 +98,9 @@ static int64_t saved_bytes(vg_context *ctx, const vg_list *nodes, int64_t first,
 static void draw_node(const vg_node *node, int64_t index, int64_t bytes, FILE *stream) {
     fprintf(stream, "  n%" PRId64 " [label=\"%%%" PRId64 " ", index, index);
     print_escaped(node->rule ? node->rule->name : "leaf", stream);
-    fprintf(stream, "\\n%s %s", vg_dtype_name(node->output.dtype), vg_show_shape(&node->output.shape).text);
-    if (node->rule) fprintf(stream, "\\nforward: %s", node->algorithm);
+    fputs("\\n", stream);
+    print_outputs(node, stream);
+    if (node->algorithm) fprintf(stream, "\\nforward: %s", node->algorithm);
     print_backward_algorithms(node, "\\nbackward: ", stream);
     if (bytes) fprintf(stream, "\\nsaved: %" PRId64 " bytes", bytes);
     fputs(!node->rule           ? "\", shape=ellipse];\n"
@@ -106,7 +120,8 @@ static void draw_inputs(const vg_list *nodes, int64_t index, FILE *stream) {
         else
             fprintf(stream, "  c%" PRId64 "_%d [label=\"%s %s\", shape=plaintext];\n  c%" PRId64 "_%d", index,
                     i, vg_dtype_name(edge->input.dtype), vg_show_shape(&edge->input.shape).text, index, i);
-        fprintf(stream, " -> n%" PRId64 " [label=\"%s\"];\n", index, vg_name_of_input(node->rule, i).text);
+        fprintf(stream, " -> n%" PRId64 " [label=\"%s\"];\n", index,
+                vg_name_of_input(node->rule, node->is_result ? node->result_index : i).text);
     }
 }
 

@@ -6,15 +6,19 @@
 
 typedef struct vg_traced_op {
     vg_node *node;
-    vg_array *values; // one per edge, and then the output
+    vg_array *values; // one per edge, and then one per output
 } vg_traced_op;
 
-static inline const vg_array *vg_traced_output(const vg_traced_op *op) {
-    return &op->values[op->node->edge_count];
+static inline int vg_traced_count(const vg_node *node) {
+    return node->edge_count + node->output_count;
+}
+
+static inline const vg_array *vg_traced_output(const vg_traced_op *op, int index) {
+    return &op->values[op->node->edge_count + index];
 }
 
 // Adds the op to `ctx->tape.trace`, a list of vg_traced_op, if that is set.
-void vg_trace_notice(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *output);
+void vg_trace_notice(vg_context *ctx, vg_node *node, const vg_array *inputs, const vg_array *outputs);
 
 void vg_trace_free(vg_context *ctx, vg_list *trace);
 
