@@ -2,6 +2,7 @@
 #ifndef VOXGRAD_RESUME_H
 #define VOXGRAD_RESUME_H
 
+#include "voxgrad/ema.h"
 #include "voxgrad/nn/module.h"
 #include "voxgrad/optim.h"
 
@@ -18,6 +19,16 @@ VG_API bool vg_training_save(vg_module *model, const vg_optimizer *optimizer, in
 // done. A failure gives -1 and changes nothing. vg_module_load takes only the weights from such a file.
 VG_API int64_t vg_training_load(vg_module *model, vg_optimizer *optimizer, const char *path,
                                 const vg_load_options *options);
+
+// vg_training_save with the model's moving average in the same file, unless `ema` is NULL. Fails while the
+// averages are applied.
+VG_API bool vg_training_save_with_ema(vg_module *model, const vg_optimizer *optimizer, const vg_ema *ema,
+                                      int64_t steps, const char *path, const vg_save_options *options);
+
+// vg_training_load that also restores the averages and their settings, unless `ema` is NULL. Fails if the file
+// has none.
+VG_API int64_t vg_training_load_with_ema(vg_module *model, vg_optimizer *optimizer, vg_ema *ema,
+                                         const char *path, const vg_load_options *options);
 
 VG_END_C
 

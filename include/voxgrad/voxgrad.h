@@ -8,6 +8,7 @@
 #include "voxgrad/custom.h"
 #include "voxgrad/dataset.h"
 #include "voxgrad/dlpack.h"
+#include "voxgrad/ema.h"
 #include "voxgrad/finetune.h"
 #include "voxgrad/gguf.h"
 #include "voxgrad/gradcheck.h"

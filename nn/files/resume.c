@@ -1,4 +1,5 @@
-// A checkpoint is a file of weights with the optimizer's moments as further tensors, and the rest as JSON.
+// A checkpoint is a file of weights with the optimizer's moments and any moving averages as further tensors,
+// and the rest as JSON.
 #include "voxgrad/resume.h"
 
 #include <inttypes.h>
@@ -11,14 +12,17 @@
 #include "io/json/json.h"
 #include "nn/files/weights.h"
 #include "nn/module.h"
+#include "nn/optim/ema.h"
 #include "nn/optim/optimizer.h"
 
 enum { FORMAT_VERSION = 1 };
-static const char state_key[] = "voxgrad.training";
+static const char state_key[] = "voxgrad.training", ema_key[] = "voxgrad.ema";
 static const char *const schedule_names[] = {[VG_CONSTANT] = "constant",
                                              [VG_ONE_CYCLE] = "one_cycle",
                                              [VG_COSINE] = "cosine",
                                              [VG_POLYNOMIAL] = "polynomial"};
+
+static const char *const moment_names[VG_MOST_STATES] = {"moment1", "moment2"};
 
 typedef struct run_state {
     int64_t version, steps;
@@ -58,31 +62,61 @@ static const vg_field parameter_fields[] = {
     {"weight_decay", offsetof(vg_optimized, weight_decay), VG_FIELD_REAL, 1},
     {0}};
 
-static bool check_pair(const vg_file *file, vg_module *model, const vg_optimizer *optimizer) {
+static const vg_field ema_fields[] = {
+    {"decay", offsetof(vg_ema_state, decay), VG_FIELD_REAL, 1},
+    {"warmup", offsetof(vg_ema_state, warmup), VG_FIELD_BOOL, 1},
+    {"average_buffers", offsetof(vg_ema_state, average_buffers), VG_FIELD_BOOL, 1},
+    {"updates", offsetof(vg_ema_state, updates), VG_FIELD_INTEGER, 1},
+    {0}};
+
+static bool check_parts(const vg_file *file, vg_module *model, const vg_optimizer *optimizer,
+                        const vg_ema *ema) {
     if (!model || !optimizer || optimizer->ctx != model->ctx)
         return vg_fail(file->ctx, VG_ERROR_ARGUMENT, "%s: needs a model and an optimizer of one context",
                        file->caller);
-    return vg_check_path(file) && vg_module_flatten(model);
+    if (ema && ema->ctx != model->ctx)
+        return vg_fail(file->ctx, VG_ERROR_ARGUMENT, "%s: the moving average is of another context",
+                       file->caller);
+    return vg_check_path(file) && vg_module_flatten(model) && (!ema || vg_ema_check(ema, file->caller));
 }
 
-// The path in the model of the optimizer's parameter `index`; "" on failure.
-static const char *path_of(const vg_file *file, const vg_module *model, const vg_optimizer *optimizer,
-                           int64_t index) {
-    vg_tensor wanted = optimizer->members[index].parameter;
-    for (int64_t i = 0; i < model->flat.count; i++)
+// The path in the model of a tensor, which a message calls `kind` `index`; "" on failure.
+static const char *find_path(const vg_file *file, const vg_module *model, vg_tensor wanted, const char *kind,
+                             int64_t index) {
+    for (int64_t i = 0; i < model->flat.total; i++)
         if (model->flat.tensors[i].slot == wanted.slot &&
             model->flat.tensors[i].generation == wanted.generation)
             return model->flat.paths[i];
-    vg_file_fail(file, VG_ERROR_ARGUMENT, "the optimizer's parameter %" PRId64 " is not the model's", index);
+    vg_file_fail(file, VG_ERROR_ARGUMENT, "%s %" PRId64 " is not the model's", kind, index);
     return "";
 }
 
+static const char *path_of(const vg_file *file, const vg_module *model, const vg_optimizer *optimizer,
+                           int64_t index) {
+    return find_path(file, model, optimizer->members[index].parameter, "the optimizer's parameter", index);
+}
+
+static const char *path_of_averaged(const vg_file *file, const vg_module *model, const vg_ema *ema,
+                                    int64_t index) {
+    return find_path(file, model, ema->members[index].tensor, "the moving average's tensor", index);
+}
+
 // Lasts until the current scope ends.
-static const char *moment_name(const vg_file *file, const char *parameter, int moment) {
-    size_t bytes = strlen(parameter) + sizeof VG_EXTRA_PREFIX "moment1.";
+static const char *extra_name(const vg_file *file, const char *kind, const char *path) {
+    size_t bytes = strlen(kind) + strlen(path) + sizeof VG_EXTRA_PREFIX ".";
     char *name = vg_scratch(file->ctx, file->caller, (int64_t)bytes, 1);
-    if (name) snprintf(name, bytes, VG_EXTRA_PREFIX "moment%c.%s", '1' + moment, parameter);
+    if (name) snprintf(name, bytes, VG_EXTRA_PREFIX "%s.%s", kind, path);
     return name ? name : "";
+}
+
+// Takes over `root`, which is NULL if memory ran out. The text lasts until the current scope ends.
+static char *text_of(const vg_file *file, json_t *root, const char *whose) {
+    size_t bytes = root ? vg_dump_json(root, NULL, 0) : 0;
+    char *text = vg_scratch(file->ctx, file->caller, (int64_t)bytes + 1, 1);
+    if (!bytes || (text && vg_dump_json(root, text, bytes) != bytes))
+        vg_file_fail(file, VG_ERROR_MEMORY, "out of memory for %s description", whose);
+    json_decref(root);
+    return text;
 }
 
 // A frozen parameter has no moments, and any other has all.
@@ -102,12 +136,17 @@ static char *describe(const vg_file *file, const vg_module *model, const vg_opti
     root = vg_json_with(root, "optimizer", json_string(optimizer->name));
     root = vg_json_with(root, "schedule", json_string(schedule_names[optimizer->schedule.kind]));
     root = vg_json_with(root, "parameters", parameters);
-    size_t bytes = root ? vg_dump_json(root, NULL, 0) : 0;
-    char *text = vg_scratch(file->ctx, file->caller, (int64_t)bytes + 1, 1);
-    if (!bytes || (text && vg_dump_json(root, text, bytes) != bytes))
-        vg_file_fail(file, VG_ERROR_MEMORY, "out of memory for the optimizer's description");
-    json_decref(root);
-    return text;
+    return text_of(file, root, "the optimizer's");
+}
+
+// An average that is not stored is its tensor's own values, or there is none.
+static char *describe_ema(const vg_file *file, const vg_module *model, const vg_ema *ema) {
+    json_t *root = vg_fields_to_json(ema_fields, &ema->state), *stored = json_object();
+    for (int64_t i = 0; i < ema->count; i++)
+        stored = vg_json_with(stored, path_of_averaged(file, model, ema, i),
+                              json_boolean(vg_ema_has_own_average(ema, i)));
+    root = vg_json_with(root, "version", json_integer(FORMAT_VERSION));
+    return text_of(file, vg_json_with(root, "stored", stored), "the moving average's");
 }
 
 static const char *const *with_pair(const vg_file *file, const char *const *pairs, const char *key,
@@ -122,30 +161,40 @@ static const char *const *with_pair(const vg_file *file, const char *const *pair
     return all;
 }
 
-bool vg_training_save(vg_module *model, const vg_optimizer *optimizer, int64_t steps, const char *path,
-                      const vg_save_options *options) {
+bool vg_training_save_with_ema(vg_module *model, const vg_optimizer *optimizer, const vg_ema *ema,
+                               int64_t steps, const char *path, const vg_save_options *options) {
     vg_context *ctx = model ? model->ctx : optimizer ? optimizer->ctx : NULL;
     const vg_file file = {ctx, "training_save", path};
-    if (!check_pair(&file, model, optimizer) || !model || !optimizer ||
+    if (!check_parts(&file, model, optimizer, ema) || !model || !optimizer ||
         !vg_check_int(ctx, file.caller, "steps", steps, 0, INT64_MAX))
         return false;
     vg_scope scope = vg_scope_begin(ctx);
     vg_save_options extended = options ? *options : (vg_save_options){0};
     extended.metadata =
         with_pair(&file, extended.metadata, state_key, describe(&file, model, optimizer, steps));
-    vg_tensor *moments = vg_scratch(ctx, file.caller, optimizer->count * VG_MOST_STATES, sizeof *moments);
-    const char **names = vg_scratch(ctx, file.caller, optimizer->count * VG_MOST_STATES, sizeof *names);
-    int64_t count = 0;
-    for (int64_t i = 0; moments && names && i < optimizer->count; i++)
+    if (ema) extended.metadata = with_pair(&file, extended.metadata, ema_key, describe_ema(&file, model, ema));
+    int64_t room = optimizer->count * VG_MOST_STATES + (ema ? ema->count : 0), count = 0;
+    vg_tensor *extras = vg_scratch(ctx, file.caller, room, sizeof *extras);
+    const char **names = vg_scratch(ctx, file.caller, room, sizeof *names);
+    for (int64_t i = 0; extras && names && i < optimizer->count; i++)
         for (int moment = 0; moment < optimizer->state_count && optimizer->members[i].states[moment].buffer;
              moment++) {
-            names[count] = moment_name(&file, path_of(&file, model, optimizer, i), moment);
-            moments[count++] =
-                vg_tensor_adopt(ctx, vg_array_share(&optimizer->members[i].states[moment]), NULL);
+            names[count] = extra_name(&file, moment_names[moment], path_of(&file, model, optimizer, i));
+            extras[count++] = vg_tensor_adopt(ctx, vg_array_share(&optimizer->members[i].states[moment]), NULL);
         }
-    vg_save_with_extras(model, file.caller, path, &extended, names, (vg_tensors){moments, count});
+    for (int64_t i = 0; extras && names && ema && i < ema->count; i++) {
+        if (!vg_ema_has_own_average(ema, i)) continue;
+        names[count] = extra_name(&file, "average", path_of_averaged(&file, model, ema, i));
+        extras[count++] = vg_tensor_adopt(ctx, vg_array_share(&ema->members[i].average), NULL);
+    }
+    vg_save_with_extras(model, file.caller, path, &extended, names, (vg_tensors){extras, count});
     vg_scope_end(scope);
     return vg_ok(ctx);
+}
+
+bool vg_training_save(vg_module *model, const vg_optimizer *optimizer, int64_t steps, const char *path,
+                      const vg_save_options *options) {
+    return vg_training_save_with_ema(model, optimizer, NULL, steps, path, options);
 }
 
 static const char *text_or_empty(const json_t *object, const char *key) {
@@ -203,6 +252,20 @@ static void read_run(const vg_file *file, const json_t *root, const vg_optimizer
                      stored, optimizer->count);
 }
 
+// Only borrowed from a tensor of the current scope; absent on failure. `what` ends "but its stored ...".
+static vg_array read_extra(const vg_file *file, vg_weight_file stored, const char *kind, const char *name,
+                           vg_tensor tensor, const char *what) {
+    vg_shape wanted = vg_shape_of(tensor);
+    const vg_slot *slot =
+        vg_use(file->ctx, vg_weight_file_read(stored, extra_name(file, kind, name)), file->caller, name);
+    if (!slot) return (vg_array){0};
+    if (!vg_shape_equal(slot->array.shape, wanted) || !vg_is_floating(slot->array.dtype))
+        vg_file_fail(file, VG_ERROR_SHAPE, "parameter \"%s\" is %s, but its stored %s %s %s", name,
+                     vg_show_shape(&wanted).text, what, vg_dtype_name(slot->array.dtype),
+                     vg_show_shape(&slot->array.shape).text);
+    return slot->array;
+}
+
 // The moments are only borrowed from tensors of the current scope.
 static void read_member(const vg_file *file, vg_weight_file stored, const json_t *entry, const char *name,
                         int64_t moments, vg_optimized *member) {
@@ -213,17 +276,8 @@ static void read_member(const vg_file *file, vg_weight_file stored, const json_t
     vg_check_int(ctx, label.text, "steps", member->steps, 0, INT64_MAX / 2);
     vg_check_real(ctx, label.text, "rate_factor", member->rate_factor, VG_NOT_NEGATIVE);
     vg_check_real(ctx, label.text, "weight_decay", member->weight_decay, VG_NOT_NEGATIVE);
-    for (int i = 0; i < moments && json_is_true(json_object_get(entry, "has_moments")) && vg_ok(ctx); i++) {
-        vg_shape wanted = vg_shape_of(member->parameter);
-        const vg_slot *slot =
-            vg_use(ctx, vg_weight_file_read(stored, moment_name(file, name, i)), file->caller, name);
-        if (!slot) return;
-        if (!vg_shape_equal(slot->array.shape, wanted) || !vg_is_floating(slot->array.dtype))
-            vg_file_fail(file, VG_ERROR_SHAPE, "parameter \"%s\" is %s, but its stored moments are %s %s", name,
-                         vg_show_shape(&wanted).text, vg_dtype_name(slot->array.dtype),
-                         vg_show_shape(&slot->array.shape).text);
-        member->states[i] = slot->array;
-    }
+    for (int i = 0; i < moments && json_is_true(json_object_get(entry, "has_moments")) && vg_ok(ctx); i++)
+        member->states[i] = read_extra(file, stored, moment_names[i], name, member->parameter, "moments are");
 }
 
 static void adopt(vg_optimizer *optimizer, const run_state *state, const vg_optimized *members) {
@@ -241,11 +295,36 @@ static void adopt(vg_optimizer *optimizer, const run_state *state, const vg_opti
     }
 }
 
-int64_t vg_training_load(vg_module *model, vg_optimizer *optimizer, const char *path,
-                         const vg_load_options *options) {
+// The averages are only borrowed from tensors of the current scope.
+static void read_ema(const vg_file *file, vg_weight_file stored, const vg_module *model, const vg_ema *ema,
+                     vg_ema_state *state, vg_array *averages) {
+    vg_context *ctx = file->ctx;
+    json_t *root = vg_parse_versioned(file, ema_key, vg_weight_file_metadata(stored, ema_key), FORMAT_VERSION);
+    if (!root) return;
+    vg_fields_from_json(file, ema_fields, root, state);
+    vg_file_label label = vg_label_of(file, NULL);
+    vg_check_real(ctx, label.text, "decay", state->decay, VG_FRACTION);
+    vg_check_int(ctx, label.text, "updates", state->updates, 0, INT64_MAX / 2);
+    const json_t *entries = json_object_get(root, "stored");
+    if (json_object_size(entries) != (size_t)ema->count)
+        vg_file_fail(file, VG_ERROR_ARGUMENT, "its moving average has %zu tensors, but this one has %" PRId64,
+                     json_object_size(entries), ema->count);
+    for (int64_t i = 0; i < ema->count && vg_ok(ctx); i++) {
+        const char *name = path_of_averaged(file, model, ema, i);
+        const json_t *is_stored = json_object_get(entries, name);
+        if (!json_is_boolean(is_stored))
+            vg_file_fail(file, VG_ERROR_ARGUMENT, "its moving average lacks the tensor \"%s\"", name);
+        if (json_is_true(is_stored))
+            averages[i] = read_extra(file, stored, "average", name, ema->members[i].tensor, "average is");
+    }
+    json_decref(root);
+}
+
+int64_t vg_training_load_with_ema(vg_module *model, vg_optimizer *optimizer, vg_ema *ema, const char *path,
+                                  const vg_load_options *options) {
     vg_context *ctx = model ? model->ctx : optimizer ? optimizer->ctx : NULL;
     const vg_file file = {ctx, "training_load", path};
-    if (!check_pair(&file, model, optimizer) || !model || !optimizer) return -1;
+    if (!check_parts(&file, model, optimizer, ema) || !model || !optimizer) return -1;
     if (options && options->skip)
         vg_file_fail(&file, VG_ERROR_ARGUMENT, "a run cannot resume with tensors skipped");
     vg_scope scope = vg_scope_begin(ctx);
@@ -261,10 +340,19 @@ int64_t vg_training_load(vg_module *model, vg_optimizer *optimizer, const char *
         read_member(&file, stored, json_object_get(json_object_get(root, "parameters"), name), name,
                     state.moments, &members[i]);
     }
+    vg_ema_state ema_state = {0};
+    vg_array *averages = ema ? vg_scratch(ctx, file.caller, ema->count, sizeof *averages) : NULL;
+    if (averages) read_ema(&file, stored, model, ema, &ema_state, averages);
     // The weights are the last that can fail, and load wholly or not at all.
     if (members && vg_module_load(model, path, options)) adopt(optimizer, &state, members);
+    if (averages && vg_ok(ctx)) vg_ema_adopt(ema, &ema_state, averages);
     json_decref(root);
     vg_weight_file_close(stored);
     vg_scope_end(scope);
     return vg_ok(ctx) ? state.steps : -1;
+}
+
+int64_t vg_training_load(vg_module *model, vg_optimizer *optimizer, const char *path,
+                         const vg_load_options *options) {
+    return vg_training_load_with_ema(model, optimizer, NULL, path, options);
 }
