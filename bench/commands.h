@@ -19,6 +19,7 @@ int infer_command(vg_context *ctx, char **arguments);
 int resnet_command(vg_context *ctx, char **arguments);
 int op_command(vg_context *ctx, char **arguments);
 int gemv_command(vg_context *ctx, char **arguments);
+int grid_command(vg_context *ctx, char **arguments);
 int losses_command(vg_context *ctx, char **arguments);
 int gpu_command(vg_context *ctx, char **arguments);
 int gpu_step_command(vg_context *ctx, char **arguments);

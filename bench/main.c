@@ -54,6 +54,10 @@ static const command COMMANDS[] = {
     {"gemv", " ROWS COLS BATCH MATRICES", 4, gemv_command,
      "    Times BATCH inputs through a Q4_K matrix, cycling over MATRICES of them. Prints: ms_per_matrix\n",
      NULL},
+    {"grid", " CHANNELS BATCH DxHxW", 3, grid_command,
+     "    Times vg_grid_sample on a volume that is turned a little, alone and with both gradients.\n"
+     "    Prints: forward_ms forward_and_backward_ms\n",
+     NULL},
     {"losses", " WIDTH LEVELS FOLDER f32|f64 adamw|one-cycle|sgd", 5, losses_command,
      "    Trains that U-Net from FOLDER/weights.safetensors, one step for each pair of tensors images.N\n"
      "    and labels.N in FOLDER/batches.safetensors. Prints each step's loss.\n",

@@ -9,7 +9,7 @@ typedef struct vg_kernel_signature {
     const char *name;
     unsigned activations_in, activations_out; // in the row's layout
     unsigned fixed_in, fixed_out;             // of one type, whatever the row's are
-    bool has_labels;                          // as its second input
+    bool has_labels;                          // or indices, as its second input
     bool in_place;                            // the outputs exist before the call, which updates them
 } vg_kernel_signature;
 

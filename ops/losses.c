@@ -1,17 +1,27 @@
-// Losses. For those on logits and labels, backward computes the softmax again, which costs less than keeping
-// it.
-#include <math.h>
+// Losses on logits and labels. Backward computes the softmax again, which costs less than keeping it.
+#include "ops/losses.h"
 
-#include "core/options.h"
-#include "ops/map.h"
+#include <math.h>
 
 enum { LOGITS, LABELS, WEIGHT, TERMS };
 
-static bool check_shapes(const vg_op *op, int64_t least_classes) {
+bool vg_check_logits(const vg_op *op, int64_t least_classes) {
     const vg_shape *logits = &op->in[LOGITS].shape;
-    if (logits->rank < 2 || logits->dims[1] < least_classes)
-        return vg_fail(op->ctx, VG_ERROR_SHAPE, "%s: logits must be [N,C,...] with C at least %d, but are %s",
-                       op->rule->name, (int)least_classes, vg_show_shape(logits).text);
+    return (logits->rank >= 2 && logits->dims[1] >= least_classes) ||
+           vg_fail(op->ctx, VG_ERROR_SHAPE, "%s: logits must be [N,C,...] with C at least %d, but are %s",
+                   op->rule->name, (int)least_classes, vg_show_shape(logits).text);
+}
+
+bool vg_check_class_weight(const vg_op *op, int index) {
+    if (op->sources[index])
+        return vg_fail(op->ctx, VG_ERROR_ARGUMENT,
+                       "%s: weight requires a gradient, but cannot take one; see vg_detach", op->rule->name);
+    return vg_op_check_vector(op, index, op->in[LOGITS].shape.dims[1], "one per class");
+}
+
+static bool check_shapes(const vg_op *op, int64_t least_classes) {
+    if (!vg_check_logits(op, least_classes)) return false;
+    const vg_shape *logits = &op->in[LOGITS].shape;
     vg_shape wanted = vg_shape_from(logits->rank - 1, logits->dims + 1);
     wanted.dims[0] = logits->dims[0];
     return vg_shape_equal(op->in[LABELS].shape, wanted) ||
@@ -31,9 +41,11 @@ static void backward(vg_step *step, vg_kernel kernel) {
 // `terms` describes a second output that the gradient needs.
 static vg_tensor finish(vg_op *op, vg_kernel kernel, vg_array terms) {
     vg_array labels = vg_array_snapshot(op->ctx, op->rule->name, &op->in[LABELS]);
+    vg_reduction reduction = op->attributes.params.loss.reduction;
+    vg_shape shape = reduction == VG_REDUCTION_NONE ? op->in[LABELS].shape : VG_SCALAR;
     vg_call call = {kernel, .in = {op->in[LOGITS], labels, op->in[WEIGHT]},
-                    .out = {vg_array_spec(op->in[LOGITS].dtype, VG_SCALAR), terms}, .value_if_empty = NAN,
-                    .term_size = 1};
+                    .out = {vg_array_spec(op->in[LOGITS].dtype, shape), terms},
+                    .value_if_empty = reduction == VG_REDUCTION_MEAN ? NAN : 0, .term_size = 1};
     vg_op_run(op, &call);
     op->saved[LOGITS] = op->in[LOGITS];
     op->saved[LABELS] = labels;
@@ -58,12 +70,7 @@ static void cross_entropy_backward(vg_step *step) {
     }
 
 static vg_tensor finish_cross_entropy(vg_op *op, int64_t ignore_index, vg_class_loss loss) {
-    if (op->sources[WEIGHT])
-        vg_fail(op->ctx, VG_ERROR_ARGUMENT,
-                "%s: weight requires a gradient, but cannot take one; see vg_detach", op->rule->name);
-    if (!vg_ok(op->ctx) || !check_shapes(op, 1) ||
-        !vg_op_check_vector(op, WEIGHT, op->in[LOGITS].shape.dims[1], "one per class"))
-        return vg_op_failed(op);
+    if (!check_shapes(op, 1) || !vg_check_class_weight(op, WEIGHT)) return vg_op_failed(op);
     loss.ignored = vg_int_option(ignore_index, -100);
     op->attributes.params.loss = loss;
     return finish(op, VG_KERNEL_CROSS_ENTROPY, vg_array_spec(op->in[LOGITS].dtype, VG_SCALAR));
@@ -76,9 +83,11 @@ vg_tensor vg_cross_entropy(vg_tensor logits, vg_tensor labels, const vg_cross_en
     vg_op op;
     if (!vg_op_begin(&op, &rule, (vg_tensor[]){logits, labels, given.weight}, 3) ||
         !VG_CHECK_RESERVED(op.ctx, rule.name, &given) ||
-        !vg_check_real(op.ctx, rule.name, "label_smoothing", smoothing, VG_SHARE))
+        !vg_check_real(op.ctx, rule.name, "label_smoothing", smoothing, VG_SHARE) ||
+        !vg_check_reduction(&op, given.reduction))
         return vg_op_failed(&op);
-    return finish_cross_entropy(&op, given.ignore_index, (vg_class_loss){.smoothing = smoothing});
+    return finish_cross_entropy(&op, given.ignore_index,
+                                (vg_class_loss){.smoothing = smoothing, .reduction = given.reduction});
 }
 
 vg_tensor vg_focal_loss(vg_tensor logits, vg_tensor labels, const vg_focal_loss_options *options) {
@@ -109,44 +118,9 @@ vg_tensor vg_soft_dice_loss(vg_tensor logits, vg_tensor labels, const vg_soft_di
         !vg_check_real(op.ctx, rule.name, "smooth", smooth, VG_NOT_NEGATIVE) ||
         !check_shapes(&op, first_class + 1))
         return vg_op_failed(&op);
-    op.attributes.params.loss = (vg_class_loss){.smooth = smooth, .first_class = first_class};
+    op.attributes.params.loss =
+        (vg_class_loss){vg_int_option(given.ignore_index, 0), .smooth = smooth, .first_class = first_class,
+                        .ignores = given.ignore_index != 0, .over_batch = given.over_batch};
     const int64_t *size = op.in[LOGITS].shape.dims;
     return finish(&op, VG_KERNEL_DICE, vg_array_spec(op.in[LOGITS].dtype, VG_SHAPE(size[0], 2, size[1])));
-}
-
-// Shapes must be equal: a target that broadcasts is nearly always a mistake.
-static vg_tensor compare(const vg_op_rule *rule, vg_map_function function, vg_tensor input, vg_tensor target,
-                         const vg_loss_options *options) {
-    vg_loss_options given = options ? *options : (vg_loss_options){0};
-    vg_op op;
-    if (!vg_op_begin(&op, rule, (vg_tensor[]){input, target}, 2) ||
-        !VG_CHECK_RESERVED(op.ctx, rule->name, &given) ||
-        !vg_check_int(op.ctx, rule->name, "reduction", given.reduction, VG_REDUCTION_MEAN, VG_REDUCTION_NONE))
-        return vg_op_failed(&op);
-    if (!vg_shape_equal(op.in[0].shape, op.in[1].shape)) {
-        vg_fail(op.ctx, VG_ERROR_SHAPE, "%s: shapes must be equal, but input is %s and target is %s",
-                rule->name, vg_show_shape(&op.in[0].shape).text, vg_show_shape(&op.in[1].shape).text);
-        return vg_op_failed(&op);
-    }
-    vg_scope scope = vg_scope_begin(op.ctx);
-    vg_tensor loss = vg_map_finish(&op, (vg_map){.function = function});
-    if (given.reduction != VG_REDUCTION_NONE)
-        loss = given.reduction == VG_REDUCTION_SUM ? vg_sum(loss) : vg_mean(loss);
-    return vg_scope_return(scope, loss);
-}
-
-vg_tensor vg_mse_loss(vg_tensor input, vg_tensor target, const vg_loss_options *options) {
-    static const vg_op_rule rule = VG_BINARY_RULE("mse_loss", "input", "target");
-    return compare(&rule, VG_MAP_SQUARED_ERROR, input, target, options);
-}
-
-vg_tensor vg_l1_loss(vg_tensor input, vg_tensor target, const vg_loss_options *options) {
-    static const vg_op_rule rule = VG_BINARY_RULE("l1_loss", "input", "target");
-    return compare(&rule, VG_MAP_ABS_ERROR, input, target, options);
-}
-
-vg_tensor vg_binary_cross_entropy_with_logits(vg_tensor input, vg_tensor target,
-                                              const vg_loss_options *options) {
-    static const vg_op_rule rule = VG_BINARY_RULE("binary_cross_entropy_with_logits", "input", "target");
-    return compare(&rule, VG_MAP_LOGISTIC_LOSS, input, target, options);
 }

@@ -10,33 +10,37 @@
 // layout; all others are planar. Floating-point operands share one type. Every operand arrives in a type of the
 // row's, unless its type is given here.
 typedef enum vg_kernel {
-    VG_KERNEL_CONV_FORWARD,       // x*, weight, [bias], [residual*] -> y*, [channel moments]; see vg_call
-    VG_KERNEL_CONV_INPUT_GRAD,    // dy*, and the same -> dx*, and the same; it is transposed convolution too
-    VG_KERNEL_CONV_WEIGHT_GRAD,   // x*, dy*, [weight] -> dweight, [dbias], [dx*]; see VG_GIVES_ALL_GRADIENTS
-    VG_KERNEL_MATMUL,             // a*, b*, [bias] -> c*, all matrices, or without a bias equal stacks of them
-    VG_KERNEL_Q4K_MATMUL,         // the same where b is Q4_K; a is not transposed, and a bias needs b to be
-    VG_KERNEL_DEQUANTIZE,         // Q4_K -> values; other kernels get their Q4_K operands this way
-    VG_KERNEL_CONVERT,            // x -> y, in the type and the layout that y is described with
-    VG_KERNEL_EVALUATE,           // a formula* -> its values*; a back end without it is given no formulas
-    VG_KERNEL_MAP,                // a*, [b*], [c*] -> y*, all of one rank; an input's sizes of 1 broadcast
-    VG_KERNEL_REDUCE,             // x* -> y* of the same rank, over the axes where y has size 1
-    VG_KERNEL_ARGMAX,             // x* -> indices*: i64, of size 1 along the axis
-    VG_KERNEL_DROPOUT,            // x* -> y*
-    VG_KERNEL_CONCAT,             // x*, [x*], ... -> y*, of any type
-    VG_KERNEL_REARRANGE,          // x* -> y*, of any type
-    VG_KERNEL_RESAMPLE,           // x* -> y*, a weighted sum over each footprint
-    VG_KERNEL_RESAMPLE_GRAD,      // dy* -> dx*
-    VG_KERNEL_MAX_POOL,           // x* -> y*, [winners*]: i32, each a row-major place in the kernel
-    VG_KERNEL_MAX_POOL_GRAD,      // dy*, winners* -> dx*
-    VG_KERNEL_NORM,               // x*, [weight], [bias], [mean, variance], [channel moments]
-                                  // -> y*, statistics, [moments]
-    VG_KERNEL_NORM_GRAD,          // dy*, x*, statistics, [weight] -> [dx*], [dweight], [dbias]
-    VG_KERNEL_TRACK_MOMENTS,      // moments* -> running mean, running variance, both updated in place
-    VG_KERNEL_ROW_NORM,           // x* [M, L], [weight], [bias] -> y*, statistics [M, 2]: mean, 1 / deviation
-    VG_KERNEL_ROW_NORM_GRAD,      // dy*, x*, statistics, [weight] -> [dx*], [dy* times the normalised x]
-    VG_KERNEL_SOFTMAX,            // x* -> y*
-    VG_KERNEL_SOFTMAX_GRAD,       // dy*, y* -> dx*
-    VG_KERNEL_CROSS_ENTROPY,      // logits*, labels, [weight] -> loss, total weight
+    VG_KERNEL_CONV_FORWARD,     // x*, weight, [bias], [residual*] -> y*, [channel moments]; see vg_call
+    VG_KERNEL_CONV_INPUT_GRAD,  // dy*, and the same -> dx*, and the same; it is transposed convolution too
+    VG_KERNEL_CONV_WEIGHT_GRAD, // x*, dy*, [weight] -> dweight, [dbias], [dx*]; see VG_GIVES_ALL_GRADIENTS
+    VG_KERNEL_MATMUL,           // a*, b*, [bias] -> c*, all matrices, or without a bias equal stacks of them
+    VG_KERNEL_Q4K_MATMUL,       // the same where b is Q4_K; a is not transposed, and a bias needs b to be
+    VG_KERNEL_DEQUANTIZE,       // Q4_K -> values; other kernels get their Q4_K operands this way
+    VG_KERNEL_CONVERT,          // x -> y, in the type and the layout that y is described with
+    VG_KERNEL_EVALUATE,         // a formula* -> its values*; a back end without it is given no formulas
+    VG_KERNEL_MAP,              // a*, [b*], [c*] -> y*, all of one rank; an input's sizes of 1 broadcast
+    VG_KERNEL_REDUCE,           // x* -> y* of the same rank, over the axes where y has size 1
+    VG_KERNEL_ARGMAX,           // x* -> indices*: i64, of size 1 along the axis
+    VG_KERNEL_DROPOUT,          // x* -> y*
+    VG_KERNEL_CONCAT,           // x*, [x*], ... -> y*, of any type
+    VG_KERNEL_REARRANGE,        // x* -> y*, of any type
+    VG_KERNEL_GATHER,           // x, indices*, [winners] -> y, of any type; see vg_indexing
+    VG_KERNEL_SCATTER,          // source, indices*, [x] -> y, [winners], likewise; without x, into zeros
+    VG_KERNEL_GRID_SAMPLE,      // x*, grid -> y*
+    VG_KERNEL_GRID_SAMPLE_GRAD, // dy*, grid, [x*] -> [dx*], [dgrid]; the last needs x
+    VG_KERNEL_RESAMPLE,         // x* -> y*, a weighted sum over each footprint
+    VG_KERNEL_RESAMPLE_GRAD,    // dy* -> dx*
+    VG_KERNEL_MAX_POOL,         // x* -> y*, [winners*]: i32, each a row-major place in the kernel
+    VG_KERNEL_MAX_POOL_GRAD,    // dy*, winners* -> dx*
+    VG_KERNEL_NORM,             // x*, [weight], [bias], [mean, variance], [channel moments]
+                                // -> y*, statistics, [moments]
+    VG_KERNEL_NORM_GRAD,        // dy*, x*, statistics, [weight] -> [dx*], [dweight], [dbias]
+    VG_KERNEL_TRACK_MOMENTS,    // moments* -> running mean, running variance, both updated in place
+    VG_KERNEL_ROW_NORM,         // x* [M, L], [weight], [bias] -> y*, statistics [M, 2]: mean, 1 / deviation
+    VG_KERNEL_ROW_NORM_GRAD,    // dy*, x*, statistics, [weight] -> [dx*], [dy* times the normalised x]
+    VG_KERNEL_SOFTMAX,          // x* -> y*
+    VG_KERNEL_SOFTMAX_GRAD,     // dy*, y* -> dx*
+    VG_KERNEL_CROSS_ENTROPY,    // logits*, labels, [weight] -> loss, total weight: what the sum was divided by
     VG_KERNEL_CROSS_ENTROPY_GRAD, // logits*, labels, [weight], dloss, total weight -> dlogits*
     VG_KERNEL_DICE,               // logits*, labels -> loss, terms [N, 2, C]: numerator, denominator
     VG_KERNEL_DICE_GRAD,          // logits*, labels, absent, dloss, terms -> dlogits*
@@ -77,6 +81,25 @@ typedef struct vg_view {
     double fill;
 } vg_view;
 
+// A gather reads from a base, which is x, and a scatter writes into one, which is y. The other side is dense:
+// its element [i][j][k] belongs to the base's [i][indices[i][j][k]][k], for axis 1. All operands have one rank.
+// The indices' sizes of 1 broadcast, and a source may be a single element.
+//
+// Winners are i64, in the base's shape. Each is 1 plus the row-major number of the element of the source that
+// was written there last, or 0 for none. A gather that has them gives 0 for the elements that did not win.
+typedef struct vg_indexing {
+    int axis;
+    bool adds;            // a scatter adds its source, and has no winners; integers wrap around
+    bool allows_negative; // indices, which count from the end
+    vg_shape given;       // the indices' shape as the user knows it, for the message about a bad one
+} vg_indexing;
+
+// A channel of x has fewer than 2^31 voxels, and an axis at most 2^24.
+typedef struct vg_grid_sampling {
+    vg_grid_padding padding;
+    bool nearest, align_corners;
+} vg_grid_sampling;
+
 typedef enum vg_resampling_kind {
     VG_RESAMPLE_POOL, // pooling
     VG_RESAMPLE_ADAPTIVE,
@@ -107,12 +130,21 @@ typedef struct vg_norm {
     bool fixed; // the inputs give the mean and the variance
 } vg_norm;
 
+// Dice over the batch gives every sample the same terms: the batch's, divided by the number of samples. The
+// gradient of the samples' mean score is then that of the batch's score, so its kernel need not know.
 typedef struct vg_class_loss {
-    int64_t ignored;         // a label that cross-entropy skips; 0 for Dice, which scores it like any class
-    double smoothing, gamma; // of cross-entropy; at most one is not zero
-    double smooth;           // of Dice
-    int64_t first_class;     // likewise
+    int64_t ignored;          // a label that is skipped; 0 for a Dice without `ignores`, which scores it
+    double smoothing, gamma;  // of cross-entropy; at most one is not zero
+    double smooth;            // of Dice
+    int64_t first_class;      // likewise
+    bool ignores, over_batch; // likewise
+    vg_reduction reduction;   // of cross-entropy; with VG_REDUCTION_NONE, loss and dloss have the labels' shape
 } vg_class_loss;
+
+// The label whose positions Dice skips. Without one this is -1, which the check of the labels refuses.
+static inline int64_t vg_dice_ignored(const vg_class_loss *loss) {
+    return loss->ignores ? loss->ignored : -1;
+}
 
 typedef struct vg_update {
     double learning_rate, weight_decay;
@@ -142,6 +174,8 @@ typedef union vg_kernel_params {
     } along;
     vg_dropout_params dropout;
     vg_view view;
+    vg_indexing indexing;
+    vg_grid_sampling grid;
     vg_resampling resampling;
     vg_norm norm;
     vg_class_loss loss;

@@ -178,5 +178,7 @@ void vg_cpu_norm(vg_context *ctx, const vg_call *call);
 void vg_cpu_norm_grad(vg_context *ctx, const vg_call *call);
 void vg_cpu_concat(vg_context *ctx, const vg_call *call);
 void vg_cpu_rearrange(vg_context *ctx, const vg_call *call);
+void vg_cpu_gather(vg_context *ctx, const vg_call *call);
+void vg_cpu_scatter(vg_context *ctx, const vg_call *call);
 
 #endif

@@ -13,6 +13,7 @@ HERE = Path(__file__).resolve().parent
 HEADERS = {
     "arguments.h": HERE / "device/arguments.h",
     "common.cuh": HERE / "device/common.cuh",
+    "fixed_sums.cuh": HERE / "device/fixed_sums.cuh",
     "map.cuh": HERE / "device/map.cuh",
     "q4k.cuh": HERE / "device/q4k.cuh",
     "stream.cuh": HERE / "device/stream.cuh",

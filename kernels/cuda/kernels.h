@@ -38,6 +38,12 @@ void vg_gpu_per_position(vg_context *ctx, const vg_call *call);
 void vg_gpu_cross_entropy(vg_context *ctx, const vg_call *call);
 void vg_gpu_dice(vg_context *ctx, const vg_call *call);
 
+// gather.c
+void vg_gpu_gather(vg_context *ctx, const vg_call *call);
+void vg_gpu_scatter(vg_context *ctx, const vg_call *call);
+void vg_gpu_grid_sample(vg_context *ctx, const vg_call *call);
+void vg_gpu_grid_sample_grad(vg_context *ctx, const vg_call *call);
+
 // labels.c
 vg_labels vg_gpu_labels(const vg_array *labels);
 bool vg_gpu_check_labels(vg_context *ctx, const vg_call *call);

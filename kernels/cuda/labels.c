@@ -1,15 +1,15 @@
-// Checking a loss's labels without waiting for the GPU.
+// Checking a loss's labels, or the indices of a gather or a scatter, without waiting for the GPU.
 //
 // Labels that the host holds are checked there, at once. Those that only the GPU holds are checked by two
 // launches that leave the first bad one in a flag. The host reads that when it next waits anyway, or before a
-// backward pass. Until then the losses pass over bad labels, and running statistics see the flag and stay as
+// backward pass. Until then the kernels pass over bad labels, and running statistics see the flag and stay as
 // they are.
 #include <string.h>
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/shared/host_checks.h"
 
-_Static_assert(sizeof(vg_shape) <= sizeof((vg_label_use){0}.logits_shape), "a shape fits in the flag");
+_Static_assert(sizeof(vg_label_rule) <= sizeof((vg_label_use){0}.rule), "a rule fits in the flag");
 
 static void end_check(vg_resource *resource) {
     vg_device_check *check = (vg_device_check *)resource;
@@ -27,9 +27,9 @@ static void report(vg_context *ctx) {
     if (!vg_ok(ctx)) return;
     end_check(&check->resource);
     if (!flag.is_set) return;
-    vg_shape logits;
-    memcpy(&logits, flag.use.logits_shape, sizeof logits);
-    vg_fail_for_label(ctx, flag.use.op, &logits, (int64_t)flag.position, flag.label);
+    vg_label_rule rule;
+    memcpy(&rule, flag.use.rule, sizeof rule);
+    vg_fail_for_label(ctx, flag.use.op, &rule, (int64_t)flag.position, flag.label);
 }
 
 static bool begin_check(vg_context *ctx, const char *op) {
@@ -54,14 +54,15 @@ vg_labels vg_gpu_labels(const vg_array *labels) {
 }
 
 bool vg_gpu_check_labels(vg_context *ctx, const vg_call *call) {
-    const vg_array *logits = &call->in[0], *labels = &call->in[1];
+    const vg_array *labels = &call->in[1];
     if (vg_array_data(labels)) return vg_check_labels(ctx, call);
     if (!ctx->device->check && !begin_check(ctx, call->op)) return false;
-    vg_label_arguments p = {vg_gpu_labels(labels), vg_array_numel(labels), logits->shape.dims[1],
-                            call->params.loss.ignored, .flag = ctx->device->check->flag};
+    const vg_label_rule rule = vg_label_rule_of(call);
+    vg_label_arguments p = {vg_gpu_labels(labels), vg_array_numel(labels),          rule.lowest, rule.count,
+                            rule.ignored,          .flag = ctx->device->check->flag};
     snprintf(p.use.op, sizeof p.use.op, "%s", call->op);
-    memcpy(p.use.logits_shape, &logits->shape, sizeof logits->shape);
-    vg_launch launch = {VG_SOFTMAX, "find_bad_label", logits->dtype, .blocks = vg_blocks_for(p.count)};
+    memcpy(p.use.rule, &rule, sizeof rule);
+    vg_launch launch = {VG_SOFTMAX, "find_bad_label", VG_F32, .blocks = vg_blocks_for(p.count)};
     vg_gpu_launch(ctx, launch, &p, sizeof p);
     launch.kernel = "flag_bad_label", launch.blocks = 1;
     vg_gpu_launch(ctx, launch, &p, sizeof p);

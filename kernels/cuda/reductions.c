@@ -138,6 +138,7 @@ static vg_class_arguments class_arguments(const vg_call *call) {
     bool is_loss = call->kernel != VG_KERNEL_SOFTMAX && call->kernel != VG_KERNEL_SOFTMAX_GRAD;
     vg_axis_view view = vg_view_along(&call->in[0], is_loss ? 1 : call->params.along.axis);
     const vg_class_loss loss = is_loss ? call->params.loss : (vg_class_loss){0};
+    bool is_dice = call->kernel == VG_KERNEL_DICE || call->kernel == VG_KERNEL_DICE_GRAD;
     return (vg_class_arguments){{view.outer, view.length, view.inner, 0, NULL},
                                 .x = vg_on_device(&call->in[0]),
                                 .y = vg_on_device(&call->in[1]),
@@ -148,7 +149,10 @@ static vg_class_arguments class_arguments(const vg_call *call) {
                                 .result = vg_on_device(&call->out[0]),
                                 .logarithm = !is_loss && call->params.along.logarithm,
                                 .first_class = loss.first_class,
-                                .ignored = loss.ignored,
+                                .ignored = is_dice ? vg_dice_ignored(&loss) : loss.ignored,
+                                .together = loss.over_batch ? view.outer : 1,
+                                .takes_mean = loss.reduction == VG_REDUCTION_MEAN,
+                                .per_position = loss.reduction == VG_REDUCTION_NONE,
                                 .smooth = loss.smooth,
                                 .spread = vg_constant_of(loss.smoothing / (double)view.length),
                                 .unsmoothed = vg_constant_of(1 - loss.smoothing),

@@ -77,17 +77,21 @@ void vg_reference_cross_entropy(vg_context *ctx, const vg_call *call) {
     vg_axis_view view = vg_view_along(&call->in[0], 1);
     const int64_t *labels = vg_array_data(&call->in[1]);
     long double total = 0, total_weight = 0;
+    vg_array_fill(ctx, &call->out[0], 0);
     for (int64_t position = 0; position < view.outer * view.inner; position++) {
         int64_t label = labels[position];
         if (label == loss->ignored) continue;
         fibre f = fibre_at(vg_input(call, 0), view, position);
-        double focus = pow(probability_of_others(&f, label), loss->gamma);
+        double focus = pow(probability_of_others(&f, label), loss->gamma), term = 0;
         for (int64_t c = 0; c < f.classes; c++)
             if (c == label || loss->smoothing > 0)
-                total -= focus * target(call, c, label) * log_probability(&f, c);
+                term -= focus * target(call, c, label) * log_probability(&f, c);
+        if (loss->reduction == VG_REDUCTION_NONE) vg_output(call, 0)[position] = term;
+        total += term;
         total_weight += class_weight(call, label);
     }
-    *vg_output(call, 0) = (double)total / (double)total_weight;
+    if (loss->reduction != VG_REDUCTION_MEAN) total_weight = 1;
+    if (loss->reduction != VG_REDUCTION_NONE) *vg_output(call, 0) = (double)total / (double)total_weight;
     *vg_output(call, 1) = (double)total_weight;
 }
 
@@ -107,9 +111,8 @@ void vg_reference_cross_entropy_grad(vg_context *ctx, const vg_call *call) {
         int64_t label = labels[position];
         if (label == call->params.loss.ignored) continue;
         fibre f = fibre_at(vg_input(call, 0), view, position);
-        double scale =
-                   *vg_input(call, 3) / *vg_input(call, 4) * focal_slope(&f, label, call->params.loss.gamma),
-               mass = 0;
+        double dloss = vg_input(call, 3)[call->params.loss.reduction == VG_REDUCTION_NONE ? position : 0];
+        double scale = dloss / *vg_input(call, 4) * focal_slope(&f, label, call->params.loss.gamma), mass = 0;
         for (int64_t c = 0; c < f.classes; c++) mass += target(call, c, label);
         for (int64_t c = 0; c < f.classes; c++)
             vg_output(call, 0)[f.first + c * f.step] =
@@ -121,20 +124,26 @@ void vg_reference_dice(vg_context *ctx, const vg_call *call) {
     if (!vg_check_labels(ctx, call)) return;
     vg_axis_view view = vg_view_along(&call->in[0], 1);
     const int64_t *labels = vg_array_data(&call->in[1]);
-    int64_t first_class = call->params.loss.first_class;
+    const vg_class_loss *loss = &call->params.loss;
+    int64_t together = loss->over_batch ? view.outer : 1; // the samples in one score
     double total = 0;
-    for (int64_t n = 0; n < view.outer; n++) {
+    for (int64_t n = 0; n < view.outer; n += together) {
         double *numerator = vg_output(call, 1) + 2 * n * view.length, *denominator = numerator + view.length;
-        for (int64_t c = 0; c < view.length; c++) numerator[c] = denominator[c] = call->params.loss.smooth;
-        for (int64_t position = n * view.inner; position < (n + 1) * view.inner; position++) {
+        for (int64_t c = 0; c < view.length; c++) numerator[c] = denominator[c] = loss->smooth;
+        for (int64_t position = n * view.inner; position < (n + together) * view.inner; position++) {
+            if (labels[position] == vg_dice_ignored(loss)) continue;
             fibre f = fibre_at(vg_input(call, 0), view, position);
             for (int64_t c = 0; c < f.classes; c++) denominator[c] += probability(&f, c);
             numerator[labels[position]] += 2 * probability(&f, labels[position]);
             denominator[labels[position]] += 1;
         }
-        for (int64_t c = first_class; c < view.length; c++) total += numerator[c] / denominator[c];
+        for (int64_t c = loss->first_class; c < view.length; c++) total += numerator[c] / denominator[c];
+        // Backwards, so that the first sample's terms are replaced last.
+        for (int64_t i = together * 2 * view.length - 1; i >= 0; i--)
+            numerator[i] = numerator[i % (2 * view.length)] / (double)together;
     }
-    *vg_output(call, 0) = 1 - total / (double)(view.outer * (view.length - first_class));
+    int64_t scores = view.outer / together * (view.length - loss->first_class);
+    *vg_output(call, 0) = 1 - total / (double)scores;
 }
 
 // The derivative of one sample's Dice score for class `c` by that class's probability at one position.
@@ -146,13 +155,14 @@ static double dice_slope(const vg_call *call, int64_t sample, int64_t c, int64_t
 }
 
 void vg_reference_dice_grad(vg_context *ctx, const vg_call *call) {
-    (void)ctx;
     vg_axis_view view = vg_view_along(&call->in[0], 1);
     const int64_t *labels = vg_array_data(&call->in[1]);
+    vg_array_fill(ctx, &call->out[0], 0);
     double scale = -*vg_input(call, 3) / (double)(view.outer * (view.length - call->params.loss.first_class));
     for (int64_t position = 0; position < view.outer * view.inner; position++) {
         fibre f = fibre_at(vg_input(call, 0), view, position);
         int64_t sample = position / view.inner, label = labels[position];
+        if (label == vg_dice_ignored(&call->params.loss)) continue;
         double expected = 0;
         for (int64_t c = 0; c < f.classes; c++)
             expected += probability(&f, c) * dice_slope(call, sample, c, label);

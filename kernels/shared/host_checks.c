@@ -7,14 +7,37 @@
 enum { CACHED_BYTES = 2 << 20, EFFICIENT_POSITIONS = 192 };
 enum { SCAN_TASK_BYTES = 1 << 18, MOST_SCAN_TASKS = 64 };
 
-bool vg_fail_for_label(vg_context *ctx, const char *op, const vg_shape *logits, int64_t index, int64_t label) {
-    vg_shape position = {.rank = logits->rank - 1};
-    for (int axis = position.rank - 1; axis > 0; index /= logits->dims[1 + axis--])
-        position.dims[axis] = index % logits->dims[1 + axis];
-    position.dims[0] = index;
+// Every axis that is indexed has an element 0, so ignoring that index lets nothing more pass.
+vg_label_rule vg_label_rule_of(const vg_call *call) {
+    const vg_shape *first = &call->in[0].shape;
+    if (call->kernel != VG_KERNEL_GATHER && call->kernel != VG_KERNEL_SCATTER)
+        return (vg_label_rule){*first, .count = first->dims[1], .ignored = call->params.loss.ignored};
+    const vg_indexing *indexing = &call->params.indexing;
+    int64_t length = (call->kernel == VG_KERNEL_GATHER ? first : &call->out[0].shape)->dims[indexing->axis];
+    return (vg_label_rule){indexing->given, indexing->allows_negative ? -length : 0, length,
+                           .are_indices = true};
+}
+
+bool vg_fail_for_label(vg_context *ctx, const char *op, const vg_label_rule *rule, int64_t index,
+                       int64_t label) {
+    vg_shape position = rule->shape;
+    if (!rule->are_indices) {
+        position = vg_shape_from(rule->shape.rank - 1, rule->shape.dims + 1);
+        position.dims[0] = rule->shape.dims[0];
+    }
+    for (int axis = position.rank - 1; axis >= 0; axis--) {
+        int64_t size = position.dims[axis];
+        position.dims[axis] = index % size;
+        index /= size;
+    }
+    if (rule->are_indices)
+        return vg_fail(ctx, VG_ERROR_ARGUMENT,
+                       "%s: index %" PRId64 " at %s is out of range for an axis of size %" PRId64 ", %" PRId64
+                       " to %" PRId64,
+                       op, label, vg_show_shape(&position).text, rule->count, rule->lowest, rule->count - 1);
     return vg_fail(ctx, VG_ERROR_ARGUMENT,
                    "%s: label %" PRId64 " at %s is not a class of logits %s, 0 to %" PRId64, op, label,
-                   vg_show_shape(&position).text, vg_show_shape(logits).text, logits->dims[1] - 1);
+                   vg_show_shape(&position).text, vg_show_shape(&rule->shape).text, rule->count - 1);
 }
 
 // ---- Scanning labels ----
@@ -26,12 +49,6 @@ typedef struct label_job {
     int64_t count, task_length, classes, ignored;
     finding *findings; // of each task
 } label_job;
-
-static int64_t label_at(const vg_array *labels, int64_t index) {
-    const void *values = vg_array_data(labels);
-    if (labels->dtype == VG_U8) return ((const uint8_t *)values)[index];
-    return labels->dtype == VG_I32 ? ((const int32_t *)values)[index] : ((const int64_t *)values)[index];
-}
 
 // These loops have no early exit, so that the compiler makes vectors of them. A label is no class if it, or the
 // last class minus it, has the sign bit. SSE2 has no comparison of 64 bits that could do this.
@@ -122,7 +139,8 @@ static good_labels *record_of(vg_context *ctx, const char *op, vg_buffer *buffer
 
 bool vg_check_labels(vg_context *ctx, const vg_call *call) {
     const vg_array *labels = &call->in[1];
-    int64_t classes = call->in[0].shape.dims[1], ignored = call->params.loss.ignored, index = 0;
+    const vg_label_rule rule = vg_label_rule_of(call);
+    int64_t classes = rule.count, ignored = rule.ignored;
     good_labels *known = record_of(ctx, call->op, labels->buffer);
     if (!vg_ok(ctx) || !vg_array_fetch(ctx, call->op, labels)) return false;
     if (known && known->version == labels->buffer->version && known->classes <= classes &&
@@ -135,8 +153,13 @@ bool vg_check_labels(vg_context *ctx, const vg_call *call) {
                 (good_labels){known->derived, labels->buffer->version, classes, ignored, found == SOME_IGNORED};
         return true;
     }
-    while ((uint64_t)label_at(labels, index) < (uint64_t)classes || label_at(labels, index) == ignored) index++;
-    return vg_fail_for_label(ctx, call->op, &call->in[0].shape, index, label_at(labels, index));
+    // The scan takes any negative label for a bad one, which an index need not be.
+    for (int64_t index = 0, count = vg_array_numel(labels); index < count; index++) {
+        int64_t label = vg_integer_at(vg_array_data(labels), labels->dtype, index);
+        if ((label < rule.lowest || label >= classes) && label != ignored)
+            return vg_fail_for_label(ctx, call->op, &rule, index, label);
+    }
+    return true;
 }
 
 // ---- Workspaces ----

@@ -35,6 +35,12 @@ static void pool_and_normalise(vg_context *ctx) {
     vg_backward(vg_sum(vg_matmul(vg_exp(y), vg_randn(ctx, VG_F32, VG_SHAPE(3, 4, 2)))));
 }
 
+static void sample_and_select(vg_context *ctx) {
+    vg_tensor x = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(1, 2, 3, 3, 4)));
+    vg_tensor y = vg_grid_sample(x, vg_tanh(vg_randn(ctx, VG_F32, VG_SHAPE(1, 2, 2, 3, 3))), NULL);
+    vg_backward(vg_sum(vg_index_select(y, 4, vg_randint(ctx, VG_I64, VG_SHAPE(4), 0, 3))));
+}
+
 // Calls every kernel.
 static void train_one_step(vg_context *ctx) {
     vg_module *model = vg_unet(ctx, 2, 3, &(vg_unet_options){.width = 4, .levels = 2});
@@ -51,6 +57,7 @@ static void train_one_step(vg_context *ctx) {
     vg_cast(frozen, VG_F32);
     vg_cat(ctx, (vg_tensor[]){logits, logits}, 2, 2);
     pool_and_normalise(ctx);
+    sample_and_select(ctx);
     vg_clip_grad_norm(ctx, vg_parameters(model), 0.01);
     for (int i = 0; i < COUNT_OF(optimizers); i++) vg_optimizer_step(optimizers[i]);
 }

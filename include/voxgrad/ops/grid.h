@@ -22,7 +22,8 @@ typedef struct vg_grid_sample_options {
 } vg_grid_sample_options;
 
 // Reads input [N, C, D, H, W] at the positions grid [N, D', H', W', 3], and gives [N, C, D', H', W']. Both may
-// take a gradient.
+// take a gradient. A position with a NaN reads 0, and so does an infinite one unless the padding is
+// VG_GRID_BORDER. D, H and W may each be up to 2^24, and their product must be below 2^31.
 VG_API vg_tensor vg_grid_sample(vg_tensor input, vg_tensor grid, const vg_grid_sample_options *options);
 
 // The grid [N, D, H, W, 3] whose positions are theta [N, 3, 4] times (x, y, z, 1), for the voxels of a volume

@@ -23,12 +23,13 @@ VG_API vg_tensor vg_gather(vg_tensor input, int axis, vg_tensor index);
 // gradient.
 VG_API vg_tensor vg_scatter(vg_tensor input, int axis, vg_tensor index, vg_tensor source);
 
-// The same, but adds the elements of `source` to what is there.
+// The same, but adds the elements of `source` to what is there. Integers wrap around.
 VG_API vg_tensor vg_scatter_add(vg_tensor input, int axis, vg_tensor index, vg_tensor source);
 
 // ---- In these, it is an error ----
 
-// The rows of weight [V, E] that `indices` [...] name, as [..., E].
+// The rows of weight [V, E] that `indices` [...] name, as [..., E]. The weight is f32 or f64, or Q4_K, which
+// is decoded whole and gives f32.
 VG_API vg_tensor vg_embedding(vg_tensor indices, vg_tensor weight);
 
 // Adds an axis of size `classes`, which is `axis` of the result, with 1 at each label and 0 elsewhere. So axis

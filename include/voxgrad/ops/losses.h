@@ -8,7 +8,7 @@ VG_BEGIN_C
 
 typedef enum vg_reduction { VG_REDUCTION_MEAN = 0, VG_REDUCTION_SUM = 1, VG_REDUCTION_NONE = 2 } vg_reduction;
 
-// ---- Logits [N, C, ...] and integer labels [N, ...] give a scalar ----
+// ---- Logits [N, C, ...] and integer labels [N, ...] ----
 // A label outside 0 to C - 1 is an error that gives its value and position, unless it is the `ignore_index`
 // of a loss that has one. For labels that an op computed on a GPU, the error comes from the next read,
 // vg_synchronize or backward pass.
@@ -37,19 +37,47 @@ VG_API vg_tensor vg_focal_loss(vg_tensor logits, vg_tensor labels, const vg_foca
 typedef struct vg_soft_dice_loss_options {
     double smooth;           // 1e-5
     bool include_background; // score class 0 too
-    uint64_t reserved[8];
+    int64_t ignore_index;    // none: positions with this label are in no sum. Write VG_ZERO for class 0
+    bool over_batch;         // sum over the samples too, for one score per class: nnU-Net's batch_dice
+    uint64_t reserved[6];
 } vg_soft_dice_loss_options;
 
 // 1 - the mean over samples and foreground classes of (2 sum(p t) + smooth) / (sum(p) + sum(t) + smooth), where
-// p is softmax(logits) and t is 1 at the label.
+// p is softmax(logits) and t is 1 at the label. With several ranks, `over_batch` sums over this rank's samples
+// only, so training follows the mean of the ranks' losses; nnU-Net sums over all ranks there.
 VG_API vg_tensor vg_soft_dice_loss(vg_tensor logits, vg_tensor labels,
                                    const vg_soft_dice_loss_options *options);
+
+// ---- Logits [N, C, ...] and targets of the same shape ----
+// The targets have the logits' type, and may then take a gradient, or an integer type.
+
+// The mean over positions of -sum(weight target log softmax(logits)), where the targets are each class's
+// probability. As in PyTorch, the mean divides by the number of positions whatever the weights are. There are
+// no labels, so an `ignore_index` is an error.
+VG_API vg_tensor vg_soft_cross_entropy(vg_tensor logits, vg_tensor targets,
+                                       const vg_cross_entropy_options *options);
+
+typedef struct vg_sigmoid_dice_loss_options {
+    double smooth; // 1e-5
+    vg_tensor
+        mask; // [N, 1, ...] or of the logits' shape, and typed like targets: 1 where a position counts, else 0
+    bool over_batch; // as for vg_soft_dice_loss
+    uint64_t reserved[8];
+} vg_sigmoid_dice_loss_options;
+
+// As vg_soft_dice_loss, but for regions that may overlap: p is sigmoid(logits), t is the target, and every
+// channel is scored.
+VG_API vg_tensor vg_sigmoid_dice_loss(vg_tensor logits, vg_tensor targets,
+                                      const vg_sigmoid_dice_loss_options *options);
 
 // ---- An input and a target of the same shape; either may take a gradient ----
 
 typedef struct vg_loss_options {
     vg_reduction reduction; // to a scalar, or with VG_REDUCTION_NONE a loss per element
-    uint64_t reserved[8];
+    // Only for binary cross-entropy: a factor on the term with log p. It broadcasts to the input's shape, so
+    // one for each channel of [N, C, D, H, W] is [C, 1, 1, 1].
+    vg_tensor pos_weight;
+    uint64_t reserved[6];
 } vg_loss_options;
 
 // (input - target)^2.

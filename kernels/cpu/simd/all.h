@@ -5,6 +5,7 @@
 #include "kernels/cpu/simd/activation.h"
 #include "kernels/cpu/simd/dropout.h"
 #include "kernels/cpu/simd/few_rows.h"
+#include "kernels/cpu/simd/grid.h"
 #include "kernels/cpu/simd/losses.h"
 #include "kernels/cpu/simd/map.h"
 #include "kernels/cpu/simd/multiply.h"
@@ -29,6 +30,8 @@
         [VG_KERNEL_REDUCE] = reduce,                                                  \
         [VG_KERNEL_ARGMAX] = argmax,                                                  \
         [VG_KERNEL_DROPOUT] = dropout,                                                \
+        [VG_KERNEL_GRID_SAMPLE] = grid_sample,                                        \
+        [VG_KERNEL_GRID_SAMPLE_GRAD] = grid_sample_grad,                              \
         [VG_KERNEL_RESAMPLE] = resample,                                              \
         [VG_KERNEL_RESAMPLE_GRAD] = resample,                                         \
         [VG_KERNEL_MAX_POOL] = max_pool,                                              \

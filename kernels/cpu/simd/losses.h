@@ -6,10 +6,14 @@
 #include "kernels/cpu/simd/softmax.h"
 #include "kernels/shared/host_checks.h"
 
+// Where a bundle starts in an array of the labels' shape.
+INLINE int64_t label_offset(const class_job *job, bundle at) {
+    return at.sample * job->positions + at.position;
+}
+
 // Lanes without a position get -1, and so do those with the `ignored` label.
 INLINE int_vec gather_labels(const class_job *job, bundle at, int64_t ignored) {
-    const int64_t *labels =
-        (const int64_t *)vg_array_data(&job->call->in[1]) + at.sample * job->positions + at.position;
+    const int64_t *labels = (const int64_t *)vg_array_data(&job->call->in[1]) + label_offset(job, at);
     int_vec lanes = {0};
     if (at.left >= LANES) {
         UNROLLED
@@ -69,7 +73,10 @@ static void cross_entropy_task(const void *argument, int64_t task, int thread) {
             real spread = (real)(loss.smoothing / (double)job->classes);
             for (int64_t c = 0; c < job->classes; c++) term += spread * class_weight(job, c) * values[c];
         }
-        total -= only_where(labels >= 0, term);
+        term = only_where(labels >= 0, -term);
+        if (loss.reduction == VG_REDUCTION_NONE)
+            store_up_to(output(job->call, 0) + label_offset(job, at), term, at.left);
+        total += term;
         total_weight += log_p.weight;
     }
     job->task_sums[2 * task] = add_across(total);
@@ -82,7 +89,9 @@ static void combine_cross_entropy(const class_job *job) {
         total += job->task_sums[2 * task];
         total_weight += job->task_sums[2 * task + 1];
     }
-    *output(job->call, 0) = (real)(total / total_weight);
+    vg_reduction reduction = job->call->params.loss.reduction;
+    if (reduction != VG_REDUCTION_MEAN) total_weight = 1;
+    if (reduction != VG_REDUCTION_NONE) *output(job->call, 0) = (real)(total / total_weight);
     *output(job->call, 1) = (real)total_weight;
 }
 
@@ -102,7 +111,8 @@ static void cross_entropy_grad_task(const void *argument, int64_t task, int thre
     const class_job *job = argument;
     const vg_class_loss loss = job->call->params.loss;
     vec *values = class_scratch(job, thread);
-    double scale = (double)*input(job->call, 3) / *input(job->call, 4);
+    bool per_position = loss.reduction == VG_REDUCTION_NONE;
+    double scale = per_position ? 1 : (double)*input(job->call, 3) / *input(job->call, 4);
     real spread = (real)(scale * loss.smoothing / (double)job->classes), mass = 0;
     for (int64_t c = 0; c < job->classes; c++) mass += class_weight(job, c);
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
@@ -111,11 +121,13 @@ static void cross_entropy_grad_task(const void *argument, int64_t task, int thre
         labelled p = pick_labelled(job, labels, values);
         vec pull = (real)(scale * (1 - loss.smoothing)) * p.weight;
         if (loss.gamma > 0) pull *= focal_slope(p.value, p.others, loss.gamma);
+        vec dloss =
+            per_position ? load_up_to(input(job->call, 3) + label_offset(job, at), at.left) : broadcast(1);
         for (int64_t c = 0; c < job->classes; c++) {
             // p - 1 at the label would cancel where p is near 1; minus the sum of the others does not.
             vec gradient = pull * choose(labels == (lane_int)c, -p.others, values[c]);
             if (loss.smoothing > 0) gradient += spread * (mass * values[c] - class_weight(job, c));
-            values[c] = only_where(labels >= 0, gradient);
+            values[c] = only_where(labels >= 0, dloss * gradient);
         }
         scatter_bundle(job, at, values, output(job->call, 0));
     }
@@ -133,35 +145,39 @@ static void dice_task(const void *argument, int64_t task, int thread) {
     vec *values = class_scratch(job, thread), *sums = values + classes;
     for (int64_t i = 0; i < 2 * classes; i++) sums[i] = (vec){0};
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
-        int_vec labels = gather_labels(job, at, -1);
+        int_vec labels = gather_labels(job, at, vg_dice_ignored(&job->call->params.loss));
         gather_probabilities(job, at, values);
         for (int64_t c = 0; c < classes; c++) {
-            vec truth = only_where(labels == (lane_int)c, broadcast(1));
-            sums[c] = fused(2 * truth, values[c], sums[c]);
-            sums[classes + c] += only_where(labels >= 0, values[c]) + truth;
+            vec truth = only_where(labels == (lane_int)c, broadcast(1)), p = only_where(labels >= 0, values[c]);
+            sums[c] = fused(2 * truth, p, sums[c]);
+            sums[classes + c] += p + truth;
         }
     }
     for (int64_t i = 0; i < 2 * classes; i++) job->task_sums[task * 2 * classes + i] = add_across(sums[i]);
 }
 
 static void combine_dice(const class_job *job) {
-    int64_t classes = job->classes, first_class = job->call->params.loss.first_class;
+    const vg_class_loss *loss = &job->call->params.loss;
+    int64_t classes = job->classes, together = loss->over_batch ? job->samples : 1; // the samples in one score
     double total = 0;
-    for (int64_t sample = 0; sample < job->samples; sample++) {
-        real *terms = output(job->call, 1) + 2 * sample * classes;
+    for (int64_t first = 0; first < job->samples; first += together) {
         for (int64_t c = 0; c < classes; c++) {
-            double numerator = job->call->params.loss.smooth, denominator = numerator;
-            for (int64_t task = sample * job->tasks_per_sample; task < (sample + 1) * job->tasks_per_sample;
-                 task++) {
+            double numerator = loss->smooth, denominator = numerator;
+            for (int64_t task = first * job->tasks_per_sample;
+                 task < (first + together) * job->tasks_per_sample; task++) {
                 numerator += job->task_sums[2 * task * classes + c];
                 denominator += job->task_sums[(2 * task + 1) * classes + c];
             }
-            terms[c] = (real)numerator;
-            terms[classes + c] = (real)denominator;
-            if (c >= first_class) total += numerator / denominator;
+            for (int64_t sample = first; sample < first + together; sample++) {
+                real *terms = output(job->call, 1) + 2 * sample * classes;
+                terms[c] = (real)(numerator / (double)together);
+                terms[classes + c] = (real)(denominator / (double)together);
+            }
+            if (c >= loss->first_class) total += numerator / denominator;
         }
     }
-    *output(job->call, 0) = (real)(1 - total / (double)(job->samples * (classes - first_class)));
+    int64_t scores = job->samples / together * (classes - loss->first_class);
+    *output(job->call, 0) = (real)(1 - total / (double)scores);
 }
 
 static void dice(vg_context *ctx, const vg_call *call) {
@@ -184,11 +200,13 @@ static void dice_grad_task(const void *argument, int64_t task, int thread) {
         elsewhere[c] = broadcast(c < first_class ? 0 : (real)(-scale * score / denominator));
     }
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
-        int_vec labels = gather_labels(job, at, -1);
+        int_vec labels = gather_labels(job, at, vg_dice_ignored(&job->call->params.loss));
         gather_probabilities(job, at, values);
         for (int64_t c = 0; c < classes; c++)
             gradients[c] = choose(labels == (lane_int)c, at_label[c], elsewhere[c]);
         through_softmax(values, gradients, classes);
+        for (int64_t c = 0; c < classes && job->call->params.loss.ignores; c++)
+            gradients[c] = only_where(labels >= 0, gradients[c]);
         scatter_bundle(job, at, gradients, output(job->call, 0));
     }
 }

@@ -42,7 +42,8 @@ enum { REGISTERS = 16 };
 #endif
 
 // Each set defines: a * b + c, the square root, and loading and storing the first `count` lanes, where
-// 0 < count < LANES. Such a load gives zeros in the other lanes and touches no memory for them.
+// 0 < count < LANES. Such a load gives zeros in the other lanes and touches no memory for them. So does
+// load_each, which takes each lane from an offset of its own, for the lanes whose offset is negative.
 #if VECTOR_BYTES == 64 && defined(__AVX512F__)
 #include <immintrin.h>
 
@@ -60,6 +61,12 @@ INLINE vec load_part(const real *from, int64_t count) {
 
 INLINE void store_part(real *to, vec x, int64_t count) {
     BY_TYPE(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, (1U << count) - 1, x);
+}
+
+INLINE vec load_each(const real *from, int_vec offsets) {
+    __m512i at = (__m512i)offsets, zero = {0};
+    return BY_TYPE(_mm512_mask_i32gather_ps((vec){0}, _mm512_cmpge_epi32_mask(at, zero), at, from, 4),
+                   _mm512_mask_i64gather_pd((vec){0}, _mm512_cmpge_epi64_mask(at, zero), at, from, 8));
 }
 
 #elif VECTOR_BYTES == 32 && defined(__AVX2__)
@@ -84,6 +91,11 @@ INLINE vec load_part(const real *from, int64_t count) {
 
 INLINE void store_part(real *to, vec x, int64_t count) {
     BY_TYPE(_mm256_maskstore_ps, _mm256_maskstore_pd)(to, first_lanes(count), x);
+}
+
+INLINE vec load_each(const real *from, int_vec offsets) {
+    return BY_TYPE(_mm256_mask_i32gather_ps((vec){0}, from, (__m256i)offsets, (vec)~offsets, 4),
+                   _mm256_mask_i64gather_pd((vec){0}, from, (__m256i)offsets, (vec)~offsets, 8));
 }
 
 #else
@@ -119,6 +131,12 @@ static vec load_part(const real *from, int64_t count) {
 
 static void store_part(real *to, vec x, int64_t count) {
     for (int lane = 0; lane < count; lane++) to[lane] = x[lane];
+}
+
+INLINE vec load_each(const real *from, int_vec offsets) {
+    vec x = {0};
+    for (int lane = 0; lane < LANES; lane++) x[lane] = offsets[lane] < 0 ? 0 : from[offsets[lane]];
+    return x;
 }
 
 #endif

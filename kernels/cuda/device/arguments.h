@@ -27,10 +27,10 @@ typedef struct vg_labels {
     int bytes;
 } vg_labels;
 
-// The loss that was given some labels, for the message about a bad one.
+// The op that was given some labels, for the message about a bad one.
 typedef struct vg_label_use {
     char op[32];
-    vg_index logits_shape[9]; // a vg_shape's bytes
+    vg_index rule[13]; // a vg_label_rule's bytes
 } vg_label_use;
 
 // The first bad label since the host last looked; see labels.c.
@@ -42,7 +42,7 @@ typedef struct vg_label_flag {
 
 typedef struct vg_label_arguments {
     vg_labels labels;
-    vg_index count, classes, ignored;
+    vg_index count, lowest, classes, ignored;
     vg_label_flag *flag;
     vg_label_use use;
 } vg_label_arguments;
@@ -104,6 +104,43 @@ typedef struct vg_rearrange_arguments {
     vg_copy_table table;
     vg_index count;
 } vg_rearrange_arguments;
+
+// Sums that many threads add to in any order; see fixed_sums.cuh. Both arrays start as zeros.
+typedef struct vg_fixed_sums {
+    unsigned long long *words; // for each sum, one in f32 and two in f64
+    unsigned *exponents;
+    int term_bits; // that a term may take of a word
+    int pass;      // 0 or 1
+} vg_fixed_sums;
+
+// How a scatter's threads treat their elements of the source.
+enum {
+    VG_SCATTER_WRITE,        // no two have the same place, so they go straight into the base
+    VG_SCATTER_COMPETE,      // the words become the winners of core/backend/backend.h
+    VG_SCATTER_ADD_INTEGERS, // to the words
+    VG_SCATTER_ADD_REALS,
+};
+
+// The table is that of kernels/shared/gather_table.h. A scatter's base starts from `start`, or from zeros.
+typedef struct vg_gather_arguments {
+    vg_broadcast_table table;
+    vg_index count, length, stride, base_count;
+    vg_labels indices;
+    void *base, *dense;
+    const void *start;
+    vg_fixed_sums sums; // a gather's words are the winners, or NULL
+    int element_bytes, allows_negative, method;
+} vg_gather_arguments;
+
+// `size` is in the order of a position: W, H, D. A gradient has `dy` in the place of y, and leaves out dgrid if
+// that is NULL, and dx if the sums have no words.
+typedef struct vg_grid_arguments {
+    const void *x, *grid;
+    void *y, *dgrid;
+    vg_fixed_sums dx;
+    vg_index samples, channels, positions, voxels;
+    int size[3], nearest, align_corners, clamps, reflects;
+} vg_grid_arguments;
 
 typedef struct vg_resample_arguments {
     vg_tap_table table;
@@ -178,7 +215,9 @@ typedef struct vg_class_arguments {
     vg_labels labels;
     void *result, *terms;
     vg_index first_class, ignored;
+    vg_index together; // the samples in one Dice score
     int logarithm;
+    int takes_mean, per_position; // of cross-entropy
     double smooth;
     vg_constant spread, unsmoothed, gamma; // smoothing / classes, and 1 - smoothing
 } vg_class_arguments;

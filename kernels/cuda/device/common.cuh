@@ -46,6 +46,12 @@ INLINE bool within(vg_index index, vg_index size) {
     return (unsigned long long)index < (unsigned long long)size;
 }
 
+INLINE vg_index label_at(const vg_labels &labels, vg_index position) {
+    if (labels.bytes == 1) return ((const unsigned char *)labels.values)[position];
+    return labels.bytes == 4 ? ((const int *)labels.values)[position]
+                             : ((const vg_index *)labels.values)[position];
+}
+
 INLINE vg_index volume(const vg_index (&size)[3]) {
     return size[0] * size[1] * size[2];
 }

@@ -59,18 +59,12 @@ KERNEL(VG_BLOCK) softmax_grad(vg_class_arguments p) {
     }
 }
 
-INLINE vg_index label_at(const vg_labels &labels, vg_index position) {
-    if (labels.bytes == 1) return ((const unsigned char *)labels.values)[position];
-    return labels.bytes == 4 ? ((const int *)labels.values)[position]
-                             : ((const vg_index *)labels.values)[position];
-}
-
 // The least of some integers is the same in any order, so this atomic leaves results reproducible.
 KERNEL(VG_BLOCK) find_bad_label(vg_label_arguments p) {
     if (p.flag->is_set) return;
     FOR_EACH (position, p.count) {
         vg_index label = label_at(p.labels, position);
-        if (label != p.ignored && !within(label, p.classes))
+        if (label != p.ignored && (label < p.lowest || label >= p.classes))
             atomicMin(&p.flag->position, (unsigned long long)position);
     }
 }
@@ -86,13 +80,20 @@ INLINE real class_weight(const vg_class_arguments &p, vg_index c) {
     return p.weight ? ((const real *)p.weight)[c] : 1;
 }
 
+INLINE bool is_skipped(const vg_class_arguments &p, vg_index label) {
+    return label == p.ignored || !within(label, p.rows.channels);
+}
+
 // Leaves each block's sum of the losses, and of the weights.
 KERNEL(VG_BLOCK) cross_entropy_sums(vg_class_arguments p) {
     long_sum total, total_weight;
     real spread = value_of(p.spread), gamma = value_of(p.gamma);
     FOR_EACH_POSITION (position) {
         vg_index label = label_at(p.labels, position);
-        if (label == p.ignored || !within(label, p.rows.channels)) continue;
+        if (is_skipped(p, label)) {
+            if (p.per_position) ((real *)p.result)[position] = 0;
+            continue;
+        }
         fibre f(p.rows, position);
         distribution d(f, p.x);
         real log_p = d.log_probability(f.of(p.x, label)),
@@ -100,6 +101,7 @@ KERNEL(VG_BLOCK) cross_entropy_sums(vg_class_arguments p) {
         if (gamma > 0) term *= pow(fabs(expm1(log_p)), gamma);
         if (spread > 0)
             FOR_EACH_CLASS (c) term += spread * class_weight(p, c) * d.log_probability(f.of(p.x, c));
+        if (p.per_position) ((real *)p.result)[position] = -term;
         total.add(-term);
         total_weight.add(class_weight(p, label));
     }
@@ -115,7 +117,8 @@ KERNEL(VG_BLOCK) cross_entropy_loss(vg_class_arguments p) {
     }
     sum_over_block(sum, total_weight);
     if (threadIdx.x != 0) return;
-    *(real *)p.result = (real)(sum / total_weight);
+    if (!p.takes_mean) total_weight = 1;
+    if (!p.per_position) *(real *)p.result = (real)(sum / total_weight);
     *(real *)p.terms = (real)total_weight;
 }
 
@@ -126,14 +129,14 @@ INLINE real focal_slope(real p, real q, real gamma) {
 
 // p - 1 at the label would cancel where p is near 1; minus the sum of the others does not.
 KERNEL(VG_BLOCK) cross_entropy_grad(vg_class_arguments p) {
-    real scale = *(const real *)p.scale / *(const real *)p.terms, mass = 0;
+    real scale = p.per_position ? 1 : *(const real *)p.scale / *(const real *)p.terms, mass = 0;
     real spread = scale * value_of(p.spread), gamma = value_of(p.gamma);
     if (value_of(p.spread) > 0)
         FOR_EACH_CLASS (c) mass += class_weight(p, c);
     FOR_EACH_POSITION (position) {
         fibre f(p.rows, position);
         vg_index label = label_at(p.labels, position);
-        if (label == p.ignored || !within(label, p.rows.channels)) {
+        if (is_skipped(p, label)) {
             FOR_EACH_CLASS (c) f.of(p.result, c) = 0;
             continue;
         }
@@ -141,11 +144,12 @@ KERNEL(VG_BLOCK) cross_entropy_grad(vg_class_arguments p) {
         real others = 0, pull = scale * value_of(p.unsmoothed) * class_weight(p, label);
         FOR_EACH_CLASS (c) others += c == label ? 0 : d.probability(f.of(p.x, c));
         if (gamma > 0) pull *= focal_slope(d.probability(f.of(p.x, label)), others, gamma);
+        real dloss = p.per_position ? ((const real *)p.scale)[position] : 1;
         FOR_EACH_CLASS (c) {
             real probability = d.probability(f.of(p.x, c)),
                  gradient = pull * (c == label ? -others : probability);
             if (value_of(p.spread) > 0) gradient += spread * (mass * probability - class_weight(p, c));
-            f.of(p.result, c) = gradient;
+            f.of(p.result, c) = dloss * gradient;
         }
     }
 }
@@ -158,9 +162,11 @@ KERNEL(VG_BLOCK) dice_sums(vg_class_arguments p) {
     long_sum numerator, denominator;
 #pragma unroll 2
     for (vg_index i = part.first + threadIdx.x; i < part.end; i += VG_BLOCK) {
-        bool is_labelled = label_at(p.labels, first_label + i) == c;
-        numerator.add(is_labelled ? 2 * probabilities[i] : 0);
-        denominator.add(probabilities[i] + is_labelled);
+        vg_index label = label_at(p.labels, first_label + i);
+        real probability = probabilities[i];
+        if (label == p.ignored) continue;
+        numerator.add(label == c ? 2 * probability : 0);
+        denominator.add(probability + (label == c));
     }
     store_part_sums(p.rows, numerator.sum, denominator.sum);
 }
@@ -172,16 +178,24 @@ INLINE real &dice_term(const vg_class_arguments &p, vg_index sample, vg_index c,
 // One block.
 KERNEL(VG_BLOCK) dice_loss(vg_class_arguments p) {
     double total = 0, unused = 0;
-    FOR_EACH (row, p.rows.samples * p.rows.channels) {
-        double numerator = row_total(p.rows, row, 0) + p.smooth,
-               denominator = row_total(p.rows, row, 1) + p.smooth;
-        dice_term(p, row / p.rows.channels, row % p.rows.channels, 0) = (real)numerator;
-        dice_term(p, row / p.rows.channels, row % p.rows.channels, 1) = (real)denominator;
-        if (row % p.rows.channels >= p.first_class) total += numerator / denominator;
+    vg_index classes = p.rows.channels, groups = p.rows.samples / p.together;
+    FOR_EACH (score, groups * classes) {
+        vg_index first = score / classes * p.together, c = score % classes;
+        double numerator = p.smooth, denominator = p.smooth;
+#pragma unroll 1
+        for (vg_index sample = first; sample < first + p.together; sample++) {
+            numerator += row_total(p.rows, sample * classes + c, 0);
+            denominator += row_total(p.rows, sample * classes + c, 1);
+        }
+#pragma unroll 1
+        for (vg_index sample = first; sample < first + p.together; sample++) {
+            dice_term(p, sample, c, 0) = (real)(numerator / p.together);
+            dice_term(p, sample, c, 1) = (real)(denominator / p.together);
+        }
+        if (c >= p.first_class) total += numerator / denominator;
     }
     sum_over_block(total, unused);
-    if (threadIdx.x == 0)
-        *(real *)p.result = (real)(1 - total / (p.rows.samples * (p.rows.channels - p.first_class)));
+    if (threadIdx.x == 0) *(real *)p.result = (real)(1 - total / (groups * (classes - p.first_class)));
 }
 
 // The derivative of a class's score by its probability at one position.
@@ -199,7 +213,8 @@ KERNEL(VG_BLOCK) dice_grad(vg_class_arguments p) {
         real expected = 0;
         FOR_EACH_CLASS (c) expected += d.probability(f.of(p.x, c)) * dice_slope(p, f.sample, c, label);
         FOR_EACH_CLASS (c)
-            f.of(p.result, c) =
-                scale * d.probability(f.of(p.x, c)) * (dice_slope(p, f.sample, c, label) - expected);
+            f.of(p.result, c) = label == p.ignored ? 0
+                                                   : scale * d.probability(f.of(p.x, c)) *
+                                                         (dice_slope(p, f.sample, c, label) - expected);
     }
 }

@@ -41,6 +41,10 @@ EMBED(vg_ptx_map_f32, "generated/map_f32.ptx");
 EMBED(vg_ptx_map_f64, "generated/map_f64.ptx");
 EMBED(vg_ptx_reduce_f32, "generated/reduce_f32.ptx");
 EMBED(vg_ptx_reduce_f64, "generated/reduce_f64.ptx");
+EMBED(vg_ptx_gather_f32, "generated/gather_f32.ptx");
+EMBED(vg_ptx_gather_f64, "generated/gather_f64.ptx");
+EMBED(vg_ptx_grid_f32, "generated/grid_f32.ptx");
+EMBED(vg_ptx_grid_f64, "generated/grid_f64.ptx");
 EMBED(vg_ptx_resample_f32, "generated/resample_f32.ptx");
 EMBED(vg_ptx_resample_f64, "generated/resample_f64.ptx");
 EMBED(vg_ptx_norm_f32, "generated/norm_f32.ptx");
@@ -60,6 +64,8 @@ const vg_family_text vg_family_texts[VG_FAMILY_COUNT] = {
     [VG_POINTWISE] = {"pointwise", NULL, vg_ptx_pointwise_f32, vg_ptx_pointwise_f64},
     [VG_MAP] = {"map", NULL, vg_ptx_map_f32, vg_ptx_map_f64},
     [VG_REDUCE] = {"reduce", NULL, vg_ptx_reduce_f32, vg_ptx_reduce_f64},
+    [VG_GATHER] = {"gather", NULL, vg_ptx_gather_f32, vg_ptx_gather_f64},
+    [VG_GRID] = {"grid", NULL, vg_ptx_grid_f32, vg_ptx_grid_f64},
     [VG_RESAMPLE] = {"resample", NULL, vg_ptx_resample_f32, vg_ptx_resample_f64},
     [VG_NORM] = {"norm", NULL, vg_ptx_norm_f32, vg_ptx_norm_f64},
     [VG_SOFTMAX] = {"softmax", NULL, vg_ptx_softmax_f32, vg_ptx_softmax_f64},

@@ -6,6 +6,8 @@ typedef enum vg_family {
     VG_POINTWISE,
     VG_MAP,
     VG_REDUCE,
+    VG_GATHER,
+    VG_GRID,
     VG_RESAMPLE,
     VG_NORM,
     VG_SOFTMAX,

@@ -28,9 +28,13 @@ vg_fit vg_gpu_head_fit(const vg_context *ctx, const vg_call *call) {
     return suits && suits_classes(ctx, conv->batch, conv->group_out) ? VG_FIT_GOOD : VG_FIT_NONE;
 }
 
+// Both losses read the same sums, which leave out the labels that are no class. So Dice can ignore only those.
 vg_fit vg_gpu_head_loss_fit(const vg_context *ctx, const vg_call *call) {
     const vg_shape *logits = &call->in[0].shape;
-    bool suits = logits->rank == 5 && call->params.loss.smoothing == 0 && call->params.loss.gamma == 0;
+    const vg_class_loss *loss = &call->params.loss;
+    bool dice_ignores_a_class = loss->ignores && loss->ignored >= 0 && loss->ignored < logits->dims[1];
+    bool suits = logits->rank == 5 && loss->smoothing == 0 && loss->gamma == 0 &&
+                 loss->reduction != VG_REDUCTION_NONE && !dice_ignores_a_class;
     return suits && suits_classes(ctx, logits->dims[0], logits->dims[1]) ? VG_FIT_GOOD : VG_FIT_NONE;
 }
 
@@ -127,11 +131,12 @@ void vg_gpu_head_loss(vg_context *ctx, const vg_call *call) {
     kept_sums *kept = vg_gpu_check_labels(ctx, call) ? sums_of(ctx, call->op, logits->buffer) : NULL;
     if (!kept) return;
     int64_t classes = logits->shape.dims[1];
-    vg_head_arguments p = {grid_for(logits, 1, MOST_BLOCKS), .sums = kept->sums,
-                           .loss = {vg_on_device(labels), vg_dtype_size(labels->dtype),
-                                    call->kernel == VG_KERNEL_DICE, floats_of(&call->in[2]),
-                                    (float *)vg_on_device(&call->out[0]), (float *)vg_on_device(&call->out[1]),
-                                    loss->first_class, loss->ignored, loss->smooth}};
+    vg_head_arguments p = {
+        grid_for(logits, 1, MOST_BLOCKS), .sums = kept->sums,
+        .loss = {vg_on_device(labels), vg_dtype_size(labels->dtype), call->kernel == VG_KERNEL_DICE,
+                 floats_of(&call->in[2]), (float *)vg_on_device(&call->out[0]),
+                 (float *)vg_on_device(&call->out[1]), loss->first_class, loss->ignored, loss->smooth,
+                 loss->over_batch ? (int)logits->shape.dims[0] : 1, loss->reduction == VG_REDUCTION_MEAN}};
     if (kept->classes == classes && kept->grid.samples == p.grid.samples &&
         kept->logits_version == logits->buffer->version && kept->labels_version == labels->buffer->version) {
         launch(ctx, "loss_from_sums", logits, 1, &p, sizeof p);

@@ -49,18 +49,23 @@ static vg_call expect_loss(vg_script_run *s, const char *row, vg_call loss, vg_k
                      .out = {result_like(loss.in[0])}, .params = loss.params, .gives_gradient = true};
 }
 
+// As nnU-Net has them: Dice over the batch, and a label beyond the classes that both losses ignore.
 static void expect_losses(vg_script_run *s, const head *h) {
     const int64_t *size = h->x.shape.dims, classes = h->conv.group_out;
     vg_array labels =
-        vg_script_integers(s, VG_U8, VG_SHAPE(size[0], size[2], size[3], size[4]), 0, (int)classes - 1);
+        vg_script_integers(s, VG_U8, VG_SHAPE(size[0], size[2], size[3], size[4]), 0, (int)classes);
     vg_array weight = vg_script_integers(s, VG_F32, VG_SHAPE(classes), 1, 3),
              scalar = vg_array_spec(VG_F32, VG_SCALAR);
     vg_array logits = logits_of(s, h);
-    vg_call dice = {VG_KERNEL_DICE, .in = {logits, labels},
-                    .out = {scalar, vg_array_spec(VG_F32, VG_SHAPE(size[0], 2, classes))},
-                    .params.loss = {.smooth = 1, .first_class = classes > 1}};
+    vg_call dice = {
+        VG_KERNEL_DICE, .in = {logits, labels},
+        .out = {scalar, vg_array_spec(VG_F32, VG_SHAPE(size[0], 2, classes))},
+        .params.loss = {classes, .smooth = 1, .first_class = classes > 1, .ignores = true, .over_batch = true}};
     vg_call entropy = {VG_KERNEL_CROSS_ENTROPY, .in = {logits, labels, weight}, .out = {scalar, scalar},
-                       .params.loss.ignored = 2};
+                       .params.loss.ignored = classes};
+    vg_call per_sample = dice;
+    per_sample.params.loss.over_batch = false;
+    expect_loss(s, "head_dice", per_sample, VG_KERNEL_DICE_GRAD);
     dice = expect_loss(s, "head_dice", dice, VG_KERNEL_DICE_GRAD);
     entropy = expect_loss(s, "head_cross_entropy", entropy, VG_KERNEL_CROSS_ENTROPY_GRAD);
     vg_call sum = {VG_KERNEL_MAP, .out = {result_like(logits)}, .params.map.function = VG_MAP_ADD};

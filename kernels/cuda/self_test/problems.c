@@ -273,6 +273,51 @@ static void rearrange(draft *d) {
     d->call.out[0] = vg_array_spec(d->call.in[0].dtype, writes_base ? base : view);
 }
 
+// Sums into a base, whole rows first; then the winners among elements; then a single element, as for one-hot.
+enum { ADDED_ROWS, ADDED_INTEGERS, COMPETING_ELEMENTS, SINGLE_ELEMENT, SCATTER_COUNT };
+
+static void scatter(draft *d) {
+    const vg_dtype index_types[SCATTER_COUNT] = {VG_U8, VG_I32, VG_I64, VG_U8};
+    vg_call *call = &d->call;
+    int64_t inner = d->problem->is_large ? 101 : 3, length = d->number == SINGLE_ELEMENT ? 1 : 7;
+    vg_shape base = VG_SHAPE(2, 5, inner + (d->number != ADDED_ROWS)), dense = VG_SHAPE(2, length, inner);
+    vg_shape indices = d->number == ADDED_ROWS ? VG_SHAPE(1, length, 1) : dense;
+    bool is_signed = index_types[d->number] != VG_U8;
+    int type = d->number == ADDED_INTEGERS;
+    call->params.indexing = (vg_indexing){1, d->number < COMPETING_ELEMENTS, is_signed, indices};
+    call->in[0] = of_any_type(d, type, d->number == SINGLE_ELEMENT ? VG_SHAPE(1, 1, 1) : dense);
+    call->in[1] = draw(d, index_types[d->number], indices, is_signed ? -5 : 0, 5);
+    if (d->number != SINGLE_ELEMENT) call->in[2] = of_any_type(d, type, base);
+    call->out[0] = vg_array_spec(call->in[0].dtype, base);
+    if (d->number == COMPETING_ELEMENTS) call->out[1] = vg_array_spec(VG_I64, base);
+}
+
+// The gradients of those scatters by their sources.
+static void gather(draft *d) {
+    vg_call forward = run_forward(d, VG_KERNEL_SCATTER, scatter);
+    d->call.in[0] = reuse(d, &forward.in[2]);
+    d->call.in[1] = reuse(d, &forward.in[1]);
+    d->call.in[2] = reuse(d, &forward.out[1]);
+    d->call.out[0] = vg_array_like(&forward.in[0]);
+    end_forward(d, &forward);
+}
+
+// Each padding in turn, and then the nearest voxel. Some positions are outside.
+static void grid_sample(draft *d) {
+    vg_call *call = &d->call;
+    int64_t width = d->problem->is_large ? 67 : 3;
+    vg_shape x = volume_shape(d), y = VG_SHAPE(SAMPLES, CHANNELS, 1, 5, width),
+             grid = VG_SHAPE(SAMPLES, 1, 5, width, 3);
+    call->params.grid = (vg_grid_sampling){(vg_grid_padding)(d->number % 3), d->number == 3, d->number == 1};
+    bool is_forward = call->kernel == VG_KERNEL_GRID_SAMPLE;
+    call->in[0] = mixed(d, is_forward ? x : y);
+    call->in[1] = draw(d, d->dtype, grid, -1, 1);
+    call->out[0] = result(d, is_forward ? y : x);
+    if (is_forward) return;
+    call->in[2] = mixed(d, x);
+    call->out[1] = result(d, grid);
+}
+
 // Windows that overlap and hang over the edge.
 static void pool(draft *d) {
     vg_shape shape = volume_shape(d);
@@ -358,17 +403,21 @@ static void softmax_grad(draft *d) {
     end_forward(d, &forward);
 }
 
-// Plain on u8 labels, then on i64 labels with smoothing and with a focus.
+// Plain on u8 labels, and then on i64 labels of which some are ignored: Dice over the batch, and cross-entropy
+// with smoothing for each position, and with a focus.
 static void class_loss(draft *d) {
     vg_shape shape = volume_shape(d), labels = VG_SHAPE(SAMPLES, shape.dims[2], shape.dims[3], shape.dims[4]);
     bool is_dice = d->call.kernel == VG_KERNEL_DICE;
-    d->call.params.loss = is_dice ? (vg_class_loss){.smooth = 0.5, .first_class = d->number}
+    bool per_position = !is_dice && d->number == 1;
+    d->call.params.loss = is_dice ? (vg_class_loss){d->number, .smooth = 0.5, .first_class = d->number,
+                                                    .ignores = d->number, .over_batch = d->number}
                                   : (vg_class_loss){d->number ? 1 : -100, d->number == 1 ? 0.1 : 0,
                                                     .gamma = d->number == 2 ? 1.5 : 0};
+    if (per_position) d->call.params.loss.reduction = VG_REDUCTION_NONE;
     d->call.in[0] = mixed(d, shape);
     d->call.in[1] = draw(d, d->number ? VG_I64 : VG_U8, labels, 0, CHANNELS);
     if (!is_dice && d->number) d->call.in[2] = positive(d, VG_SHAPE(CHANNELS));
-    d->call.out[0] = result(d, VG_SCALAR);
+    d->call.out[0] = result(d, per_position ? labels : VG_SCALAR);
     d->call.out[1] = result(d, is_dice ? VG_SHAPE(SAMPLES, 2, CHANNELS) : VG_SCALAR);
 }
 
@@ -376,7 +425,7 @@ static void class_loss_grad(draft *d) {
     bool is_dice = d->call.kernel == VG_KERNEL_DICE_GRAD;
     vg_call forward = run_forward(d, is_dice ? VG_KERNEL_DICE : VG_KERNEL_CROSS_ENTROPY, class_loss);
     for (int i = 0; i < 3; i++) d->call.in[i] = reuse(d, &forward.in[i]);
-    d->call.in[3] = positive(d, VG_SCALAR);
+    d->call.in[3] = positive(d, forward.out[0].shape);
     d->call.in[4] = reuse(d, &forward.out[1]);
     d->call.out[0] = result(d, volume_shape(d));
     end_forward(d, &forward);
@@ -418,6 +467,10 @@ static const struct {
     [VG_KERNEL_DROPOUT] = {dropout, 2, 2},
     [VG_KERNEL_CONCAT] = {concat, 4, 1},
     [VG_KERNEL_REARRANGE] = {rearrange, .count = 5},
+    [VG_KERNEL_GATHER] = {gather, .count = SINGLE_ELEMENT},
+    [VG_KERNEL_SCATTER] = {scatter, .count = SCATTER_COUNT},
+    [VG_KERNEL_GRID_SAMPLE] = {grid_sample, .count = 4},
+    [VG_KERNEL_GRID_SAMPLE_GRAD] = {grid_sample, .count = 4},
     [VG_KERNEL_RESAMPLE] = {pool, .count = 1},
     [VG_KERNEL_RESAMPLE_GRAD] = {pool_grad, .count = 1},
     [VG_KERNEL_MAX_POOL] = {pool, .count = 1},

@@ -107,7 +107,7 @@ static void compare(vg_context *ctx, const vg_call *actual, const vg_call *expec
     }
 }
 
-// Labels that only the GPU holds are checked there (labels.c). This runs a loss on u8 labels again, with a bad
+// Labels that only the GPU holds are checked there (labels.c). This runs a call on u8 labels again, with a bad
 // last one, and reads the flag directly: a wrong kernel may have left anything in it.
 static void try_bad_label(vg_context *ctx, const vg_kernel_row *row, vg_call call, vg_trial *trial) {
     const vg_array *labels = &call.in[1];
@@ -139,8 +139,9 @@ void vg_try_problem(vg_context *ctx, const vg_problem *problem, bool specialised
         ctx->backend = &vg_cuda_backend;
         if (vg_ok(ctx) && vg_run_row(ctx, row, &call)) compare(ctx, &call, &expected, trial);
         vg_call_drop_outputs(ctx, &expected);
-        bool is_loss = row->kernel == VG_KERNEL_CROSS_ENTROPY || row->kernel == VG_KERNEL_DICE;
-        if (vg_ok(ctx) && is_loss && call.in[1].dtype == VG_U8) try_bad_label(ctx, row, call, trial);
+        bool checks_labels = row->kernel == VG_KERNEL_CROSS_ENTROPY || row->kernel == VG_KERNEL_DICE ||
+                             row->kernel == VG_KERNEL_GATHER || row->kernel == VG_KERNEL_SCATTER;
+        if (vg_ok(ctx) && checks_labels && call.in[1].dtype == VG_U8) try_bad_label(ctx, row, call, trial);
         trial->problems++;
     }
     if (vg_error(ctx) == VG_ERROR_DEVICE) vg_take_refusal(ctx, trial);

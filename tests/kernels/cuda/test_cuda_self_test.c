@@ -47,6 +47,8 @@ typedef struct losses {
 static vg_tensor further_loss(vg_context *ctx, vg_tensor logits, vg_module *rest, vg_tensor q4k) {
     const vg_pool_options halving = {.kernel_size = {2, 2, 2}};
     vg_tensor pooled = vg_add(vg_max_pool3d(logits, &halving), vg_avg_pool3d(logits, &halving));
+    pooled = vg_grid_sample(pooled, vg_tanh(vg_randn(ctx, VG_F32, VG_SHAPE(2, 2, 2, 2, 3))), NULL);
+    pooled = vg_index_select(pooled, 1, vg_randint(ctx, VG_I64, VG_SHAPE(CHANNELS), 0, CHANNELS));
     vg_tensor rows = vg_reshape(vg_forward(rest, vg_cast(vg_cast(pooled, VG_F64), VG_F32)), VG_SHAPE(2, -1));
     vg_tensor several = vg_linear(vg_softmax(rows, 1), q4k, VG_NONE);
     vg_tensor one = vg_linear(vg_slice(rows, 0, 0, 1, 1), q4k, VG_NONE);

@@ -106,6 +106,22 @@ INLINE void multiply(float (&logits)[CLASSES], const place &at, const turns &t, 
     FOR_EACH_CLASS (c) logits[c] = __shfl_sync(~0U, logits[c], holder);
 }
 
+// The score of class c over the samples from `first` on, whose terms it writes.
+INLINE double dice_score(const vg_head_loss &loss, const vg_class_sums *totals, int first, int c) {
+    double numerator = loss.smooth, denominator = loss.smooth;
+#pragma unroll 1
+    for (int sample = first; sample < first + loss.together; sample++) {
+        vg_class_sums sums = totals[sample * CLASSES + c];
+        numerator += 2.0 * sums.overlap, denominator += (double)sums.probability + sums.count;
+    }
+#pragma unroll 1
+    for (int sample = first; sample < first + loss.together; sample++) {
+        loss.terms[2 * sample * CLASSES + c] = numerator / loss.together;
+        loss.terms[(2 * sample + 1) * CLASSES + c] = denominator / loss.together;
+    }
+    return numerator / denominator;
+}
+
 // By one block, from the totals that follow the slices.
 INLINE void finish_loss(const vg_head_arguments &p) {
     const vg_head_loss &loss = p.loss;
@@ -113,14 +129,12 @@ INLINE void finish_loss(const vg_head_arguments &p) {
     const vg_class_sums *totals = (const vg_class_sums *)p.sums.of_slices + (vg_index)p.grid.slices * rows;
     double total = 0, total_weight = 0;
 #pragma unroll 1
-    for (int row = threadIdx.x; row < rows; row += VG_BLOCK) {
+    for (int row = threadIdx.x; row < rows / loss.together; row += VG_BLOCK) {
         vg_class_sums sums = totals[row];
         int c = row % CLASSES;
         if (loss.is_dice) {
-            double numerator = 2.0 * sums.overlap + loss.smooth;
-            double denominator = (double)sums.probability + sums.count + loss.smooth;
-            loss.terms[2 * row - c] = numerator, loss.terms[2 * row - c + CLASSES] = denominator;
-            if (c >= loss.first_class) total += numerator / denominator, total_weight += 1;
+            double score = dice_score(loss, totals, row / CLASSES * loss.together, c);
+            if (c >= loss.first_class) total += score, total_weight += 1;
         } else if (c != loss.ignored && sums.count > 0) {
             double weight = loss.class_weight ? loss.class_weight[c] : 1;
             total += weight * sums.information, total_weight += weight * sums.count;
@@ -128,6 +142,7 @@ INLINE void finish_loss(const vg_head_arguments &p) {
     }
     sum_over_block(total, total_weight);
     if (threadIdx.x != 0) return;
+    if (!loss.takes_mean) total_weight = 1;
     double mean = total / total_weight;
     *loss.value = loss.is_dice ? 1 - mean : mean;
     if (!loss.is_dice) *loss.terms = total_weight;
@@ -170,7 +185,7 @@ HEAD_KERNEL head_forward(vg_head_arguments p) {
             FOR_EACH_CLASS (c) planar[c * p.grid.voxels] = logits[c] += p.bias ? __ldg(p.bias + c) : 0;
         else
             FOR_EACH_CLASS (c) logits[c] = planar[c * p.grid.voxels];
-        if (!p.loss.labels) continue;
+        if (label < 0) continue; // there is no loss, or it ignores this voxel
         const softmax s(logits);
         float log_sum = logf(s.sum);
         FOR_EACH_CLASS (c) {
@@ -221,7 +236,7 @@ INLINE void differentiate(float (&values)[CLASSES], int label, const loss_factor
         FOR_EACH_CLASS (c) others += c == label ? 0 : s.p[c];
         FOR_EACH_CLASS (c) values[c] = pull * (c == label ? -others : s.p[c]);
     }
-    if (!p.dice_scale) return;
+    if (!p.dice_scale || label < 0) return;
     float slopes[CLASSES], expected = 0;
     FOR_EACH_CLASS (c) slopes[c] = c == label ? factors.at_label[c] : factors.elsewhere[c];
     FOR_EACH_CLASS (c) expected += s.p[c] * slopes[c];

@@ -140,6 +140,8 @@ typedef struct vg_head_loss {
     float *value, *terms;
     vg_index first_class, ignored;
     double smooth;
+    int together;   // the samples in one Dice score
+    int takes_mean; // of cross-entropy, and not the sum
 } vg_head_loss;
 
 // A block takes one slice of a sample, and `span` lanes take one voxel. Without x, the logits are given.
