@@ -25,6 +25,9 @@ typedef enum loss {
     SMOOTHED,
     FOCAL,
     WITH_SQUARES, // of the logits, as a third term
+    NNUNET,       // Dice over the batch, and a label beyond the classes that both ignore
+    SUMMED,       // cross-entropy, and a Dice that ignores a class
+    PER_VOXEL,
     LOSSES
 } loss;
 
@@ -70,6 +73,16 @@ static vg_tensor loss_of(vg_tensor logits, const vg_tensor *in, const problem *p
     vg_soft_dice_loss_options dice = {.include_background = p->has_options || p->classes == 1};
     if (p->has_options) entropy.weight = in[CLASS_WEIGHT], entropy.ignore_index = 1, dice.smooth = 3;
     if (p->reads_logits) free(values_of(logits));
+    if (p->loss == NNUNET) {
+        dice.over_batch = true, dice.ignore_index = entropy.ignore_index = p->classes;
+        vg_tensor first = vg_soft_dice_loss(logits, in[MORE_LABELS], &dice);
+        return vg_add(first, vg_cross_entropy(logits, in[MORE_LABELS], &entropy));
+    }
+    if (p->loss == SUMMED) entropy.reduction = VG_REDUCTION_SUM, dice.ignore_index = VG_ZERO;
+    if (p->loss == PER_VOXEL) {
+        entropy.reduction = VG_REDUCTION_NONE;
+        return vg_mean(vg_cross_entropy(logits, in[LABELS], &entropy));
+    }
     if (p->loss == ONLY_ENTROPY)
         return vg_cross_entropy(logits, in[MORE_LABELS],
                                 &(vg_cross_entropy_options){.ignore_index = p->classes});
@@ -79,6 +92,7 @@ static vg_tensor loss_of(vg_tensor logits, const vg_tensor *in, const problem *p
     }
     vg_tensor total = vg_soft_dice_loss(logits, in[LABELS], &dice);
     if (p->loss == ONLY_DICE) return total;
+    if (p->loss == SUMMED) total = vg_mul_scalar(total, (double)vg_numel(in[LABELS])); // to weigh as much
     if (p->loss == FOCAL) return vg_add(total, vg_focal_loss(logits, in[LABELS], NULL));
     total =
         vg_add(total, vg_cross_entropy(logits, in[p->loss == OTHER_LABELS ? MORE_LABELS : LABELS], &entropy));
@@ -114,7 +128,8 @@ static outcome run(vg_context *ctx, const problem *p) {
     for (int i = INPUT_GRAD; i < RESULTS; i++) vg_set_requires_grad(leaves[i], !p->is_frozen[i]);
     in[X] = p->is_normalized ? normalized(ctx, leaves[INPUT_GRAD], p->channels) : leaves[INPUT_GRAD];
     in[LABELS] = vg_randint(ctx, p->label_type, voxels, 0, p->classes);
-    in[MORE_LABELS] = vg_randint(ctx, p->label_type, voxels, 0, p->classes + (p->loss == ONLY_ENTROPY));
+    in[MORE_LABELS] =
+        vg_randint(ctx, p->label_type, voxels, 0, p->classes + (p->loss == ONLY_ENTROPY || p->loss == NNUNET));
     in[CLASS_WEIGHT] = vg_randint(ctx, VG_F32, VG_SHAPE(p->classes), 1, 5);
     vg_tensor given = draw(ctx, VG_SHAPE(p->batch, p->classes, size[0], size[1], size[2]), 1);
 
@@ -206,7 +221,9 @@ static void the_bits_do_not_depend_on_when_the_logits_are_stored(void **state) {
     problem p = usual;
     outcome fused = run(gpu, &p), other;
     assert_int_equal(fused.launches, 7);
-    p.reads_logits = true, other = run(gpu, &p);
+    p.loss = NNUNET;
+    assert_int_equal(run(gpu, &p).launches, 7);
+    p = usual, p.reads_logits = true, other = run(gpu, &p);
     assert_int_equal(other.launches, 8);
     expect_same_bits(&other, &fused);
     expect_identical(other.at[OUTPUT], fused.at[OUTPUT]);
