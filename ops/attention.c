@@ -40,8 +40,9 @@ static vg_array product(vg_context *ctx, const vg_array *a, const vg_array *b, t
     int last = shape.rank - 1;
     shape.dims[last - 1] = a->shape.dims[which == FIRST ? last : last - 1];
     shape.dims[last] = b->shape.dims[which == SECOND ? last - 1 : last];
-    return run(ctx, (vg_call){VG_KERNEL_MATMUL, .in = {*a, *b}, .out = {vg_array_spec(a->dtype, shape)},
-                              .params.matmul = {which == FIRST, which == SECOND}});
+    return run(ctx,
+               (vg_call){VG_KERNEL_MATMUL, .in = {*a, *b}, .out = {vg_array_spec(a->dtype, shape)},
+                         .params.matmul = {.transpose_a = which == FIRST, .transpose_b = which == SECOND}});
 }
 
 // The array cut off, or padded with zeros, to this size along one axis.

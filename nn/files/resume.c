@@ -22,8 +22,6 @@ static const char *const schedule_names[] = {[VG_CONSTANT] = "constant",
                                              [VG_COSINE] = "cosine",
                                              [VG_POLYNOMIAL] = "polynomial"};
 
-static const char *const moment_names[VG_MOST_STATES] = {"moment1", "moment2"};
-
 typedef struct run_state {
     int64_t version, steps;
     vg_rng rng;
@@ -99,6 +97,10 @@ static const char *path_of(const vg_file *file, const vg_module *model, const vg
 static const char *path_of_averaged(const vg_file *file, const vg_module *model, const vg_ema *ema,
                                     int64_t index) {
     return find_path(file, model, ema->members[index].tensor, "the moving average's tensor", index);
+}
+
+static const char *moment_kind(int moment) {
+    return moment ? "moment2" : "moment1";
 }
 
 // Lasts until the current scope ends.
@@ -179,7 +181,7 @@ bool vg_training_save_with_ema(vg_module *model, const vg_optimizer *optimizer, 
     for (int64_t i = 0; extras && names && i < optimizer->count; i++)
         for (int moment = 0; moment < optimizer->state_count && optimizer->members[i].states[moment].buffer;
              moment++) {
-            names[count] = extra_name(&file, moment_names[moment], path_of(&file, model, optimizer, i));
+            names[count] = extra_name(&file, moment_kind(moment), path_of(&file, model, optimizer, i));
             extras[count++] = vg_tensor_adopt(ctx, vg_array_share(&optimizer->members[i].states[moment]), NULL);
         }
     for (int64_t i = 0; extras && names && ema && i < ema->count; i++) {
@@ -277,7 +279,7 @@ static void read_member(const vg_file *file, vg_weight_file stored, const json_t
     vg_check_real(ctx, label.text, "rate_factor", member->rate_factor, VG_NOT_NEGATIVE);
     vg_check_real(ctx, label.text, "weight_decay", member->weight_decay, VG_NOT_NEGATIVE);
     for (int i = 0; i < moments && json_is_true(json_object_get(entry, "has_moments")) && vg_ok(ctx); i++)
-        member->states[i] = read_extra(file, stored, moment_names[i], name, member->parameter, "moments are");
+        member->states[i] = read_extra(file, stored, moment_kind(i), name, member->parameter, "moments are");
 }
 
 static void adopt(vg_optimizer *optimizer, const run_state *state, const vg_optimized *members) {

@@ -147,6 +147,21 @@ static void a_query_that_sees_no_key_gives_zeros(vg_context *ctx, vg_dtype dtype
                   VALUES(NAN, 0, 10));
 }
 
+static void each_gradient_can_be_the_only_one(void **state) {
+    vg_tensor in[INPUTS];
+    for (int i = 0; i < INPUTS; i++) in[i] = vg_randn(*state, VG_F64, VG_SHAPE(2, 3, 3));
+    for (int i = 0; i < INPUTS; i++) {
+        const vg_attention_options options = {.bias = in[BIAS]};
+        leaf(in[i]);
+        vg_backward(vg_sum(vg_exp(by_other_ops(in[QUERY], in[KEY], in[VALUE], &options))));
+        vg_tensor expected = vg_grad(in[i]);
+        vg_clear_grad(in[i]);
+        vg_backward(vg_sum(vg_exp(vg_attention(in[QUERY], in[KEY], in[VALUE], &options))));
+        assert_true(relative_error(vg_grad(in[i]), expected) < 1e-12);
+        vg_set_requires_grad(in[i], false);
+    }
+}
+
 static void the_scale_can_be_given(void **state) {
     vg_tensor query = tensor_of(*state, VG_F64, VG_SHAPE(1, 1), VALUES(1));
     vg_tensor key = tensor_of(*state, VG_F64, VG_SHAPE(2, 1), VALUES(0, 1));
@@ -204,6 +219,7 @@ int main(void) {
         CONTEXT_TEST(many_blocks_agree_with_the_other_ops),
         cmocka_unit_test(the_bits_do_not_depend_on_the_thread_count),
         EVERYWHERE(a_query_that_sees_no_key_gives_zeros),
+        CONTEXT_TEST(each_gradient_can_be_the_only_one),
         CONTEXT_TEST(the_scale_can_be_given),
         CONTEXT_TEST(empty_axes_give_zeros_or_means),
         CONTEXT_TEST(bad_arguments_are_named),
