@@ -74,7 +74,9 @@ struct vg_context {
     vg_resource *resources;
     struct vg_borrow_list *borrow_list; // NULL until a buffer is borrowed; see core/tensor/borrowed.h
     vg_rng rng;
+    bool lazy_init; // see core/tensor/draw.h
     bool grad_enabled;
+    int forwards_running; // modules' forward functions, one inside the other
     bool replaying; // a forward pass is being repeated, so ops must not update state such as running statistics
     uint64_t nodes_recorded;
     uint64_t versions; // that buffers have had

@@ -4,14 +4,24 @@
 
 #include "graph/debug/nan.h"
 
-static bool check_type(const vg_op *op, int index) {
+static bool refuse_quantized(const vg_op *op, int index, const vg_slot *slot) {
+    const char *name = op->rule->name, *argument = op->rule->inputs[index].name;
+    if (slot->owner != VG_OWNER_MODULE)
+        return vg_fail(op->ctx, VG_ERROR_ARGUMENT, "%s: %s is %s, which only a weight may be; see vg_cast",
+                       name, argument, vg_dtype_name(slot->array.dtype));
+    return vg_fail(
+        op->ctx, VG_ERROR_ARGUMENT,
+        "%s: %s is %s, which only a weight may be: parameter %s was quantized, so only vg_linear, "
+        "vg_conv3d and vg_conv_transpose3d take it. Leave it out of the pattern of vg_module_quantize, "
+        "or see vg_cast",
+        name, argument, vg_dtype_name(slot->array.dtype), vg_show_shape(&slot->array.shape).text);
+}
+
+static bool check_type(const vg_op *op, int index, const vg_slot *slot) {
     const char *name = op->rule->name, *argument = op->rule->inputs[index].name;
     vg_input_kind kind = op->rule->inputs[index].kind;
     vg_dtype dtype = op->in[index].dtype, first = op->in[0].dtype;
-    if (vg_is_quantized(dtype))
-        return kind == VG_INPUT_WEIGHT ||
-               vg_fail(op->ctx, VG_ERROR_ARGUMENT, "%s: %s is %s, which only a weight may be; see vg_cast",
-                       name, argument, vg_dtype_name(dtype));
+    if (vg_is_quantized(dtype)) return kind == VG_INPUT_WEIGHT || refuse_quantized(op, index, slot);
     if (kind == VG_INPUT_LABELS)
         return !vg_is_floating(dtype) ||
                vg_fail(op->ctx, VG_ERROR_ARGUMENT, "%s: %s must be of an integer type, but are %s; see vg_cast",
@@ -30,10 +40,10 @@ bool vg_op_begin(vg_op *op, const vg_op_rule *rule, const vg_tensor *inputs, int
     for (int i = 0; i < count; i++) {
         if (vg_is_none(inputs[i]) && rule->inputs[i].kind == VG_INPUT_OPTIONAL) continue;
         const vg_slot *slot = vg_use(op->ctx, inputs[i], rule->name, rule->inputs[i].name);
-        if (!slot) return false;
+        if (!slot || !vg_check_no_adapter(op->ctx, slot, rule->name, rule->inputs[i].name)) return false;
         op->in[i] = slot->array;
         op->sources[i] = op->ctx->grad_enabled ? slot->history : NULL;
-        if (!check_type(op, i)) return false;
+        if (!check_type(op, i, slot)) return false;
     }
     return true;
 }

@@ -3,17 +3,20 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "nn/layers/dense.h"
+#include "nn/module.h"
+#include "ops/adapter.h"
 #include "voxgrad/autograd.h"
 
 static void free_contents(vg_parameter_list *list) {
-    for (int64_t i = 0; i < list->total; i++) free(list->paths[i]);
+    for (int64_t i = 0; list->paths && i < list->name_count; i++) free(list->paths[i]);
     for (vg_selection *next; list->selections; list->selections = next) {
         next = list->selections->next;
         free(list->selections);
     }
     free(list->paths);
     free(list->owners);
+    free(list->places);
+    free(list->firsts);
     free(list->tensors);
     free(list->spare);
     *list = (vg_parameter_list){.older = list->older};
@@ -35,14 +38,29 @@ void vg_parameter_list_outdate(vg_parameter_list *list) {
     *list = (vg_parameter_list){.older = spare};
 }
 
-static size_t count_tensors(const vg_module *module) {
+static size_t count_names(const vg_module *module) {
     size_t count = 0;
     for (int64_t i = 0; i < module->part_count; i++)
-        count += module->parts[i].child ? count_tensors(module->parts[i].child) : 1;
+        count += module->parts[i].child ? count_names(module->parts[i].child) : 1;
     return count;
 }
 
-static bool collect(vg_module *module, const char *prefix, bool buffers, vg_parameter_list *list) {
+// First paths fill the list from its start, and further ones from `*back` downwards, until the two meet.
+static void add_item(vg_parameter_list *list, int64_t *back, vg_module *owner, int64_t place, char *path) {
+    const vg_module_part *part = &owner->parts[place];
+    int64_t first = part->held->listed_at;
+    bool is_listed = first < list->total && list->tensors[first].slot == part->tensor.slot;
+    int64_t index = is_listed ? --*back : list->total++;
+    if (!is_listed) part->held->listed_at = index;
+    list->tensors[index] = part->tensor;
+    list->paths[index] = path;
+    list->owners[index] = owner;
+    list->places[index] = place;
+    list->firsts[index] = part->held->listed_at;
+}
+
+static bool collect(vg_module *module, const char *prefix, bool buffers, vg_parameter_list *list,
+                    int64_t *back) {
     for (int children = 0; children <= 1; children++) {
         for (int64_t i = 0; i < module->part_count; i++) {
             const vg_module_part *part = &module->parts[i];
@@ -52,12 +70,10 @@ static bool collect(vg_module *module, const char *prefix, bool buffers, vg_para
             if (!path) return false;
             snprintf(path, bytes, "%s%s%s", prefix, part->name, children ? "." : "");
             if (!part->child) {
-                list->tensors[list->total] = part->tensor;
-                list->owners[list->total] = module;
-                list->paths[list->total++] = path;
+                add_item(list, back, module, i, path);
                 continue;
             }
-            bool collected = collect(part->child, path, buffers, list);
+            bool collected = collect(part->child, path, buffers, list, back);
             free(path);
             if (!collected) return false;
         }
@@ -69,13 +85,20 @@ bool vg_module_flatten(vg_module *module) {
     if (!module || !vg_ok(module->ctx)) return false;
     vg_parameter_list *list = &module->flat;
     if (list->tensors) return true;
-    size_t room = count_tensors(module) + 1;
-    *list = (vg_parameter_list){calloc(room, sizeof(vg_tensor)), calloc(room, sizeof(char *)),
-                                .owners = calloc(room, sizeof(vg_module *)), .spare = malloc(sizeof *list),
+    size_t room = count_names(module) + 1;
+    int64_t back = (int64_t)room - 1;
+    *list = (vg_parameter_list){.tensors = calloc(room, sizeof(vg_tensor)),
+                                .paths = calloc(room, sizeof(char *)),
+                                .owners = calloc(room, sizeof(vg_module *)),
+                                .places = calloc(room, sizeof(int64_t)),
+                                .firsts = calloc(room, sizeof(int64_t)),
+                                .name_count = back,
+                                .spare = malloc(sizeof *list),
                                 .older = list->older};
-    if (list->tensors && list->paths && list->owners && list->spare && collect(module, "", false, list)) {
+    if (list->tensors && list->paths && list->owners && list->places && list->firsts && list->spare &&
+        collect(module, "", false, list, &back)) {
         list->count = list->total;
-        if (collect(module, "", true, list)) return true;
+        if (collect(module, "", true, list, &back)) return true;
     }
     free_contents(list);
     return vg_fail(module->ctx, VG_ERROR_MEMORY, "parameters: out of memory for a list of %zu", room - 1);
@@ -113,26 +136,39 @@ vg_dtype vg_model_dtype(const vg_module *module) {
     return VG_F32;
 }
 
-static vg_slot *slot_of(vg_tensor tensor) {
-    return &tensor.context->tensors.slots[tensor.slot];
+bool vg_set_lazy_init(vg_context *ctx, bool enabled) {
+    if (!ctx) return false;
+    bool previous = ctx->lazy_init;
+    ctx->lazy_init = enabled;
+    return previous;
 }
 
-static vg_module_part *part_at(const vg_module *module, int64_t index) {
-    vg_module_part *part = module->flat.owners[index]->parts;
-    while (part->child || part->tensor.slot != module->flat.tensors[index].slot) part++;
-    return part;
+void vg_set_trains(vg_tensor tensor, bool trains) {
+    if (!vg_is_valid(tensor)) return;
+    vg_buffer *buffer = vg_slot_at(tensor)->array.buffer;
+    struct vg_draw *undrawn = buffer->undrawn;
+    buffer->undrawn = NULL;
+    vg_set_requires_grad(tensor, trains);
+    buffer->undrawn = undrawn;
+}
+
+void vg_freeze_weight(const vg_module_part *part) {
+    vg_set_trains(part->tensor, false);
+    vg_set_trains(part->bias, false);
 }
 
 void vg_mark_as_base(const vg_module *module, int64_t index) {
-    part_at(module, index)->base_version = slot_of(module->flat.tensors[index])->array.buffer->version;
+    const vg_module_part *part = vg_part_at(&module->flat, index);
+    part->held->base_version = vg_slot_at(part->tensor)->array.buffer->version;
 }
 
 bool vg_differs_from_base(const vg_module *module, int64_t index) {
-    return part_at(module, index)->base_version != slot_of(module->flat.tensors[index])->array.buffer->version;
+    const vg_module_part *part = vg_part_at(&module->flat, index);
+    return part->held->base_version != vg_slot_at(part->tensor)->array.buffer->version;
 }
 
 static void swap_in(vg_tensor target, vg_tensor replacement) {
-    vg_slot *parameter = slot_of(target), *value = slot_of(replacement), old = *parameter;
+    vg_slot *parameter = vg_slot_at(target), *value = vg_slot_at(replacement), old = *parameter;
     parameter->array = value->array;
     value->array = old.array;
     vg_array_outdate(target.context, &old.array);
@@ -140,7 +176,7 @@ static void swap_in(vg_tensor target, vg_tensor replacement) {
     // Gradients of the old type belong to the old leaf.
     parameter->history = value->history;
     value->history = old.history;
-    vg_set_requires_grad(replacement, false);
+    vg_set_trains(replacement, false);
 }
 
 bool vg_module_replace(vg_module *module, const char *caller, vg_replacement make, void *argument) {
@@ -151,12 +187,11 @@ bool vg_module_replace(vg_module *module, const char *caller, vg_replacement mak
     vg_tensor *values = vg_take_record(ctx, bytes, caller);
     vg_scope scope = vg_no_grad_begin(ctx);
     for (int64_t i = 0; values && i < list->total && vg_ok(ctx); i++) values[i] = make(module, i, argument);
-    for (int64_t i = 0; values && i < list->total && vg_ok(ctx); i++) {
-        if (!values[i].context) continue; // VG_NONE
-        swap_in(list->tensors[i], values[i]);
-        const vg_dense_layer *layer = vg_layer_of_weight(module, i);
-        if (layer && vg_is_quantized(vg_dtype_of(layer->weight))) vg_freeze_layer(layer);
-    }
+    for (int64_t i = 0; values && i < list->total && vg_ok(ctx); i++)
+        if (values[i].context) swap_in(list->tensors[i], values[i]); // unless it is VG_NONE
+    for (int64_t i = 0; values && i < list->name_count && vg_ok(ctx); i++)
+        if (values[list->firsts[i]].context && vg_is_quantized(vg_dtype_of(list->tensors[i])))
+            vg_freeze_weight(vg_part_at(list, i));
     vg_scope_end(scope);
     vg_give_record(ctx, values, bytes);
     return vg_ok(ctx);
@@ -165,7 +200,7 @@ bool vg_module_replace(vg_module *module, const char *caller, vg_replacement mak
 static vg_tensor make_cast(vg_module *module, int64_t index, void *dtype) {
     vg_tensor tensor = module->flat.tensors[index];
     if (!vg_is_floating(vg_dtype_of(tensor))) return VG_NONE;
-    return vg_set_requires_grad(vg_cast(tensor, *(vg_dtype *)dtype), vg_requires_grad(tensor));
+    return vg_set_requires_grad(vg_cast_without_adapter(tensor, *(vg_dtype *)dtype), vg_requires_grad(tensor));
 }
 
 bool vg_module_cast(vg_module *module, vg_dtype dtype) {

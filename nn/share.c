@@ -1,7 +1,7 @@
 // One copy of a model's weights for several contexts: each borrows the buffers of the owner and wraps them.
 #include "core/tensor/borrowed.h"
 #include "core/tensor/wrap.h"
-#include "nn/layers/dense.h"
+#include "nn/module.h"
 
 static const char caller[] = "module_share";
 
@@ -38,8 +38,10 @@ static bool check_match(vg_module *module, int64_t index, const vg_module_part *
     vg_tensor own = module->flat.tensors[index];
     vg_shape wanted = vg_shape_of(own), found = vg_shape_of(part->tensor);
     vg_dtype dtype = vg_dtype_of(part->tensor);
+    const vg_module_part *target = vg_part_at(&module->flat, index);
     bool takes_type =
-        dtype == vg_dtype_of(own) || (vg_is_quantized(dtype) && vg_layer_of_weight(module, index));
+        dtype == vg_dtype_of(own) ||
+        (vg_is_quantized(dtype) && (target->held->is_declared_weight || vg_may_be_weight(target)));
     if (!vg_shape_equal(wanted, found) || !takes_type)
         return vg_fail(ctx, takes_type ? VG_ERROR_SHAPE : VG_ERROR_ARGUMENT,
                        "%s: \"%s\" is %s %s, but in the source it is %s %s", caller, name,
@@ -65,6 +67,18 @@ static vg_tensor make_borrowed(vg_module *module, int64_t index, void *argument)
     return borrowed ? wrap_borrowed(module->ctx, borrowed) : VG_NONE;
 }
 
+static bool check_ties(const vg_module *module, const vg_module *source) {
+    const vg_parameter_list *list = &module->flat;
+    for (int64_t i = list->total; i < list->name_count; i++) {
+        const char *path = list->paths[i], *first_path = list->paths[list->firsts[i]];
+        const vg_module_part *part = vg_module_find(source, path), *first = vg_module_find(source, first_path);
+        if (!part || !first || part->held != first->held)
+            return vg_fail(module->ctx, VG_ERROR_ARGUMENT,
+                           "%s: \"%s\" is tied to \"%s\", but not in the source", caller, path, first_path);
+    }
+    return true;
+}
+
 bool vg_module_share(vg_module *module, vg_module *source) {
     if (!vg_module_flatten(module)) return false;
     vg_context *ctx = module->ctx;
@@ -74,9 +88,9 @@ bool vg_module_share(vg_module *module, vg_module *source) {
         return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the source's context holds an error: %s", caller,
                        vg_error_message(source->ctx));
     if (!vg_module_flatten(source)) move_error(source->ctx, ctx);
-    for (int64_t i = 0; i < source->flat.total; i++)
+    for (int64_t i = 0; i < source->flat.name_count; i++)
         if (!vg_module_find(module, source->flat.paths[i]))
             return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the source has \"%s\", but the module does not", caller,
                            source->flat.paths[i]);
-    return vg_module_replace(module, caller, make_borrowed, source);
+    return check_ties(module, source) && vg_module_replace(module, caller, make_borrowed, source);
 }

@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "graph/op.h"
 #include "kernels/conv_algorithms.h"
+#include "ops/adapter.h"
 #include "ops/conv_options.h"
 #include "ops/shapes.h"
 
@@ -146,10 +147,13 @@ static vg_tensor convolve(const vg_op_rule *rule, const vg_tensor inputs[3], con
 }
 
 vg_tensor vg_conv3d(vg_tensor input, vg_tensor weight, vg_tensor bias, const vg_conv_options *options) {
+    if (vg_adapter_of(weight)) return vg_adapted_product(vg_conv3d, false, input, weight, bias, options);
     return convolve(&conv_rule, (vg_tensor[]){input, weight, bias}, options);
 }
 
 vg_tensor vg_conv_transpose3d(vg_tensor input, vg_tensor weight, vg_tensor bias,
                               const vg_conv_options *options) {
+    if (vg_adapter_of(weight))
+        return vg_adapted_product(vg_conv_transpose3d, true, input, weight, bias, options);
     return convolve(&transposed_rule, (vg_tensor[]){input, weight, bias}, options);
 }

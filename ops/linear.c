@@ -1,6 +1,7 @@
 // The fully connected layer. Leading axes fold into the rows of one matrix product.
 #include <inttypes.h>
 
+#include "ops/adapter.h"
 #include "ops/shapes.h"
 
 enum { INPUT, WEIGHT, BIAS };
@@ -45,7 +46,13 @@ static void backward(vg_step *step) {
 static const vg_op_rule rule = {
     "linear", backward, {{"input", VG_INPUT_REAL}, {"weight", VG_INPUT_WEIGHT}, {"bias", VG_INPUT_OPTIONAL}}};
 
+static vg_tensor product(vg_tensor input, vg_tensor weight, vg_tensor bias, const vg_conv_options *unused) {
+    (void)unused;
+    return vg_linear(input, weight, bias);
+}
+
 vg_tensor vg_linear(vg_tensor input, vg_tensor weight, vg_tensor bias) {
+    if (vg_adapter_of(weight)) return vg_adapted_product(product, false, input, weight, bias, NULL);
     vg_op op;
     if (!vg_op_begin(&op, &rule, (vg_tensor[]){input, weight, bias}, 3) || !check_shapes(&op))
         return vg_op_failed(&op);

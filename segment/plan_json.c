@@ -138,7 +138,9 @@ vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan) {
     bool fits = root && read_plan(&file, root, &read) &&
                 vg_check_plan(ctx, vg_label_of(&file, NULL).text, &read) &&
                 vg_check_room_for_weights(&file, stored, "its plan", least_weights(&read));
+    bool was_lazy = vg_set_lazy_init(ctx, true);
     vg_module *model = fits ? vg_plan_model(ctx, &read) : NULL;
+    vg_set_lazy_init(ctx, was_lazy);
     json_decref(root);
     vg_weight_file_close(stored);
     if (!vg_module_load(model, path, NULL)) {

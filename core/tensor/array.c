@@ -6,6 +6,7 @@
 #include "core/backend/device.h"
 #include "core/backend/formula.h"
 #include "core/tensor/borrowed.h"
+#include "core/tensor/draw.h"
 #include "core/tensor/wrap.h"
 #include "core/types/convert.h"
 #include "core/types/q4k.h"
@@ -61,6 +62,7 @@ static void drop_copy(vg_context *ctx, vg_buffer *buffer, bool on_device) {
 
 static bool bring(vg_context *ctx, const char *caller, vg_buffer *buffer, bool to_device) {
     if (!buffer || *copy_on(buffer, to_device)) return true;
+    if (buffer->undrawn && !vg_draw_now(ctx, caller, buffer)) return false;
     if (!vg_formula_store(ctx, caller, buffer)) return false;
     if (*copy_on(buffer, to_device)) return true;
     if (!take_copy(ctx, caller, buffer, to_device)) return false;
@@ -101,6 +103,7 @@ void vg_array_drop(vg_context *ctx, vg_array *array) {
     array->dtype = VG_NO_DTYPE;
     if (!buffer || --buffer->references > 0) return;
     vg_formula_drop(ctx, buffer);
+    if (buffer->undrawn) vg_forget_draw(ctx, buffer);
     drop_measured(ctx, buffer);
     for (vg_derived *derived = buffer->derived, *next; derived; derived = next) {
         next = derived->next;

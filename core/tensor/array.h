@@ -51,6 +51,7 @@ typedef struct vg_buffer {
     uint64_t version;             // new with each change, and shared with no other buffer
     struct vg_wrapping *wrapping; // set if `data` is the caller's memory; see core/tensor/wrap.h
     struct vg_formula *formula;
+    struct vg_draw *undrawn;      // set while random values wait for their first use; see core/tensor/draw.h
     struct vg_measured *measured; // NULL unless an epilogue has measured these very values
     vg_derived *derived;
 } vg_buffer;

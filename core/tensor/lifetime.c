@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "core/backend/formula.h"
+#include "core/tensor/draw.h"
 #include "core/tensor/tensor.h"
 
 enum { FIRST_CAPACITY = 256 };
@@ -50,6 +51,7 @@ static void destroy_slot(vg_context *ctx, uint32_t index) {
     vg_array_drop(ctx, &slot->array);
     vg_history_release(ctx, slot->history);
     slot->history = NULL;
+    slot->adapter = NULL;
     if (++slot->generation == UINT32_MAX) return; // retired, so that no old handle comes back to life
     slot->older = table->first_free;
     table->first_free = index;
@@ -97,6 +99,20 @@ vg_slot *vg_slot_of(vg_context *ctx, vg_tensor tensor, const char *caller, const
     else
         return &ctx->tensors.slots[tensor.slot];
     return NULL;
+}
+
+bool vg_check_no_adapter(vg_context *ctx, const vg_slot *slot, const char *caller, const char *argument) {
+    if (!slot->adapter || !slot->adapter->is_mandatory) return true;
+    return vg_fail(
+        ctx, VG_ERROR_ARGUMENT,
+        "%s: %s is the parameter \"%s\", whose adapter would be ignored: only vg_linear, vg_conv3d and "
+        "vg_conv_transpose3d apply it, to their weight. Leave it out of the pattern of vg_lora_add",
+        caller, *argument ? argument : "an input", slot->adapter->name);
+}
+
+bool vg_prepare_use(vg_context *ctx, const vg_slot *slot, const char *caller, const char *argument) {
+    if (ctx->forwards_running && !vg_check_no_adapter(ctx, slot, caller, argument)) return false;
+    return !slot->array.buffer->undrawn || vg_draw_now(ctx, caller, slot->array.buffer);
 }
 
 void vg_tensor_set_owner(vg_tensor tensor, int owner) {

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "core/options.h"
+#include "core/tensor/draw.h"
 #include "core/tensor/tensor.h"
 #include "core/types/convert.h"
 
@@ -63,9 +64,10 @@ void vg_seed(vg_context *ctx, uint64_t seed) {
     if (ctx) ctx->rng = (vg_rng){.seed = seed, .stream = UINT64_MAX};
 }
 
-typedef struct draw_job {
+typedef struct vg_draw {
     enum { NORMAL, UNIFORM, WHOLE } distribution;
     double low, high;
+    double deviation;
     int64_t whole_low, whole_high;
     vg_rng rng;
     vg_strided target;
@@ -75,6 +77,12 @@ typedef struct draw_job {
 static double draw_uniform(const draw_job *job, vg_rng *rng) {
     double value = vg_round_to(job->target.dtype, job->low + (job->high - job->low) * vg_rng_uniform(rng));
     return value < job->high ? value : job->low; // rounding may reach the open end
+}
+
+// Rounds as vg_mul_scalar would on the result of vg_randn.
+static double draw_normal(const draw_job *job, vg_rng *rng) {
+    double value = vg_rng_normal(rng);
+    return job->deviation == 1 ? value : vg_round_to(job->target.dtype, value) * job->deviation;
 }
 
 static void draw(const void *argument, int64_t task, int thread) {
@@ -88,27 +96,59 @@ static void draw(const void *argument, int64_t task, int thread) {
         if (job->distribution == WHOLE)
             values[i].whole = vg_rng_int(&rng, job->whole_low, job->whole_high);
         else
-            values[i].real = job->distribution == NORMAL ? vg_rng_normal(&rng) : draw_uniform(job, &rng);
+            values[i].real = job->distribution == NORMAL ? draw_normal(job, &rng) : draw_uniform(job, &rng);
     }
     vg_strided source = {values, job->distribution == WHOLE ? VG_I64 : VG_F64, 1};
     vg_convert(vg_strided_at(job->target, first, 1), source, count);
+}
+
+static void fill(vg_context *ctx, draw_job *job, void *data) {
+    job->target = (vg_strided){data, job->target.dtype, 1};
+    vg_parallel(ctx, vg_ceil_div(job->count, DRAWS_PER_TASK), draw, job);
+}
+
+void vg_forget_draw(vg_context *ctx, vg_buffer *buffer) {
+    vg_give_record(ctx, buffer->undrawn, sizeof(draw_job));
+    buffer->undrawn = NULL;
+}
+
+bool vg_draw_now(vg_context *ctx, const char *caller, vg_buffer *buffer) {
+    buffer->data = vg_take_data(ctx, buffer->bytes, caller);
+    if (!buffer->data) return false;
+    fill(ctx, buffer->undrawn, buffer->data);
+    vg_forget_draw(ctx, buffer);
+    return true;
+}
+
+bool vg_redraw_as_normal(vg_tensor tensor, double deviation) {
+    draw_job *job = vg_is_valid(tensor) ? vg_slot_at(tensor)->array.buffer->undrawn : NULL;
+    if (!job) return false;
+    job->distribution = NORMAL;
+    job->deviation = vg_round_to(job->target.dtype, deviation);
+    job->rng = tensor.context->rng;
+    tensor.context->rng.position += (uint64_t)job->count;
+    return true;
 }
 
 static vg_tensor random_tensor(vg_context *ctx, const char *caller, vg_array array, draw_job job) {
     if (job.distribution != WHOLE && !vg_is_floating(array.dtype))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: dtype must be f32 or f64, but is %s", caller,
                 vg_dtype_name(array.dtype));
-    if (!vg_array_allocate(ctx, caller, &array)) return vg_failed_tensor(ctx);
+    if (!vg_ok(ctx) || !(ctx->lazy_init ? vg_array_begin : vg_array_allocate)(ctx, caller, &array))
+        return vg_failed_tensor(ctx);
     job.rng = ctx->rng;
-    job.target = (vg_strided){vg_array_data(&array), array.dtype, 1};
+    job.target.dtype = array.dtype;
     job.count = vg_array_numel(&array);
-    vg_parallel(ctx, vg_ceil_div(job.count, DRAWS_PER_TASK), draw, &job);
-    ctx->rng.position += (uint64_t)job.count;
+    if (!ctx->lazy_init)
+        fill(ctx, &job, vg_array_data(&array));
+    else if ((array.buffer->undrawn = vg_take_record(ctx, sizeof job, caller)))
+        *array.buffer->undrawn = job;
+    if (vg_ok(ctx)) ctx->rng.position += (uint64_t)job.count;
     return vg_tensor_adopt(ctx, array, NULL);
 }
 
 vg_tensor vg_randn(vg_context *ctx, vg_dtype dtype, vg_shape shape) {
-    return random_tensor(ctx, "randn", vg_array_spec(dtype, shape), (draw_job){.distribution = NORMAL});
+    return random_tensor(ctx, "randn", vg_array_spec(dtype, shape), (draw_job){NORMAL, .deviation = 1});
 }
 
 vg_tensor vg_rand(vg_context *ctx, vg_dtype dtype, vg_shape shape, double low, double high) {

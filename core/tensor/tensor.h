@@ -14,9 +14,20 @@ typedef struct vg_history {
 // A slot's owner is the depth of its scope, or one of these.
 enum { VG_OWNER_USER = 0, VG_OWNER_MODULE = -1 };
 
+// A low-rank adapter (LoRA), with which a weight counts as weight + alpha / rank * B A. With the weight as
+// [rows, ...], A is [groups * rank, ...] and B is [rows, rank], padded with sizes of 1. A module owns it, and
+// ops/adapter.h applies it.
+typedef struct vg_adapter {
+    vg_tensor a, b, alpha;
+    int64_t groups;
+    const char *name;  // of the weight
+    bool is_mandatory; // an op that cannot apply it must refuse the weight
+} vg_adapter;
+
 typedef struct vg_slot {
     vg_array array;
-    vg_history *history; // NULL unless the tensor requires a gradient
+    vg_history *history;       // NULL unless the tensor requires a gradient
+    const vg_adapter *adapter; // belongs to this handle alone, and not to others with the same values
     uint32_t generation;
     int owner;
     uint32_t older, newer; // scoped tensors in the order of their scopes; `older` also links free slots
@@ -39,12 +50,27 @@ vg_tensor vg_tensor_adopt(vg_context *ctx, vg_array array, vg_history *history);
 // `ctx`, records an error that names `caller` and `argument` and returns NULL.
 vg_slot *vg_slot_of(vg_context *ctx, vg_tensor tensor, const char *caller, const char *argument);
 
-// Like vg_slot_of, but also NULL while an error is recorded.
+// Fails if the tensor has an adapter that must not be ignored.
+bool vg_check_no_adapter(vg_context *ctx, const vg_slot *slot, const char *caller, const char *argument);
+
+// The rare part of vg_use.
+bool vg_prepare_use(vg_context *ctx, const vg_slot *slot, const char *caller, const char *argument);
+
+// Like vg_slot_of, for a caller that needs the values; also NULL while an error is recorded. It draws random
+// values that were put off. Inside a module's forward function it refuses a weight with a mandatory adapter, so
+// that no way of reading the weight leaves the adapter out unnoticed.
 static inline vg_slot *vg_use(vg_context *ctx, vg_tensor tensor, const char *caller, const char *argument) {
     if (!ctx) return NULL;
     vg_slot *slot = vg_ok(ctx) ? vg_slot_of(ctx, tensor, caller, argument) : NULL;
+    if (slot && (slot->adapter || slot->array.buffer->undrawn) && !vg_prepare_use(ctx, slot, caller, argument))
+        return NULL;
     if (slot && ctx->tape.on_use) ctx->tape.on_use(tensor, slot);
     return slot;
+}
+
+// The slot of a valid tensor.
+static inline vg_slot *vg_slot_at(vg_tensor tensor) {
+    return &tensor.context->tensors.slots[tensor.slot];
 }
 
 // Both take a valid tensor.

@@ -2,8 +2,11 @@
 //
 // A pattern selects parameters by their path. `*` stands for any text and `|` separates alternatives; a pattern
 // that matches a module's path selects all beneath it: "down|merge.*.0", "*.bias". An alternative that selects
-// nothing is an error. The layers meant below are the linear, convolution and transposed convolution layers
-// whose weight is selected. A call that fails changes nothing.
+// nothing is an error. A call that fails changes nothing.
+//
+// The layers meant below are the selected weights of linear, convolution and transposed convolution layers, and
+// those from vg_module_add_weight. An alternative that selects none of these takes the plain parameters of rank
+// 2 or 5 instead. Once such a weight is quantized or adapted, it is an error to pass it to any other op.
 #ifndef VOXGRAD_FINETUNE_H
 #define VOXGRAD_FINETUNE_H
 
@@ -61,6 +64,9 @@ typedef struct vg_lora_options {
 
 // Freezes the layers, and gives each the parameters "lora_A" and "lora_B" and the buffer "lora_alpha". B starts
 // at zero, so the output does not change yet. Fails if a layer has an adapter. Make the optimizer afterwards.
+// For a weight that is not called "weight", these names end in "_" and its name, as in "lora_A_query". From
+// then on vg_linear, vg_conv3d and vg_conv_transpose3d apply the adapter wherever they get the weight. Outside
+// a forward function, vg_read and vg_detach still give the weight's own values.
 VG_API bool vg_lora_add(vg_module *module, const char *pattern, const vg_lora_options *options);
 
 // Saves what the base lacks: the adapters, the buffers, the parameters that train, and any other that has

@@ -71,7 +71,8 @@ VG_API vg_gradcheck_result vg_gradcheck(vg_context *ctx, vg_tensor_function func
 
 // Like vg_gradcheck, and also for each of the module's parameters that requires a gradient. While the function
 // runs, parameters and buffers are f64 copies; afterwards they and their gradients are as before, bit for bit.
-// A NULL function stands for vg_forward on the one input. An unused parameter passes, and the message names it.
+// A NULL function stands for the module itself, with all of its floating-point outputs. An unused parameter
+// passes, and the message names it.
 VG_API vg_gradcheck_result vg_gradcheck_module(vg_module *module, vg_tensor_function function, void *user,
                                                vg_tensors inputs, const vg_gradcheck_options *options);
 

@@ -14,6 +14,9 @@
 bool vg_save_with_extras(vg_module *module, const char *caller, const char *path,
                          const vg_save_options *options, const char *const *names, vg_tensors extras);
 
+// Notes the parameters as the base of a finetuning; given `loaded`, only those for which it is not VG_NONE.
+void vg_mark_base(const vg_module *module, const vg_tensor *loaded);
+
 // At most one of the two is open.
 typedef struct vg_weight_file {
     vg_safetensors *safetensors;
@@ -22,6 +25,7 @@ typedef struct vg_weight_file {
 
 vg_weight_file vg_weight_file_open(vg_context *ctx, const char *path);
 void vg_weight_file_close(vg_weight_file file);
+const char *vg_weight_file_name(vg_weight_file file, int64_t index); // NULL after the last
 vg_tensor vg_weight_file_read(vg_weight_file file, const char *name);
 const char *vg_weight_file_metadata(vg_weight_file file, const char *key);
 

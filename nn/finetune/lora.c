@@ -1,105 +1,141 @@
-// Adding, merging and removing low-rank adapters. nn/layers/dense.c runs them.
+// Adding, merging and removing low-rank adapters. ops/adapter.c runs them.
+#include "nn/finetune/lora.h"
+
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
+#include "core/host_values.h"
 #include "core/options.h"
-#include "nn/finetune/patterns.h"
-#include "nn/layers/dense.h"
-#include "voxgrad/autograd.h"
+#include "ops/adapter.h"
 #include "voxgrad/finetune.h"
 
 enum { LARGEST_RANK = 1 << 16 };
 
-void vg_attach_adapter(vg_module *owner, int64_t rank, double alpha) {
+const char *vg_adapter_path(vg_context *ctx, const char *weight, vg_adapter_part part) {
+    static const char *const names[] = {
+        [VG_LORA_A] = "lora_A", [VG_LORA_B] = "lora_B", [VG_LORA_ALPHA] = "lora_alpha"};
+    const char *name = vg_last_name(weight);
+    bool is_usual = strcmp(name, "weight") == 0;
+    size_t bytes = strlen(weight) + sizeof "lora_alpha_";
+    char *path = vg_scratch(ctx, "lora", (int64_t)bytes, 1);
+    if (!path) return "";
+    snprintf(path, bytes, "%.*s%s%s%s", (int)(name - weight), weight, names[part], is_usual ? "" : "_",
+             is_usual ? "" : name);
+    return path;
+}
+
+static vg_tensor add_part(vg_module *owner, const char *weight, vg_adapter_part part, vg_tensor initial) {
+    return vg_add_tensor(owner, "lora_add", vg_adapter_path(owner->ctx, weight, part), initial,
+                         (vg_module_part){.role = VG_ROLE_ADAPTER, .is_buffer = part == VG_LORA_ALPHA});
+}
+
+void vg_attach_adapter(const vg_parameter_list *list, int64_t index, int64_t rank, double alpha) {
+    const vg_module_part weight = *vg_part_at(list, index); // adding parts moves the original
+    vg_module *owner = weight.held->adapter_owner = list->owners[index];
     vg_context *ctx = owner->ctx;
-    vg_dense_layer *layer = vg_module_state(owner);
+    vg_adapter *adapter = &weight.held->adapter;
+    // A built-in layer is sure to apply its own adapter, and programs may read such a weight as they like.
+    *adapter = (vg_adapter){.groups = vg_max(1, weight.groups),
+                            .name = weight.name,
+                            .is_mandatory = weight.role != VG_ROLE_LAYER_WEIGHT || weight.held->name_count > 1};
     vg_dtype dtype = vg_model_dtype(owner);
-    vg_shape a = vg_shape_of(layer->weight), b = vg_shape_from(a.rank, (int64_t[]){a.dims[0], rank, 1, 1, 1});
-    a.dims[0] = layer->conv.groups * rank;
+    vg_shape a = vg_shape_of(weight.tensor), b = vg_shape_from(a.rank, (int64_t[]){a.dims[0], rank, 1, 1, 1});
+    a.dims[0] = adapter->groups * rank;
     double bound = 1 / sqrt((double)vg_shape_span(&a, 1, a.rank));
     vg_scope scope = vg_scope_begin(ctx);
-    layer->adapter.a = vg_module_add_parameter(owner, "lora_A", vg_rand(ctx, dtype, a, -bound, bound));
-    layer->adapter.b = vg_module_add_parameter(owner, "lora_B", vg_zeros(ctx, dtype, b));
-    layer->adapter.alpha = vg_module_add_buffer(owner, "lora_alpha", vg_full(ctx, dtype, VG_SCALAR, alpha));
+    adapter->a = add_part(owner, weight.name, VG_LORA_A, vg_rand(ctx, dtype, a, -bound, bound));
+    adapter->b = add_part(owner, weight.name, VG_LORA_B, vg_zeros(ctx, dtype, b));
+    adapter->alpha = add_part(owner, weight.name, VG_LORA_ALPHA, vg_full(ctx, dtype, VG_SCALAR, alpha));
     vg_scope_end(scope);
+    vg_slot_at(weight.tensor)->adapter = adapter;
 }
 
-static void detach_adapter(vg_module *owner) {
-    vg_adapter *adapter = &((vg_dense_layer *)vg_module_state(owner))->adapter;
-    vg_module_remove_tensor(owner, adapter->a);
-    vg_module_remove_tensor(owner, adapter->b);
-    vg_module_remove_tensor(owner, adapter->alpha);
-    *adapter = (vg_adapter){VG_NONE, VG_NONE, VG_NONE};
-}
-
-vg_layer_list vg_layer_list_for(const vg_module *module, const char *caller) {
-    int64_t bytes = (module->flat.count + 1) * (int64_t)sizeof(vg_module *);
-    return (vg_layer_list){vg_take_record(module->ctx, bytes, caller), .bytes = bytes};
-}
-
-bool vg_finish_adapting(vg_context *ctx, vg_layer_list *list) {
-    bool keep = vg_ok(ctx);
-    for (int64_t i = 0; i < list->count; i++) {
-        if (keep)
-            vg_freeze_layer(vg_module_state(list->owners[i]));
-        else
-            detach_adapter(list->owners[i]);
+static void destroy_adapter(const vg_module_part *weight) {
+    vg_held_tensor *held = weight->held;
+    const vg_tensor tensors[] = {held->adapter.a, held->adapter.b, held->adapter.alpha};
+    for (int i = 0; i < VG_COUNT_OF(tensors); i++) {
+        if (!vg_is_valid(tensors[i])) continue;
+        vg_tensor_destroy(tensors[i]);
+        held->adapter_owner->has_dead_parts = true;
     }
-    vg_give_record(ctx, list->owners, list->bytes);
+    held->adapter_owner = NULL;
+    vg_slot_at(weight->tensor)->adapter = NULL;
+}
+
+static void drop_dead_parts_beneath(vg_module *module) {
+    vg_drop_dead_parts(module);
+    for (int64_t i = 0; i < module->child_count; i++) drop_dead_parts_beneath(vg_child_part(module, i)->child);
+}
+
+// Removing parts moves those after them, so all adapters are destroyed first, and their parts then go together.
+// The adapter of a tied weight may lie beside another of its names, anywhere in the model.
+static void detach_adapters(const vg_parameter_list *list, const bool *which) {
+    vg_module *root = NULL;
+    for (int64_t i = 0; i < list->count; i++) {
+        if (!which[i]) continue;
+        destroy_adapter(vg_part_at(list, i));
+        root = list->owners[i];
+    }
+    while (root && root->parent) root = root->parent;
+    if (root) drop_dead_parts_beneath(root);
+}
+
+bool vg_finish_adapting(const vg_parameter_list *list, vg_marks *added) {
+    if (!added->at) return false;
+    bool keep = vg_ok(added->ctx);
+    for (int64_t i = 0; keep && i < list->name_count; i++)
+        if (added->at[list->firsts[i]]) vg_freeze_weight(vg_part_at(list, i));
+    if (!keep) detach_adapters(list, added->at);
+    vg_marks_free(added);
     return keep;
 }
 
-bool vg_lora_add(vg_module *module, const char *pattern, const vg_lora_options *options) {
+static bool check_addition(const vg_module *module, const bool *selected, int64_t rank, double alpha) {
     const char *caller = "lora_add";
+    vg_context *ctx = module->ctx;
+    vg_check_int(ctx, caller, "rank", rank, 1, LARGEST_RANK);
+    vg_check_real(ctx, caller, "alpha", alpha > FLT_MAX ? INFINITY : alpha, VG_POSITIVE);
+    for (int64_t i = 0; i < module->flat.count; i++)
+        if (selected[i] && vg_adapter_of(module->flat.tensors[i]))
+            return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: \"%s\" has an adapter already; see vg_lora_merge",
+                           caller, module->flat.paths[i]);
+    return vg_ok(ctx);
+}
+
+bool vg_lora_add(vg_module *module, const char *pattern, const vg_lora_options *options) {
     vg_lora_options given = options ? *options : (vg_lora_options){0};
     int64_t rank = vg_int_option(given.rank, 8);
     double alpha = vg_real_option(given.alpha, (double)rank);
-    if (!vg_check_pattern(module, caller, pattern, VG_DENSE_WEIGHT)) return false;
-    vg_context *ctx = module->ctx;
-    if (!VG_CHECK_RESERVED(ctx, caller, &given) || !vg_check_int(ctx, caller, "rank", rank, 1, LARGEST_RANK) ||
-        !vg_check_real(ctx, caller, "alpha", alpha > FLT_MAX ? INFINITY : alpha, VG_POSITIVE))
+    vg_marks selected = vg_select(module, "lora_add", pattern, VG_ANY_WEIGHT);
+    if (!selected.at || !VG_CHECK_RESERVED(module->ctx, "lora_add", &given) ||
+        !check_addition(module, selected.at, rank, alpha)) {
+        vg_marks_free(&selected);
         return false;
-    for (int64_t i = 0; i < module->flat.count; i++) {
-        const vg_dense_layer *layer = vg_selected_layer(module, i, pattern);
-        if (layer && !vg_is_none(layer->adapter.a))
-            return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: \"%s\" has an adapter already; see vg_lora_merge",
-                           caller, module->flat.paths[i]);
     }
-    vg_layer_list chosen = vg_layer_list_for(module, caller);
-    for (int64_t i = 0; chosen.owners && i < module->flat.count; i++)
-        if (vg_selected_layer(module, i, pattern)) chosen.owners[chosen.count++] = module->flat.owners[i];
-    for (int64_t i = 0; i < chosen.count; i++) vg_attach_adapter(chosen.owners[i], rank, alpha);
-    return vg_finish_adapting(ctx, &chosen);
+    const vg_parameter_list before = module->flat;
+    for (int64_t i = 0; i < before.count; i++)
+        if (selected.at[i]) vg_attach_adapter(&before, i, rank, alpha);
+    return vg_finish_adapting(&before, &selected);
 }
 
-vg_dense_layer *vg_adapted_layer(const vg_module *module, int64_t index) {
-    vg_dense_layer *layer = vg_layer_of_weight(module, index);
-    return layer && !vg_is_none(layer->adapter.a) ? layer : NULL;
-}
-
-// B A, group by group, is a 1x1x1 convolution whose input channels are the rows of A.
 static vg_tensor make_merged(vg_module *module, int64_t index, void *unused) {
     (void)unused;
-    const vg_dense_layer *layer = vg_adapted_layer(module, index);
-    if (!layer) return VG_NONE;
-    vg_scope scope = vg_scope_begin(module->ctx);
-    vg_shape shape = vg_shape_of(layer->weight);
-    vg_tensor a = vg_reshape(layer->adapter.a, VG_SHAPE(1, vg_shape_of(layer->adapter.a).dims[0], 1, 1, -1));
-    vg_tensor b = vg_reshape(vg_scaled_b(&layer->adapter), VG_SHAPE(shape.dims[0], -1, 1, 1, 1));
-    vg_tensor change =
-        vg_reshape(vg_conv3d(a, b, VG_NONE, &(vg_conv_options){.groups = layer->conv.groups}), shape);
-    return vg_scope_return(scope, vg_add(vg_cast(layer->weight, vg_dtype_of(a)), change));
+    vg_tensor weight = module->flat.tensors[index];
+    return vg_adapter_of(weight) ? vg_effective_weight(weight) : VG_NONE;
 }
 
 static bool end_adapters(vg_module *module, const char *caller, bool merge) {
     if (!vg_module_flatten(module)) return false;
-    vg_layer_list ending = vg_layer_list_for(module, caller);
-    for (int64_t i = 0; ending.owners && i < module->flat.count; i++)
-        if (vg_adapted_layer(module, i)) ending.owners[ending.count++] = module->flat.owners[i];
-    if (ending.count == 0) vg_fail(module->ctx, VG_ERROR_ARGUMENT, "%s: the module has no adapter", caller);
-    if (!merge || vg_module_replace(module, caller, make_merged, NULL))
-        for (int64_t i = 0; i < ending.count; i++) detach_adapter(ending.owners[i]);
-    vg_give_record(module->ctx, ending.owners, ending.bytes);
+    const vg_parameter_list before = module->flat;
+    vg_marks ending = vg_marks_for(module, caller);
+    if (!ending.at) return false;
+    bool has_any = false;
+    for (int64_t i = 0; i < before.count; i++)
+        has_any |= ending.at[i] = vg_adapter_of(before.tensors[i]) != NULL;
+    if (!has_any) vg_fail(module->ctx, VG_ERROR_ARGUMENT, "%s: the module has no adapter", caller);
+    if (!merge || vg_module_replace(module, caller, make_merged, NULL)) detach_adapters(&before, ending.at);
+    vg_marks_free(&ending);
     return vg_ok(module->ctx);
 }
 

@@ -6,14 +6,27 @@
 
 bool vg_pattern_selects(const char *pattern, const char *path);
 
-typedef enum vg_wanted {
-    VG_ANY_PARAMETER,
-    VG_PARAMETER_THAT_CAN_TRAIN,
-    VG_DENSE_WEIGHT,
-    VG_ANY_TENSOR
-} vg_wanted;
+// A flag for each tensor of a flattened module.
+typedef struct vg_marks {
+    vg_context *ctx;
+    bool *at; // NULL on failure
+    int64_t bytes;
+} vg_marks;
 
-// Flattens the module, and fails unless each alternative of `pattern` selects what is wanted.
-bool vg_check_pattern(vg_module *module, const char *caller, const char *pattern, vg_wanted wanted);
+// None is set.
+vg_marks vg_marks_for(const vg_module *module, const char *caller);
+void vg_marks_free(vg_marks *marks);
+
+// A weight is a declared one or, for an alternative that selects none of those, a parameter that may be one.
+typedef enum vg_wanted { VG_ANY_PARAMETER, VG_PARAMETER_THAT_CAN_TRAIN, VG_ANY_WEIGHT } vg_wanted;
+
+// Flattens the module, and marks what the pattern selects. Fails unless each alternative selects what is
+// wanted.
+vg_marks vg_select(vg_module *module, const char *caller, const char *pattern, vg_wanted wanted);
+
+// Fails unless each alternative selects a tensor of the flattened module, or one of the `count` names in a
+// file. The pattern may be NULL.
+bool vg_check_skip(const vg_module *module, const char *caller, const char *pattern, const char *const *stored,
+                   int64_t count);
 
 #endif

@@ -1,4 +1,6 @@
 // Quantizing a model's layers, with a report, and the way back.
+#include "nn/finetune/quantize.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -8,20 +10,20 @@
 #include "core/text.h"
 #include "core/types/q4k.h"
 #include "nn/finetune/patterns.h"
-#include "nn/layers/dense.h"
+#include "ops/adapter.h"
 #include "voxgrad/finetune.h"
 
 static const char *const caller = "module_quantize";
 
 // One allocation: the report, room for a line per parameter, then the names.
 typedef struct report_builder {
-    const char *pattern;
+    const bool *selected;
     vg_quantize_report *report;
     vg_quantized_layer *next_line;
     char *next_name;
 } report_builder;
 
-static report_builder begin_report(const vg_module *module, const char *pattern) {
+static report_builder begin_report(const vg_module *module, const bool *selected) {
     size_t lines = (size_t)module->flat.count,
            bytes = sizeof(vg_quantize_report) + lines * sizeof(vg_quantized_layer);
     for (size_t i = 0; i < lines; i++) bytes += strlen(module->flat.paths[i]) + 1;
@@ -32,7 +34,7 @@ static report_builder begin_report(const vg_module *module, const char *pattern)
     }
     vg_quantized_layer *first = (vg_quantized_layer *)(report + 1);
     report->layers = first;
-    return (report_builder){pattern, report, first, (char *)(first + lines)};
+    return (report_builder){selected, report, first, (char *)(first + lines)};
 }
 
 static void measure_error(vg_context *ctx, const vg_array *before, const vg_array *after,
@@ -67,8 +69,7 @@ static vg_tensor make_quantized(vg_module *module, int64_t index, void *argument
     report_builder *builder = argument;
     vg_context *ctx = module->ctx;
     vg_tensor weight = module->flat.tensors[index];
-    if (!vg_selected_layer(module, index, builder->pattern) || vg_is_quantized(vg_dtype_of(weight)))
-        return VG_NONE;
+    if (!builder->selected[index] || vg_is_quantized(vg_dtype_of(weight))) return VG_NONE;
     const char *name = module->flat.paths[index];
     vg_tensor quantized = vg_quantize_named(weight, caller, name);
     if (!vg_ok(ctx)) return quantized;
@@ -84,20 +85,25 @@ static vg_tensor make_quantized(vg_module *module, int64_t index, void *argument
     return quantized;
 }
 
-const vg_quantize_report *vg_module_quantize(vg_module *module, const char *pattern,
-                                             const vg_quantize_options *options) {
-    if (!vg_check_pattern(module, caller, pattern, VG_DENSE_WEIGHT) ||
-        (options && !VG_CHECK_RESERVED(module->ctx, caller, options)))
-        return NULL;
-    report_builder builder = begin_report(module, pattern);
+static const vg_quantize_report *quantize(vg_module *module, const bool *selected) {
+    report_builder builder = begin_report(module, selected);
     if (!builder.report || !vg_module_replace(module, caller, make_quantized, &builder)) {
         free(builder.report);
         return NULL;
     }
     for (int64_t i = 0; i < module->flat.count; i++)
-        if (vg_selected_layer(module, i, pattern)) vg_mark_as_base(module, i);
+        if (selected[i]) vg_mark_as_base(module, i);
     free(module->quantize_report);
     return module->quantize_report = builder.report;
+}
+
+const vg_quantize_report *vg_module_quantize(vg_module *module, const char *pattern,
+                                             const vg_quantize_options *options) {
+    vg_marks selected = vg_select(module, caller, pattern, VG_ANY_WEIGHT);
+    bool proceeds = selected.at && (!options || VG_CHECK_RESERVED(module->ctx, caller, options));
+    const vg_quantize_report *report = proceeds ? quantize(module, selected.at) : NULL;
+    vg_marks_free(&selected);
+    return report;
 }
 
 void vg_quantize_report_print(const vg_quantize_report *report, FILE *stream) {
@@ -117,7 +123,7 @@ void vg_quantize_report_print(const vg_quantize_report *report, FILE *stream) {
 
 static vg_tensor make_dequantized(vg_module *module, int64_t index, void *dtype) {
     vg_tensor weight = module->flat.tensors[index];
-    return vg_is_quantized(vg_dtype_of(weight)) ? vg_cast(weight, *(vg_dtype *)dtype) : VG_NONE;
+    return vg_is_quantized(vg_dtype_of(weight)) ? vg_cast_without_adapter(weight, *(vg_dtype *)dtype) : VG_NONE;
 }
 
 bool vg_module_dequantize(vg_module *module) {

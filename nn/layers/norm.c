@@ -9,9 +9,17 @@ typedef struct norm {
     vg_shape shape; // of the weight
     int64_t groups;
     double momentum;
-    bool across_ranks;
-    vg_tensor weight, bias, running_mean, running_var, batches;
+    bool across_ranks, affine, tracks;
 } norm;
+
+// The parts in their order. A layer may lack the first two, and the last three.
+typedef enum norm_part { WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR, BATCHES } norm_part;
+
+static vg_tensor tensor_of(vg_module *module, norm_part part) {
+    const norm *self = vg_module_state(module);
+    if (part <= BIAS) return self->affine ? vg_own_tensor(module, part) : VG_NONE;
+    return self->tracks ? vg_own_tensor(module, self->affine ? part : part - RUNNING_MEAN) : VG_NONE;
+}
 
 static vg_module *create(vg_context *ctx, const char *kind, vg_forward_function forward, norm settings,
                          bool affine) {
@@ -20,19 +28,20 @@ static vg_module *create(vg_context *ctx, const char *kind, vg_forward_function 
     VG_CHECK_RESERVED(ctx, caller, &settings.options);
     vg_check_real(ctx, caller, "eps", vg_real_option(settings.options.eps, 0), VG_NOT_NEGATIVE);
     vg_check_shape(ctx, caller, &settings.shape);
+    settings.affine = affine;
     vg_module *module = vg_module_set_kind(vg_module_create(ctx, forward, &settings, sizeof settings), kind);
     if (!module || !affine) return module;
-    norm *self = vg_module_state(module);
+    vg_module_part part = {.role = VG_ROLE_NORM};
     vg_scope scope = vg_scope_begin(ctx);
-    self->weight = vg_module_add_parameter(module, "weight", vg_full(ctx, VG_F32, self->shape, 1));
-    self->bias = vg_module_add_parameter(module, "bias", vg_zeros(ctx, VG_F32, self->shape));
+    vg_add_tensor(module, caller, "weight", vg_full(ctx, VG_F32, settings.shape, 1), part);
+    vg_add_tensor(module, caller, "bias", vg_zeros(ctx, VG_F32, settings.shape), part);
     vg_scope_end(scope);
     return vg_module_finish(module);
 }
 
 static vg_tensor instance_forward(vg_module *module, vg_tensor input) {
     const norm *self = vg_module_state(module);
-    return vg_instance_norm(input, self->weight, self->bias, &self->options);
+    return vg_instance_norm(input, tensor_of(module, WEIGHT), tensor_of(module, BIAS), &self->options);
 }
 
 vg_module *vg_instance_norm_layer(vg_context *ctx, int64_t channels,
@@ -46,7 +55,8 @@ vg_module *vg_instance_norm_layer(vg_context *ctx, int64_t channels,
 
 static vg_tensor group_forward(vg_module *module, vg_tensor input) {
     const norm *self = vg_module_state(module);
-    return vg_group_norm(input, self->groups, self->weight, self->bias, &self->options);
+    return vg_group_norm(input, self->groups, tensor_of(module, WEIGHT), tensor_of(module, BIAS),
+                         &self->options);
 }
 
 vg_module *vg_group_norm_layer(vg_context *ctx, int64_t groups, int64_t channels,
@@ -63,7 +73,8 @@ vg_module *vg_group_norm_layer(vg_context *ctx, int64_t groups, int64_t channels
 
 static vg_tensor layer_forward(vg_module *module, vg_tensor input) {
     const norm *self = vg_module_state(module);
-    return vg_layer_norm(input, self->shape, self->weight, self->bias, &self->options);
+    return vg_layer_norm(input, self->shape, tensor_of(module, WEIGHT), tensor_of(module, BIAS),
+                         &self->options);
 }
 
 vg_module *vg_layer_norm_layer(vg_context *ctx, vg_shape normalized_shape,
@@ -76,13 +87,14 @@ vg_module *vg_layer_norm_layer(vg_context *ctx, vg_shape normalized_shape,
 
 static vg_tensor batch_forward(vg_module *module, vg_tensor input) {
     const norm *self = vg_module_state(module);
-    bool tracks = !vg_is_none(self->batches), training = vg_module_is_training(module);
+    vg_tensor batches = tensor_of(module, BATCHES);
+    bool tracks = self->tracks, training = vg_module_is_training(module);
     vg_batch_norm_options options = {self->options.eps, self->momentum, .eval = tracks && !training,
                                      .across_ranks = self->across_ranks && training};
-    vg_tensor output =
-        vg_batch_norm(input, self->running_mean, self->running_var, self->weight, self->bias, &options);
+    vg_tensor output = vg_batch_norm(input, tensor_of(module, RUNNING_MEAN), tensor_of(module, RUNNING_VAR),
+                                     tensor_of(module, WEIGHT), tensor_of(module, BIAS), &options);
     if (tracks && training && !module->ctx->replaying)
-        vg_write(self->batches, VG_F64, &(double){vg_item(self->batches) + 1}, 1);
+        vg_write(batches, VG_F64, &(double){vg_item(batches) + 1}, 1);
     return output;
 }
 
@@ -102,14 +114,15 @@ vg_module *vg_batch_norm_layer(vg_context *ctx, int64_t channels, const vg_batch
     VG_CHECK_RESERVED(ctx, caller, &given);
     vg_check_int(ctx, caller, "channels", channels, 1, INT64_MAX);
     vg_check_real(ctx, caller, "momentum", vg_real_option(given.momentum, 0), VG_SHARE);
-    norm settings = {{.eps = given.eps}, VG_SHAPE(channels), .momentum = given.momentum};
+    norm settings = {
+        {.eps = given.eps}, VG_SHAPE(channels), .momentum = given.momentum, .tracks = !given.no_running_stats};
     vg_module *module = create(ctx, "batch_norm", batch_forward, settings, !given.no_affine);
     if (!module || given.no_running_stats) return module;
     norm *self = vg_module_state(module);
     vg_scope scope = vg_scope_begin(ctx);
-    self->running_mean = vg_module_add_buffer(module, "running_mean", vg_zeros(ctx, VG_F32, self->shape));
-    self->running_var = vg_module_add_buffer(module, "running_var", vg_full(ctx, VG_F32, self->shape, 1));
-    self->batches = vg_module_add_buffer(module, "num_batches_tracked", vg_zeros(ctx, VG_I64, VG_SCALAR));
+    vg_module_add_buffer(module, "running_mean", vg_zeros(ctx, VG_F32, self->shape));
+    vg_module_add_buffer(module, "running_var", vg_full(ctx, VG_F32, self->shape, 1));
+    vg_module_add_buffer(module, "num_batches_tracked", vg_zeros(ctx, VG_I64, VG_SCALAR));
     vg_scope_end(scope);
     return vg_module_finish(module);
 }

@@ -19,7 +19,6 @@ typedef union settings {
     vg_gelu_options gelu;
     vg_interpolate_options interpolate;
     vg_shape output_size;
-    vg_tensor weight;
 } settings;
 
 static vg_module *create(vg_context *ctx, const char *kind, vg_forward_function forward, settings given) {
@@ -85,7 +84,7 @@ vg_module *vg_gelu_layer(vg_context *ctx, const vg_gelu_options *options) {
 }
 
 static vg_tensor prelu_forward(vg_module *module, vg_tensor input) {
-    return vg_prelu(input, settings_of(module)->weight);
+    return vg_prelu(input, vg_own_tensor(module, 0));
 }
 
 vg_module *vg_prelu_layer(vg_context *ctx, int64_t channels) {
@@ -93,7 +92,7 @@ vg_module *vg_prelu_layer(vg_context *ctx, int64_t channels) {
     vg_module *module = create(ctx, "prelu", prelu_forward, (settings){0});
     if (!module) return NULL;
     vg_tensor slopes = vg_full(ctx, VG_F32, VG_SHAPE(channels), 0.25);
-    settings_of(module)->weight = vg_module_add_parameter(module, "weight", slopes);
+    vg_module_add_parameter(module, "weight", slopes);
     vg_release(slopes);
     return vg_module_finish(module);
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "core/options.h"
+#include "core/tensor/draw.h"
 #include "nn/module.h"
 #include "voxgrad/random.h"
 
@@ -20,8 +21,9 @@ static void add_conv(vg_module *parent, const char *name, int64_t in, int64_t ou
     if (!conv) return;
     vg_scope scope = vg_scope_begin(ctx);
     vg_tensor weight = vg_parameter(conv, "weight");
-    double fan_out = (double)out * (double)vg_volume(kernel);
-    vg_assign(weight, vg_mul_scalar(vg_randn(ctx, VG_F32, vg_shape_of(weight)), sqrt(2 / fan_out)));
+    double fan_out = (double)out * (double)vg_volume(kernel), deviation = sqrt(2 / fan_out);
+    if (!vg_redraw_as_normal(weight, deviation))
+        vg_assign(weight, vg_mul_scalar(vg_randn(ctx, VG_F32, vg_shape_of(weight)), deviation));
     vg_scope_end(scope);
 }
 
@@ -57,7 +59,7 @@ static vg_module *make_block(vg_context *ctx, const vg_resnet_options *options, 
                         options->bottleneck && i != 1 ? 1 : 3, i == strided ? stride : 1);
         if (i < convs - 1) vg_module_add(module, names[i][2], vg_relu_layer(ctx));
     }
-    self->path_length = module->part_count;
+    self->path_length = module->child_count;
     if (stride > 1 || in != out)
         self->downsample = vg_module_add(module, "downsample", vg_sequential(ctx, NULL, 0));
     if (self->downsample) add_normed_conv(self->downsample, (const char *[]){"0", "1"}, in, out, 1, stride);

@@ -81,6 +81,47 @@ static void a_module_of_ones_own_owns_its_parts(void **state) {
     expect_error(ctx, VG_ERROR_DEAD_TENSOR, "sgd: parameter 0");
 }
 
+static void children_are_listed_in_the_order_of_adding(void **state) {
+    vg_context *ctx = *state;
+    vg_module *model = small_unet(ctx, 2);
+    vg_module_add_buffer(model, "count", vg_zeros(ctx, VG_I64, VG_SCALAR));
+    vg_module_add(model, "after", vg_relu_layer(ctx));
+    static const char *const names[] = {"down", "up", "merge", "head", "after"};
+    assert_int_equal(vg_module_child_count(model), COUNT_OF(names));
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        assert_string_equal(vg_module_child_name(model, i), names[i]);
+        assert_ptr_equal(vg_module_child_at(model, i), vg_module_child(model, names[i]));
+    }
+    assert_int_equal(vg_module_child_count(vg_module_child(model, "head")) + vg_module_child_count(NULL), 0);
+    assert_null(vg_module_child_at(model, 5));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "index is 5", "5 children");
+    assert_null(vg_module_child_name(model, -1));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "index is -1");
+}
+
+static void one_module_holds_twenty_thousand_parts(void **state) {
+    enum { PARTS = 20000 };
+    vg_context *ctx = *state;
+    vg_module *model = vg_module_create(ctx, NULL, NULL, 0);
+    vg_tensor initial = vg_zeros(ctx, VG_F32, VG_SHAPE(1, 1));
+    char name[32];
+    for (int i = 0; i < PARTS; i++) {
+        snprintf(name, sizeof name, "onnx::MatMul_%d", i);
+        vg_module_add_weight(model, name, initial, NULL);
+    }
+    assert_true(vg_lora_add(model, "*7", &(vg_lora_options){.rank = 1}));
+    assert_int_equal(vg_parameters(model).count, PARTS + 2 * PARTS / 10);
+    assert_true(vg_lora_remove(model));
+    vg_tensors parameters = vg_parameters(model);
+    assert_int_equal(parameters.count, PARTS);
+    for (int i = 0; i < PARTS; i++) {
+        snprintf(name, sizeof name, "onnx::MatMul_%d", i);
+        assert_int_equal(vg_parameter(model, name).slot, parameters.items[i].slot);
+    }
+    vg_module_add_parameter(model, "onnx::MatMul_123", initial);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "is taken");
+}
+
 static void bad_layers_are_named(void **state) {
     vg_context *ctx = *state;
     assert_null(vg_conv3d_layer(ctx, 4, 4, NULL));
@@ -245,6 +286,8 @@ int main(void) {
         CONTEXT_TEST(layers_start_as_pytorchs_do),
         CONTEXT_TEST(a_module_of_ones_own_owns_its_parts),
         CONTEXT_TEST(bad_layers_are_named),
+        CONTEXT_TEST(children_are_listed_in_the_order_of_adding),
+        CONTEXT_TEST(one_module_holds_twenty_thousand_parts),
         CONTEXT_TEST(an_error_names_the_innermost_module),
         CONTEXT_TEST(saved_weights_load_into_either_type),
         CONTEXT_TEST(loading_between_forward_and_backward_is_an_error),

@@ -13,7 +13,8 @@ typedef struct vg_module vg_module;
 VG_API vg_tensor vg_forward(vg_module *module, vg_tensor input);
 
 // The same for a module with any number of inputs and outputs. `outputs` gets the first `output_count` results,
-// or on failure failed tensors. vg_forward takes any module with one input, and gives its first result.
+// or on failure failed tensors. An input after the first may be VG_NONE, if the module allows for that.
+// vg_forward takes any module with one input, and gives its first result.
 VG_API bool vg_forward_many(vg_module *module, vg_tensors inputs, vg_tensor *outputs, int64_t output_count);
 
 // How many tensors the module takes; 0 for NULL, and for one that only holds others.
@@ -36,12 +37,22 @@ VG_API void vg_module_set_training(vg_module *module, bool training);
 // False in evaluation, and for NULL.
 VG_API bool vg_module_is_training(const vg_module *module);
 
-// Runs `count` modules in turn. They become its children "0", "1" and so on; vg_module_add appends more.
+// Runs `count` modules in turn. They become its children "0", "1" and so on; vg_module_add appends more. The
+// sequence takes what its first child takes, and gives what its last gives. In between, a child gets as many of
+// the results before it as it takes, from the first on.
 VG_API vg_module *vg_sequential(vg_context *ctx, vg_module *const *modules, int64_t count);
 
 // Prints the tree of modules with their kinds, and their parameters' count and bytes. Given an `example` input
 // and not VG_NONE, it also shows output shapes, from a forward pass that changes nothing.
 VG_API bool vg_module_summary(vg_module *module, vg_tensor example, FILE *stream);
+
+// The same with an example of each of the module's inputs, or with none.
+VG_API bool vg_module_summary_many(vg_module *module, vg_tensors examples, FILE *stream);
+
+// While this is on, random tensors, and so the weights of new layers, are drawn only when they are first used.
+// Turn it on to build a model that is about to be loaded: weights that a file replaces then cost neither time
+// nor memory. All values, and the generator's later draws, stay what they would have been.
+VG_API bool vg_set_lazy_init(vg_context *ctx, bool enabled);
 
 // ---- Modules of your own ----
 
@@ -55,7 +66,7 @@ VG_API vg_module *vg_module_create(vg_context *ctx, vg_forward_function forward,
 // Sets every one of `outputs`. To fail, it calls vg_fail.
 typedef void (*vg_forward_many_function)(vg_module *self, const vg_tensor *inputs, vg_tensor *outputs);
 
-// Like vg_module_create, for a module with these numbers of inputs and outputs.
+// Like vg_module_create, for a module with these numbers of inputs and outputs, each from 1 to 65,536.
 VG_API vg_module *vg_module_create_many(vg_context *ctx, vg_forward_many_function forward, int64_t input_count,
                                         int64_t output_count, const void *state, size_t state_bytes);
 
@@ -87,15 +98,32 @@ typedef struct vg_weight_options {
 } vg_weight_options;
 
 // The same for a parameter that the forward function passes only as the weight of that op. It can then be
-// quantized and adapted like a layer's (finetune.h), with no change to the forward function.
+// quantized and adapted like a layer's (finetune.h), with no change to the forward function. Fails unless
+// its shape suits the op. NULL options mean a linear weight.
 VG_API vg_tensor vg_module_add_weight(vg_module *module, const char *name, vg_tensor initial,
                                       const vg_weight_options *options);
 
 // The same for a buffer: a tensor of any type that is saved with the parameters, but does not train.
 VG_API vg_tensor vg_module_add_buffer(vg_module *module, const char *name, vg_tensor initial);
 
+// Ties weights: makes the dotted `path` another name of the parameter or buffer at `source`, and returns that.
+// A tensor that was at `path` must be of the same kind and shape, and its handle dies unless it has another
+// name. A tied tensor is listed, trained and saved once, under the path that comes first in the list, and
+// patterns and files may use any of its names. Fails if either has an adapter. Do this before making an
+// optimizer.
+VG_API vg_tensor vg_module_tie(vg_module *module, const char *path, const char *source);
+
 // The module at a dotted path such as "down.0". Fails if there is none.
 VG_API vg_module *vg_module_child(vg_module *module, const char *path);
+
+// How many children the module itself has; 0 for NULL.
+VG_API int64_t vg_module_child_count(const vg_module *module);
+
+// Child `index`, in the order in which they were added. Fails if there is none.
+VG_API vg_module *vg_module_child_at(vg_module *module, int64_t index);
+
+// That child's name, which lasts as long as the module; NULL on failure.
+VG_API const char *vg_module_child_name(const vg_module *module, int64_t index);
 
 // ---- Parameters ----
 
@@ -126,14 +154,54 @@ typedef struct vg_save_options {
 // else as safetensors. A failure leaves an existing file as it was.
 VG_API bool vg_module_save(vg_module *module, const char *path, const vg_save_options *options);
 
+// A name in the file loses `prefix`, is renamed, and is then compared with `skip` and the module's paths.
 typedef struct vg_load_options {
-    const char *skip; // a pattern, as in finetune.h, of tensors to ignore in the module and in the file
-    uint64_t reserved[8];
+    const char *skip;   // a pattern, as in finetune.h, of tensors to ignore in the module and in the file
+    const char *prefix; // such as "state_dict."; names that do not start with it are ignored
+    // From, to, from, to, ..., NULL. Each replaces whole parts between dots, wherever they are in a name: with
+    // "net.0" and "stem", "net.0.bias" becomes "stem.bias". An empty `to` drops the parts. Where several fit,
+    // the first wins. One that fits no name is an error.
+    const char *const *rename;
+    bool lenient; // passes over missing, extra and misshapen tensors, unless that leaves nothing to load
+    uint64_t reserved[5];
 } vg_load_options;
 
 // Reads them from such a file, converted to their type; but a layer whose stored weight is Q4_K takes it as it
-// is, and is frozen. A missing or extra name or a wrong shape is an error, and changes nothing.
+// is, and is frozen. Missing and extra names and wrong shapes are one error, which lists them, and changes
+// nothing. So are differing values under the names of a tied tensor.
 VG_API bool vg_module_load(vg_module *module, const char *path, const vg_load_options *options);
+
+typedef enum vg_mismatch_kind {
+    VG_MISMATCH_MISSING = 0, // the module has the tensor, and the file does not
+    VG_MISMATCH_EXTRA = 1,   // the other way round
+    VG_MISMATCH_SHAPE = 2,
+} vg_mismatch_kind;
+
+typedef struct vg_mismatch {
+    vg_mismatch_kind kind;
+    bool is_buffer;
+    const char *name;        // the path that the tensor has in the module, or would have
+    const char *stored_name; // in the file; NULL if it is missing
+    vg_shape shape;          // in the module, unless it is extra
+    vg_shape stored_shape;   // in the file, for VG_MISMATCH_SHAPE only
+    uint64_t reserved[4];
+} vg_mismatch;
+
+typedef struct vg_load_report {
+    const vg_mismatch *mismatches; // the extra ones in the file's order, then the others in the module's
+    int64_t count;
+    int64_t missing, extra, misshapen; // which add up to `count`
+    int64_t matched;                   // the module's tensors that the file has in the right shape
+    uint64_t reserved[8];
+} vg_load_report;
+
+// How the file compared with the module in the last vg_module_load or vg_lora_load, whether that succeeded or
+// not; NULL if it failed before comparing them. The report lasts until the next load. Works while an error is
+// recorded.
+VG_API const vg_load_report *vg_module_load_report(const vg_module *module);
+
+// Prints the counts, and a line for each mismatch; NULL is ignored.
+VG_API void vg_load_report_print(const vg_load_report *report, FILE *stream);
 
 // Makes the module read the parameters and buffers of `source`, a module of another context that was built in
 // the same way, without a copy: then each context can predict on a thread of its own. No other thread may use
