@@ -22,6 +22,7 @@ typedef enum operand_kind {
     STACK,
     VECTOR,
     PER_ROW,
+    TRANSFORMS,
     LABELS
 } operand_kind;
 
@@ -49,6 +50,12 @@ static vg_tensor transposed(const vg_tensor *in) {
 
 static vg_tensor linear(const vg_tensor *in) {
     return vg_linear(in[0], in[1], in[2]);
+}
+
+// Tokens lie along H, and their features along W.
+static vg_tensor attention(const vg_tensor *in) {
+    return vg_attention(in[0], in[1], in[2],
+                        &(vg_attention_options){.scale = 1. / (double)vg_shape_of(in[0]).dims[4]});
 }
 
 static vg_tensor instance_norm(const vg_tensor *in) {
@@ -157,12 +164,12 @@ static vg_tensor amax(const vg_tensor *in, int axis) {
     return vg_amax(in[0], VG_AXES(axis, (axis + 1) % 5), false);
 }
 
-static vg_tensor amin(const vg_tensor *in, int axis) {
-    return vg_amin(in[0], VG_AXES(axis), true);
+static vg_tensor amin(const vg_tensor *in) {
+    return vg_amin(in[0], VG_AXES(1, 3), true);
 }
 
-static vg_tensor variance(const vg_tensor *in, int axis) {
-    return vg_var(in[0], axis == 1 ? VG_AXES(1) : VG_AXES(1, axis), axis % 2, false);
+static vg_tensor variance(const vg_tensor *in) {
+    return vg_var(in[0], VG_AXES(1, 4), 1, false);
 }
 
 static vg_tensor argmax(const vg_tensor *in, int axis) {
@@ -191,8 +198,8 @@ static vg_tensor tile(const vg_tensor *in) {
     return vg_tile(in[0], VG_SHAPE(2, 1, 1, 1));
 }
 
-static vg_tensor roll(const vg_tensor *in, int axis) {
-    return vg_roll(in[0], axis, axis % 2 ? 1 : -5);
+static vg_tensor roll(const vg_tensor *in) {
+    return vg_roll(vg_roll(in[0], 1, 1), 4, -3);
 }
 
 static vg_tensor cast(const vg_tensor *in) {
@@ -224,6 +231,45 @@ static vg_tensor pad_by_repeating(const vg_tensor *in) {
     vg_tensor y = vg_pad(in[0], (int64_t[]){2, 1, 1, 0, 0, 1}, 6, &(vg_pad_options){.mode = VG_PAD_REPLICATE});
     y = vg_pad(y, (int64_t[]){2, -1, 0, 1}, 4, &(vg_pad_options){.mode = VG_PAD_REFLECT});
     return vg_pad(y, (int64_t[]){-1, 2, 0, 0, 1, 0}, 6, &(vg_pad_options){.mode = VG_PAD_CIRCULAR});
+}
+
+// The same on every call, some of them negative and many repeated.
+static vg_tensor indices_along(vg_tensor volume, int axis, vg_shape shape) {
+    int64_t size = vg_shape_of(volume).dims[axis];
+    vg_seed(vg_context_of(volume), 7);
+    return vg_randint(vg_context_of(volume), VG_I64, shape, -size, size);
+}
+
+static vg_tensor index_select(const vg_tensor *in) {
+    return vg_index_select(in[0], 3, indices_along(in[0], 3, VG_SHAPE(3)));
+}
+
+static vg_tensor gather(const vg_tensor *in) {
+    return vg_gather(in[0], 1, indices_along(in[0], 1, vg_shape_of(in[0])));
+}
+
+static vg_tensor scatter(const vg_tensor *in) {
+    return vg_scatter(in[0], 1, indices_along(in[0], 1, vg_shape_of(in[0])), in[1]);
+}
+
+static vg_tensor scatter_add(const vg_tensor *in) {
+    return vg_scatter_add(in[0], 4, indices_along(in[0], 4, vg_shape_of(in[0])), in[1]);
+}
+
+static vg_tensor embedding(const vg_tensor *in) {
+    return vg_embedding(in[1],
+                        vg_reshape(vg_slice(in[0], 4, 0, 1, 1), VG_SHAPE(vg_shape_of(in[0]).dims[1], -1)));
+}
+
+static vg_tensor one_hot(const vg_tensor *in) {
+    return vg_mul(in[0], vg_one_hot(in[1], vg_shape_of(in[0]).dims[1], 1, vg_dtype_of(in[0])));
+}
+
+// At a few positions, of which some are outside. In a wide volume, f32 would round them too coarsely.
+static vg_tensor grid_sample(const vg_tensor *in) {
+    vg_shape size = VG_SHAPE(vg_shape_of(in[0]).dims[0], 1, 2, 3, 4);
+    return vg_grid_sample(vg_slice(in[0], 4, 0, 8, 1), vg_affine_grid(vg_mul_scalar(in[1], 0.25), size, false),
+                          NULL);
 }
 
 static vg_tensor max_pool(const vg_tensor *in) {
@@ -273,6 +319,14 @@ static vg_tensor dice(const vg_tensor *in) {
     return vg_soft_dice_loss(in[0], in[1], NULL);
 }
 
+static vg_tensor soft_cross_entropy(const vg_tensor *in) {
+    return vg_soft_cross_entropy(in[0], in[1], NULL);
+}
+
+static vg_tensor sigmoid_dice(const vg_tensor *in) {
+    return vg_sigmoid_dice_loss(in[0], vg_sigmoid(in[1]), NULL);
+}
+
 // The name's words include each public function that the entry covers. It has one of the functions.
 typedef struct op_entry {
     const char *name;
@@ -291,6 +345,7 @@ static const op_entry ops[] = {
     {"linear", {VOLUME, MATRIX, PER_ROW}, .general = linear},
     {"matmul", {VOLUME, STACK}, .binary = vg_matmul},
     {"matmul by a vector", {VOLUME, VECTOR}, .binary = vg_matmul},
+    {"attention", {VOLUME, VOLUME, VOLUME}, .general = attention},
     {"instance_norm", {VOLUME, PER_CHANNEL, PER_CHANNEL}, .general = instance_norm},
     {"instance_norm without parameters", {VOLUME}, .general = instance_norm},
     {"group_norm", {VOLUME, PER_CHANNEL, PER_CHANNEL}, .general = group_norm},
@@ -343,8 +398,8 @@ static const op_entry ops[] = {
     {"sum_axes", {VOLUME}, .along = sum_axes},
     {"mean_axes", {VOLUME}, .along = mean_axes},
     {"amax", {VOLUME}, .along = amax},
-    {"amin", {VOLUME}, .along = amin},
-    {"var", {VOLUME}, .along = variance},
+    {"amin", {VOLUME}, .general = amin},
+    {"var", {VOLUME}, .general = variance},
     {"argmax", {VOLUME}, .along = argmax},
     {"reshape", {VOLUME}, .general = reshape},
     {"cast", {VOLUME}, .general = cast},
@@ -357,7 +412,14 @@ static const op_entry ops[] = {
     {"split", {VOLUME}, .general = split},
     {"expand", {VOLUME}, .general = expand},
     {"tile", {VOLUME}, .general = tile},
-    {"roll", {VOLUME}, .along = roll},
+    {"roll", {VOLUME}, .general = roll},
+    {"index_select", {VOLUME}, .general = index_select},
+    {"gather", {VOLUME}, .general = gather},
+    {"scatter", {VOLUME, VOLUME}, .general = scatter},
+    {"scatter_add", {VOLUME, VOLUME}, .general = scatter_add},
+    {"embedding", {VOLUME, LABELS}, .general = embedding},
+    {"one_hot", {VOLUME, LABELS}, .general = one_hot},
+    {"grid_sample affine_grid", {VOLUME, TRANSFORMS}, .general = grid_sample},
     {"max_pool3d", {VOLUME}, .general = max_pool},
     {"avg_pool3d", {VOLUME}, .general = avg_pool},
     {"adaptive_avg_pool3d", {VOLUME}, .general = adaptive_pool},
@@ -368,6 +430,8 @@ static const op_entry ops[] = {
     {"cross_entropy with options", {VOLUME, LABELS}, .general = weighted_cross_entropy},
     {"focal_loss", {VOLUME, LABELS}, .general = focal},
     {"soft_dice_loss", {VOLUME, LABELS}, .general = dice},
+    {"soft_cross_entropy", {VOLUME, POSITIVE}, .general = soft_cross_entropy},
+    {"sigmoid_dice_loss", {VOLUME, VOLUME}, .general = sigmoid_dice},
     {"mse_loss", {VOLUME, VOLUME}, .loss = vg_mse_loss},
     {"l1_loss", {VOLUME, VOLUME}, .loss = vg_l1_loss},
     {"binary_cross_entropy_with_logits", {VOLUME, VOLUME}, .loss = vg_binary_cross_entropy_with_logits},
@@ -425,6 +489,7 @@ static vg_tensor draw(vg_context *ctx, vg_dtype dtype, operand_kind kind, const 
                                [FILTERS] = VG_SHAPE(size[1], size[1], 2, 1, 2),
                                [MATRIX] = VG_SHAPE(ROWS, size[4]),
                                [PER_ROW] = VG_SHAPE(ROWS),
+                               [TRANSFORMS] = VG_SHAPE(size[0], 3, 4),
                                [LABELS] = VG_SHAPE(size[0], size[2], size[3], size[4])};
     if (kind == NOTHING) return VG_NONE;
     return kind == LABELS ? vg_randint(ctx, VG_I32, shapes[kind], 0, size[1])
