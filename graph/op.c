@@ -11,9 +11,9 @@ static bool refuse_quantized(const vg_op *op, int index, const vg_slot *slot) {
                        name, argument, vg_dtype_name(slot->array.dtype));
     return vg_fail(
         op->ctx, VG_ERROR_ARGUMENT,
-        "%s: %s is %s, which only a weight may be: parameter %s was quantized, so only vg_linear, "
-        "vg_conv3d and vg_conv_transpose3d take it. Leave it out of the pattern of vg_module_quantize, "
-        "or see vg_cast",
+        "%s: %s is %s, which only a weight may be: parameter %s was quantized, so only vg_linear, the "
+        "convolutions and vg_embedding take it. Leave it out of the pattern of vg_module_quantize, or see "
+        "vg_cast",
         name, argument, vg_dtype_name(slot->array.dtype), vg_show_shape(&slot->array.shape).text);
 }
 

@@ -6,7 +6,7 @@
 //
 // The layers meant below are the selected weights of linear, convolution and transposed convolution layers, and
 // those from vg_module_add_weight. An alternative that selects none of these takes the plain parameters of rank
-// 2 or 5 instead. Once such a weight is quantized or adapted, it is an error to pass it to any other op.
+// 2 or 5 instead. An op that cannot take such a parameter as Q4_K, or cannot apply its adapter, fails.
 #ifndef VOXGRAD_FINETUNE_H
 #define VOXGRAD_FINETUNE_H
 

@@ -6,6 +6,7 @@
 
 #include "core/options.h"
 #include "io/archive.h"
+#include "io/pytorch/pytorch.h"
 #include "nn/module.h"
 #include "ops/adapter.h"
 #include "voxgrad/autograd.h"
@@ -81,22 +82,30 @@ bool vg_save_with_extras(vg_module *module, const char *caller, const char *path
     return save(module, caller, path, options, false, names, extras);
 }
 
+// The content tells the other two formats apart, because a safetensors file may well be called "model.pt".
 vg_weight_file vg_weight_file_open(vg_context *ctx, const char *path) {
-    return is_gguf(path) ? (vg_weight_file){.gguf = vg_gguf_open(ctx, path)}
-                         : (vg_weight_file){.safetensors = vg_safetensors_open(ctx, path)};
+    if (is_gguf(path)) return (vg_weight_file){.gguf = vg_gguf_open(ctx, path)};
+    if (vg_ok(ctx) && vg_pytorch_recognizes(path))
+        return (vg_weight_file){.pytorch = vg_pytorch_open(ctx, path)};
+    return (vg_weight_file){.safetensors = vg_safetensors_open(ctx, path)};
+}
+
+static vg_archive *archive_of(vg_weight_file file) {
+    if (file.gguf) return (vg_archive *)file.gguf;
+    return file.pytorch ? (vg_archive *)file.pytorch : (vg_archive *)file.safetensors;
 }
 
 void vg_weight_file_close(vg_weight_file file) {
-    vg_gguf_close(file.gguf);
-    vg_safetensors_close(file.safetensors);
+    vg_archive_close(archive_of(file));
 }
 
 const char *vg_weight_file_name(vg_weight_file file, int64_t index) {
-    return file.gguf ? vg_gguf_name(file.gguf, index) : vg_safetensors_name(file.safetensors, index);
+    return vg_archive_name(archive_of(file), index);
 }
 
 vg_tensor vg_weight_file_read(vg_weight_file file, const char *name) {
-    return file.gguf ? vg_gguf_read(file.gguf, name) : vg_safetensors_read(file.safetensors, name);
+    if (file.gguf) return vg_gguf_read(file.gguf, name);
+    return file.pytorch ? vg_pytorch_read(file.pytorch, name) : vg_safetensors_read(file.safetensors, name);
 }
 
 const char *vg_weight_file_metadata(vg_weight_file file, const char *key) {
@@ -105,8 +114,7 @@ const char *vg_weight_file_metadata(vg_weight_file file, const char *key) {
 
 // Q4_K, the densest type, takes more than half a byte for each.
 bool vg_check_room_for_weights(const vg_file *file, vg_weight_file stored, const char *what, double count) {
-    const vg_archive *archive =
-        stored.gguf ? (const vg_archive *)stored.gguf : (const vg_archive *)stored.safetensors;
+    const vg_archive *archive = archive_of(stored);
     if (archive && count / 2 > (double)archive->input.size)
         vg_file_fail(file, VG_ERROR_FORMAT,
                      "%s needs at least %.0f weights, which its %" PRId64 " bytes cannot hold", what, count,

@@ -1,10 +1,12 @@
-// Files of weights in either format, which the path's extension picks.
+// Files of weights in any format: GGUF by the path's extension, and else PyTorch's or safetensors by the
+// content.
 #ifndef VG_NN_FILES_WEIGHTS_H
 #define VG_NN_FILES_WEIGHTS_H
 
 #include "io/file.h"
 #include "voxgrad/gguf.h"
 #include "voxgrad/nn.h"
+#include "voxgrad/pytorch.h"
 #include "voxgrad/safetensors.h"
 
 // Loading a module passes over the tensors whose names start with this.
@@ -17,10 +19,11 @@ bool vg_save_with_extras(vg_module *module, const char *caller, const char *path
 // Notes the parameters as the base of a finetuning; given `loaded`, only those for which it is not VG_NONE.
 void vg_mark_base(const vg_module *module, const vg_tensor *loaded);
 
-// At most one of the two is open.
+// At most one is open.
 typedef struct vg_weight_file {
     vg_safetensors *safetensors;
     vg_gguf *gguf;
+    vg_pytorch *pytorch; // which has no metadata
 } vg_weight_file;
 
 vg_weight_file vg_weight_file_open(vg_context *ctx, const char *path);

@@ -3,6 +3,7 @@
 
 #include "core/tensor/tensor.h"
 #include "core/types/q4k.h"
+#include "tests/io/pytorch_files.h"
 #include "tests/support/support.h"
 
 enum { MIB = 1 << 20 };
@@ -131,6 +132,35 @@ static void a_lenient_load_never_leaves_half_an_adapter(void **state) {
     assert_true(relative_error(vg_parameter(model, "stem.lora_A"), vg_parameter(other, "stem.lora_A")) == 0);
 }
 
+// clang-format off
+#define STATE_DICT(extra) \
+    ORDERED_DICT("'stem.weight" VIEW(FLOATS, "0", "2 3", "1 2") "'stem.bias" VIEW(FLOATS, "6", "2", "1") \
+                 "'head.weight" VIEW(FLOATS, "8", "1 2", "2 1") "'head.bias" VIEW(FLOATS, "10", "1", "1") extra)
+#define ADAPTER \
+    "'head.lora_A" VIEW(FLOATS, "1", "1 2", "2 1") "'head.lora_B" VIEW(FLOATS, "3", "1 1", "1 1") "'head.lora_alpha" AT(2)
+// clang-format on
+
+static void a_file_of_torch_save_is_told_by_its_content(void **state) {
+    vg_context *ctx = *state;
+    vg_module *model = small_model(ctx), *copy = small_model(ctx);
+    test_path path = scratch_path("model.pt"), checkpoint = scratch_path("checkpoint.bin");
+    write_pickle(ctx, checkpoint.text,
+                 PICKLE(DICT("'epoch 3 'network_weights" STATE_DICT("") "'optimizer" DICT("'exp_avg" AT(1)))),
+                 false);
+    assert_false(vg_module_load(model, checkpoint.text, NULL));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "with the prefix \"network_weights.\"");
+    assert_true(vg_module_load(model, checkpoint.text, &(vg_load_options){.prefix = "network_weights."}));
+    expect_values(vg_parameter(model, "stem.weight"), 0, VALUES(0, 2, 4, 1, 3, 5));
+
+    assert_true(vg_module_save(model, path.text, NULL) && vg_module_load(copy, path.text, NULL));
+    expect_values(vg_parameter(copy, "head.bias"), 0, VALUES(10));
+    write_pickle(ctx, path.text, PICKLE(STATE_DICT(ADAPTER)), false);
+    assert_true(vg_lora_load(copy, path.text, NULL) && vg_lora_merge(copy));
+    expect_values(vg_parameter(copy, "head.weight"), 0, VALUES(8 + 6, 9 + 12));
+    assert_null(vg_plan_load(ctx, path.text, NULL));
+    expect_error(ctx, VG_ERROR_FORMAT, "model.pt");
+}
+
 // ---- Without a random start ----
 
 static void lazy_weights_and_later_draws_are_what_they_would_have_been(void **state) {
@@ -152,6 +182,19 @@ static void lazy_weights_and_later_draws_are_what_they_would_have_been(void **st
                                vg_parameter(models[0], "conv1.weight")) < 2e-7);
     assert_true(relative_error(vg_parameter(models[1], "fc.weight"), vg_parameter(models[0], "fc.weight")) ==
                 0);
+}
+
+static void an_average_can_start_from_lazy_weights(void **state) {
+    vg_context *ctx = *state;
+    test_path path = FILE_WITH(ctx, "stem.weight", "stem.bias", "head.weight", "head.bias");
+    vg_tensor start = vg_parameter(small_model(ctx), "stem.weight");
+    vg_seed(ctx, 0);
+    vg_set_lazy_init(ctx, true);
+    vg_module *model = small_model(ctx);
+    vg_ema *ema = vg_ema_create(model, 0.5, NULL);
+    assert_true(vg_ema_update(ema) && vg_module_load(model, path.text, NULL) && vg_ema_update(ema) &&
+                vg_ema_apply(ema));
+    assert_true(relative_error(vg_parameter(model, "stem.weight"), vg_mul_scalar(start, 0.5)) < 1e-6);
 }
 
 static vg_module *large_unet(vg_context *ctx) {
@@ -198,6 +241,8 @@ int main(void) {
         CONTEXT_TEST(all_mismatches_come_at_once_and_a_lenient_load_passes_over_them),
         CONTEXT_TEST(a_long_list_leaves_room_for_every_kind),
         CONTEXT_TEST(a_lenient_load_never_leaves_half_an_adapter),
+        CONTEXT_TEST(a_file_of_torch_save_is_told_by_its_content),
+        CONTEXT_TEST(an_average_can_start_from_lazy_weights),
         CONTEXT_TEST(lazy_weights_and_later_draws_are_what_they_would_have_been),
         CONTEXT_TEST(twelve_mib_of_q4k_weights_load_under_a_limit_of_64),
     };

@@ -103,7 +103,8 @@ typedef struct vg_weight_options {
 VG_API vg_tensor vg_module_add_weight(vg_module *module, const char *name, vg_tensor initial,
                                       const vg_weight_options *options);
 
-// The same for a buffer: a tensor of any type that is saved with the parameters, but does not train.
+// Like vg_module_add_parameter, for a buffer: a tensor of any type that is saved with the parameters, but does
+// not train.
 VG_API vg_tensor vg_module_add_buffer(vg_module *module, const char *name, vg_tensor initial);
 
 // Ties weights: makes the dotted `path` another name of the parameter or buffer at `source`, and returns that.
@@ -166,9 +167,10 @@ typedef struct vg_load_options {
     uint64_t reserved[5];
 } vg_load_options;
 
-// Reads them from such a file, converted to their type; but a layer whose stored weight is Q4_K takes it as it
-// is, and is frozen. Missing and extra names and wrong shapes are one error, which lists them, and changes
-// nothing. So are differing values under the names of a tied tensor.
+// Reads them from such a file, or from one of torch.save (pytorch.h) under any name, converted to their type;
+// but a layer whose stored weight is Q4_K takes it as it is, and is frozen. Missing and extra names and wrong
+// shapes are one error, which lists them. Differing values under the names of a tied tensor are an error too. A
+// failure changes nothing.
 VG_API bool vg_module_load(vg_module *module, const char *path, const vg_load_options *options);
 
 typedef enum vg_mismatch_kind {
