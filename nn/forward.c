@@ -67,10 +67,10 @@ static void call_function(vg_module *module, const vg_tensor *inputs, vg_tensor 
 }
 
 // vg_scope_return for `count` results of the scope at `depth`, which it overwrites.
-static void end_scope(vg_scope scope, int depth, vg_tensor *results, int64_t count) {
-    vg_context *ctx = scope.context;
+static void end_scope(vg_context *ctx, vg_scope scope, int depth, vg_tensor *results, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-        if (results[i].context == ctx && vg_is_valid(results[i]) && vg_slot_at(results[i])->owner >= depth)
+        if (results[i].context == ctx && vg_is_valid(results[i]) &&
+            ctx->tensors.slots[results[i].slot].owner >= depth)
             vg_tensor_set_owner(results[i], VG_OWNER_USER);
         else
             results[i] = VG_NONE;
@@ -89,7 +89,7 @@ void vg_module_run(vg_module *module, const vg_tensor *inputs, vg_tensor *output
     int depth = ctx->tensors.depth;
     if (vg_ok(ctx)) call_function(module, inputs, results, wanted);
     memcpy(outputs, results, (size_t)wanted * sizeof *results);
-    end_scope(scope, depth, results, vg_ok(ctx) ? wanted : 0);
+    end_scope(ctx, scope, depth, results, vg_ok(ctx) ? wanted : 0);
     if (results != &only) vg_give_record(ctx, results, bytes);
 }
 

@@ -104,7 +104,7 @@ vg_module *vg_module_add(vg_module *parent, const char *name, vg_module *child) 
                         : child == root           ? "would contain itself"
                                                   : NULL;
     if (fault) vg_fail(parent->ctx, VG_ERROR_ARGUMENT, "module_add: child \"%s\" %s", name ? name : "", fault);
-    if (!vg_add_part(parent, "module_add", name, (vg_module_part){.child = child})) return NULL;
+    if (!vg_module_add_part(parent, "module_add", name, (vg_module_part){.child = child})) return NULL;
     vg_resource_remove(child->ctx, &child->resource);
     child->parent = parent;
     return child;

@@ -132,8 +132,8 @@ bool vg_module_replace(vg_module *module, const char *caller, vg_replacement mak
 // The type that the module computes in, or failing that the model around it.
 vg_dtype vg_model_dtype(const vg_module *module);
 
-// Adds a child, or a tensor that has its `held`, under a copy of `name`.
-bool vg_add_part(vg_module *module, const char *caller, const char *name, vg_module_part part);
+// Appends the part under a copy of `name`.
+bool vg_module_add_part(vg_module *module, const char *caller, const char *name, vg_module_part part);
 
 // Adds a tensor with the values of `initial`, which `part` describes, and returns it.
 vg_tensor vg_add_tensor(vg_module *module, const char *caller, const char *name, vg_tensor initial,

@@ -101,7 +101,8 @@ bool vg_module_flatten(vg_module *module) {
         if (collect(module, "", true, list, &back)) return true;
     }
     free_contents(list);
-    return vg_fail(module->ctx, VG_ERROR_MEMORY, "parameters: out of memory for a list of %zu", room - 1);
+    vg_fail(module->ctx, VG_ERROR_MEMORY, "parameters: out of memory for a list of %zu", room - 1);
+    return false;
 }
 
 vg_tensors vg_parameters(vg_module *module) {

@@ -69,7 +69,7 @@ static void outdate_lists(vg_module *module) {
     for (; module; module = module->parent) vg_parameter_list_outdate(&module->flat);
 }
 
-bool vg_add_part(vg_module *module, const char *caller, const char *name, vg_module_part part) {
+bool vg_module_add_part(vg_module *module, const char *caller, const char *name, vg_module_part part) {
     vg_context *ctx = module->ctx;
     // Paths and patterns give these characters a meaning, or are free to.
     if (!name || !*name || strpbrk(name, ".|*!"))
@@ -136,16 +136,17 @@ vg_tensor vg_add_tensor(vg_module *module, const char *caller, const char *name,
     }
     vg_context *ctx = module->ctx;
     part.tensor = copy_of(ctx, caller, initial, part.is_buffer);
-    part.held = calloc(1, sizeof *part.held);
-    if (!part.held) vg_fail(ctx, VG_ERROR_MEMORY, "%s: out of memory for \"%s\"", caller, name ? name : "");
-    if (!part.held || !vg_add_part(module, caller, name, part)) {
-        free(part.held);
+    vg_held_tensor *held = calloc(1, sizeof *held);
+    if (!held) vg_fail(ctx, VG_ERROR_MEMORY, "%s: out of memory for \"%s\"", caller, name ? name : "");
+    if (!held || !vg_module_add_part(module, caller, name, part)) {
+        free(held);
         vg_release(part.tensor);
         return vg_failed_tensor(ctx);
     }
-    part.held->name_count = 1;
-    part.held->base_version = vg_slot_at(part.tensor)->array.buffer->version;
-    part.held->is_declared_weight = vg_is_declared_weight(&part);
+    held->name_count = 1;
+    held->base_version = ctx->tensors.slots[part.tensor.slot].array.buffer->version;
+    held->is_declared_weight = vg_is_declared_weight(&part);
+    module->parts[module->part_count - 1].held = held;
     vg_tensor_set_owner(part.tensor, VG_OWNER_MODULE);
     return part.tensor;
 }
@@ -170,7 +171,7 @@ static void check_weight(vg_context *ctx, const char *caller, const char *name, 
     if (shape.rank != (is_linear ? 2 : 5) || vg_numel(initial) == 0)
         vg_fail(ctx, VG_ERROR_SHAPE, "%s: \"%s\" is %s, but the weight of %s and is not empty", caller, name,
                 vg_show_shape(&shape).text, is_linear ? "vg_linear has rank 2" : "a convolution has rank 5");
-    else if (shape.dims[0] % options->groups != 0)
+    else if (options->groups > 1 && shape.dims[0] % options->groups != 0)
         vg_fail(ctx, VG_ERROR_SHAPE,
                 "%s: groups=%" PRId64 " does not divide the first size of \"%s\", which is %s", caller,
                 options->groups, name, vg_show_shape(&shape).text);
@@ -259,7 +260,7 @@ vg_tensor vg_module_tie(vg_module *module, const char *path, const char *source)
     if (!owner)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the module has no child \"%.*s\"", tie_caller,
                 (int)(name - path - 1), path);
-    else if (!old && vg_add_part(owner, tie_caller, name, shared))
+    else if (!old && vg_module_add_part(owner, tie_caller, name, shared))
         shared.held->name_count++;
     else if (old && check_tieable(ctx, old, path) && check_alike(ctx, old, path, &shared, source))
         replace_tensor(owner, old, &shared);

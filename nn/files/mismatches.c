@@ -125,11 +125,11 @@ void vg_fail_on_mismatches(const vg_file *file, const vg_load_report *report, co
         "%s: %s does not fit the module, with %" PRId64 " missing, %" PRId64 " extra and %" PRId64
         " misshapen%s",
         file->caller, file->path, report->missing, report->extra, report->misshapen, hint);
-    size_t lists = (report->missing > 0) + (report->extra > 0) + (report->misshapen > 0);
+    int lists = (report->missing > 0) + (report->extra > 0) + (report->misshapen > 0);
     for (int kind = 0; kind < VG_COUNT_OF(counts); kind++) {
         if (counts[kind] == 0) continue;
-        size_t used = strlen(out.text);
-        say_list(&out, report, (vg_mismatch_kind)kind, counts[kind], used + (sizeof out.text - used) / lists--);
+        size_t used = strlen(out.text), share = (sizeof out.text - used) / (size_t)vg_max(1, lists--);
+        say_list(&out, report, (vg_mismatch_kind)kind, counts[kind], used + share);
     }
     vg_fail(file->ctx, report->mismatches[0].kind == VG_MISMATCH_SHAPE ? VG_ERROR_SHAPE : VG_ERROR_ARGUMENT,
             "%s", out.text);

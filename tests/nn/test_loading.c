@@ -133,9 +133,9 @@ static void a_lenient_load_never_leaves_half_an_adapter(void **state) {
 }
 
 // clang-format off
-#define STATE_DICT(extra) \
-    ORDERED_DICT("'stem.weight" VIEW(FLOATS, "0", "2 3", "1 2") "'stem.bias" VIEW(FLOATS, "6", "2", "1") \
-                 "'head.weight" VIEW(FLOATS, "8", "1 2", "2 1") "'head.bias" VIEW(FLOATS, "10", "1", "1") extra)
+#define WEIGHTS \
+    "'stem.weight" VIEW(FLOATS, "0", "2 3", "1 2") "'stem.bias" VIEW(FLOATS, "6", "2", "1") \
+    "'head.weight" VIEW(FLOATS, "8", "1 2", "2 1") "'head.bias" VIEW(FLOATS, "10", "1", "1")
 #define ADAPTER \
     "'head.lora_A" VIEW(FLOATS, "1", "1 2", "2 1") "'head.lora_B" VIEW(FLOATS, "3", "1 1", "1 1") "'head.lora_alpha" AT(2)
 // clang-format on
@@ -144,9 +144,10 @@ static void a_file_of_torch_save_is_told_by_its_content(void **state) {
     vg_context *ctx = *state;
     vg_module *model = small_model(ctx), *copy = small_model(ctx);
     test_path path = scratch_path("model.pt"), checkpoint = scratch_path("checkpoint.bin");
-    write_pickle(ctx, checkpoint.text,
-                 PICKLE(DICT("'epoch 3 'network_weights" STATE_DICT("") "'optimizer" DICT("'exp_avg" AT(1)))),
-                 false);
+    write_pickle(
+        ctx, checkpoint.text,
+        PICKLE(DICT("'epoch 3 'network_weights" ORDERED_DICT(WEIGHTS) "'optimizer" DICT("'exp_avg" AT(1)))),
+        false);
     assert_false(vg_module_load(model, checkpoint.text, NULL));
     expect_error(ctx, VG_ERROR_ARGUMENT, "with the prefix \"network_weights.\"");
     assert_true(vg_module_load(model, checkpoint.text, &(vg_load_options){.prefix = "network_weights."}));
@@ -154,7 +155,7 @@ static void a_file_of_torch_save_is_told_by_its_content(void **state) {
 
     assert_true(vg_module_save(model, path.text, NULL) && vg_module_load(copy, path.text, NULL));
     expect_values(vg_parameter(copy, "head.bias"), 0, VALUES(10));
-    write_pickle(ctx, path.text, PICKLE(STATE_DICT(ADAPTER)), false);
+    write_pickle(ctx, path.text, PICKLE(ORDERED_DICT(WEIGHTS ADAPTER)), false);
     assert_true(vg_lora_load(copy, path.text, NULL) && vg_lora_merge(copy));
     expect_values(vg_parameter(copy, "head.weight"), 0, VALUES(8 + 6, 9 + 12));
     assert_null(vg_plan_load(ctx, path.text, NULL));
