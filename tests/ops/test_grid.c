@@ -57,11 +57,17 @@ static void positions_that_are_not_finite_read_nothing_or_the_border(vg_context 
 }
 
 static void a_voxel_that_is_not_read_has_no_effect(vg_context *ctx, vg_dtype dtype) {
-    vg_tensor x = tensor_of(ctx, dtype, VG_SHAPE(1, 1, 1, 1, 4), VALUES(NAN, 1, 3, INFINITY));
-    vg_tensor grid = positions_on(ctx, dtype, 0, VALUES(-2, 0, 2)), y = vg_grid_sample(x, grid, NULL);
-    expect_values(y, 0, VALUES(0, 2, 0));
-    vg_backward(vg_sum(y));
-    expect_values(vg_slice(vg_grad(grid), 4, 0, 1, 1), 0, VALUES(0, 4, 0));
+    vg_tensor line = tensor_of(ctx, dtype, VG_SHAPE(1, 1, 1, 1, 4), VALUES(NAN, 1, 3, INFINITY));
+    for (int channels = 1; channels < 3; channels++) {
+        vg_tensor x = channels == 1
+                          ? line
+                          : vg_permute(vg_expand(vg_reshape(line, VG_SHAPE(4, 1)), VG_SHAPE(1, 1, 1, 4, 2)),
+                                       VG_AXES(0, 4, 1, 2, 3));
+        vg_tensor grid = positions_on(ctx, dtype, 0, VALUES(-2, 0, 2)), y = vg_grid_sample(x, grid, NULL);
+        expect_values(vg_mean_axes(y, VG_AXES(1), false), 0, VALUES(0, 2, 0));
+        vg_backward(vg_sum(y));
+        expect_values(vg_slice(vg_grad(grid), 4, 0, 1, 1), 0, VALUES(0, 4 * channels, 0));
+    }
 }
 
 static void an_empty_grid_gives_gradients_of_zero(vg_context *ctx, vg_dtype dtype) {

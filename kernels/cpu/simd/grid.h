@@ -42,6 +42,13 @@ typedef struct cells {
 
 // ---- Finding the voxels ----
 
+INLINE int_vec lane_numbers(void) {
+    int_vec numbers = {0};
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
 // With ties to even. From `large` on, all numbers are whole.
 INLINE vec nearest_whole(vec x) {
     const real large = BY_TYPE(0x1p23F, 0x1p52);
@@ -95,8 +102,7 @@ INLINE neighbours find_neighbours(const grid_job *job, const real *grid, int_vec
 // slab, which is the first plane and the one after the last, it leaves out the entries that miss those planes.
 static int find_cells(const grid_job *job, int64_t sample, int64_t *next, int64_t end, const int64_t *slab,
                       cells block[GRID_BLOCK]) {
-    int_vec lanes;
-    for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
+    int_vec lanes = lane_numbers();
     int count = 0;
     for (; *next < end && count < GRID_BLOCK; *next += LANES) {
         cells *found = &block[count];
@@ -133,9 +139,11 @@ INLINE corners corners_of_positions(const cells *at, const real *channel) {
     return read;
 }
 
-// The channels from `c` on.
+// The channels from `c` on. Lanes beyond the last channel run on into the next voxels, since a whole vector is
+// quicker to load than a part; the caller must not use them.
 INLINE vec channels_at(const grid_job *job, const real *volume, int64_t voxel, int64_t c) {
-    return voxel < 0 ? (vec){0} : load_up_to(volume + voxel * job->channels + c, job->channels - c);
+    int64_t first = voxel * job->channels + c;
+    return voxel < 0 ? (vec){0} : load_up_to(volume + first, job->voxels * job->channels - first);
 }
 
 INLINE corners corners_of_channels(const grid_job *job, const cells *at, int lane, const real *volume,
@@ -212,10 +220,12 @@ static void sum_channels_last(const grid_job *job, const cells *block, int count
             vec parts[3] = {0};
             for (int64_t c = 0; c < job->channels; c += LANES) {
                 interpolation found = interpolate_corners(corners_of_channels(job, &block[i], lane, x, c));
-                vec pull = channels_at(job, dy, block[i].first + lane, c);
+                int64_t first = (block[i].first + lane) * job->channels + c;
+                vec pull = load_up_to(dy + first, job->positions * job->channels - first);
+                int_vec is_channel = lane_numbers() < (lane_int)vg_min(LANES, job->channels - c);
                 UNROLLED
                 for (int axis = 0; axis < 3; axis++)
-                    parts[axis] = fused(pull, found.derivative[axis], parts[axis]);
+                    parts[axis] += only_where(is_channel, pull * found.derivative[axis]);
             }
             UNROLLED
             for (int axis = 0; axis < 3; axis++) sums[i][axis][lane] = add_across(parts[axis]);
