@@ -68,7 +68,8 @@ KERNEL(VG_BLOCK) write_base(vg_gather_arguments p) {
         }
         unsigned long long bits = p.start ? bits_at(p, p.start, i) : 0,
                            word = p.sums.words ? p.sums.words[i] : 0;
-        set_bits(p, p.base, i,
-                 p.method == VG_SCATTER_COMPETE && word ? bits_at(p, p.dense, word - 1) : bits + word);
+        // The upper bound keeps a GPU that computed wrong winners alive, for the self-test to set it aside.
+        bool has_winner = p.method == VG_SCATTER_COMPETE && within(word - 1, p.count);
+        set_bits(p, p.base, i, has_winner ? bits_at(p, p.dense, word - 1) : bits + word);
     }
 }
