@@ -34,8 +34,12 @@ bool vg_path_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
 
+bool vg_resolve_path(const char *path, char resolved[VG_PATH_BYTES]) {
+    return realpath(path, resolved) != NULL;
+}
+
 bool vg_resolve_writable_path(const char *path, char resolved[VG_PATH_BYTES]) {
-    return faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0 && realpath(path, resolved);
+    return faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0 && vg_resolve_path(path, resolved);
 }
 
 int vg_folder_length(const char *path) {

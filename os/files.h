@@ -24,7 +24,8 @@ vg_path_info vg_inspect_path(const char *path);
 vg_path_info vg_inspect_descriptor(int descriptor);
 bool vg_path_exists(const char *path);
 
-// The path without symbolic links. Fails unless the process may write there.
+// The path without symbolic links. The second fails unless the process may write there.
+bool vg_resolve_path(const char *path, char resolved[VG_PATH_BYTES]);
 bool vg_resolve_writable_path(const char *path, char resolved[VG_PATH_BYTES]);
 
 // How much of the path names its folder, the last slash included.
