@@ -19,6 +19,7 @@ LAYERS = [
     "//nn",
     "//ops",
     "//os",
+    "//program",
     "//segment",
 ]
 

@@ -49,7 +49,7 @@ if(VOXGRAD_FORMATS)
   target_link_libraries(voxgrad_jansson INTERFACE ${VOXGRAD_JANSSON_LIBRARY})
   list(PREPEND system_libraries ZLIB::ZLIB voxgrad_jansson)
   list(PREPEND system_library_names z jansson)
-  add_sources(GLOB_RECURSE io/*.c nn/files/*.c data/*.c segment/*.c)
+  add_sources(GLOB_RECURSE io/*.c program/*.c nn/files/*.c nn/onnx/*.c data/*.c segment/*.c)
 endif()
 
 # Gives the kernel variants whose names start with `prefix` further flags.

@@ -5,6 +5,7 @@ vg_layer(
     used_by = [
         "data",
         "nn",
+        "program",
     ],
     deps = ["//core"],
 )

@@ -6,5 +6,6 @@ vg_layer(
     deps = [
         "//io",
         "//ops",
+        "//program",
     ],
 )

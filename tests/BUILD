@@ -14,6 +14,7 @@ program_folder(
         "//cli:voxgrad",
         "//examples",
         "//tests/ops/cases:vg-cases",
+        "//tests/program/models:vg-models",
     ],
 )
 

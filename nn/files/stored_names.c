@@ -9,6 +9,10 @@ static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
 
+static bool is_ours(const char *name) {
+    return starts_with(name, VG_EXTRA_PREFIX) || strcmp(name, VG_NETWORK_TENSOR) == 0;
+}
+
 // ---- Renaming ----
 
 typedef struct renaming {
@@ -62,7 +66,7 @@ static size_t renamed(const renaming *rules, const char *rest, char *out) {
 // ---- The list ----
 
 static bool is_taken(const char *name, const char *prefix) {
-    return starts_with(name, prefix) && !starts_with(name, VG_EXTRA_PREFIX);
+    return starts_with(name, prefix) && !is_ours(name);
 }
 
 static void check_distinct(const vg_file *file, const vg_stored_names *names) {
@@ -129,7 +133,7 @@ vg_prefix_hint vg_hint_at_prefix(vg_weight_file stored, const vg_module *module)
     } current = {"", 0, 0}, best = current;
     const char *name;
     for (int64_t i = 0; (name = vg_weight_file_name(stored, i)); i++) {
-        size_t length = starts_with(name, VG_EXTRA_PREFIX) ? 0 : fitting_prefix(module, name);
+        size_t length = is_ours(name) ? 0 : fitting_prefix(module, name);
         if (length == 0) continue;
         if (length != current.length || strncmp(name, current.name, length) != 0)
             current = (struct run){name, length, 0};

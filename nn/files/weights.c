@@ -7,10 +7,12 @@
 #include "core/options.h"
 #include "io/archive.h"
 #include "io/pytorch/pytorch.h"
-#include "nn/module.h"
+#include "nn/onnx/imported.h"
 #include "ops/adapter.h"
+#include "program/onnx/onnx.h"
 #include "voxgrad/autograd.h"
 #include "voxgrad/finetune.h"
+#include "voxgrad/onnx.h"
 
 static bool is_gguf(const char *path) {
     return path && vg_has_extension(path, ".gguf");
@@ -29,7 +31,7 @@ static bool save(vg_module *module, const char *caller, const char *path, const 
         return false;
     vg_context *ctx = module->ctx;
     const vg_parameter_list *list = &module->flat;
-    int64_t room = list->total + extras.count;
+    int64_t room = list->total + extras.count + 1;
     int64_t bytes = (room + 1) * (int64_t)(sizeof(vg_tensor) + sizeof(char *)), count = 0;
     vg_tensor *tensors = vg_take_record(ctx, bytes, caller);
     if (!tensors) return false;
@@ -45,6 +47,10 @@ static bool save(vg_module *module, const char *caller, const char *path, const 
     for (int64_t i = 0; i < extras.count; i++) {
         tensors[count] = extras.items[i];
         names[count++] = extra_names[i];
+    }
+    if (!is_partial && vg_module_is_imported(module)) {
+        tensors[count] = vg_store_program(&(vg_file){ctx, caller, path}, vg_program_of_module(module));
+        names[count++] = VG_NETWORK_TENSOR;
     }
     if (is_partial && count == 0)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "lora_save: nothing differs from the base, and nothing trains");

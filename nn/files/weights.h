@@ -12,6 +12,9 @@
 // Loading a module passes over the tensors whose names start with this.
 #define VG_EXTRA_PREFIX "voxgrad.training."
 
+// And over this one, in which an imported module keeps its program; see vg_store_program.
+#define VG_NETWORK_TENSOR "voxgrad.network"
+
 // vg_module_save with further tensors. The file does not become the base of a finetuning.
 bool vg_save_with_extras(vg_module *module, const char *caller, const char *path,
                          const vg_save_options *options, const char *const *names, vg_tensors extras);

@@ -68,7 +68,7 @@ void vg_choose_parameters(vg_program *program) {
             if (at->inputs[i] && has_bit(at->op->settings, i)) at->inputs[i]->trains = false;
     vg_program_tidy(program);
     for (vg_value *value = program->values; value; value = value->next)
-        if (value->trains && value->uses) value->role = VG_VALUE_PARAMETER;
+        if (value->trains && value->uses && !value->is_output) value->role = VG_VALUE_PARAMETER;
 }
 
 static bool is_parameter(const vg_value *value) {

@@ -1,0 +1,48 @@
+// Networks in the ONNX format. An imported network is an ordinary module: it trains, takes Q4_K and LoRA, is saved
+// with vg_module_save, and passes the gradient checker.
+#ifndef VOXGRAD_ONNX_H
+#define VOXGRAD_ONNX_H
+
+#include "voxgrad/nn/module.h"
+
+VG_BEGIN_C
+
+typedef struct vg_onnx_load_options {
+    // Lets inputs have other sizes than the file declares, from the third axis on. That is right for a fully
+    // convolutional network, unless its exporter has written sizes into the graph.
+    bool any_size;
+    uint64_t reserved[16];
+} vg_onnx_load_options;
+
+// Builds a module from a file of opset 11 to 26; run it with vg_forward or vg_forward_many. Parameters have the
+// file's names, and 16-bit floats become f32. External data must lie beside the file. A model that declares a
+// batch of 1 takes any batch. NULL on failure: one error names all operators that are not supported.
+VG_API vg_module *vg_onnx_load(vg_context *ctx, const char *path, const vg_onnx_load_options *options);
+
+// Builds an imported module again, from a file that vg_module_save wrote of it, with its Q4_K weights and its
+// adapters. The ONNX file is not needed. NULL on failure, and if the file is of another kind of module.
+VG_API vg_module *vg_imported_module_load(vg_context *ctx, const char *path);
+
+// True for a module from one of those two. The next three calls describe such a module, and record no error.
+VG_API bool vg_module_is_imported(const vg_module *module);
+
+// An input or an output, as the file declares it.
+typedef struct vg_onnx_port {
+    const char *name; // lasts as long as the module; NULL if there is no such port
+    vg_dtype dtype;   // bool is VG_U8; VG_NO_DTYPE if the file does not say
+    vg_shape shape;   // a size that may vary is -1, and so is the rank if the file does not say
+    uint64_t reserved[8];
+} vg_onnx_port;
+
+VG_API vg_onnx_port vg_onnx_input(const vg_module *module, int64_t index);
+VG_API vg_onnx_port vg_onnx_output(const vg_module *module, int64_t index);
+
+// The text under `key` in the ONNX file's metadata, which lasts as long as the module; NULL if there is none.
+VG_API const char *vg_onnx_metadata(const vg_module *module, const char *key);
+
+// The name of the `index`th operator that is supported, such as "Conv"; NULL after the last. The string is static.
+VG_API const char *vg_onnx_operator(int64_t index);
+
+VG_END_C
+
+#endif

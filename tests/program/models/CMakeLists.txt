@@ -1,0 +1,2 @@
+add_executable(vg-models main.c)
+target_link_libraries(vg-models PRIVATE voxgrad m)
