@@ -71,7 +71,7 @@ vg_tensor vg_tensor_of_value(const vg_execution *run, const vg_value *value);
 // VG_NONE if it is left out.
 vg_tensor vg_operand(const vg_execution *run, int index);
 
-static inline bool vg_has_operand(const vg_execution *run, int index) {
+static inline bool vg_is_given(const vg_execution *run, int index) {
     return vg_input_of(run->instruction, index) != NULL;
 }
 

@@ -41,7 +41,7 @@ vg_program *vg_program_of_module(const vg_module *module) {
 }
 
 static void release_program(vg_module *module) {
-    vg_program_destroy(((imported *)module->state)->program);
+    vg_program_destroy(((imported *)vg_module_state(module))->program);
 }
 
 // ---- From names to paths ----
@@ -135,7 +135,7 @@ vg_module *vg_module_of_program(vg_program *program) {
         for (int i = 0; i < at->input_count && vg_ok(ctx); i++)
             if (at->inputs[i] && at->inputs[i]->role == VG_VALUE_PARAMETER && !at->inputs[i]->is_borrowed)
                 bind(module, at->inputs[i]);
-    for (const binding *at = ((imported *)module->state)->bindings; at && vg_ok(ctx); at = at->next) link_bias(at);
+    for (const binding *at = ((imported *)vg_module_state(module))->bindings; at && vg_ok(ctx); at = at->next) link_bias(at);
     return vg_module_finish(vg_module_set_kind(module, "onnx"));
 }
 

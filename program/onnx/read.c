@@ -39,7 +39,7 @@ static bool is_fine(const reader *r) {
 
 static name name_in(vg_message body) {
     name found;
-    vg_read_text(body, "a name", found.text, sizeof found.text);
+    vg_wire_text(body, "a name", found.text, sizeof found.text);
     return found;
 }
 
@@ -50,7 +50,7 @@ static name name_field(vg_message message, int number) {
 static const char *kept_text(const reader *r, vg_message body, const char *what, int64_t limit) {
     int64_t room = vg_min(body.end - body.position, limit) + 1;
     char *text = vg_program_take(r->program, room, 1);
-    return text && vg_read_text(body, what, text, room) ? text : "";
+    return text && vg_wire_text(body, what, text, room) ? text : "";
 }
 
 static bool check_count(const reader *r, int64_t count, int64_t limit, const char *things) {

@@ -82,11 +82,11 @@ static external describe_external(const reading *r) {
     vg_message tensor = r->tensor, pair;
     while (vg_next_message(&tensor, TENSOR_EXTERNAL, &pair)) {
         char key[VG_FILE_NAME_BYTES], digits[32], *end;
-        vg_read_text(vg_message_field(pair, PAIR_KEY), "a key of external data", key, sizeof key);
+        vg_wire_text(vg_message_field(pair, PAIR_KEY), "a key of external data", key, sizeof key);
         vg_message text = vg_message_field(pair, PAIR_TEXT);
-        if (strcmp(key, "location") == 0) vg_read_text(text, "the name of external data", where.location, sizeof where.location);
+        if (strcmp(key, "location") == 0) vg_wire_text(text, "the name of external data", where.location, sizeof where.location);
         int64_t *number = strcmp(key, "offset") == 0 ? &where.offset : strcmp(key, "length") == 0 ? &where.length : NULL;
-        if (!number || !vg_read_text(text, key, digits, sizeof digits)) continue;
+        if (!number || !vg_wire_text(text, key, digits, sizeof digits)) continue;
         errno = 0;
         *number = strtoll(digits, &end, 10);
         if (errno || end == digits || *end || *number < 0)

@@ -87,7 +87,7 @@ vg_wire_field vg_find_field(vg_message message, int number, vg_wire_kind kind) {
     return found;
 }
 
-bool vg_read_text(vg_message body, const char *what, char *text, int64_t capacity) {
+bool vg_wire_text(vg_message body, const char *what, char *text, int64_t capacity) {
     int64_t length = body.end - body.position;
     text[0] = '\0';
     if (length >= capacity)

@@ -52,7 +52,7 @@ static inline vg_message vg_message_field(vg_message message, int number) {
 }
 
 // Copies a string, and ends it. Fails if it needs more than `capacity` bytes, or holds a zero byte.
-bool vg_read_text(vg_message body, const char *what, char *text, int64_t capacity);
+bool vg_wire_text(vg_message body, const char *what, char *text, int64_t capacity);
 
 // Walks a repeated field of numbers, which may be packed or not.
 typedef struct vg_numbers {

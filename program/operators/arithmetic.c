@@ -167,11 +167,11 @@ static vg_tensor where(vg_execution *run) {
 static vg_tensor clip(vg_execution *run) {
     vg_tensor x = vg_operand(run, 0);
     double low = -INFINITY, high = INFINITY;
-    if (!is_integer(x) && (!vg_has_operand(run, 1) || vg_is_static_scalar(run, 1, 1, &low)) &&
-        (!vg_has_operand(run, 2) || vg_is_static_scalar(run, 2, 1, &high)) && low <= high)
+    if (!is_integer(x) && (!vg_is_given(run, 1) || vg_is_static_scalar(run, 1, 1, &low)) &&
+        (!vg_is_given(run, 2) || vg_is_static_scalar(run, 2, 1, &high)) && low <= high)
         return vg_clamp(x, low, high);
-    if (vg_has_operand(run, 1)) x = vg_maximum(x, vg_operand(run, 1));
-    return vg_has_operand(run, 2) ? vg_minimum(x, vg_operand(run, 2)) : x;
+    if (vg_is_given(run, 1)) x = vg_maximum(x, vg_operand(run, 1));
+    return vg_is_given(run, 2) ? vg_minimum(x, vg_operand(run, 2)) : x;
 }
 
 static vg_tensor convert(const vg_execution *run, vg_tensor x, vg_dtype dtype, bool to_bool) {

@@ -53,7 +53,7 @@ static vg_tensor with_heads(const vg_execution *run, int index, const char *attr
 static vg_tensor memory(const vg_execution *run, int index, int64_t heads) {
     vg_tensor x = with_heads(run, index, "kv_num_heads");
     int past = index - KEY + PAST_KEY;
-    if (vg_has_operand(run, past)) x = vg_cat(run->ctx, (vg_tensor[]){vg_operand(run, past), x}, 2, 2);
+    if (vg_is_given(run, past)) x = vg_cat(run->ctx, (vg_tensor[]){vg_operand(run, past), x}, 2, 2);
     vg_shape shape = vg_shape_of(x);
     vg_give_result(run, index, vg_reshape(x, shape));
     const int64_t *size = shape.dims;
@@ -78,8 +78,13 @@ static vg_tensor bias_of(const vg_execution *run, vg_dtype dtype, int64_t querie
         if (covered > 1 && covered < keys)
             bias = vg_pad(bias, (int64_t[]){0, keys - covered}, 2, &(vg_pad_options){.value = -INFINITY});
     }
-    if (causal) bias = keep_where(run, vg_le(columns, vg_count_up(ctx, VG_SHAPE(queries, 1))), bias, dtype);
-    if (!vg_has_operand(run, KEY_COUNTS)) return bias;
+    if (causal) {
+        // Every query sees all past keys.
+        int64_t past = vg_is_given(run, PAST_KEY) ? vg_shape_of(vg_operand(run, PAST_KEY)).dims[2] : 0;
+        vg_tensor rows = vg_slice(vg_count_up(ctx, VG_SHAPE(past + queries, 1)), 0, past, INT64_MAX, 1);
+        bias = keep_where(run, vg_le(columns, rows), bias, dtype);
+    }
+    if (!vg_is_given(run, KEY_COUNTS)) return bias;
     return keep_where(run, vg_lt(columns, vg_reshape(vg_operand(run, KEY_COUNTS), VG_SHAPE(-1, 1, 1, 1))), bias, dtype);
 }
 
@@ -103,11 +108,12 @@ static vg_tensor attention(vg_execution *run) {
     double scale = vg_real_attribute(run->instruction, "scale", 1 / sqrt((double)shape.dims[3]));
     bool causal = vg_int_attribute(run->instruction, "is_causal", 0);
     bool stores = vg_wants_result(run, SCORES_OUTPUT) || vg_real_attribute(run->instruction, "softcap", 0) != 0;
-    vg_tensor bias = bias_of(run, vg_dtype_of(query), shape.dims[2], vg_shape_of(key).dims[2], causal && stores);
+    bool masks = causal && (stores || vg_is_given(run, PAST_KEY));
+    vg_tensor bias = bias_of(run, vg_dtype_of(query), shape.dims[2], vg_shape_of(key).dims[2], masks);
     if (stores)
         y = step_by_step(run, vg_mul_scalar(vg_matmul(query, vg_swap_last_axes(key)), scale), bias, value);
     else
-        y = vg_attention(query, key, value, &(vg_attention_options){VG_EXACTLY(scale), bias, .causal = causal});
+        y = vg_attention(query, key, value, &(vg_attention_options){VG_EXACTLY(scale), bias, .causal = causal && !masks});
     if (vg_shape_of(vg_operand(run, QUERY)).rank == 4) return y;
     return vg_reshape(vg_permute(y, VG_AXES(0, 2, 1, 3)), VG_SHAPE(shape.dims[0], shape.dims[2], -1));
 }

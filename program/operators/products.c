@@ -22,7 +22,7 @@ static vg_tensor gemm(vg_execution *run) {
     if (vg_int_attribute(run->instruction, "transA", 0)) a = vg_swap_last_axes(a);
     vg_tensor y = vg_int_attribute(run->instruction, "transB", 0) ? vg_linear(a, b, VG_NONE) : vg_matmul(a, b);
     y = scaled(run, y, "alpha");
-    return vg_has_operand(run, 2) ? vg_add(y, scaled(run, vg_operand(run, 2), "beta")) : y;
+    return vg_is_given(run, 2) ? vg_add(y, scaled(run, vg_operand(run, 2), "beta")) : y;
 }
 
 // ---- Einsum ----

@@ -1,7 +1,7 @@
 """The part of voxgrad's C interface that the checks use, through ctypes."""
 
 import ctypes as c
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +74,11 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "npz_count": (c.c_int64, POINTER),
     "npz_read": (Tensor, POINTER, TEXT),
     "npz_save": (c.c_bool, POINTER, TEXT, POINTER, Tensors, POINTER),
+    "onnx_load": (POINTER, POINTER, TEXT, POINTER),
+    "onnx_operator": (TEXT, c.c_int64),
+    "module_output_count": (c.c_int64, POINTER),
+    "module_destroy": (None, POINTER),
+    "forward_many": (c.c_bool, POINTER, Tensors, POINTER, c.c_int64),
     "write": (c.c_bool, Tensor, c.c_int, POINTER, c.c_int64),
     "release": (None, Tensor),
     "is_wrapped": (c.c_bool, Tensor),
@@ -126,6 +131,13 @@ class Voxgrad:
         array = np.empty(shape.dims[: shape.rank], NUMPY_TYPES[dtype])
         self.call("read", tensor, dtype, array.ctypes.data, array.size)
         return array
+
+    def forward(self, module: int, inputs: Sequence[Array]) -> list[Array]:
+        """All outputs of a module."""
+        tensors = (Tensor * len(inputs))(*map(self.tensor, inputs))
+        outputs = (Tensor * self.call("module_output_count", module))()
+        self.call("forward_many", module, Tensors(tensors, len(inputs)), outputs, len(outputs))
+        return [self.array(output) for output in outputs]
 
     def save(self, kind: str, path: Path, tensors: Mapping[str, Tensor], options: c.Structure) -> None:
         names = (TEXT * len(tensors))(*(name.encode() for name in tensors))
