@@ -99,7 +99,8 @@ vg_input_name vg_name_of_input(const vg_op_rule *rule, int index) {
 const vg_slot *vg_use_input(vg_context *ctx, const char *caller, const vg_tensor *inputs, int64_t index) {
     char name[32];
     snprintf(name, sizeof name, "input %" PRId64, index);
-    return vg_is_none(inputs[index]) ? NULL : vg_use(ctx, inputs[index], caller, name);
+    const vg_slot *slot = vg_is_none(inputs[index]) ? NULL : vg_use(ctx, inputs[index], caller, name);
+    return slot && vg_check_no_adapter(ctx, slot, caller, name) ? slot : NULL;
 }
 
 vg_node *vg_leaf_of(const vg_slot *slot) {

@@ -13,6 +13,7 @@ static bool check_pieces(vg_context *ctx, const vg_tensor *inputs, int64_t count
         if (!vg_is_valid(inputs[i]) || inputs[i].context != ctx)
             snprintf(name, sizeof name, "input %" PRId64, i);
         const vg_slot *slot = vg_use(ctx, inputs[i], "cat", name);
+        if (slot && !vg_check_no_adapter(ctx, slot, "cat", name)) return false;
         if (!slot || (!first && !vg_resolve_axis(ctx, "cat", &slot->array.shape, axis))) return false;
         if (!first) first = &slot->array;
         vg_shape others = slot->array.shape;

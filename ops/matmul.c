@@ -60,8 +60,8 @@ vg_tensor vg_matmul(vg_tensor a, vg_tensor b) {
         a = vg_reshape_if_needed(a, VG_SHAPE(vg_shape_numel(&left_stack) * rows, depth));
         b = vg_reshape_if_needed(b, VG_SHAPE(depth, columns));
     } else {
-        a = vg_expand(a, stacked(stack, rows, depth));
-        b = vg_expand(b, stacked(stack, depth, columns));
+        a = vg_expand_if_needed(a, stacked(stack, rows, depth));
+        b = vg_expand_if_needed(b, stacked(stack, depth, columns));
     }
     return vg_scope_return(scope, vg_reshape_if_needed(multiply_stacks(a, b), result));
 }

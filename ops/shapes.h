@@ -13,6 +13,10 @@ static inline vg_tensor vg_reshape_if_needed(vg_tensor input, vg_shape shape) {
     return vg_shape_equal(vg_shape_of(input), shape) ? input : vg_reshape(input, shape);
 }
 
+static inline vg_tensor vg_expand_if_needed(vg_tensor input, vg_shape shape) {
+    return vg_shape_equal(vg_shape_of(input), shape) ? input : vg_expand(input, shape);
+}
+
 // The shape with sizes of 1 put in front, up to `rank`.
 vg_shape vg_lifted(const vg_shape *shape, int rank);
 

@@ -75,13 +75,17 @@ static const void *copy_for(const vg_instruction *instruction, const void *bytes
 }
 
 void vg_set_int_attribute(vg_instruction *instruction, const char *name, int64_t number) {
-    vg_set_attribute(instruction, (vg_attribute){.name = name, VG_ATTRIBUTE_INT, 1,
+    vg_set_attribute(instruction, (vg_attribute){.name = name,
+                                                 VG_ATTRIBUTE_INT,
+                                                 1,
                                                  .ints = copy_for(instruction, &number, sizeof number)});
 }
 
 void vg_set_real_attribute(vg_instruction *instruction, const char *name, double number) {
     float narrow = (float)number;
-    vg_set_attribute(instruction, (vg_attribute){.name = name, VG_ATTRIBUTE_REAL, 1,
+    vg_set_attribute(instruction, (vg_attribute){.name = name,
+                                                 VG_ATTRIBUTE_REAL,
+                                                 1,
                                                  .reals = copy_for(instruction, &narrow, sizeof narrow)});
 }
 
@@ -91,6 +95,8 @@ void vg_set_text_attribute(vg_instruction *instruction, const char *name, const 
 
 void vg_set_ints_attribute(vg_instruction *instruction, const char *name, const int64_t *ints, int64_t count) {
     vg_set_attribute(instruction,
-                     (vg_attribute){.name = name, VG_ATTRIBUTE_INTS, count,
+                     (vg_attribute){.name = name,
+                                    VG_ATTRIBUTE_INTS,
+                                    count,
                                     .ints = copy_for(instruction, ints, (size_t)count * sizeof *ints)});
 }

@@ -85,8 +85,9 @@ vg_ints vg_ints_operand(vg_execution *run, int index) {
     const int64_t *values = vg_read_setting(run, index, VG_I64, &count);
     vg_ints list = {.count = count < 0 ? -1 : 0};
     if (count > VG_COUNT_OF(list.items))
-        vg_refuse(run, VG_ERROR_UNSUPPORTED, "input %d has %" PRId64 " values, but tensors have at most %d axes",
-                  index, count, VG_MAX_RANK);
+        vg_refuse(run, VG_ERROR_UNSUPPORTED,
+                  "input %d has %" PRId64 " values, but tensors have at most %d axes", index, count,
+                  VG_MAX_RANK);
     else
         for (; values && list.count < count; list.count++) list.items[list.count] = values[list.count];
     return list;
@@ -166,10 +167,6 @@ vg_shape vg_common_shape(const vg_execution *run, vg_shape a, vg_shape b) {
     return VG_SCALAR;
 }
 
-vg_tensor vg_expand_if_needed(vg_tensor tensor, vg_shape shape) {
-    return vg_shape_equal(vg_shape_of(tensor), shape) ? tensor : vg_expand(tensor, shape);
-}
-
 vg_tensor vg_permute_if_needed(vg_tensor tensor, vg_axes order) {
     bool moves = order.count != vg_shape_of(tensor).rank;
     for (int i = 0; i < order.count; i++) moves |= order.items[i] != i;
@@ -235,7 +232,7 @@ vg_tensor vg_count_up(vg_context *ctx, vg_shape shape) {
 
 bool vg_check_no_gradient(const vg_execution *run, vg_tensor tensor, const char *what) {
     if (run->ctx->grad_enabled && vg_is_valid(tensor) && vg_requires_grad(tensor))
-        vg_refuse(run, VG_ERROR_UNSUPPORTED, "%s has no gradient, but an operand needs one; see vg_no_grad_begin",
-                  what);
+        vg_refuse(run, VG_ERROR_UNSUPPORTED,
+                  "%s has no gradient, but an operand needs one; see vg_no_grad_begin", what);
     return vg_ok(run->ctx);
 }

@@ -34,14 +34,14 @@ typedef struct vg_operator {
     vg_tensor (*run)(vg_execution *run);
     int least_inputs, most_inputs;
     unsigned flags;
-    const char *attributes; // the names that it knows, each followed by a space; any other is refused
-    unsigned settings;      // a bit for each operand that is read as numbers, and so takes no gradient
-    unsigned learned;       // a bit for each operand that is a parameter if it is a constant
-    int further_outputs;    // after the first
-    int since;              // the opset that a file needs for it, if that is above 18
+    const char *attributes;        // the names that it knows, each followed by a space; any other is refused
+    unsigned settings;             // a bit for each operand that is read as numbers, and so takes no gradient
+    unsigned learned;              // a bit for each operand that is a parameter if it is a constant
+    int further_outputs;           // after the first
+    int since;                     // the opset that a file needs for it, if that is above 18
     vg_tensor (*unary)(vg_tensor); // the public op, where several operators share a `run`
     vg_tensor (*binary)(vg_tensor, vg_tensor);
-    int variant; // or a number that tells them apart
+    int variant;                                         // or a number that tells them apart
     bool (*keeps_samples_apart)(const vg_instruction *); // where VG_OP_PER_SAMPLE depends on the attributes
 } vg_operator;
 
@@ -114,8 +114,7 @@ vg_shape vg_shape_of_ints(const vg_execution *run, const vg_ints *list);
 // The shape that both broadcast to; an error if there is none.
 vg_shape vg_common_shape(const vg_execution *run, vg_shape a, vg_shape b);
 
-// Both return the tensor itself where nothing changes.
-vg_tensor vg_expand_if_needed(vg_tensor tensor, vg_shape shape);
+// The tensor itself where nothing changes.
 vg_tensor vg_permute_if_needed(vg_tensor tensor, vg_axes order);
 
 vg_tensor vg_swap_last_axes(vg_tensor tensor);

@@ -165,8 +165,12 @@ vg_instruction *vg_insert_instruction(vg_program *program, vg_instruction *befor
     vg_instruction *added = vg_program_take(program, 1, sizeof *added);
     vg_value **outputs = vg_program_take(program, output_count, sizeof(vg_value *));
     if (!added || !outputs) return NULL;
-    *added = (vg_instruction){before ? before->previous : program->last, before, program, .name = "",
-                              .output_count = output_count, .outputs = outputs};
+    *added = (vg_instruction){before ? before->previous : program->last,
+                              before,
+                              program,
+                              .name = "",
+                              .output_count = output_count,
+                              .outputs = outputs};
     *(added->previous ? &added->previous->next : &program->first) = added;
     *(before ? &before->previous : &program->last) = added;
     return added;

@@ -67,8 +67,8 @@ typedef struct vg_value {
     bool is_bool; // held as u8
     bool is_output, is_attribute;
 
-    vg_tensor tensor; // of a constant or a parameter
-    bool is_borrowed; // the tensor belongs to a module
+    vg_tensor tensor;             // of a constant or a parameter
+    bool is_borrowed;             // the tensor belongs to a module
     struct vg_value *replacement; // that later instructions are to read instead; see vg_follow_replacements
 
     // For a parameter. It is a weight in the sense of vg_module_add_weight if every use of it agrees.

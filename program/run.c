@@ -1,10 +1,10 @@
 // The interpreter.
 //
-// Exporters leave much arithmetic on shapes in a graph, and whole tensors that follow from shapes alone, such as
-// a grid of coordinates or a mask for attention. Such values are *static*: the next run with inputs of the same
-// shapes gives them again. Those that the other instructions read are cached, so that run skips every static
-// instruction, and never waits for a GPU to learn a size. Caching stops for good if a size ever turns out to
-// depend on the inputs' values.
+// Exporters leave much arithmetic on shapes in a graph, and whole tensors that follow from shapes alone, such
+// as a grid of coordinates or a mask for attention. Such values are *static*: the next run with inputs of the
+// same shapes gives them again. Those that the other instructions read are cached, so that run skips every
+// static instruction, and never waits for a GPU to learn a size. Caching stops for good if a size ever turns
+// out to depend on the inputs' values.
 //
 // Each value is released after its last reader, so inference holds no more than a network written by hand.
 #include "program/run.h"
@@ -57,7 +57,8 @@ bool vg_program_prepare(vg_program *program) {
     state->has_batch_of_one = have_batch_of_one(program->inputs, program->input_count) &&
                               have_batch_of_one(program->outputs, program->output_count);
     state->keeps_samples_apart = true;
-    for (vg_value *value = program->values; value; value = value->next) value->is_static = vg_is_constant(value);
+    for (vg_value *value = program->values; value; value = value->next)
+        value->is_static = vg_is_constant(value);
     for (vg_instruction *at = program->first; at; at = at->next) {
         at->is_static = at->op->flags & VG_OP_READS_SHAPE ||
                         (has_static_operands(at) && !(at->op->flags & VG_OP_HEEDS_MODE));
@@ -65,7 +66,8 @@ bool vg_program_prepare(vg_program *program) {
             if (at->outputs[i]) at->outputs[i]->is_static = at->is_static;
         state->keeps_samples_apart &= keeps_samples_apart(at);
     }
-    for (int i = 0; i < program->output_count; i++) state->keeps_samples_apart &= !program->outputs[i]->is_static;
+    for (int i = 0; i < program->output_count; i++)
+        state->keeps_samples_apart &= !program->outputs[i]->is_static;
     return vg_ok(program->ctx);
 }
 
@@ -163,7 +165,8 @@ static void after_instruction(const vg_execution *run, const vg_instruction *ins
     }
     for (int i = 0; i < instruction->input_count; i++) {
         vg_value *input = instruction->inputs[i];
-        if (input && --input->readers == 0 && input->role == VG_VALUE_RESULT && !(is_cached && input->is_static))
+        if (input && --input->readers == 0 && input->role == VG_VALUE_RESULT &&
+            !(is_cached && input->is_static))
             vg_release(input->live);
     }
 }
@@ -175,7 +178,8 @@ static void take_inputs(vg_execution *run, const vg_program *program, const vg_t
         vg_dtype given = vg_dtype_of(inputs[i]);
         if (input->dtype == VG_F32) run->single = given;
         if (input->dtype == VG_F64) run->twice = given;
-        input->live = vg_is_floating(given) || given == input->dtype ? inputs[i] : vg_cast(inputs[i], input->dtype);
+        input->live =
+            vg_is_floating(given) || given == input->dtype ? inputs[i] : vg_cast(inputs[i], input->dtype);
     }
 }
 
@@ -210,8 +214,9 @@ static bool check_input(const vg_program *program, const vg_value *input, vg_ten
     vg_shape shape = vg_shape_of(given), wanted = input->shape;
     vg_dtype dtype = vg_dtype_of(given);
     if (vg_is_floating(dtype) != vg_is_floating(input->dtype) || vg_is_quantized(dtype))
-        return vg_fail(program->ctx, VG_ERROR_ARGUMENT, "forward: input \"%s\" must be %s, but is %s; see vg_cast",
-                       input->name, vg_dtype_name(input->dtype), vg_dtype_name(dtype));
+        return vg_fail(program->ctx, VG_ERROR_ARGUMENT,
+                       "forward: input \"%s\" must be %s, but is %s; see vg_cast", input->name,
+                       vg_dtype_name(input->dtype), vg_dtype_name(dtype));
     if (wanted.rank < 0) return true;
     if (batch != 1) wanted.dims[0] = batch;
     bool fits = shape.rank == wanted.rank, fits_but_for_size = fits;
@@ -221,18 +226,20 @@ static bool check_input(const vg_program *program, const vg_value *input, vg_ten
         fits_but_for_size &= equal || axis >= 2;
     }
     if (fits || (fits_but_for_size && program->any_size)) return true;
-    return vg_fail(program->ctx, VG_ERROR_SHAPE, "forward: the model declares input \"%s\" as %s, but it is %s%s",
-                   input->name, vg_show_shape(&wanted).text, vg_show_shape(&shape).text,
-                   fits_but_for_size ? "; export it with dynamic sizes or, if it is fully convolutional, load it "
-                                       "with any_size"
-                                     : "");
+    return vg_fail(
+        program->ctx, VG_ERROR_SHAPE, "forward: the model declares input \"%s\" as %s, but it is %s%s",
+        input->name, vg_show_shape(&wanted).text, vg_show_shape(&shape).text,
+        fits_but_for_size ? "; export it with dynamic sizes or, if it is fully convolutional, load it "
+                            "with any_size"
+                          : "");
 }
 
 // An exporter has written the batch of 1 into the graph's reshapes, so only single samples come out right.
 static void run_sample_by_sample(vg_program *program, const vg_tensor *inputs, vg_tensor *outputs,
                                  int output_count, bool training, int64_t batch) {
     vg_context *ctx = program->ctx;
-    int64_t count = program->input_count + output_count * (batch + 1), bytes = count * (int64_t)sizeof(vg_tensor);
+    int64_t count = program->input_count + output_count * (batch + 1),
+            bytes = count * (int64_t)sizeof(vg_tensor);
     vg_tensor *sample = vg_take_record(ctx, bytes, "forward");
     if (!sample) return;
     vg_tensor *results = sample + program->input_count, *parts = results + output_count;

@@ -115,6 +115,8 @@ typedef struct vg_resampling {
     vg_resampling_kind kind;
     int64_t kernel[3], stride[3], padding[3], dilation[3];
     double scale[3]; // of interpolation: input voxels per output voxel
+    // With align_corners, positions have no shift by half a voxel. VG_RESAMPLE_NEAREST without it is
+    // nearest-exact.
     bool align_corners, counts_padding;
     int64_t divisor; // of a pooled sum, or 0 for its size
 } vg_resampling;

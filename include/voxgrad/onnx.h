@@ -1,5 +1,5 @@
-// Networks in the ONNX format. An imported network is an ordinary module: it trains, takes Q4_K and LoRA, is saved
-// with vg_module_save, and passes the gradient checker.
+// Networks in the ONNX format. An imported network is an ordinary module: it trains, takes Q4_K and LoRA, is
+// saved with vg_module_save, and passes the gradient checker.
 #ifndef VOXGRAD_ONNX_H
 #define VOXGRAD_ONNX_H
 
@@ -40,7 +40,8 @@ VG_API vg_onnx_port vg_onnx_output(const vg_module *module, int64_t index);
 // The text under `key` in the ONNX file's metadata, which lasts as long as the module; NULL if there is none.
 VG_API const char *vg_onnx_metadata(const vg_module *module, const char *key);
 
-// The name of the `index`th operator that is supported, such as "Conv"; NULL after the last. The string is static.
+// The name of the `index`th operator that is supported, such as "Conv"; NULL after the last. The string is
+// static.
 VG_API const char *vg_onnx_operator(int64_t index);
 
 VG_END_C

@@ -36,7 +36,8 @@ bool vg_module_is_imported(const vg_module *module) {
 vg_program *vg_program_of_module(const vg_module *module) {
     if (!vg_module_is_imported(module)) return NULL;
     const imported *self = (const imported *)module->state;
-    for (const binding *at = self->bindings; at; at = at->next) at->value->tensor = vg_own_tensor(at->owner, at->place);
+    for (const binding *at = self->bindings; at; at = at->next)
+        at->value->tensor = vg_own_tensor(at->owner, at->place);
     return self->program;
 }
 
@@ -63,7 +64,8 @@ static void replace_characters(char *text, const char *unwanted) {
     while ((text = strpbrk(text, unwanted))) *text = '_';
 }
 
-// Returns the parameter's path, in a copy. A name that cannot be one gets underscores, and changes in the program.
+// Returns the parameter's path, in a copy. A name that cannot be one gets underscores, and changes in the
+// program.
 static char *choose_path(const vg_module *module, vg_program *program, vg_value *value) {
     char *path = vg_program_copy(program, value->name, strlen(value->name));
     if (!path) return NULL;
@@ -85,7 +87,8 @@ static vg_module *child_named(vg_module *parent, const char *name) {
 static vg_tensor add_tensor(vg_module *owner, const char *name, const vg_value *value) {
     if (value->is_buffer) return vg_module_add_buffer(owner, name, value->tensor);
     if (value->is_weight)
-        return vg_module_add_weight(owner, name, value->tensor, &(vg_weight_options){.use = value->use, .groups = value->groups});
+        return vg_module_add_weight(owner, name, value->tensor,
+                                    &(vg_weight_options){.use = value->use, .groups = value->groups});
     vg_tensor tensor = vg_module_add_parameter(owner, name, value->tensor);
     return value->trains ? tensor : vg_set_requires_grad(tensor, false);
 }
@@ -135,7 +138,8 @@ vg_module *vg_module_of_program(vg_program *program) {
         for (int i = 0; i < at->input_count && vg_ok(ctx); i++)
             if (at->inputs[i] && at->inputs[i]->role == VG_VALUE_PARAMETER && !at->inputs[i]->is_borrowed)
                 bind(module, at->inputs[i]);
-    for (const binding *at = ((imported *)vg_module_state(module))->bindings; at && vg_ok(ctx); at = at->next) link_bias(at);
+    for (const binding *at = ((imported *)vg_module_state(module))->bindings; at && vg_ok(ctx); at = at->next)
+        link_bias(at);
     return vg_module_finish(vg_module_set_kind(module, "onnx"));
 }
 

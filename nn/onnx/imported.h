@@ -9,7 +9,8 @@
 // result may be NULL.
 vg_module *vg_module_of_program(vg_program *program);
 
-// The module's program, whose parameters are then the module's present tensors; NULL for another kind of module.
+// The module's program, whose parameters are then the module's present tensors; NULL for another kind of
+// module.
 vg_program *vg_program_of_module(const vg_module *module);
 
 #endif

@@ -21,8 +21,9 @@ static void read_parameter(const vg_file *file, vg_weight_file stored, vg_value 
     vg_shape shape = vg_shape_of(tensor);
     vg_dtype dtype = vg_dtype_of(tensor), declared = value->dtype;
     if (!vg_shape_equal(shape, value->shape) || !(vg_is_floating(dtype) || vg_is_quantized(dtype)))
-        vg_file_fail(file, VG_ERROR_SHAPE, "its network needs \"%s\" as floats %s, but it is %s %s", value->name,
-                     vg_show_shape(&value->shape).text, vg_dtype_name(dtype), vg_show_shape(&shape).text);
+        vg_file_fail(file, VG_ERROR_SHAPE, "its network needs \"%s\" as floats %s, but it is %s %s",
+                     value->name, vg_show_shape(&value->shape).text, vg_dtype_name(dtype),
+                     vg_show_shape(&shape).text);
     vg_set_constant(value, tensor);
     value->dtype = declared;
     vg_release(tensor);
@@ -36,7 +37,8 @@ vg_module *vg_imported_module_load(vg_context *ctx, const char *path) {
     int64_t unread = 0;
     for (const char *name; (name = vg_weight_file_name(stored, unread)); unread++)
         has_network |= strcmp(name, VG_NETWORK_TENSOR) == 0;
-    if (!has_network) vg_file_fail(&file, VG_ERROR_FORMAT, "it holds weights, but no imported network; see vg_module_load");
+    if (!has_network)
+        vg_file_fail(&file, VG_ERROR_FORMAT, "it holds weights, but no imported network; see vg_module_load");
     vg_tensor network = vg_weight_file_read(stored, VG_NETWORK_TENSOR);
     vg_program *program = vg_restore_program(&file, network);
     vg_release(network);

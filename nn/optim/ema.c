@@ -30,12 +30,6 @@ void vg_ema_destroy(vg_ema *ema) {
     if (ema) destroy(&ema->resource);
 }
 
-static bool has_member(const vg_ema *ema, vg_tensor tensor) {
-    for (int64_t i = 0; i < ema->count; i++)
-        if (ema->members[i].tensor.slot == tensor.slot) return true;
-    return false;
-}
-
 vg_ema *vg_ema_create(vg_module *model, double decay, const vg_ema_options *options) {
     const char *caller = "ema_create";
     vg_ema_options given = options ? *options : (vg_ema_options){0};
@@ -51,8 +45,7 @@ vg_ema *vg_ema_create(vg_module *model, double decay, const vg_ema_options *opti
                     .room = list->total};
     vg_resource_add(model->ctx, &ema->resource, destroy);
     for (int64_t i = 0; i < list->total; i++)
-        if (!has_member(ema, list->tensors[i])) // a tied weight counts once
-            ema->members[ema->count++] = (vg_averaged){list->tensors[i], .is_buffer = i >= list->count};
+        ema->members[ema->count++] = (vg_averaged){list->tensors[i], .is_buffer = i >= list->count};
     return ema;
 }
 

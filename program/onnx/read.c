@@ -54,7 +54,8 @@ static const char *kept_text(const reader *r, vg_message body, const char *what,
 }
 
 static bool check_count(const reader *r, int64_t count, int64_t limit, const char *things) {
-    return (count <= limit || vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "it has more than %" PRId64 " %s", limit, things)) &&
+    return (count <= limit ||
+            vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "it has more than %" PRId64 " %s", limit, things)) &&
            is_fine(r);
 }
 
@@ -67,7 +68,8 @@ static bool is_standard(const char *domain) {
 static vg_value *define(reader *r, const char *text, vg_value_role role) {
     if (!*text || vg_find_value(r->program, text))
         vg_file_fail(r->file, VG_ERROR_FORMAT, "the name \"%s\" is empty, or stands for two values", text);
-    return check_count(r, ++r->value_count, MOST_VALUES, "values") ? vg_add_value(r->program, text, role) : NULL;
+    return check_count(r, ++r->value_count, MOST_VALUES, "values") ? vg_add_value(r->program, text, role)
+                                                                   : NULL;
 }
 
 static vg_value *look_up(const reader *r, const char *text) {
@@ -84,8 +86,10 @@ static int64_t read_type(vg_message info, vg_value *value) {
     if (value->role != VG_VALUE_INPUT && value->role != VG_VALUE_RESULT) return type;
     value->dtype = vg_dtype_from_onnx(type);
     value->is_bool |= type == VG_ONNX_BOOL;
-    value->shape = (vg_shape){.rank = dims.number && vg_count_messages(dims.body, SHAPE_DIM) <= VG_MAX_RANK ? 0 : -1};
-    for (vg_message dim; value->shape.rank >= 0 && value->shape.rank < VG_MAX_RANK && vg_next_message(&dims.body, SHAPE_DIM, &dim);) {
+    value->shape =
+        (vg_shape){.rank = dims.number && vg_count_messages(dims.body, SHAPE_DIM) <= VG_MAX_RANK ? 0 : -1};
+    for (vg_message dim; value->shape.rank >= 0 && value->shape.rank < VG_MAX_RANK &&
+                         vg_next_message(&dims.body, SHAPE_DIM, &dim);) {
         vg_wire_field size = vg_find_field(dim, DIM_SIZE, VG_WIRE_VARINT);
         value->shape.dims[value->shape.rank++] = size.number ? vg_max((int64_t)size.bits, -1) : -1;
     }
@@ -105,8 +109,9 @@ static void read_ports(reader *r, bool are_inputs) {
         if (!value || !check_count(r, count + 1, room, are_inputs ? "inputs" : "outputs")) return;
         int64_t type = read_type(info, value);
         if (!vg_dtype_from_onnx(type) && (are_inputs || type))
-            vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "\"%s\" is no tensor of integers or floats, but of ONNX type %" PRId64,
-                         port.text, type);
+            vg_file_fail(r->file, VG_ERROR_UNSUPPORTED,
+                         "\"%s\" is no tensor of integers or floats, but of ONNX type %" PRId64, port.text,
+                         type);
         value->is_output |= !are_inputs;
         ports[count++] = value;
     }
@@ -124,7 +129,8 @@ typedef struct operator_name {
 static const vg_operator *operator_of(const reader *r, vg_message node, operator_name *full) {
     name domain = name_field(node, NODE_DOMAIN), op = name_field(node, NODE_OP);
     bool standard = is_standard(domain.text);
-    snprintf(full->text, sizeof full->text, "%s%s%s", standard ? "" : domain.text, standard ? "" : ".", op.text);
+    snprintf(full->text, sizeof full->text, "%s%s%s", standard ? "" : domain.text, standard ? "" : ".",
+             op.text);
     const vg_operator *found = vg_find_operator(full->text);
     return found && (r->is_stored || !vg_is_own_operator(found)) ? found : NULL;
 }
@@ -147,15 +153,19 @@ static bool check_operators(const reader *r) {
     }
     if (length == 2) return is_fine(r);
     bool has_functions = vg_count_messages(r->model, MODEL_FUNCTION) > 0;
-    return vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "these operators are not supported: %.*s%s%s", (int)length - 4,
-                        list + 2, unlisted ? ", and more" : "",
-                        has_functions ? "; onnx.inliner.inline_local_functions expands those that the file defines" : "");
+    return vg_file_fail(
+        r->file, VG_ERROR_UNSUPPORTED, "these operators are not supported: %.*s%s%s", (int)length - 4, list + 2,
+        unlisted ? ", and more" : "",
+        has_functions ? "; onnx.inliner.inline_local_functions expands those that the file defines" : "");
 }
 
 static void read_numbers(const reader *r, vg_message body, vg_attribute *attribute) {
     bool are_reals = attribute->kind == VG_ATTRIBUTE_REAL || attribute->kind == VG_ATTRIBUTE_REALS;
     bool is_list = attribute->kind == VG_ATTRIBUTE_INTS || attribute->kind == VG_ATTRIBUTE_REALS;
-    vg_numbers numbers = {body, is_list ? (are_reals ? ATTRIBUTE_REALS : ATTRIBUTE_INTS) : are_reals ? ATTRIBUTE_REAL : ATTRIBUTE_INT,
+    vg_numbers numbers = {body,
+                          is_list     ? (are_reals ? ATTRIBUTE_REALS : ATTRIBUTE_INTS)
+                          : are_reals ? ATTRIBUTE_REAL
+                                      : ATTRIBUTE_INT,
                           .kind = are_reals ? VG_WIRE_32_BITS : VG_WIRE_VARINT};
     // A single number that is left out is 0.
     attribute->count = is_list ? vg_count_numbers(numbers) : 1;
@@ -171,20 +181,24 @@ static void read_numbers(const reader *r, vg_message body, vg_attribute *attribu
 // A Constant's tensor goes straight into its result.
 static void read_attribute(reader *r, vg_message body, vg_instruction *instruction) {
     int64_t kind = vg_int_field(body, ATTRIBUTE_KIND);
-    vg_attribute attribute = {.name = kept_text(r, vg_message_field(body, ATTRIBUTE_NAME), "a name", VG_ONNX_NAME_BYTES)};
+    vg_attribute attribute = {
+        .name = kept_text(r, vg_message_field(body, ATTRIBUTE_NAME), "a name", VG_ONNX_NAME_BYTES)};
     if (kind < VG_ATTRIBUTE_REAL || kind > VG_ATTRIBUTE_INTS || kind == VG_ATTRIBUTE_TENSOR + 1 ||
-        vg_find_attribute(instruction, attribute.name) || (!r->is_stored && strstr(attribute.name, VG_OWN_ATTRIBUTE))) {
-        vg_fail(r->file->ctx, VG_ERROR_UNSUPPORTED, "attribute \"%s\" of kind %" PRId64 " is repeated or not supported",
-                attribute.name, kind);
+        vg_find_attribute(instruction, attribute.name) ||
+        (!r->is_stored && strstr(attribute.name, VG_OWN_ATTRIBUTE))) {
+        vg_fail(r->file->ctx, VG_ERROR_UNSUPPORTED,
+                "attribute \"%s\" of kind %" PRId64 " is repeated or not supported", attribute.name, kind);
         return;
     }
     attribute.kind = (vg_attribute_kind)kind;
     if (kind == VG_ATTRIBUTE_TEXT) {
-        attribute.text = kept_text(r, vg_message_field(body, ATTRIBUTE_TEXT), "an attribute", VG_ONNX_NAME_BYTES);
+        attribute.text =
+            kept_text(r, vg_message_field(body, ATTRIBUTE_TEXT), "an attribute", VG_ONNX_NAME_BYTES);
     } else if (kind == VG_ATTRIBUTE_TENSOR) {
         bool is_own = !vg_is_op(instruction, "Constant");
         // No text in a file is this name, which is never written.
-        attribute.tensor = is_own ? vg_add_value(r->program, "\xFF", VG_VALUE_CONSTANT) : instruction->outputs[0];
+        attribute.tensor =
+            is_own ? vg_add_value(r->program, "\xFF", VG_VALUE_CONSTANT) : instruction->outputs[0];
         if (attribute.tensor) attribute.tensor->is_attribute = is_own;
         vg_read_onnx_tensor(vg_message_field(body, ATTRIBUTE_TENSOR), attribute.tensor, &r->usage);
     } else {
@@ -205,11 +219,13 @@ static void check_form(vg_instruction *instruction) {
     vg_context *ctx = instruction->program->ctx;
     const vg_operator *op = instruction->op;
     for (const vg_attribute *at = instruction->attributes; at; at = at->next)
-        if (!is_listed(op->attributes, at->name)) vg_fail(ctx, VG_ERROR_UNSUPPORTED, "attribute \"%s\" is not supported", at->name);
+        if (!is_listed(op->attributes, at->name))
+            vg_fail(ctx, VG_ERROR_UNSUPPORTED, "attribute \"%s\" is not supported", at->name);
     while (instruction->input_count > op->least_inputs && !instruction->inputs[instruction->input_count - 1])
         instruction->input_count--;
     if (instruction->input_count > op->most_inputs)
-        vg_fail(ctx, VG_ERROR_FORMAT, "it has %d inputs, but takes at most %d", instruction->input_count, op->most_inputs);
+        vg_fail(ctx, VG_ERROR_FORMAT, "it has %d inputs, but takes at most %d", instruction->input_count,
+                op->most_inputs);
     int needed = op->most_inputs == VG_ANY_COUNT ? (int)vg_max(instruction->input_count, 1) : op->least_inputs;
     for (int i = 0; i < needed; i++)
         if (!vg_input_of(instruction, i)) vg_fail(ctx, VG_ERROR_FORMAT, "input %d is missing", i);
@@ -224,7 +240,8 @@ static void become_constant(vg_instruction *instruction) {
         vg_fail(ctx, VG_ERROR_FORMAT, "it needs one attribute, with a tensor or numbers");
     } else if (!given->tensor) {
         vg_shape shape = given->kind >= VG_ATTRIBUTE_REALS ? VG_SHAPE(given->count) : VG_SCALAR;
-        vg_tensor tensor = given->reals ? vg_from_data(ctx, VG_F32, shape, given->reals) : vg_from_data(ctx, VG_I64, shape, given->ints);
+        vg_tensor tensor = given->reals ? vg_from_data(ctx, VG_F32, shape, given->reals)
+                                        : vg_from_data(ctx, VG_I64, shape, given->ints);
         vg_set_constant(instruction->outputs[0], tensor);
         vg_release(tensor);
     }
@@ -233,10 +250,12 @@ static void become_constant(vg_instruction *instruction) {
 // We hold both bool and uint8 as u8, but CastLike and the export must tell them apart.
 static bool gives_bool(const vg_instruction *instruction, int index) {
     const vg_attribute *fill = vg_find_attribute(instruction, "value");
-    if (instruction->op->flags & VG_OP_GIVES_BOOL || (index == 1 && vg_is_op(instruction, "Dropout"))) return true;
+    if (instruction->op->flags & VG_OP_GIVES_BOOL || (index == 1 && vg_is_op(instruction, "Dropout")))
+        return true;
     if (vg_is_op(instruction, "Cast")) return vg_int_attribute(instruction, "to", 0) == VG_ONNX_BOOL;
     if (fill) return fill->tensor && fill->tensor->is_bool;
-    const vg_value *like = vg_input_of(instruction, vg_is_op(instruction, "Where") || vg_is_op(instruction, "CastLike"));
+    const vg_value *like =
+        vg_input_of(instruction, vg_is_op(instruction, "Where") || vg_is_op(instruction, "CastLike"));
     return like && like->is_bool && !(instruction->op->flags & VG_OP_READS_SHAPE);
 }
 
@@ -257,7 +276,8 @@ static void read_node(reader *r, vg_message node) {
         if (body.end > body.position) added->inputs[i] = look_up(r, name_in(body).text);
     rest = node;
     for (int i = 0; i < outputs && vg_next_message(&rest, NODE_OUTPUT, &body); i++) {
-        if (i == 0 || body.end > body.position) added->outputs[i] = define(r, name_in(body).text, VG_VALUE_RESULT);
+        if (i == 0 || body.end > body.position)
+            added->outputs[i] = define(r, name_in(body).text, VG_VALUE_RESULT);
         if (added->outputs[i]) added->outputs[i]->producer = added;
     }
     if (outputs == 0) vg_file_fail(r->file, VG_ERROR_FORMAT, "a node of %s has no output", op->name);
@@ -279,14 +299,17 @@ static bool check_opsets(reader *r) {
         int64_t version = vg_int_field(entry, OPSET_VERSION);
         if (is_standard(domain.text)) r->opset = version;
         if (r->is_stored && strcmp(domain.text, VG_OWN_DOMAIN) == 0 && version != OWN_OPSET)
-            vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "its network has format version %" PRId64 ", but this library reads %d",
-                         version, OWN_OPSET);
+            vg_file_fail(r->file, VG_ERROR_UNSUPPORTED,
+                         "its network has format version %" PRId64 ", but this library reads %d", version,
+                         OWN_OPSET);
     }
     if (r->graph.end == r->graph.position || r->opset == 0)
-        return vg_file_fail(r->file, VG_ERROR_FORMAT, "it is truncated or not ONNX: it has no graph, or no opset");
+        return vg_file_fail(r->file, VG_ERROR_FORMAT,
+                            "it is truncated or not ONNX: it has no graph, or no opset");
     return (r->opset >= VG_OLDEST_OPSET && r->opset <= VG_NEWEST_OPSET) ||
            vg_file_fail(r->file, VG_ERROR_UNSUPPORTED,
-                        "it has opset %" PRId64 ", but %d to %d are supported; export it again with opset_version=20, or "
+                        "it has opset %" PRId64
+                        ", but %d to %d are supported; export it again with opset_version=20, or "
                         "convert it with onnx.version_converter",
                         r->opset, VG_OLDEST_OPSET, VG_NEWEST_OPSET);
 }
@@ -301,8 +324,9 @@ static void read_model(reader *r) {
     check_count(r, vg_count_messages(r->model, MODEL_METADATA), MOST_METADATA, "keys in its metadata");
     vg_message rest, body;
     for (rest = r->model; vg_next_message(&rest, MODEL_METADATA, &body);)
-        vg_set_program_metadata(r->program, name_field(body, PAIR_KEY).text,
-                                kept_text(r, vg_message_field(body, PAIR_TEXT), "a text in its metadata", LONGEST_METADATA));
+        vg_set_program_metadata(
+            r->program, name_field(body, PAIR_KEY).text,
+            kept_text(r, vg_message_field(body, PAIR_TEXT), "a text in its metadata", LONGEST_METADATA));
     for (rest = r->graph; vg_next_message(&rest, GRAPH_INITIALIZER, &body);)
         vg_read_onnx_tensor(body, define(r, name_field(body, TENSOR_NAME).text, VG_VALUE_CONSTANT), &r->usage);
     read_ports(r, true);
@@ -338,7 +362,8 @@ static bool check_start(vg_input *input) {
     };
     char start[32] = "";
     if (input->size > INT32_MAX)
-        return vg_file_fail(&input->file, VG_ERROR_FORMAT, "it has %" PRId64 " bytes, but ONNX ends at 2 GiB", input->size);
+        return vg_file_fail(&input->file, VG_ERROR_FORMAT, "it has %" PRId64 " bytes, but ONNX ends at 2 GiB",
+                            input->size);
     vg_input_read(input, start, vg_min(input->size, sizeof start), "start");
     for (int i = 0; i < VG_COUNT_OF(others); i++)
         if (memcmp(start, others[i].start, strlen(others[i].start)) == 0)
@@ -365,7 +390,8 @@ vg_program *vg_import_onnx(const vg_file *file) {
 vg_program *vg_restore_program(const vg_file *file, vg_tensor stored) {
     if (!vg_ok(file->ctx)) return NULL;
     vg_scope scope = vg_scope_begin(file->ctx);
-    const int32_t *words = vg_dtype_of(stored) == VG_I32 && vg_numel(stored) > 0 ? vg_host_values(stored, VG_I32) : NULL;
+    const int32_t *words =
+        vg_dtype_of(stored) == VG_I32 && vg_numel(stored) > 0 ? vg_host_values(stored, VG_I32) : NULL;
     reader r = {.file = file, .is_stored = true};
     if (!words || words[0] < 0 || words[0] > (vg_numel(stored) - 1) * (int64_t)sizeof *words) {
         vg_file_fail(file, VG_ERROR_FORMAT, "the tensor with its network is damaged");

@@ -21,18 +21,20 @@ typedef struct reading {
 
 static vg_stored_type stored_type(int64_t type) {
     static const vg_stored_type types[] = {
-        [VG_ONNX_FLOAT] = VG_STORED_F32,  [VG_ONNX_FLOAT16] = VG_STORED_F16, [VG_ONNX_BFLOAT16] = VG_STORED_BF16,
-        [VG_ONNX_DOUBLE] = VG_STORED_F64, [VG_ONNX_BOOL] = VG_STORED_U8,     [VG_ONNX_UINT8] = VG_STORED_U8,
-        [VG_ONNX_INT8] = VG_STORED_I8,    [VG_ONNX_UINT16] = VG_STORED_U16,  [VG_ONNX_INT16] = VG_STORED_I16,
-        [VG_ONNX_INT32] = VG_STORED_I32,  [VG_ONNX_UINT32] = VG_STORED_U32,  [VG_ONNX_INT64] = VG_STORED_I64,
+        [VG_ONNX_FLOAT] = VG_STORED_F32,     [VG_ONNX_FLOAT16] = VG_STORED_F16,
+        [VG_ONNX_BFLOAT16] = VG_STORED_BF16, [VG_ONNX_DOUBLE] = VG_STORED_F64,
+        [VG_ONNX_BOOL] = VG_STORED_U8,       [VG_ONNX_UINT8] = VG_STORED_U8,
+        [VG_ONNX_INT8] = VG_STORED_I8,       [VG_ONNX_UINT16] = VG_STORED_U16,
+        [VG_ONNX_INT16] = VG_STORED_I16,     [VG_ONNX_INT32] = VG_STORED_I32,
+        [VG_ONNX_UINT32] = VG_STORED_U32,    [VG_ONNX_INT64] = VG_STORED_I64,
         [VG_ONNX_UINT64] = VG_STORED_U64};
     return types[type];
 }
 
 static bool check_size(const reading *r, int64_t found, int64_t needed, const char *unit) {
-    return found == needed ||
-           vg_file_fail(r->file, VG_ERROR_FORMAT, "tensor \"%s\" of shape %s needs %" PRId64 " %s, but has %" PRId64,
-                        r->name, vg_show_shape(&r->array.shape).text, needed, unit, found);
+    return found == needed || vg_file_fail(r->file, VG_ERROR_FORMAT,
+                                           "tensor \"%s\" of shape %s needs %" PRId64 " %s, but has %" PRId64,
+                                           r->name, vg_show_shape(&r->array.shape).text, needed, unit, found);
 }
 
 static bool allocate(reading *r) {
@@ -65,7 +67,8 @@ static void read_list(reading *r) {
     uint64_t bits;
     for (int64_t i = 0; i < count && vg_next_number(&numbers, &bits); i++) {
         if (r->type == VG_STORED_U64 && bits > INT64_MAX)
-            vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "tensor \"%s\" has %" PRIu64 ", which i64 cannot hold", r->name, bits);
+            vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "tensor \"%s\" has %" PRIu64 ", which i64 cannot hold",
+                         r->name, bits);
         vg_widen_elements(&r->array, i, r->type, &bits, 1);
     }
 }
@@ -84,8 +87,11 @@ static external describe_external(const reading *r) {
         char key[VG_FILE_NAME_BYTES], digits[32], *end;
         vg_wire_text(vg_message_field(pair, PAIR_KEY), "a key of external data", key, sizeof key);
         vg_message text = vg_message_field(pair, PAIR_TEXT);
-        if (strcmp(key, "location") == 0) vg_wire_text(text, "the name of external data", where.location, sizeof where.location);
-        int64_t *number = strcmp(key, "offset") == 0 ? &where.offset : strcmp(key, "length") == 0 ? &where.length : NULL;
+        if (strcmp(key, "location") == 0)
+            vg_wire_text(text, "the name of external data", where.location, sizeof where.location);
+        int64_t *number = strcmp(key, "offset") == 0   ? &where.offset
+                          : strcmp(key, "length") == 0 ? &where.length
+                                                       : NULL;
         if (!number || !vg_wire_text(text, key, digits, sizeof digits)) continue;
         errno = 0;
         *number = strtoll(digits, &end, 10);
@@ -111,16 +117,17 @@ static bool locate(const reading *r, const char *location, char path[VG_PATH_BYT
                      vg_resolve_path(path, other) &&
                      snprintf(path, VG_PATH_BYTES, "%.*s%s", folder, model, name) < VG_PATH_BYTES;
     if (is_beside && !vg_resolve_path(path, target))
-        return vg_file_fail(r->file, VG_ERROR_IO, "its weights are in \"%s\", which must lie beside it: %s", location,
-                            strerror(errno));
+        return vg_file_fail(r->file, VG_ERROR_IO, "its weights are in \"%s\", which must lie beside it: %s",
+                            location, strerror(errno));
     if (is_beside) {
         size_t length = strcmp(other, "/") == 0 ? 0 : strlen(other);
         is_beside = ((size_t)vg_folder_length(target) == length + 1 && strncmp(target, other, length) == 0) ||
                     (vg_resolve_path(model, other) && share_folder(target, other));
     }
-    return is_beside || vg_file_fail(r->file, VG_ERROR_FORMAT,
-                                     "tensor \"%s\" is in \"%s\", but external data must be a file beside the model",
-                                     r->name, location);
+    return is_beside ||
+           vg_file_fail(r->file, VG_ERROR_FORMAT,
+                        "tensor \"%s\" is in \"%s\", but external data must be a file beside the model",
+                        r->name, location);
 }
 
 // Tensors that overlap could make a small file take any amount of memory.
@@ -131,19 +138,22 @@ static bool account(const reading *r, const vg_input *input, vg_external_usage *
     if (json_object_set_new_nocheck(*usage, key, json_integer(taken)) != 0)
         return vg_file_fail(r->file, VG_ERROR_MEMORY, "out of memory");
     return taken <= input->size ||
-           vg_file_fail(&input->file, VG_ERROR_FORMAT, "its tensors overlap: they need more than its %" PRId64 " bytes",
-                        input->size);
+           vg_file_fail(&input->file, VG_ERROR_FORMAT,
+                        "its tensors overlap: they need more than its %" PRId64 " bytes", input->size);
 }
 
 static void read_external(reading *r, vg_external_usage *usage) {
     external where = describe_external(r);
     char path[VG_PATH_BYTES];
-    if (!vg_ok(r->file->ctx) || !check_size(r, where.length, r->bytes, "bytes") || !locate(r, where.location, path)) return;
+    if (!vg_ok(r->file->ctx) || !check_size(r, where.length, r->bytes, "bytes") ||
+        !locate(r, where.location, path))
+        return;
     vg_input input;
     if (vg_input_open(&input, &(vg_file){r->file->ctx, r->file->caller, path})) {
         if (where.offset > input.size - r->bytes)
             vg_file_fail(&input.file, VG_ERROR_FORMAT,
-                         "it is truncated: tensor \"%s\" takes %" PRId64 " bytes from byte %" PRId64 " on, but it has %" PRId64,
+                         "it is truncated: tensor \"%s\" takes %" PRId64 " bytes from byte %" PRId64
+                         " on, but it has %" PRId64,
                          r->name, r->bytes, where.offset, input.size);
         else if (account(r, &input, usage))
             read_at(r, &input, where.offset);
@@ -159,10 +169,12 @@ static bool describe(reading *r, vg_value *value) {
     vg_numbers dims = {r->tensor, TENSOR_DIMS, .kind = VG_WIRE_VARINT};
     for (uint64_t size; vg_next_number(&dims, &size); shape.dims[shape.rank++] = (int64_t)size)
         if (shape.rank == VG_MAX_RANK)
-            return vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "tensor \"%s\" has more than %d axes", r->name, VG_MAX_RANK);
+            return vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "tensor \"%s\" has more than %d axes", r->name,
+                                VG_MAX_RANK);
     if (!vg_dtype_from_onnx(type))
         return vg_file_fail(r->file, VG_ERROR_UNSUPPORTED,
-                            "tensor \"%s\" is of ONNX type %" PRId64 ", which is no integer and no float of 16 to 64 bits",
+                            "tensor \"%s\" is of ONNX type %" PRId64
+                            ", which is no integer and no float of 16 to 64 bits",
                             r->name, type);
     if (!vg_check_shape(r->file->ctx, vg_label_of(r->file, r->name).text, &shape)) return false;
     r->type = stored_type(type);

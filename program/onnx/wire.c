@@ -54,13 +54,15 @@ static bool next_field(vg_message *message, vg_wire_field *field) {
     *field = (vg_wire_field){(int64_t)(tag >> 3), (vg_wire_kind)kind, .body.source = message->source};
     field->bits = next_bits(message, kind == VG_WIRE_BYTES ? VG_WIRE_VARINT : field->kind);
     if (kind != VG_WIRE_BYTES) return is_fine(message);
-    if (field->bits > (uint64_t)(message->end - message->position)) return damaged(message, "a field is cut off");
+    if (field->bits > (uint64_t)(message->end - message->position))
+        return damaged(message, "a field is cut off");
     field->body.position = message->position;
     field->body.end = message->position += (int64_t)field->bits;
     return is_fine(message);
 }
 
-static bool next_of(vg_message *message, int number, vg_wire_kind kind, bool may_be_packed, vg_wire_field *field) {
+static bool next_of(vg_message *message, int number, vg_wire_kind kind, bool may_be_packed,
+                    vg_wire_field *field) {
     while (next_field(message, field))
         if (field->number == number)
             return field->kind == kind || (may_be_packed && field->kind == VG_WIRE_BYTES) ||
@@ -91,8 +93,8 @@ bool vg_wire_text(vg_message body, const char *what, char *text, int64_t capacit
     int64_t length = body.end - body.position;
     text[0] = '\0';
     if (length >= capacity)
-        return vg_file_fail(&body.source->file, VG_ERROR_UNSUPPORTED, "%s has %" PRId64 " bytes, but the limit is %" PRId64,
-                            what, length, capacity - 1);
+        return vg_file_fail(&body.source->file, VG_ERROR_UNSUPPORTED,
+                            "%s has %" PRId64 " bytes, but the limit is %" PRId64, what, length, capacity - 1);
     for (int64_t i = 0; i < length; i++)
         if (!(text[i] = (char)next_byte(&body))) return damaged(&body, "a text holds a zero byte");
     text[length] = '\0';
@@ -169,7 +171,8 @@ void vg_put_text(vg_wire_sink *sink, int number, const char *text) {
     vg_put_bytes(sink, number, text, (int64_t)strlen(text));
 }
 
-void vg_put_message(vg_wire_sink *sink, int number, void (*put_fields)(vg_wire_sink *, const void *), const void *what) {
+void vg_put_message(vg_wire_sink *sink, int number, void (*put_fields)(vg_wire_sink *, const void *),
+                    const void *what) {
     vg_output *output = sink->output;
     unsigned char *memory = sink->memory;
     int64_t start = sink->size;

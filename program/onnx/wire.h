@@ -2,15 +2,20 @@
 //
 // No library does this job well for us. protobuf-c and upb need code that is generated from ONNX's schema, and
 // unpack a whole file, so that the weights are in memory twice. nanopb can stream, but would replace only the
-// few lines here that decode a varint. This reader walks the file in place, through a small window, and a weight
-// goes from the disk straight into its tensor.
+// few lines here that decode a varint. This reader walks the file in place, through a small window, and a
+// weight goes from the disk straight into its tensor.
 #ifndef VG_PROGRAM_ONNX_WIRE_H
 #define VG_PROGRAM_ONNX_WIRE_H
 
 #include "io/input.h"
 #include "io/output.h"
 
-typedef enum vg_wire_kind { VG_WIRE_VARINT = 0, VG_WIRE_64_BITS = 1, VG_WIRE_BYTES = 2, VG_WIRE_32_BITS = 5 } vg_wire_kind;
+typedef enum vg_wire_kind {
+    VG_WIRE_VARINT = 0,
+    VG_WIRE_64_BITS = 1,
+    VG_WIRE_BYTES = 2,
+    VG_WIRE_32_BITS = 5
+} vg_wire_kind;
 
 // ---- Reading. After an error, there are no more fields ----
 
@@ -86,7 +91,8 @@ void vg_put_bytes(vg_wire_sink *sink, int number, const void *bytes, int64_t cou
 void vg_put_text(vg_wire_sink *sink, int number, const char *text);
 
 // A message's length comes first, so `put_fields` runs twice, and only counts the first time.
-void vg_put_message(vg_wire_sink *sink, int number, void (*put_fields)(vg_wire_sink *, const void *), const void *what);
+void vg_put_message(vg_wire_sink *sink, int number, void (*put_fields)(vg_wire_sink *, const void *),
+                    const void *what);
 
 void vg_flush_sink(vg_wire_sink *sink);
 

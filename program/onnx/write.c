@@ -47,7 +47,8 @@ static void put_attribute(vg_wire_sink *sink, const void *argument) {
     bool is_list = attribute->kind >= VG_ATTRIBUTE_REALS;
     vg_put_text(sink, ATTRIBUTE_NAME, attribute->name);
     for (int64_t i = 0; i < attribute->count; i++) {
-        if (attribute->reals) vg_put_float(sink, is_list ? ATTRIBUTE_REALS : ATTRIBUTE_REAL, attribute->reals[i]);
+        if (attribute->reals)
+            vg_put_float(sink, is_list ? ATTRIBUTE_REALS : ATTRIBUTE_REAL, attribute->reals[i]);
         if (attribute->ints) vg_put_int(sink, is_list ? ATTRIBUTE_INTS : ATTRIBUTE_INT, attribute->ints[i]);
     }
     if (attribute->text) vg_put_text(sink, ATTRIBUTE_TEXT, attribute->text);
@@ -69,7 +70,8 @@ static void put_node(vg_wire_sink *sink, const void *argument) {
     if (*node->name) vg_put_text(sink, NODE_NAME, node->name);
     vg_put_text(sink, NODE_OP, node->op->name + (is_own ? sizeof VG_OWN_DOMAIN : 0));
     for (const vg_attribute *at = node->attributes; at; at = at->next)
-        if (p->is_stored || !strstr(at->name, VG_OWN_ATTRIBUTE)) put_part(sink, NODE_ATTRIBUTE, put_attribute, p, at);
+        if (p->is_stored || !strstr(at->name, VG_OWN_ATTRIBUTE))
+            put_part(sink, NODE_ATTRIBUTE, put_attribute, p, at);
     if (is_own) vg_put_text(sink, NODE_DOMAIN, VG_OWN_DOMAIN);
 }
 
@@ -112,13 +114,15 @@ static void put_port(vg_wire_sink *sink, const void *argument) {
 static void put_graph(vg_wire_sink *sink, const void *argument) {
     const part *p = argument;
     const vg_program *program = p->program;
-    for (const vg_instruction *at = program->first; at; at = at->next) put_part(sink, GRAPH_NODE, put_node, p, at);
+    for (const vg_instruction *at = program->first; at; at = at->next)
+        put_part(sink, GRAPH_NODE, put_node, p, at);
     vg_put_text(sink, GRAPH_NAME, "model");
     for (const vg_value *value = program->values; value; value = value->next)
         if (value->uses && !value->is_attribute && (vg_is_constant(value) || value->role == VG_VALUE_PARAMETER))
             put_part(sink, GRAPH_INITIALIZER, put_tensor, p, value);
     for (int i = 0; i < program->input_count; i++) put_part(sink, GRAPH_INPUT, put_port, p, program->inputs[i]);
-    for (int i = 0; i < program->output_count; i++) put_part(sink, GRAPH_OUTPUT, put_port, p, program->outputs[i]);
+    for (int i = 0; i < program->output_count; i++)
+        put_part(sink, GRAPH_OUTPUT, put_port, p, program->outputs[i]);
 }
 
 typedef struct opset {
@@ -148,7 +152,8 @@ static int64_t opset_for(const vg_program *program) {
     int64_t version = USUAL_OPSET;
     for (const vg_instruction *at = program->first; at; at = at->next) {
         version = vg_max(version, at->op->since);
-        if (has_text(at, "mode", "wrap") || has_text(at, "coordinate_transformation_mode", "half_pixel_symmetric") ||
+        if (has_text(at, "mode", "wrap") ||
+            has_text(at, "coordinate_transformation_mode", "half_pixel_symmetric") ||
             (vg_is_op(at, "AveragePool") && vg_find_attribute(at, "dilations")))
             version = vg_max(version, 19);
         if (vg_is_op(at, "Attention") && at->input_count > 6) version = vg_max(version, 24);
@@ -158,7 +163,11 @@ static int64_t opset_for(const vg_program *program) {
 
 static void put_model(vg_wire_sink *sink, const part *p) {
     int64_t version = opset_for(p->program);
-    vg_put_int(sink, MODEL_IR_VERSION, version <= 18 ? 8 : version <= 20 ? 9 : version <= 22 ? 10 : version - 12);
+    vg_put_int(sink, MODEL_IR_VERSION,
+               version <= 18   ? 8
+               : version <= 20 ? 9
+               : version <= 22 ? 10
+                               : version - 12);
     vg_put_text(sink, MODEL_PRODUCER, "voxgrad");
     vg_put_message(sink, MODEL_GRAPH, put_graph, p);
     vg_put_message(sink, MODEL_OPSET, put_opset, &(opset){"", version});
@@ -174,7 +183,8 @@ static int64_t measure(const vg_file *file, const part *model) {
     vg_wire_sink sink = {0};
     if (vg_ok(file->ctx)) put_model(&sink, model);
     if (sink.size > INT32_MAX)
-        vg_file_fail(file, VG_ERROR_UNSUPPORTED, "the model takes %" PRId64 " bytes, but ONNX ends at 2 GiB", sink.size);
+        vg_file_fail(file, VG_ERROR_UNSUPPORTED, "the model takes %" PRId64 " bytes, but ONNX ends at 2 GiB",
+                     sink.size);
     return vg_ok(file->ctx) ? sink.size : 0;
 }
 

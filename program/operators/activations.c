@@ -39,7 +39,8 @@ static vg_tensor prelu(vg_execution *run) {
     vg_tensor x = vg_operand(run, 0), slope = vg_operand(run, 1);
     vg_shape shape = vg_shape_of(x), slopes = vg_shape_of(slope);
     int64_t count = vg_numel(slope);
-    if (shape.rank >= 2 && slopes.rank <= shape.rank && (count == 1 || vg_lifted(&slopes, shape.rank).dims[1] == count))
+    if (shape.rank >= 2 && slopes.rank <= shape.rank &&
+        (count == 1 || vg_lifted(&slopes, shape.rank).dims[1] == count))
         return vg_prelu(x, vg_reshape_if_needed(slope, VG_SHAPE(count)));
     return vg_where(vg_gt(x, vg_zeros(run->ctx, vg_dtype_of(x), VG_SCALAR)), x, vg_mul(x, slope));
 }

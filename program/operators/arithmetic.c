@@ -27,7 +27,8 @@ static int64_t integer_result(operation what, int64_t a, int64_t b) {
     return (int64_t)power;
 }
 
-static vg_tensor on_integers(const vg_execution *run, operation what, vg_tensor a, vg_tensor b, vg_dtype dtype) {
+static vg_tensor on_integers(const vg_execution *run, operation what, vg_tensor a, vg_tensor b,
+                             vg_dtype dtype) {
     vg_shape shape = vg_common_shape(run, vg_shape_of(a), vg_shape_of(b));
     const int64_t *x = vg_host_values(vg_expand_if_needed(a, shape), VG_I64);
     const int64_t *y = vg_host_values(vg_expand_if_needed(b, shape), VG_I64);
@@ -44,7 +45,8 @@ static vg_tensor on_integers(const vg_execution *run, operation what, vg_tensor 
     return result;
 }
 
-static vg_tensor on_reals(const vg_execution *run, double (*function)(double, double), vg_tensor a, vg_tensor b) {
+static vg_tensor on_reals(const vg_execution *run, double (*function)(double, double), vg_tensor a,
+                          vg_tensor b) {
     vg_shape shape = vg_common_shape(run, vg_shape_of(a), vg_shape_of(b));
     const double *x = vg_host_values(vg_expand_if_needed(a, shape), VG_F64);
     const double *y = vg_host_values(vg_expand_if_needed(b, shape), VG_F64);
@@ -91,7 +93,8 @@ static bool takes_gradient(const vg_execution *run, vg_tensor a, vg_tensor b) {
 
 static vg_tensor power(vg_execution *run) {
     vg_tensor base = vg_operand(run, 0), exponent = vg_operand(run, 1);
-    if (is_integer(base) && is_integer(exponent)) return on_integers(run, POW, base, exponent, vg_dtype_of(base));
+    if (is_integer(base) && is_integer(exponent))
+        return on_integers(run, POW, base, exponent, vg_dtype_of(base));
     double number;
     if (!is_integer(base) && vg_is_static_scalar(run, 1, vg_shape_of(base).rank, &number) && isfinite(number))
         return vg_pow(base, number);
@@ -141,7 +144,8 @@ static vg_tensor tangent(vg_tensor x) {
 // Zeros and NaN stay what they are.
 static vg_tensor sign(vg_tensor x) {
     vg_tensor zero = scalar_like(x, 0);
-    return vg_where(vg_gt(x, zero), scalar_like(x, 1), vg_where(vg_lt(x, zero), scalar_like(x, -1), vg_detach(x)));
+    return vg_where(vg_gt(x, zero), scalar_like(x, 1),
+                    vg_where(vg_lt(x, zero), scalar_like(x, -1), vg_detach(x)));
 }
 
 static vg_tensor logical_not(vg_tensor x) {
@@ -178,7 +182,8 @@ static vg_tensor convert(const vg_execution *run, vg_tensor x, vg_dtype dtype, b
     if (to_bool) return vg_ne(x, scalar_like(x, 0));
     if (vg_dtype_of(x) == dtype) return x;
     // vg_cast would clamp, where ONNX drops the high bits.
-    bool wraps = is_integer(x) && !vg_is_floating(dtype) && vg_dtype_size(dtype) < vg_dtype_size(vg_dtype_of(x));
+    bool wraps =
+        is_integer(x) && !vg_is_floating(dtype) && vg_dtype_size(dtype) < vg_dtype_size(vg_dtype_of(x));
     return wraps ? on_integers(run, COPY, x, x, dtype) : vg_cast(x, dtype);
 }
 
@@ -190,7 +195,8 @@ static vg_tensor cast(vg_execution *run) {
 }
 
 static vg_tensor cast_like(vg_execution *run) {
-    return convert(run, vg_operand(run, 0), vg_dtype_of(vg_operand(run, 1)), run->instruction->inputs[1]->is_bool);
+    return convert(run, vg_operand(run, 0), vg_dtype_of(vg_operand(run, 1)),
+                   run->instruction->inputs[1]->is_bool);
 }
 
 enum { EACH = VG_OP_PER_SAMPLE | VG_OP_FOLDS, TEST = EACH | VG_OP_GIVES_BOOL };

@@ -44,8 +44,8 @@ static vg_tensor with_heads(const vg_execution *run, int index, const char *attr
     if (shape.rank == 4) return x;
     int64_t heads = vg_int_attribute(run->instruction, attribute, 0);
     if (shape.rank != 3 || heads < 1)
-        return vg_refuse(run, VG_ERROR_SHAPE, "input %d is %s, but must have 4 axes, or 3 and a positive %s", index,
-                         vg_show_shape(&shape).text, attribute);
+        return vg_refuse(run, VG_ERROR_SHAPE, "input %d is %s, but must have 4 axes, or 3 and a positive %s",
+                         index, vg_show_shape(&shape).text, attribute);
     return vg_permute(vg_reshape(x, VG_SHAPE(shape.dims[0], shape.dims[1], heads, -1)), VG_AXES(0, 2, 1, 3));
 }
 
@@ -59,7 +59,8 @@ static vg_tensor memory(const vg_execution *run, int index, int64_t heads) {
     const int64_t *size = shape.dims;
     if (!vg_ok(run->ctx) || size[1] == heads || size[1] == 0) return x;
     x = vg_reshape(x, VG_SHAPE(size[0], size[1], 1, size[2], size[3]));
-    return vg_reshape(vg_expand(x, VG_SHAPE(-1, -1, heads / size[1], -1, -1)), VG_SHAPE(size[0], heads, size[2], size[3]));
+    return vg_reshape(vg_expand(x, VG_SHAPE(-1, -1, heads / size[1], -1, -1)),
+                      VG_SHAPE(size[0], heads, size[2], size[3]));
 }
 
 static vg_tensor keep_where(const vg_execution *run, vg_tensor condition, vg_tensor bias, vg_dtype dtype) {
@@ -85,14 +86,16 @@ static vg_tensor bias_of(const vg_execution *run, vg_dtype dtype, int64_t querie
         bias = keep_where(run, vg_le(columns, rows), bias, dtype);
     }
     if (!vg_is_given(run, KEY_COUNTS)) return bias;
-    return keep_where(run, vg_lt(columns, vg_reshape(vg_operand(run, KEY_COUNTS), VG_SHAPE(-1, 1, 1, 1))), bias, dtype);
+    return keep_where(run, vg_lt(columns, vg_reshape(vg_operand(run, KEY_COUNTS), VG_SHAPE(-1, 1, 1, 1))), bias,
+                      dtype);
 }
 
 // For the variants that cap the scores or give them out, and so must store them.
 static vg_tensor step_by_step(const vg_execution *run, vg_tensor scores, vg_tensor bias, vg_tensor value) {
     double cap = vg_real_attribute(run->instruction, "softcap", 0);
     int64_t shown = vg_int_attribute(run->instruction, "qk_matmul_output_mode", 0);
-    if (shown < 0 || shown > 3) return vg_refuse(run, VG_ERROR_FORMAT, "qk_matmul_output_mode is %" PRId64, shown);
+    if (shown < 0 || shown > 3)
+        return vg_refuse(run, VG_ERROR_FORMAT, "qk_matmul_output_mode is %" PRId64, shown);
     vg_tensor stages[4] = {scores, vg_is_none(bias) ? scores : vg_add(scores, bias)};
     stages[2] = cap != 0 ? vg_mul_scalar(vg_tanh(vg_div_scalar(stages[1], cap)), cap) : stages[1];
     stages[3] = vg_softmax(stages[2], -1);
@@ -113,7 +116,8 @@ static vg_tensor attention(vg_execution *run) {
     if (stores)
         y = step_by_step(run, vg_mul_scalar(vg_matmul(query, vg_swap_last_axes(key)), scale), bias, value);
     else
-        y = vg_attention(query, key, value, &(vg_attention_options){VG_EXACTLY(scale), bias, .causal = causal && !masks});
+        y = vg_attention(query, key, value,
+                         &(vg_attention_options){VG_EXACTLY(scale), bias, .causal = causal && !masks});
     if (vg_shape_of(vg_operand(run, QUERY)).rank == 4) return y;
     return vg_reshape(vg_permute(y, VG_AXES(0, 2, 1, 3)), VG_SHAPE(shape.dims[0], shape.dims[2], -1));
 }

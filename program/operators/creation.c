@@ -12,7 +12,8 @@ static int64_t bound_within(const vg_execution *run, const char *name, int64_t f
 
 static vg_tensor shape(vg_execution *run) {
     vg_shape sizes = vg_shape_of(vg_operand(run, 0));
-    int64_t start = bound_within(run, "start", 0, sizes.rank), end = bound_within(run, "end", sizes.rank, sizes.rank);
+    int64_t start = bound_within(run, "start", 0, sizes.rank),
+            end = bound_within(run, "end", sizes.rank, sizes.rank);
     return vg_from_data(run->ctx, VG_I64, VG_SHAPE(vg_max(end - start, 0)), sizes.dims + start);
 }
 
@@ -31,7 +32,8 @@ static vg_tensor constant_of_shape(vg_execution *run) {
 }
 
 static vg_tensor range(vg_execution *run) {
-    double start = vg_real_operand(run, 0, 0), limit = vg_real_operand(run, 1, 0), delta = vg_real_operand(run, 2, 1);
+    double start = vg_real_operand(run, 0, 0), limit = vg_real_operand(run, 1, 0),
+           delta = vg_real_operand(run, 2, 1);
     double length = fmax(ceil((limit - start) / delta), 0);
     // Beyond 2^53, f64 would not hold every integer.
     if (!(length < 0x1p53 && fabs(start) < 0x1p53 && fabs(limit) < 0x1p53) || delta == 0)
@@ -44,7 +46,8 @@ static vg_tensor range(vg_execution *run) {
 
 // The column minus the row, for each element of the last two axes of `shape`.
 static vg_tensor diagonals(const vg_execution *run, vg_shape shape) {
-    if (shape.rank < 2) return vg_refuse(run, VG_ERROR_SHAPE, "needs a matrix, but has %s", vg_show_shape(&shape).text);
+    if (shape.rank < 2)
+        return vg_refuse(run, VG_ERROR_SHAPE, "needs a matrix, but has %s", vg_show_shape(&shape).text);
     int64_t rows = shape.dims[shape.rank - 2], columns = shape.dims[shape.rank - 1];
     return vg_sub(vg_cast(vg_count_up(run->ctx, VG_SHAPE(columns)), VG_F64),
                   vg_cast(vg_count_up(run->ctx, VG_SHAPE(rows, 1)), VG_F64));
@@ -65,8 +68,9 @@ static vg_tensor one_hot(vg_execution *run) {
     vg_shape along = shape;
     int axis = vg_axis_attribute(run, -1, shape.rank);
     if (!(depth >= 1 && depth < 0x1p53) || vg_numel(values) != 2)
-        return vg_refuse(run, VG_ERROR_ARGUMENT, "needs a positive depth and two values, but has %g and %" PRId64,
-                         depth, vg_numel(values));
+        return vg_refuse(run, VG_ERROR_ARGUMENT,
+                         "needs a positive depth and two values, but has %g and %" PRId64, depth,
+                         vg_numel(values));
     for (int i = 0; i < shape.rank; i++) {
         shape.dims[i] = i == axis ? 1 : given.dims[i - (i > axis)];
         along.dims[i] = i == axis ? (int64_t)depth : 1;

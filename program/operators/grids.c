@@ -6,7 +6,8 @@ typedef enum filter { LINEAR, NEAREST, CUBIC } filter;
 
 static vg_tensor sample_image(vg_tensor volume, vg_tensor grid, const vg_grid_sample_options *options) {
     vg_shape shape = vg_shape_of(grid);
-    grid = vg_reshape(vg_pad(grid, (int64_t[]){0, 1}, 2, NULL), VG_SHAPE(shape.dims[0], 1, shape.dims[1], shape.dims[2], 3));
+    grid = vg_reshape(vg_pad(grid, (int64_t[]){0, 1}, 2, NULL),
+                      VG_SHAPE(shape.dims[0], 1, shape.dims[1], shape.dims[2], 3));
     return vg_from_volume(vg_grid_sample(volume, grid, options), 4);
 }
 
@@ -22,14 +23,17 @@ static vg_tensor cubic_weight(vg_tensor fraction, int tap) {
 }
 
 // A weighted sum of sixteen nearest samples, each of which is padded on its own.
-static vg_tensor sample_cubic(vg_context *ctx, vg_tensor volume, vg_tensor grid, vg_grid_sample_options options) {
+static vg_tensor sample_cubic(vg_context *ctx, vg_tensor volume, vg_tensor grid,
+                              vg_grid_sample_options options) {
     vg_shape size = vg_shape_of(volume), shape = vg_shape_of(grid);
     vg_tensor weights[2][4], places[2][4], sum = VG_NONE;
     for (int k = 0; k < 2; k++) {
-        double side = (double)size.dims[4 - k], middle = (side - 1) / 2, half = options.align_corners ? middle : side / 2;
+        double side = (double)size.dims[4 - k], middle = (side - 1) / 2,
+               half = options.align_corners ? middle : side / 2;
         vg_tensor position = vg_add_scalar(vg_mul_scalar(vg_slice(grid, 3, k, k + 1, 1), half), middle);
         vg_tensor whole = vg_floor(position);
-        vg_tensor fraction = vg_reshape(vg_sub(position, whole), VG_SHAPE(shape.dims[0], 1, shape.dims[1], shape.dims[2]));
+        vg_tensor fraction =
+            vg_reshape(vg_sub(position, whole), VG_SHAPE(shape.dims[0], 1, shape.dims[1], shape.dims[2]));
         for (int tap = -1; tap <= 2; tap++) {
             weights[k][tap + 1] = cubic_weight(fraction, tap);
             places[k][tap + 1] = vg_mul_scalar(vg_add_scalar(whole, tap - middle), half > 0 ? 1 / half : 0);
@@ -38,7 +42,8 @@ static vg_tensor sample_cubic(vg_context *ctx, vg_tensor volume, vg_tensor grid,
     options.nearest = true;
     for (int i = 0; i < 16; i++) {
         vg_tensor at = vg_cat(ctx, (vg_tensor[]){places[0][i % 4], places[1][i / 4]}, 2, 3);
-        vg_tensor term = vg_mul(sample_image(volume, at, &options), vg_mul(weights[0][i % 4], weights[1][i / 4]));
+        vg_tensor term =
+            vg_mul(sample_image(volume, at, &options), vg_mul(weights[0][i % 4], weights[1][i / 4]));
         sum = i ? vg_add(sum, term) : term;
     }
     return sum;
@@ -55,7 +60,8 @@ static vg_tensor grid_sample(vg_execution *run) {
     vg_shape size = vg_shape_of(x), shape = vg_shape_of(grid);
     if (size.rank == 5 && mode != CUBIC) return vg_grid_sample(x, grid, &options);
     if (size.rank != 4 || shape.rank != 4 || shape.dims[3] != 2)
-        return vg_refuse(run, VG_ERROR_UNSUPPORTED, "takes images, or volumes unless it is cubic, but has %s and grid %s",
+        return vg_refuse(run, VG_ERROR_UNSUPPORTED,
+                         "takes images, or volumes unless it is cubic, but has %s and grid %s",
                          vg_show_shape(&size).text, vg_show_shape(&shape).text);
     x = vg_as_volume(run, x);
     return mode == CUBIC ? sample_cubic(run->ctx, x, grid, options) : sample_image(x, grid, &options);

@@ -42,8 +42,9 @@ static vg_tensor slice_numbers(const vg_execution *run, vg_shape data, vg_tensor
         numbers[row] = row / per_batch;
         for (int64_t k = 0; k < depth; k++, index++) {
             if (*index < -sizes[k] || *index >= sizes[k])
-                return vg_refuse(run, VG_ERROR_ARGUMENT, "index %" PRId64 " is out of range for axis %" PRId64 " of %s",
-                                 *index, batch_axes + k, vg_show_shape(&data).text);
+                return vg_refuse(run, VG_ERROR_ARGUMENT,
+                                 "index %" PRId64 " is out of range for axis %" PRId64 " of %s", *index,
+                                 batch_axes + k, vg_show_shape(&data).text);
             numbers[row] = numbers[row] * sizes[k] + (*index < 0 ? *index + sizes[k] : *index);
         }
     }
@@ -101,7 +102,8 @@ static vg_tensor scatter(const vg_execution *run, vg_tensor x, int axis, vg_tens
 
 static vg_tensor scatter_elements(vg_execution *run) {
     vg_tensor x = vg_operand(run, 0);
-    return scatter(run, x, vg_axis_attribute(run, 0, vg_shape_of(x).rank), vg_operand(run, 1), vg_operand(run, 2));
+    return scatter(run, x, vg_axis_attribute(run, 0, vg_shape_of(x).rank), vg_operand(run, 1),
+                   vg_operand(run, 2));
 }
 
 // Exporters write x[..., i] = y with a full set of coordinates for every voxel. The slices' numbers are a
@@ -117,8 +119,8 @@ static vg_tensor scatter_slices(vg_execution *run) {
         vg_shape rows = vg_shape_of(numbers);
         vg_shape wanted = shape_of_slices(run, rows, shape, (int)vg_shape_of(indices).dims[rows.rank]);
         if (!vg_shape_equal(given, wanted))
-            return vg_refuse(run, VG_ERROR_SHAPE, "the updates must be %s, but are %s", vg_show_shape(&wanted).text,
-                             vg_show_shape(&given).text);
+            return vg_refuse(run, VG_ERROR_SHAPE, "the updates must be %s, but are %s",
+                             vg_show_shape(&wanted).text, vg_show_shape(&given).text);
         if (run->caches && instruction->inputs[1]->is_static) instruction->memo = vg_keep(vg_detach(numbers));
     }
     int row_axes = vg_shape_of(numbers).rank;

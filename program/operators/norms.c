@@ -18,8 +18,8 @@ static vg_tensor instance_norm(vg_execution *run) {
     return vg_instance_norm(vg_operand(run, 0), vg_operand(run, 1), vg_operand(run, 2), &options);
 }
 
-// A node that was exported in evaluation mode keeps its statistics, like those that the exporter has folded into
-// convolutions. One that was exported in training mode follows the module's mode.
+// A node that was exported in evaluation mode keeps its statistics, like those that the exporter has folded
+// into convolutions. One that was exported in training mode follows the module's mode.
 static vg_tensor batch_norm(vg_execution *run) {
     const vg_instruction *node = run->instruction;
     bool trains = vg_int_attribute(node, "training_mode", 0) && run->training;
@@ -32,7 +32,9 @@ static vg_tensor batch_norm(vg_execution *run) {
         if (node->inputs[3 + i]->role != VG_VALUE_PARAMETER) statistics[i] = vg_detach(statistics[i]);
         if (!vg_wants_result(run, 1 + i)) continue;
         // ONNX's own running variance is the biased one.
-        vg_tensor now = !trains ? statistics[i] : i ? vg_var(x, others, 0, false) : vg_mean_axes(x, others, false);
+        vg_tensor now = !trains ? statistics[i]
+                        : i     ? vg_var(x, others, 0, false)
+                                : vg_mean_axes(x, others, false);
         vg_give_result(run, 1 + i, vg_add(vg_mul_scalar(statistics[i], keep), vg_mul_scalar(now, 1 - keep)));
     }
     vg_batch_norm_options options = {VG_EXACTLY(epsilon(run)), VG_EXACTLY(1 - keep), .eval = !trains};
@@ -41,15 +43,16 @@ static vg_tensor batch_norm(vg_execution *run) {
 
 static vg_tensor group_normalization(vg_execution *run) {
     vg_norm_options options = options_of(run);
-    return vg_group_norm(vg_operand(run, 0), vg_int_attribute(run->instruction, "num_groups", 0), vg_operand(run, 1),
-                         vg_operand(run, 2), &options);
+    return vg_group_norm(vg_operand(run, 0), vg_int_attribute(run->instruction, "num_groups", 0),
+                         vg_operand(run, 1), vg_operand(run, 2), &options);
 }
 
 // True if the tensor is absent, or broadcasts as one value for each channel of `x`.
 static bool is_per_channel(vg_tensor tensor, vg_shape x) {
     if (vg_is_none(tensor)) return true;
     vg_shape shape = vg_shape_of(tensor);
-    return shape.rank <= x.rank && vg_lifted(&shape, x.rank).dims[1] == x.dims[1] && vg_numel(tensor) == x.dims[1];
+    return shape.rank <= x.rank && vg_lifted(&shape, x.rank).dims[1] == x.dims[1] &&
+           vg_numel(tensor) == x.dims[1];
 }
 
 static vg_tensor as_vector(vg_tensor tensor) {
@@ -61,8 +64,9 @@ static vg_tensor scale_and_shift(vg_tensor x, vg_tensor weight, vg_tensor bias) 
     return vg_is_none(bias) ? x : vg_add(x, bias);
 }
 
-// Stands for Reshape(InstanceNormalization(Reshape(x, [0, groups, -1])), shape) * weight + bias, where all but x
-// may be absent, and `shape` is then that of x. The pattern cannot always know the shapes, so this checks them.
+// Stands for Reshape(InstanceNormalization(Reshape(x, [0, groups, -1])), shape) * weight + bias, where all but
+// x may be absent, and `shape` is then that of x. The pattern cannot always know the shapes, so this checks
+// them.
 static vg_tensor group_norm(vg_execution *run) {
     vg_tensor x = vg_operand(run, 0), weight = vg_operand(run, 1), bias = vg_operand(run, 2);
     vg_norm_options options = options_of(run);
@@ -99,7 +103,8 @@ static vg_tensor layer_norm(vg_execution *run) {
     if (vg_wants_result(run, 2)) vg_give_result(run, 2, inverse_root(run, vg_var(x, axes, 0, true)));
     vg_shape row = vg_shape_from(axes.count, shape.dims + first);
     vg_norm_options options = options_of(run);
-    if (vg_shape_equal(vg_shape_of(weight), row) && (vg_is_none(bias) || vg_shape_equal(vg_shape_of(bias), row)))
+    if (vg_shape_equal(vg_shape_of(weight), row) &&
+        (vg_is_none(bias) || vg_shape_equal(vg_shape_of(bias), row)))
         return vg_layer_norm(x, row, weight, bias, &options);
     return scale_and_shift(vg_layer_norm(x, row, VG_NONE, VG_NONE, &options), weight, bias);
 }
@@ -115,13 +120,14 @@ enum { AFFINE = 1 << 1 | 1 << 2 };
 
 const vg_operator vg_norm_operators[] = {
     {"InstanceNormalization", instance_norm, 3, 3, VG_OP_PER_SAMPLE, "epsilon ", .learned = AFFINE},
-    {"BatchNormalization", batch_norm, 5, 5, VG_OP_PER_SAMPLE | VG_OP_HEEDS_MODE, "epsilon momentum training_mode ",
-     .learned = AFFINE, .further_outputs = 2},
+    {"BatchNormalization", batch_norm, 5, 5, VG_OP_PER_SAMPLE | VG_OP_HEEDS_MODE,
+     "epsilon momentum training_mode ", .learned = AFFINE, .further_outputs = 2},
     {"GroupNormalization", group_normalization, 3, 3, VG_OP_PER_SAMPLE, "epsilon num_groups stash_type ",
      .learned = AFFINE, .since = 21},
-    {"voxgrad.GroupNorm", group_norm, 1, 4, 0, "epsilon groups ", 1 << 3, AFFINE, .keeps_samples_apart = has_no_shape},
-    {"LayerNormalization", layer_norm, 2, 3, 0, "axis epsilon stash_type ", .learned = AFFINE, .further_outputs = 2,
-     .keeps_samples_apart = vg_axis_spares_batch},
+    {"voxgrad.GroupNorm", group_norm, 1, 4, 0, "epsilon groups ", 1 << 3, AFFINE,
+     .keeps_samples_apart = has_no_shape},
+    {"LayerNormalization", layer_norm, 2, 3, 0, "axis epsilon stash_type ", .learned = AFFINE,
+     .further_outputs = 2, .keeps_samples_apart = vg_axis_spares_batch},
     {"RMSNormalization", rms_norm, 2, 2, 0, "axis epsilon stash_type ", .learned = 1 << 1, .since = 23,
      .keeps_samples_apart = vg_axis_spares_batch},
     {0}};

@@ -27,7 +27,8 @@ static vg_tensor gemm(vg_execution *run) {
 
 // ---- Einsum ----
 
-// A label is a letter's code or, for the axes of an ellipsis, 0 for the last of them, 1 for the one before it...
+// A label is a letter's code or, for the axes of an ellipsis, 0 for the last of them, 1 for the one before
+// it...
 enum { LABELS = 128 };
 
 typedef struct term {
@@ -69,7 +70,8 @@ static const char *parse_term(const char *text, int hidden, term *t) {
 static const char *parse_operand(const vg_execution *run, const char *text, int index, term *t) {
     t->tensor = vg_operand(run, index);
     int rank = vg_shape_of(t->tensor).rank;
-    if (!parse_term(text, 0, t) || !(text = parse_term(text, rank - t->rank, t)) || t->rank != rank) return NULL;
+    if (!parse_term(text, 0, t) || !(text = parse_term(text, rank - t->rank, t)) || t->rank != rank)
+        return NULL;
     bool is_last = index == run->instruction->input_count - 1;
     return is_last == (*text == ',') ? NULL : text + !is_last;
 }
@@ -130,7 +132,8 @@ static void simplify(const vg_execution *run, term *t, const int holders[LABELS]
 
 // Appends those labels of `from` that `other` has, or lacks. Of shared ones, it takes those that outlive this
 // product, or the others. Returns the new rank.
-static int pick(term *list, const term *from, const term *other, const int holders[LABELS], bool shared, bool summed) {
+static int pick(term *list, const term *from, const term *other, const int holders[LABELS], bool shared,
+                bool summed) {
     for (int k = 0; k < from->rank; k++) {
         int label = from->labels[k];
         if ((place_of(other, label) >= 0) == shared && (!shared || (holders[label] == 2) == summed))
@@ -166,8 +169,9 @@ static term multiply(const vg_execution *run, term a, term b, int holders[LABELS
     b.tensor = vg_expand_if_needed(b.tensor, y);
     if (!vg_ok(run->ctx)) return a;
     int64_t stack = vg_shape_span(&x, 0, batch), depth = vg_shape_span(&y, batch, columns);
-    vg_tensor product = vg_matmul(vg_reshape(a.tensor, VG_SHAPE(stack, vg_shape_span(&x, batch, rows), depth)),
-                                  vg_reshape(b.tensor, VG_SHAPE(stack, depth, vg_shape_span(&y, columns, y.rank))));
+    vg_tensor product =
+        vg_matmul(vg_reshape(a.tensor, VG_SHAPE(stack, vg_shape_span(&x, batch, rows), depth)),
+                  vg_reshape(b.tensor, VG_SHAPE(stack, depth, vg_shape_span(&y, columns, y.rank))));
     result.tensor = vg_reshape(product, vg_shape_of_ints(run, &sizes));
     return result;
 }

@@ -50,7 +50,8 @@ static vg_tensor reduce(vg_execution *run) {
     vg_tensor x = vg_operand(run, 0);
     vg_ints listed = vg_ints_operand(run, 1);
     vg_shape shape = vg_shape_of(x), kept = shape, dropped = {0};
-    if (listed.count <= 0) listed.count = vg_int_attribute(run->instruction, "noop_with_empty_axes", 0) ? 0 : -1;
+    if (listed.count <= 0)
+        listed.count = vg_int_attribute(run->instruction, "noop_with_empty_axes", 0) ? 0 : -1;
     vg_axes axes = vg_axes_within(run, &listed, shape.rank);
     if (!vg_ok(run->ctx)) return vg_failed(run);
     reduction kind = (reduction)run->instruction->op->variant;

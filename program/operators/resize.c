@@ -1,5 +1,5 @@
-// Resize. What PyTorch exports for volumes is one call of vg_interpolate. ONNX has many more variants, and those
-// are done an axis at a time, as a weighted sum of gathered slices.
+// Resize. What PyTorch exports for volumes is one call of vg_interpolate. ONNX has many more variants, and
+// those are done an axis at a time, as a weighted sum of gathered slices.
 #include <inttypes.h>
 #include <math.h>
 
@@ -10,12 +10,20 @@ typedef enum filter { NEAREST, LINEAR, CUBIC } filter;
 typedef enum rounding { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL } rounding;
 
 // How an output index becomes a position in the input.
-typedef enum mapping { HALF_PIXEL, PYTORCH, SYMMETRIC, CORNERS, ASYMMETRIC, CROP, HALF_PIXEL_FOR_NEAREST } mapping;
+typedef enum mapping {
+    HALF_PIXEL,
+    PYTORCH,
+    SYMMETRIC,
+    CORNERS,
+    ASYMMETRIC,
+    CROP,
+    HALF_PIXEL_FOR_NEAREST
+} mapping;
 
 typedef struct side {
     int64_t in, out;
     double scale;
-    double length;      // of the output, which after a scale may be a fraction
+    double length;     // of the output, which after a scale may be a fraction
     double start, end; // of the crop, as shares of the input
 } side;
 
@@ -66,8 +74,8 @@ static bool describe(vg_execution *run, vg_shape shape, resizing *r) {
     r->by_scales = scale_count > 0;
     if ((r->by_scales ? sizes.count > 0 || scale_count != axes.count : sizes.count != axes.count) ||
         (bound_count > 0 && bound_count != 2 * (int64_t)axes.count))
-        vg_refuse(run, VG_ERROR_SHAPE, "needs either scales or sizes for %d axes, and a roi of twice as many or none",
-                  axes.count);
+        vg_refuse(run, VG_ERROR_SHAPE,
+                  "needs either scales or sizes for %d axes, and a roi of twice as many or none", axes.count);
     if (!vg_ok(run->ctx)) return false;
     for (int axis = 0; axis < shape.rank; axis++)
         r->sides[axis] = (side){shape.dims[axis], .scale = 1, (double)shape.dims[axis], .end = 1};
@@ -79,7 +87,8 @@ static bool describe(vg_execution *run, vg_shape shape, resizing *r) {
         if (r->by_scales) s->scale = scales[i], s->length = (float)s->in * (float)s->scale;
     }
     for (side *s = r->sides; s < r->sides + shape.rank && vg_ok(run->ctx); s++) {
-        if (s->in > 0 && s->scale > 0 && s->length >= 1 && s->length < 0x1p31 && fabs(s->start) + fabs(s->end) < 1e6)
+        if (s->in > 0 && s->scale > 0 && s->length >= 1 && s->length < 0x1p31 &&
+            fabs(s->start) + fabs(s->end) < 1e6)
             s->out = (int64_t)s->length;
         else
             vg_refuse(run, VG_ERROR_SHAPE, "cannot resize a side of %" PRId64 " to %g", s->in, s->length);
@@ -106,7 +115,10 @@ static double nearest(rounding how, double x) {
     // A position that is whole, or a half, but for the rounding of a scale must not tip over.
     double snapped = round(2 * x) / 2;
     if (fabs(x - snapped) < 1e-9) x = snapped;
-    return how == PREFER_FLOOR ? ceil(x - 0.5) : how == PREFER_CEIL ? floor(x + 0.5) : how == FLOOR ? floor(x) : ceil(x);
+    return how == PREFER_FLOOR  ? ceil(x - 0.5)
+           : how == PREFER_CEIL ? floor(x + 0.5)
+           : how == FLOOR       ? floor(x)
+                                : ceil(x);
 }
 
 static double weight_at(const resizing *r, double distance) {
@@ -135,7 +147,8 @@ static vg_tensor resize_axis(const vg_execution *run, const resizing *r, vg_tens
     for (int64_t i = 0; i < s->out; i++, sources += taps, factors += taps) {
         double centre = position(r, s, i), total = 0;
         inside[i] = centre >= 0 && centre <= (double)s->in - 1;
-        int64_t first = r->filter == NEAREST ? (int64_t)nearest(r->rounding, centre) : (int64_t)floor(centre) - reach + 1;
+        int64_t first =
+            r->filter == NEAREST ? (int64_t)nearest(r->rounding, centre) : (int64_t)floor(centre) - reach + 1;
         for (int64_t t = 0; t < taps; t++) {
             sources[t] = vg_clamp_int(first + t, 0, s->in - 1);
             bool counts = !r->excludes_outside || sources[t] == first + t;
@@ -148,7 +161,8 @@ static vg_tensor resize_axis(const vg_execution *run, const resizing *r, vg_tens
     shape.dims[axis] = s->out;
     if (r->filter != NEAREST) {
         vg_shape apart = VG_SHAPE(vg_shape_span(&shape, 0, axis), s->out, taps, -1);
-        x = vg_reshape(vg_sum_axes(vg_mul(vg_reshape(x, apart), vg_cast(weights, dtype)), VG_AXES(2), false), shape);
+        x = vg_reshape(vg_sum_axes(vg_mul(vg_reshape(x, apart), vg_cast(weights, dtype)), VG_AXES(2), false),
+                       shape);
     }
     if (r->mapping != CROP) return x;
     double outside = vg_real_attribute(run->instruction, "extrapolation_value", 0);
@@ -175,7 +189,8 @@ static bool as_interpolation(const resizing *r, int rank, vg_interpolate_options
         if ((r->antialias && s->scale < 1) || (r->mapping == PYTORCH && s->out == 1 && s->in > 1) ||
             (r->mapping == CORNERS && s->length != (double)s->out))
             return false;
-        if (r->by_scales ? floor((double)s->in * s->scale) != (double)s->out : s->scale != (double)s->out / (double)s->in)
+        if (r->by_scales ? floor((double)s->in * s->scale) != (double)s->out
+                         : s->scale != (double)s->out / (double)s->in)
             return false;
         options->scale_factor[axis] = r->by_scales ? s->scale : 0;
         options->size[axis] = r->by_scales ? 0 : s->out;

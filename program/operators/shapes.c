@@ -44,7 +44,8 @@ static vg_tensor squeeze(vg_execution *run) {
     for (int axis = 0; axis < old.rank; axis++) {
         bool drops = chosen >> axis & 1;
         if (drops && old.dims[axis] != 1 && listed.count >= 0)
-            return vg_refuse(run, VG_ERROR_SHAPE, "axis %d of %s is not of size 1", axis, vg_show_shape(&old).text);
+            return vg_refuse(run, VG_ERROR_SHAPE, "axis %d of %s is not of size 1", axis,
+                             vg_show_shape(&old).text);
         if (!drops || old.dims[axis] != 1) shape.dims[shape.rank++] = old.dims[axis];
     }
     return vg_reshape(x, shape);
@@ -119,7 +120,8 @@ static vg_tensor slice(vg_execution *run) {
             steps = vg_ints_operand(run, 4);
     vg_axes axes = vg_axes_within(run, &listed, vg_shape_of(x).rank);
     if (listed.count < 0) axes.count = (int)vg_min(axes.count, starts.count);
-    if (starts.count != axes.count || ends.count != axes.count || (steps.count >= 0 && steps.count != axes.count))
+    if (starts.count != axes.count || ends.count != axes.count ||
+        (steps.count >= 0 && steps.count != axes.count))
         return vg_refuse(run, VG_ERROR_SHAPE, "it has %d starts and %d ends for %d axes, or other steps",
                          starts.count, ends.count, axes.count);
     for (int i = 0; i < axes.count && vg_ok(run->ctx); i++) {
@@ -162,12 +164,14 @@ static vg_tensor pad(vg_execution *run) {
     bool is_usual = vg_is_floating(vg_dtype_of(x));
     for (int i = 0; i < given.count; i++) {
         int axis = axes.items[i % axes.count], place = shape.rank - 1 - axis;
-        int64_t width = pads[place][i / axes.count] = vg_clamp_int(given.items[i], INT64_MIN / 4, INT64_MAX / 4);
+        int64_t width = pads[place][i / axes.count] =
+            vg_clamp_int(given.items[i], INT64_MIN / 4, INT64_MAX / 4);
         if (width) reach = (int)vg_max(reach, place + 1);
         is_usual &= width == 0 || (width > 0 && width < shape.dims[axis] && place < 3);
     }
     if (reach == 0) return x;
-    if (options.mode == VG_PAD_CONSTANT || is_usual) return vg_pad(x, (const int64_t *)pads, 2 * reach, &options);
+    if (options.mode == VG_PAD_CONSTANT || is_usual)
+        return vg_pad(x, (const int64_t *)pads, 2 * reach, &options);
     for (int place = 0; place < reach && vg_ok(run->ctx); place++)
         if (pads[place][0] || pads[place][1])
             x = pad_by_index(run, x, shape.rank - 1 - place, pads[place], options.mode);
@@ -193,11 +197,13 @@ static vg_tensor move_blocks(vg_execution *run) {
     vg_shape shape = vg_shape_of(x);
     int64_t side = vg_int_attribute(run->instruction, "blocksize", 0);
     if (shape.rank != 4 || side < 1 || side > 1 << 12)
-        return vg_refuse(run, VG_ERROR_SHAPE, "needs 4 axes and a blocksize from 1 to 4096, but has %s and %" PRId64,
+        return vg_refuse(run, VG_ERROR_SHAPE,
+                         "needs 4 axes and a blocksize from 1 to 4096, but has %s and %" PRId64,
                          vg_show_shape(&shape).text, side);
     int64_t n = shape.dims[0], c = shape.dims[1], h = shape.dims[2], w = shape.dims[3];
     if (vg_is_op(run->instruction, "SpaceToDepth")) {
-        x = vg_permute(vg_reshape(x, VG_SHAPE(n, c, h / side, side, w / side, side)), VG_AXES(0, 3, 5, 1, 2, 4));
+        x = vg_permute(vg_reshape(x, VG_SHAPE(n, c, h / side, side, w / side, side)),
+                       VG_AXES(0, 3, 5, 1, 2, 4));
         return vg_reshape(x, VG_SHAPE(n, -1, h / side, w / side));
     }
     c /= side * side;

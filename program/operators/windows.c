@@ -26,8 +26,8 @@ static void read_triple(const vg_execution *run, const window *w, const char *na
     for (int i = 0; i < axes && vg_ok(run->ctx); i++) {
         int64_t value = list.items[part * axes + i];
         if (value < least || value > LARGEST_SETTING)
-            vg_refuse(run, VG_ERROR_ARGUMENT, "attribute %s must be from %" PRId64 " to %d, but has %" PRId64, name,
-                      least, LARGEST_SETTING, value);
+            vg_refuse(run, VG_ERROR_ARGUMENT, "attribute %s must be from %" PRId64 " to %d, but has %" PRId64,
+                      name, least, LARGEST_SETTING, value);
         else
             triple[3 - axes + i] = value;
     }
@@ -60,8 +60,9 @@ static bool describe(const vg_execution *run, vg_tensor volume, vg_tensor weight
         w->size[axis] = vg_shape_of(volume).dims[2 + axis];
         if (!vg_is_none(weight)) w->kernel[axis] = vg_shape_of(weight).dims[2 + axis];
         if (w->size[axis] > INT32_MAX || w->kernel[axis] > LARGEST_SETTING)
-            vg_refuse(run, VG_ERROR_UNSUPPORTED, "a side of %" PRId64 " with a kernel of %" PRId64 " is too long",
-                      w->size[axis], w->kernel[axis]);
+            vg_refuse(run, VG_ERROR_UNSUPPORTED,
+                      "a side of %" PRId64 " with a kernel of %" PRId64 " is too long", w->size[axis],
+                      w->kernel[axis]);
         else if (w->automatic >= SAME_UPPER)
             share_padding(w, axis,
                           vg_max(0, (vg_ceil_div(w->size[axis], w->stride[axis]) - 1) * w->stride[axis] +
@@ -106,7 +107,8 @@ static vg_tensor conv(vg_execution *run) {
     window w;
     if (!describe(run, x, weight, &w)) return vg_failed(run);
     vg_conv_options options = conv_options(run, &w);
-    return vg_from_volume(vg_conv3d(pad_volume(x, w.before, w.after, 0), weight, vg_operand(run, 2), &options), w.rank);
+    return vg_from_volume(vg_conv3d(pad_volume(x, w.before, w.after, 0), weight, vg_operand(run, 2), &options),
+                          w.rank);
 }
 
 static vg_tensor conv_transpose(vg_execution *run) {
@@ -137,11 +139,14 @@ static vg_tensor conv_transpose(vg_execution *run) {
 
 // Returns true if our pooling can do the padding itself. Otherwise the options have none, and `overhang` is
 // what the last window needs beyond the window's padding, which is negative if it ends early.
-static bool pool_options(const vg_execution *run, const window *w, vg_pool_options *options, int64_t overhang[3]) {
-    bool rounds_up = vg_int_attribute(run->instruction, "ceil_mode", 0) && w->automatic == NOT_SET, is_usual = true;
+static bool pool_options(const vg_execution *run, const window *w, vg_pool_options *options,
+                         int64_t overhang[3]) {
+    bool rounds_up = vg_int_attribute(run->instruction, "ceil_mode", 0) && w->automatic == NOT_SET,
+         is_usual = true;
     *options = (vg_pool_options){0};
     for (int axis = 0; axis < 3; axis++) {
-        int64_t stride = w->stride[axis], room = w->size[axis] + w->before[axis] + w->after[axis] - extent(w, axis);
+        int64_t stride = w->stride[axis],
+                room = w->size[axis] + w->before[axis] + w->after[axis] - extent(w, axis);
         int64_t steps = rounds_up ? vg_ceil_div(room, stride) : vg_floor_div(room, stride);
         if (rounds_up && steps * stride >= w->size[axis] + w->before[axis]) steps--;
         overhang[axis] = steps * stride - room;
@@ -173,7 +178,8 @@ static vg_tensor places_of_maxima(const vg_execution *run, const window *w, vg_t
         const int64_t at[] = {i / out[2] / out[1] % out[0], i / out[2] % out[1], i % out[2]};
         places[i] = -1;
         for (int64_t tap = 0; tap < vg_volume(w->kernel) && places[i] < 0; tap++) {
-            int64_t p[] = {tap / w->kernel[2] / w->kernel[1], tap / w->kernel[2] % w->kernel[1], tap % w->kernel[2]};
+            int64_t p[] = {tap / w->kernel[2] / w->kernel[1], tap / w->kernel[2] % w->kernel[1],
+                           tap % w->kernel[2]};
             bool inside = true;
             for (int axis = 0; axis < 3; axis++) {
                 p[axis] = at[axis] * w->stride[axis] + p[axis] * w->dilation[axis] - w->before[axis];
@@ -196,7 +202,8 @@ static vg_tensor max_pool(vg_execution *run) {
     bool is_usual = pool_options(run, &w, &options, overhang);
     for (int axis = 0; axis < 3; axis++) options.dilation[axis] = w.dilation[axis];
     vg_tensor y = vg_max_pool3d(is_usual ? x : pad_for_windows(x, &w, overhang, -INFINITY), &options);
-    if (vg_wants_result(run, 1)) vg_give_result(run, 1, vg_from_volume(places_of_maxima(run, &w, x, y), w.rank));
+    if (vg_wants_result(run, 1))
+        vg_give_result(run, 1, vg_from_volume(places_of_maxima(run, &w, x, y), w.rank));
     return vg_from_volume(y, w.rank);
 }
 
@@ -204,7 +211,8 @@ static vg_tensor max_pool(vg_execution *run) {
 static vg_tensor window_sums(const vg_execution *run, const window *w, vg_tensor volume) {
     vg_shape shape = vg_shape_of(volume);
     vg_conv_options options = {.groups = shape.dims[1]};
-    for (int axis = 0; axis < 3; axis++) options.stride[axis] = w->stride[axis], options.dilation[axis] = w->dilation[axis];
+    for (int axis = 0; axis < 3; axis++)
+        options.stride[axis] = w->stride[axis], options.dilation[axis] = w->dilation[axis];
     vg_shape ones = VG_SHAPE(shape.dims[1], 1, w->kernel[0], w->kernel[1], w->kernel[2]);
     return vg_conv3d(volume, vg_full(run->ctx, vg_dtype_of(volume), ones, 1), VG_NONE, &options);
 }

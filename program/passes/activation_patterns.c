@@ -29,7 +29,8 @@ static bool add_factors(vg_value *value, int depth, product *p) {
 
 static bool is_product(vg_value *value, const vg_value *x, int power, const vg_value *gate, double factor) {
     product p = {x, gate, .factor = 1};
-    return x && add_factors(value, 3, &p) && p.xs == power && p.gates == (gate != NULL) && is_near(p.factor, factor);
+    return x && add_factors(value, 3, &p) && p.xs == power && p.gates == (gate != NULL) &&
+           is_near(p.factor, factor);
 }
 
 // The x of 1 + erf(x / sqrt 2), or of 1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3)); else NULL.
@@ -47,7 +48,8 @@ static vg_value *argument_of_gelu(const vg_value *gate, bool *approximates) {
     return NULL;
 }
 
-static bool rewrite_if_gated(vg_instruction *last, vg_value *x, const vg_value *gate, double factor, const char *op) {
+static bool rewrite_if_gated(vg_instruction *last, vg_value *x, const vg_value *gate, double factor,
+                             const char *op) {
     if (!is_product(last->outputs[0], x, 1, gate, factor)) return false;
     vg_rewrite(last, op, VG_VALUES(x));
     return true;
@@ -59,10 +61,11 @@ static bool try_gates(vg_instruction *last, vg_value *value, int depth) {
     if (vg_produced_by(value, "Sigmoid"))
         return rewrite_if_gated(last, value->producer->inputs[0], value, 1, "voxgrad.Silu");
     if (vg_produced_by(value, "Tanh"))
-        return rewrite_if_gated(last, vg_input_of(vg_produced_by(value->producer->inputs[0], "Softplus"), 0), value, 1,
-                                "Mish");
+        return rewrite_if_gated(last, vg_input_of(vg_produced_by(value->producer->inputs[0], "Softplus"), 0),
+                                value, 1, "Mish");
     if (hard)
-        return is_near(vg_real_attribute(hard, "alpha", 0.2), 1.0 / 6) && vg_real_attribute(hard, "beta", 0.5) == 0.5 &&
+        return is_near(vg_real_attribute(hard, "alpha", 0.2), 1.0 / 6) &&
+               vg_real_attribute(hard, "beta", 0.5) == 0.5 &&
                rewrite_if_gated(last, hard->inputs[0], value, 1, "HardSwish");
     bool approximates = false;
     if (rewrite_if_gated(last, argument_of_gelu(value, &approximates), value, 0.5, "Gelu")) {
@@ -70,9 +73,11 @@ static bool try_gates(vg_instruction *last, vg_value *value, int depth) {
         return true;
     }
     const vg_instruction *pair = vg_produced_by(value, "Mul") ? value->producer : vg_produced_by(value, "Div");
-    return pair && depth > 0 && (try_gates(last, pair->inputs[0], depth - 1) || try_gates(last, pair->inputs[1], depth - 1));
+    return pair && depth > 0 &&
+           (try_gates(last, pair->inputs[0], depth - 1) || try_gates(last, pair->inputs[1], depth - 1));
 }
 
 void vg_restore_activation(vg_instruction *instruction) {
-    if (vg_is_op(instruction, "Mul") || vg_is_op(instruction, "Div")) try_gates(instruction, instruction->outputs[0], 2);
+    if (vg_is_op(instruction, "Mul") || vg_is_op(instruction, "Div"))
+        try_gates(instruction, instruction->outputs[0], 2);
 }

@@ -32,7 +32,8 @@ static bool can_fold(const vg_instruction *instruction) {
 static bool does_nothing(const vg_instruction *instruction) {
     const vg_value *x = vg_input_of(instruction, 0);
     if (vg_is_op(instruction, "Cast"))
-        return vg_is_constant(x) && vg_int_attribute(instruction, "to", 0) == vg_onnx_type_of(x->dtype, x->is_bool);
+        return vg_is_constant(x) &&
+               vg_int_attribute(instruction, "to", 0) == vg_onnx_type_of(x->dtype, x->is_bool);
     if (!vg_is_op(instruction, "Dropout")) return vg_is_op(instruction, "Identity");
     const vg_value *training = vg_input_of(instruction, 2);
     const vg_value *mask = instruction->output_count > 1 ? instruction->outputs[1] : NULL;

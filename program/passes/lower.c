@@ -40,7 +40,8 @@ static vg_value *lower_group_norm(vg_instruction *at) {
 
 static vg_value *lower_attention(vg_instruction *at) {
     double scale = vg_real_attribute(at, "scale", 1);
-    vg_value *y = emit_pair(at, "MatMul", at->inputs[0], emit_swap(at, at->inputs[1], vg_int_attribute(at, "rank", 0)));
+    vg_value *y =
+        emit_pair(at, "MatMul", at->inputs[0], emit_swap(at, at->inputs[1], vg_int_attribute(at, "rank", 0)));
     y = emit_pair(at, "Mul", y, scale == 1 ? NULL : filled(at->program, VG_SCALAR, scale));
     y = emit_pair(at, "Add", y, vg_input_of(at, 3));
     return emit_pair(at, "MatMul", vg_emit(at->program, at, "Softmax", VG_VALUES(y)), at->inputs[2]);
@@ -51,8 +52,10 @@ static vg_value *expand(vg_instruction *at) {
     vg_value *x = at->inputs[0];
     if (vg_is_op(at, "voxgrad.GroupNorm")) return lower_group_norm(at);
     if (vg_is_op(at, "voxgrad.Attention")) return lower_attention(at);
-    if (vg_is_op(at, "voxgrad.Silu")) return emit_pair(at, "Mul", x, vg_emit(at->program, at, "Sigmoid", VG_VALUES(x)));
-    return emit_pair(at, "Add", emit_pair(at, "MatMul", x, emit_swap(at, at->inputs[1], 2)), vg_input_of(at, 2));
+    if (vg_is_op(at, "voxgrad.Silu"))
+        return emit_pair(at, "Mul", x, vg_emit(at->program, at, "Sigmoid", VG_VALUES(x)));
+    return emit_pair(at, "Add", emit_pair(at, "MatMul", x, emit_swap(at, at->inputs[1], 2)),
+                     vg_input_of(at, 2));
 }
 
 void vg_lower(vg_program *program) {

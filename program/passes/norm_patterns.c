@@ -7,7 +7,8 @@ enum { X, WEIGHT, BIAS, SHAPE };
 static bool is_shape_of(const vg_value *shape, const vg_value *x) {
     const vg_instruction *asks = vg_produced_by(shape, "Shape");
     if (asks)
-        return asks->inputs[0] == x && vg_int_attribute(asks, "start", 0) == 0 && !vg_find_attribute(asks, "end");
+        return asks->inputs[0] == x && vg_int_attribute(asks, "start", 0) == 0 &&
+               !vg_find_attribute(asks, "end");
     vg_ints sizes = vg_constant_ints(shape);
     bool same = sizes.count >= 0 && sizes.count == x->shape.rank;
     for (int axis = 0; same && axis < sizes.count; axis++)
@@ -44,10 +45,12 @@ static bool is_vector(const vg_value *value) {
 static bool absorb(vg_instruction *last, const vg_value *normalized, vg_value *vector, int role) {
     const vg_instruction *norm = vg_produced_by(normalized, "voxgrad.GroupNorm");
     if (!norm) norm = vg_produced_by(normalized, "LayerNormalization");
-    if (!norm || normalized->uses != 1 || vg_input_of(norm, role) || vg_input_of(norm, BIAS) || !is_vector(vector))
+    if (!norm || normalized->uses != 1 || vg_input_of(norm, role) || vg_input_of(norm, BIAS) ||
+        !is_vector(vector))
         return false;
     // The weight of a layer norm runs along the last axis.
-    if (vg_is_op(norm, "LayerNormalization") && !(vg_is_constant(vector) && vector->shape.rank == 1)) return false;
+    if (vg_is_op(norm, "LayerNormalization") && !(vg_is_constant(vector) && vector->shape.rank == 1))
+        return false;
     last->op = norm->op;
     last->attributes = norm->attributes;
     last->input_count = 0;
@@ -60,7 +63,9 @@ static bool absorb(vg_instruction *last, const vg_value *normalized, vg_value *v
 static vg_value *averaged(const vg_value *value) {
     const vg_instruction *mean = vg_produced_by(value, "ReduceMean");
     vg_ints axes = vg_constant_ints(vg_input_of(mean, 1));
-    return axes.count == 1 && axes.items[0] == -1 && vg_int_attribute(mean, "keepdims", 1) ? vg_input_of(mean, 0) : NULL;
+    return axes.count == 1 && axes.items[0] == -1 && vg_int_attribute(mean, "keepdims", 1)
+               ? vg_input_of(mean, 0)
+               : NULL;
 }
 
 static bool is_square_of(const vg_value *value, const vg_value *x) {

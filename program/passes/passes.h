@@ -4,8 +4,8 @@
 
 #include "program/program.h"
 
-// Brings an instruction of a file with this opset into today's form. A softmax of before opset 13 only gets this
-// attribute, so that patterns still see it, and vg_finish_upgrade does the rest.
+// Brings an instruction of a file with this opset into today's form. A softmax of before opset 13 only gets
+// this attribute, so that patterns still see it, and vg_finish_upgrade does the rest.
 #define VG_FLATTENS VG_OWN_ATTRIBUTE "flattens"
 void vg_upgrade(vg_instruction *instruction, int64_t opset, bool is_from_pytorch);
 void vg_finish_upgrade(vg_program *program);

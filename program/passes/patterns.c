@@ -1,7 +1,8 @@
 // Finds what exporters have expanded, and makes it one instruction again.
 //
-// A pattern is matched backwards from its last instruction, and only that one is rewritten. The earlier ones stay
-// for whoever else reads them, and vg_program_tidy removes the rest. So a rewrite never changes any other value.
+// A pattern is matched backwards from its last instruction, and only that one is rewritten. The earlier ones
+// stay for whoever else reads them, and vg_program_tidy removes the rest. So a rewrite never changes any other
+// value.
 #include <math.h>
 
 #include "core/arithmetic.h"

@@ -32,7 +32,8 @@ static void restore_from_gemm(vg_instruction *gemm) {
     vg_value *weight = gemm->inputs[1], *bias = vg_input_of(gemm, 2);
     bool is_transposed = vg_int_attribute(gemm, "transB", 0);
     if (vg_int_attribute(gemm, "transA", 0) || vg_real_attribute(gemm, "alpha", 1) != 1 || !is_matrix(weight) ||
-        (bias && (vg_real_attribute(gemm, "beta", 1) != 1 || !is_bias(bias, weight->shape.dims[!is_transposed]))))
+        (bias &&
+         (vg_real_attribute(gemm, "beta", 1) != 1 || !is_bias(bias, weight->shape.dims[!is_transposed]))))
         return;
     if (is_transposed || transposed_weight(weight))
         vg_rewrite(gemm, "voxgrad.Linear", VG_VALUES(gemm->inputs[0], weight, bias));
@@ -86,8 +87,8 @@ static void restore_from_einsum(vg_instruction *einsum) {
     for (size_t i = 0; i < rank; i++)
         if (a[i] == column || strchr(a, a[i]) != a + i) return;
     for (int swaps = 0; swaps < 2; swaps++) {
-        snprintf(wanted, sizeof wanted, "%.*s,%.*s%c%c->%.*s%c%c", (int)rank, a, stack, a, swaps ? column : inner,
-                 swaps ? inner : column, stack, a, row, column);
+        snprintf(wanted, sizeof wanted, "%.*s,%.*s%c%c->%.*s%c%c", (int)rank, a, stack, a,
+                 swaps ? column : inner, swaps ? inner : column, stack, a, row, column);
         if (strcmp(a, wanted) != 0) continue;
         vg_value *right = swaps ? emit_swap(einsum, einsum->inputs[1], (int)rank) : einsum->inputs[1];
         vg_rewrite(einsum, "MatMul", VG_VALUES(einsum->inputs[0], right));
@@ -101,7 +102,8 @@ static void restore_from_einsum(vg_instruction *einsum) {
 // which vg_attention makes 0 as well.
 static const vg_instruction *softmax_behind(const vg_value *weights) {
     const vg_instruction *cast = vg_produced_by(weights, "Cast");
-    if (cast && weights->uses == 1 && vg_int_attribute(cast, "to", 0) == VG_ONNX_FLOAT) weights = cast->inputs[0];
+    if (cast && weights->uses == 1 && vg_int_attribute(cast, "to", 0) == VG_ONNX_FLOAT)
+        weights = cast->inputs[0];
     const vg_instruction *guard = vg_produced_by(weights, "Where");
     if (weights->uses != 1) return NULL;
     if (!guard) return vg_produced_by(weights, "Softmax");

@@ -23,7 +23,8 @@ static void upgrade_cast(vg_instruction *instruction) {
     // A 16-bit float stays f32 throughout. A narrow integer would have to wrap around, which ours do not.
     if (held != type && dtype != VG_F32)
         vg_fail(instruction->program->ctx, VG_ERROR_UNSUPPORTED,
-                "a cast to ONNX type %" PRId64 " is not supported; floats, bool, uint8, int32 and int64 are", type);
+                "a cast to ONNX type %" PRId64 " is not supported; floats, bool, uint8, int32 and int64 are",
+                type);
     vg_set_int_attribute(instruction, "to", held);
 }
 
@@ -46,7 +47,8 @@ void vg_upgrade(vg_instruction *instruction, int64_t opset, bool is_from_pytorch
         attribute_to_input(instruction, "axes");
     if (opset < 18 && vg_is_op(instruction, "Split")) {
         attribute_to_input(instruction, "split");
-        if (!vg_input_of(instruction, 1)) vg_set_int_attribute(instruction, "num_outputs", instruction->output_count);
+        if (!vg_input_of(instruction, 1))
+            vg_set_int_attribute(instruction, "num_outputs", instruction->output_count);
     }
     if (opset < 13 && (vg_is_op(instruction, "Softmax") || vg_is_op(instruction, "LogSoftmax"))) {
         vg_set_int_attribute(instruction, "axis", vg_int_attribute(instruction, "axis", 1));

@@ -80,6 +80,12 @@ static void vg_bench_times_a_quantized_product(void **state) {
     expect_outcome(RUN("vg-bench", "gemv", "40", "0", "2", "3"), 2, "", "COLS");
 }
 
+static void vg_bench_times_grid_sampling(void **state) {
+    (void)state;
+    outcome result = RUN("vg-bench", "grid", "2", "1", "4x4x4");
+    assert_true(result.status == 0 && strtod(result.out, NULL) > 0);
+}
+
 static void train_unet_learns_a_folder_and_saves_its_results(void **state) {
     vg_context *ctx = *state;
     make_scan_folder(ctx, "plain");
@@ -189,6 +195,7 @@ int main(void) {
         CONTEXT_TEST(finetune_q4k_recovers_from_a_shift),
         CONTEXT_TEST(classify_learns_from_an_npz),
         cmocka_unit_test(vg_bench_times_a_quantized_product),
+        cmocka_unit_test(vg_bench_times_grid_sampling),
         CONTEXT_TEST(train_unet_learns_a_folder_and_saves_its_results),
         CONTEXT_TEST(train_unet_checks_its_output_and_patch),
         cmocka_unit_test(train_unet_runs_on_phantoms),

@@ -98,6 +98,32 @@ static void in_a_check_that_passes_or_fails(void **state) {
     run_out_everywhere(check, 3);
 }
 
+static void pair_forward(vg_custom_call *call, const vg_tensor *inputs, vg_tensor *outputs) {
+    vg_custom_view(call, inputs[0], VG_F64);
+    vg_custom_allocate(call, VG_F32, VG_SHAPE(2), &outputs[0]);
+    outputs[1] = inputs[0];
+}
+
+static void pair_backward(vg_custom_call *call, const vg_tensor *grads, vg_tensor *input_grads) {
+    (void)call;
+    input_grads[0] = grads[1];
+}
+
+// Two heads that are each a block of their own.
+static void attend_to_a_second_result(fixture *self) {
+    static const vg_custom_op pair = {"pair", .forward_many = pair_forward, .backward_many = pair_backward};
+    vg_context *ctx = vg_context_of(self->x);
+    vg_tensor tokens = vg_mul(vg_full(ctx, VG_F32, VG_SHAPE(2, 260, 1), 1), self->x), results[2];
+    vg_custom_apply_many(ctx, &pair, (vg_tensors){&tokens, 1}, results, 2, NULL);
+    vg_attention_options options = {.bias = self->x, .causal = true};
+    if (vg_backward(vg_sum(vg_attention(results[1], tokens, tokens, &options)))) vg_clear_grad(self->x);
+}
+
+static void in_attention_and_an_op_with_several_results(void **state) {
+    (void)state;
+    run_out_everywhere(attend_to_a_second_result, 2);
+}
+
 static void in_a_fused_unet(void **state) {
     (void)state;
     vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu", .threads = 1});
@@ -124,6 +150,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(in_nested_checkpoints_and_a_custom_op),
         cmocka_unit_test(in_a_check_that_passes_or_fails),
+        cmocka_unit_test(in_attention_and_an_op_with_several_results),
         cmocka_unit_test(in_a_fused_unet),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -215,8 +215,13 @@ static void map(draft *d) {
     d->has_packs = d->number != VG_MAP_SQUARED_ERROR_GRAD;
     vg_shape shape = VG_SHAPE(SAMPLES, 3, length_of(d, 5, 201));
     d->call.params.map = (vg_map){(vg_map_function)d->number, 0.7, 1.4};
-    const vg_array a = d->call.in[0] = mixed(d, shape), b = d->call.in[1] = mixed(d, shape);
+    // The hard sigmoid has its corners at -3 and 3, and a condition must also be 0 somewhere.
+    double reach = d->number >= VG_MAP_HARDSIGMOID && d->number <= VG_MAP_HARDSWISH_GRAD ? 4 : 1;
+    const vg_array a = d->call.in[0] = draw(d, d->dtype, shape, -reach, 2 * reach);
+    const vg_array b = d->call.in[1] = draw(d, d->dtype, shape, -reach, 2 * reach);
     if (a.buffer && b.buffer) memcpy(vg_array_data(&b), vg_array_data(&a), (size_t)(a.buffer->bytes / SAMPLES));
+    if (b.buffer && d->number >= VG_MAP_WHERE && d->number <= VG_MAP_ELSE_GRAD)
+        memset(vg_array_data(&b), 0, (size_t)(b.buffer->bytes / SAMPLES));
     d->call.in[2] = mixed(d, VG_SHAPE(1, 3, 1));
     d->call.out[0] = result(d, shape);
 }

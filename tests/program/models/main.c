@@ -1,4 +1,5 @@
-// vg-models: runs the ONNX files of a folder, and compares them with the outputs and gradients stored beside them.
+// vg-models: runs the ONNX files of a folder, and compares them with the outputs and gradients stored beside
+// them.
 #include <dirent.h>
 #include <errno.h>
 #include <math.h>
@@ -40,14 +41,16 @@ static double l2_norm(vg_tensor x) {
     return sqrt(vg_item(vg_sum(vg_mul(x, x))));
 }
 
-static void compare(vg_safetensors *file, key name, vg_tensor actual, double (*size_of)(vg_tensor), double tolerance) {
+static void compare(vg_safetensors *file, key name, vg_tensor actual, double (*size_of)(vg_tensor),
+                    double tolerance) {
     vg_context *ctx = vg_context_of(actual);
     vg_tensor expected = vg_cast(vg_safetensors_read(file, name.text), VG_F64);
     if (!vg_shape_equal(vg_shape_of(actual), vg_shape_of(expected)))
         vg_fail(ctx, VG_ERROR_SHAPE, "%s has another shape", name.text);
     double error = size_of(vg_sub(vg_cast(vg_detach(actual), VG_F64), expected)), size = size_of(expected);
     if (!(error <= tolerance * size))
-        vg_fail(ctx, VG_ERROR_VERIFY, "%s is off by %.3g, where %.3g is allowed", name.text, error / size, tolerance);
+        vg_fail(ctx, VG_ERROR_VERIFY, "%s is off by %.3g, where %.3g is allowed", name.text, error / size,
+                tolerance);
 }
 
 static void check_model(vg_context *ctx, vg_module *model, vg_safetensors *file) {
@@ -128,8 +131,8 @@ static bool all_pass(vg_context *ctx, const char *folder) {
         free(entries[i]);
     }
     free(entries);
-    fprintf(stderr, "vg-models: %d of %d files in \"%s\" passed on %s (%s)\n", passed, count, folder, vg_device_name(ctx),
-            vg_isa_name(ctx));
+    fprintf(stderr, "vg-models: %d of %d files in \"%s\" passed on %s (%s)\n", passed, count, folder,
+            vg_device_name(ctx), vg_isa_name(ctx));
     return count > 0 && passed == count;
 }
 

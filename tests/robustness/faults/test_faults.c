@@ -123,6 +123,39 @@ static void building_models(fixture *self) {
     vg_module_destroy(unet);
 }
 
+static void two_heads(vg_module *module, const vg_tensor *inputs, vg_tensor *outputs) {
+    outputs[0] = vg_forward(vg_module_child(module, "layer"), inputs[0]);
+    outputs[1] = vg_linear(outputs[0], vg_parameter(module, "own"), VG_NONE);
+}
+
+static void loading_a_module_with_two_outputs(fixture *self) {
+    vg_context *ctx = self->ctx;
+    test_path path = scratch_path("heads.safetensors");
+    vg_scope scope = vg_scope_begin(ctx);
+    vg_seed(ctx, 1);
+    vg_set_lazy_init(ctx, true);
+    vg_module *model = vg_module_create_many(ctx, two_heads, 1, 2, NULL, 0);
+    vg_module_add(model, "layer", vg_linear_layer(ctx, 2, 2, NULL));
+    vg_module_add_weight(model, "own", vg_randn(ctx, VG_F32, VG_SHAPE(2, 2)), NULL);
+    vg_set_lazy_init(ctx, false);
+    vg_module_tie(model, "layer.weight", "own");
+    vg_tensor x = vg_randn(ctx, VG_F32, VG_SHAPE(2, 2)), outputs[2];
+    vg_safetensors_save(ctx, path.text, (const char *[]){"m.old", "m.layer.weight", "m.extra"},
+                        (vg_tensors){(vg_tensor[]){x, x, x}, 3}, NULL);
+    vg_load_options options = {.prefix = "m.", .rename = (const char *[]){"old", "own", NULL}, .lenient = true};
+    vg_module_load(model, path.text, &options);
+    vg_lora_add(model, "own", &(vg_lora_options){.rank = 1});
+    vg_lora_save(model, path.text, NULL);
+    vg_lora_remove(model);
+    vg_lora_load(model, path.text, NULL);
+    vg_module_set_checkpoint(model, true);
+    vg_forward_many(model, (vg_tensors){&x, 1}, outputs, 2);
+    vg_backward(vg_sum(outputs[1]));
+    note(self, vg_grad(vg_parameter(model, "lora_B_own")));
+    vg_scope_end(scope);
+    vg_module_destroy(model);
+}
+
 static void sharing_weights(fixture *self) {
     vg_context *other = vg_context_create(&one_thread);
     vg_module *source = vg_batch_norm_layer(other, 2, NULL), *model = vg_batch_norm_layer(self->ctx, 2, NULL);
@@ -398,6 +431,7 @@ int main(void) {
         SWEEP(NULL, starting_threads, NULL),
         SWEEP(NULL, building_models, NULL),
         SWEEP(NULL, sharing_weights, NULL),
+        SWEEP(NULL, loading_a_module_with_two_outputs, NULL),
         SWEEP(train_one_step, a_training_step, NULL),
         SWEEP(write_old_files, saving_a_checkpoint, NULL),
         SWEEP(move_on_from_a_checkpoint, loading_a_checkpoint, the_run_is_as_before),
