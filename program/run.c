@@ -59,12 +59,13 @@ bool vg_program_prepare(vg_program *program) {
     state->keeps_samples_apart = true;
     for (vg_value *value = program->values; value; value = value->next)
         value->is_static = vg_is_constant(value);
-    for (vg_instruction *at = program->first; at; at = at->next) {
+    for (vg_instruction *at = program->first; at && vg_ok(program->ctx); at = at->next) {
         at->is_static = at->op->flags & VG_OP_READS_SHAPE ||
                         (has_static_operands(at) && !(at->op->flags & VG_OP_HEEDS_MODE));
         for (int i = 0; i < at->output_count; i++)
             if (at->outputs[i]) at->outputs[i]->is_static = at->is_static;
         state->keeps_samples_apart &= keeps_samples_apart(at);
+        vg_blame_instruction(at);
     }
     for (int i = 0; i < program->output_count; i++)
         state->keeps_samples_apart &= !program->outputs[i]->is_static;

@@ -9,6 +9,7 @@
 #include "io/json/json.h"
 #include "tests/io/pytorch_files.h"
 #include "tests/nn/replica/threads.h"
+#include "tests/program/onnx_files.h"
 #include "tests/robustness/faults/injection.h"
 #include "tests/support/scan_folder.h"
 
@@ -259,6 +260,30 @@ static void every_file_format(fixture *self) {
 }
 
 // The views are of each kind that is read in a way of its own: in order, strided, and thinly spread.
+static void write_onnx_files(fixture *self) {
+    (void)self;
+    FILE *data = fopen(scratch_path("model.data").text, "wb");
+    assert_true(data && fwrite((float[]){1, 2, 3, 4}, sizeof(float), 4, data) == 4 && fclose(data) == 0);
+    assert_true(
+        write_onnx(scratch_path("model.onnx").text, SAMPLE_NETWORK
+                   "meta author me; ext mix f32 4 model.data; w fc f32 4,4; r = Shape y; n = Gather r %1;"
+                   "m = Range %0 n %1; p = Gather y m axis:1; q = Mul p mix; t = MatMul q fc;"
+                   "u = Einsum t q equation'abcxd,abcyd->abcxy; v = Softmax u; z = MatMul v t;"
+                   "out z f32 1,3,4,4,4"));
+}
+
+static void an_imported_model(fixture *self) {
+    vg_context *ctx = self->ctx;
+    vg_module *first = vg_onnx_load(ctx, scratch_path("model.onnx").text, NULL);
+    vg_module_save(first, scratch_path("imported.gguf").text, NULL);
+    vg_module_destroy(first);
+    vg_module *model = vg_imported_module_load(ctx, scratch_path("imported.gguf").text);
+    vg_tensor x = vg_full(ctx, VG_F32, VG_SHAPE(2, 1, 4, 4, 4), 0.5), outputs[2];
+    if (model && vg_forward_many(model, (vg_tensors){&x, 1}, outputs, 2)) note(self, outputs[1]);
+    note_text(self, vg_onnx_metadata(model, "author"));
+    vg_module_destroy(model);
+}
+
 static void write_pytorch_files(fixture *self) {
     static bool is_made;
     if (is_made) return;
@@ -437,6 +462,7 @@ int main(void) {
         SWEEP(move_on_from_a_checkpoint, loading_a_checkpoint, the_run_is_as_before),
         SWEEP(make_values, every_file_format, NULL),
         SWEEP(write_pytorch_files, reading_pytorch_files, NULL),
+        SWEEP(write_onnx_files, an_imported_model, NULL),
         SWEEP(NULL, a_model_with_its_plan, NULL),
         SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
         cmocka_unit_test(json_tokens_of_any_length_are_parsed_whole_or_not_at_all),
