@@ -44,6 +44,27 @@ VG_API const char *vg_onnx_metadata(const vg_module *module, const char *key);
 // static.
 VG_API const char *vg_onnx_operator(int64_t index);
 
+typedef struct vg_onnx_save_options {
+    const char *const *metadata; // key, value, key, value, ..., NULL
+    // A name for each port, and then NULL. An imported module keeps its own. Any other has "input" and
+    // "output", or with several "input_0", "input_1" and so on.
+    const char *const *input_names, *const *output_names;
+    bool fixed_sizes; // the file takes only the examples' sizes, where it would leave the batch and sides open
+    uint64_t reserved[16];
+} vg_onnx_save_options;
+
+// Writes what the module computes in evaluation as ONNX, of opset 18 unless an operator needs a later one.
+// Parameters are named by their paths, adapters are merged in and Q4_K is expanded. Neither the module nor the
+// generator changes, and a failure leaves an existing file as it was.
+//
+// An imported module needs no examples, and keeps its file's types and metadata. Any other needs an example of
+// each input, of which only the type and the shape matter. Its forward function is called many times, with
+// other sizes too and without computing anything. A size stays fixed unless one graph fits all of those calls.
+// Fails if that function draws random numbers, or reads values that depend on the inputs, as vg_item and the
+// kernels of custom ops do. Fails too if the file would exceed 2 GiB.
+VG_API bool vg_onnx_save(vg_module *module, const char *path, vg_tensors examples,
+                         const vg_onnx_save_options *options);
+
 VG_END_C
 
 #endif

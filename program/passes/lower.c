@@ -3,10 +3,13 @@
 #include "program/passes/passes.h"
 
 // Numbers must have the type of what they are combined with.
-static vg_value *filled(vg_program *program, vg_shape shape, double number) {
+static vg_value *filled(const vg_instruction *at, vg_shape shape, double number) {
+    vg_program *program = at->program;
     vg_dtype dtype = VG_F32;
     for (int i = program->input_count - 1; i >= 0; i--)
         if (vg_is_floating(program->inputs[i]->dtype)) dtype = program->inputs[i]->dtype;
+    for (int i = 0; i < at->input_count; i++)
+        if (at->inputs[i] && vg_is_floating(at->inputs[i]->dtype)) dtype = at->inputs[i]->dtype;
     vg_tensor tensor = vg_full(program->ctx, dtype, shape, number);
     vg_value *value = vg_add_constant(program, NULL, tensor);
     vg_release(tensor);
@@ -31,7 +34,7 @@ static vg_value *lower_group_norm(vg_instruction *at) {
     int64_t groups = vg_int_attribute(at, "groups", 1);
     vg_value *x = at->inputs[0], *shape = vg_input_of(at, 3);
     vg_value *y = emit_pair(at, "Reshape", x, vg_add_ints(program, (int64_t[]){0, groups, -1}, 3));
-    vg_value *ones = filled(program, VG_SHAPE(groups), 1), *zeros = filled(program, VG_SHAPE(groups), 0);
+    vg_value *ones = filled(at, VG_SHAPE(groups), 1), *zeros = filled(at, VG_SHAPE(groups), 0);
     y = vg_emit(program, at, "InstanceNormalization", VG_VALUES(y, ones, zeros));
     vg_set_real_attribute(vg_producer(y), "epsilon", vg_real_attribute(at, "epsilon", 1e-5));
     y = emit_pair(at, "Reshape", y, shape ? shape : vg_emit(program, at, "Shape", VG_VALUES(x)));
@@ -42,9 +45,15 @@ static vg_value *lower_attention(vg_instruction *at) {
     double scale = vg_real_attribute(at, "scale", 1);
     vg_value *y =
         emit_pair(at, "MatMul", at->inputs[0], emit_swap(at, at->inputs[1], vg_int_attribute(at, "rank", 0)));
-    y = emit_pair(at, "Mul", y, scale == 1 ? NULL : filled(at->program, VG_SCALAR, scale));
+    y = emit_pair(at, "Mul", y, scale == 1 ? NULL : filled(at, VG_SCALAR, scale));
     y = emit_pair(at, "Add", y, vg_input_of(at, 3));
-    return emit_pair(at, "MatMul", vg_emit(at->program, at, "Softmax", VG_VALUES(y)), at->inputs[2]);
+    y = vg_emit(at->program, at, "Softmax", VG_VALUES(y));
+    // A row that the bias masks wholly is NaN after a softmax, but 0 in our attention.
+    if (vg_input_of(at, 3)) {
+        vg_value *is_masked = vg_emit(at->program, at, "IsNaN", VG_VALUES(y)), *zero = filled(at, VG_SCALAR, 0);
+        y = vg_emit(at->program, at, "Where", VG_VALUES(is_masked, zero, y));
+    }
+    return emit_pair(at, "MatMul", y, at->inputs[2]);
 }
 
 // Returns the last value of the expansion.
