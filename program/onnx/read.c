@@ -83,7 +83,6 @@ static int64_t read_type(vg_message info, vg_value *value) {
     vg_message tensor = vg_message_field(vg_message_field(info, INFO_TYPE), TYPE_TENSOR);
     int64_t type = vg_int_field(tensor, TYPE_ELEMENT);
     vg_wire_field dims = vg_find_field(tensor, TYPE_SHAPE, VG_WIRE_BYTES);
-    if (value->role != VG_VALUE_INPUT && value->role != VG_VALUE_RESULT) return type;
     value->dtype = vg_dtype_from_onnx(type);
     value->is_bool |= type == VG_ONNX_BOOL;
     value->shape =
@@ -107,7 +106,8 @@ static void read_ports(reader *r, bool are_inputs) {
         if (are_inputs && vg_is_constant(vg_find_value(program, port.text))) continue;
         vg_value *value = are_inputs ? define(r, port.text, VG_VALUE_INPUT) : look_up(r, port.text);
         if (!value || !check_count(r, count + 1, room, are_inputs ? "inputs" : "outputs")) return;
-        int64_t type = read_type(info, value);
+        // An output that is an input or a constant has its type already.
+        int64_t type = read_type(info, are_inputs || value->role == VG_VALUE_RESULT ? value : &(vg_value){0});
         if (!vg_dtype_from_onnx(type) && (are_inputs || type))
             vg_file_fail(r->file, VG_ERROR_UNSUPPORTED,
                          "\"%s\" is no tensor of integers or floats, but of ONNX type %" PRId64, port.text,

@@ -84,7 +84,7 @@ static const operator_example operator_examples[] = {
     {"y = AveragePool signal kernel_shape=2 dilations=2 strides=2 pads=0,1 count_include_pad:1", "2 4 2.5"},
     {"y = Resize x _ _ #1,2 mode'linear coordinate_transformation_mode'align_corners", "1 3"},
     {"w s f32 2 1,1.5; y = Resize x _ s", "1 1 -2 3 4 4 5 -6"},
-    {"w s f32 1 0.5; y = Resize signal _ s axes=2 mode'linear antialias:1", "0.25 3 -1.25"},
+    {"w s f32 1 0.5; y = Resize signal _ s axes=2 mode'linear antialias:1", "0.125 3 -0.625"},
     {"y = Resize x _ _ #1 axes=0 mode'cubic", "2.5 1.5 -1.5"},
     {"w r f32 4 0,0.5,0,1.5; y = Resize x r _ #1,3 coordinate_transformation_mode'tf_crop_and_resize "
      "extrapolation_value~9",

@@ -171,7 +171,7 @@ static void it_finetunes_over_q4k_and_comes_back_from_one_file(void **state) {
 
 static void it_passes_the_gradient_check_and_takes_checkpoints(void **state) {
     vg_context *ctx = *state;
-    vg_module *model = import(ctx, SAMPLE_NETWORK "t = Shape y; z = ConstantOfShape t; v = Add z y; out v");
+    vg_module *model = import(ctx, SAMPLE_NETWORK "t = Shape y; z = ConstantOfShape t; v = Add z y; out v f32 1,3,4,4,4");
     vg_tensor x = leaf(volume(ctx, 1, 4)), outputs[2], gradients[2];
     for (int recomputes = 0; recomputes < 2; recomputes++) {
         vg_module_set_checkpoint(model, recomputes);
