@@ -18,6 +18,7 @@ typedef struct source {
     vg_scope scope;
     vg_weight_file stored;
     vg_stored_names names;
+    vg_load_report *former_report; // lasts until the load ends, since the options may point to its names
 } source;
 
 static source open_source(vg_module *module, const char *path, const vg_load_options *options,
@@ -26,8 +27,8 @@ static source open_source(vg_module *module, const char *path, const vg_load_opt
     source from = {{ctx, is_partial ? "lora_load" : "module_load", path},
                    options ? *options : (vg_load_options){0},
                    is_partial,
-                   .scope = vg_scope_begin(ctx)};
-    free(module->load_report);
+                   .scope = vg_scope_begin(ctx),
+                   .former_report = module->load_report};
     module->load_report = NULL;
     VG_CHECK_RESERVED(ctx, from.file.caller, &from.options);
     from.stored = vg_weight_file_open(ctx, path);
@@ -42,6 +43,7 @@ static void close_source(source *from) {
     vg_names_free(from->file.ctx, &from->names.paths);
     vg_weight_file_close(from->stored);
     vg_scope_end(from->scope);
+    free(from->former_report);
 }
 
 static bool is_skipped(const source *from, const char *path) {
@@ -241,13 +243,14 @@ static bool can_have_adapter(const vg_parameter_list *list, int64_t index) {
     return true;
 }
 
-// Returns whether it gave item `index` an adapter.
+// Returns whether it gave item `index` an adapter. That of a tied weight lies beside just one of its names.
 static bool match_adapter(const vg_parameter_list *list, int64_t index, const source *from) {
     const char *path = list->paths[index];
     if (is_skipped(from, path) || !can_have_adapter(list, index)) return false;
     int64_t rank = stored_rank(from, path);
     bool has_adapter = vg_adapter_of(list->tensors[index]) != NULL;
-    if (rank == 0 && has_adapter)
+    const vg_module_part *weight = vg_part_at(list, index);
+    if (rank == 0 && has_adapter && weight->held->adapter.name == weight->name)
         vg_fail(from->file.ctx, VG_ERROR_ARGUMENT,
                 "lora_load: \"%s\" has an adapter, but %s has none for it; see vg_lora_remove", path,
                 from->file.path);
@@ -266,9 +269,9 @@ bool vg_lora_load(vg_module *module, const char *path, const vg_load_options *op
     const vg_parameter_list before = module->flat;
     vg_rng rng = ctx->rng;
     vg_marks added = vg_marks_for(module, from.file.caller);
-    for (int64_t i = 0; added.at && i < before.count && vg_ok(ctx); i++) {
+    for (int64_t i = 0; added.at && i < before.name_count && vg_ok(ctx); i++) {
         vg_scope scope = vg_scope_begin(ctx);
-        added.at[i] = match_adapter(&before, i, &from);
+        added.at[before.firsts[i]] |= match_adapter(&before, i, &from);
         vg_scope_end(scope);
     }
     ctx->rng = rng;

@@ -327,8 +327,9 @@ int64_t vg_training_load_with_ema(vg_module *model, vg_optimizer *optimizer, vg_
     vg_context *ctx = model ? model->ctx : optimizer ? optimizer->ctx : NULL;
     const vg_file file = {ctx, "training_load", path};
     if (!check_parts(&file, model, optimizer, ema) || !model || !optimizer) return -1;
-    if (options && (options->skip || options->lenient))
-        vg_file_fail(&file, VG_ERROR_ARGUMENT, "a run cannot resume with tensors skipped or passed over");
+    if (options && (options->skip || options->lenient || options->prefix || options->rename))
+        vg_file_fail(&file, VG_ERROR_ARGUMENT,
+                     "a run cannot resume with tensors skipped, renamed or passed over");
     vg_scope scope = vg_scope_begin(ctx);
     vg_weight_file stored = vg_weight_file_open(ctx, path);
     json_t *root =

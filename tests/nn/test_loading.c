@@ -107,6 +107,31 @@ static void all_mismatches_come_at_once_and_a_lenient_load_passes_over_them(void
                               "misshapen  head.weight [1,2], but [5] in the file (stored as out.weight)\n");
 }
 
+static void the_next_load_may_use_the_names_in_the_report(void **state) {
+    vg_context *ctx = *state;
+    vg_module *model = small_model(ctx);
+    test_path path = FILE_WITH(ctx, "stem.weight", "stem.bias", "head.weight", "shift", "aux");
+    assert_false(vg_module_load(model, path.text, NULL));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "1 missing", "2 extra");
+    const vg_mismatch *found = vg_module_load_report(model)->mismatches;
+    vg_load_options options = {found[1].name, RENAME(found[0].stored_name, found[2].name)};
+    assert_true(vg_module_load(model, path.text, &options));
+    expect_values(vg_parameter(model, "head.bias"), 0, VALUES(3));
+}
+
+// The moments are found by the module's own paths, so they would not follow their weights.
+static void a_run_does_not_resume_under_other_names(void **state) {
+    vg_context *ctx = *state;
+    vg_module *layers[] = {vg_linear_layer(ctx, 2, 2, NULL), vg_linear_layer(ctx, 2, 2, NULL)};
+    vg_module *model = vg_sequential(ctx, layers, 2);
+    vg_optimizer *optimizer = vg_sgd(ctx, vg_parameters(model), 1, NULL);
+    test_path path = scratch_path("run.safetensors");
+    assert_true(vg_training_save(model, optimizer, 7, path.text, NULL));
+    assert_int_equal(
+        vg_training_load(model, optimizer, path.text, &(vg_load_options){RENAME("0", "1", "1", "0")}), -1);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "cannot resume", "renamed");
+}
+
 static void a_long_list_leaves_room_for_every_kind(void **state) {
     vg_context *ctx = *state;
     test_path path = scratch_path("resnet.safetensors");
@@ -240,6 +265,8 @@ int main(void) {
         CONTEXT_TEST(a_prefix_is_suggested_and_stripped),
         CONTEXT_TEST(renaming_replaces_whole_parts),
         CONTEXT_TEST(all_mismatches_come_at_once_and_a_lenient_load_passes_over_them),
+        CONTEXT_TEST(the_next_load_may_use_the_names_in_the_report),
+        CONTEXT_TEST(a_run_does_not_resume_under_other_names),
         CONTEXT_TEST(a_long_list_leaves_room_for_every_kind),
         CONTEXT_TEST(a_lenient_load_never_leaves_half_an_adapter),
         CONTEXT_TEST(a_file_of_torch_save_is_told_by_its_content),

@@ -196,6 +196,23 @@ static void a_tied_weight_is_quantized_and_adapted_once(void **state) {
     assert_true(relative_error(vg_forward(model, x), adapted) < 1e-5);
 }
 
+static void an_adapter_is_loaded_beside_any_name_of_a_tied_weight(void **state) {
+    vg_context *ctx = *state;
+    test_path base = scratch_path("base.safetensors"), tuned = scratch_path("tuned.safetensors");
+    vg_module *model = two_layers(ctx, true), *loaded = two_layers(ctx, true);
+    assert_true(vg_module_save(model, base.text, NULL) && vg_module_load(loaded, base.text, NULL));
+    assert_true(vg_lora_add(vg_module_child(model, "1"), "weight", NULL));
+    fill_adapters(model);
+    assert_true(vg_lora_save(model, tuned.text, NULL));
+    vg_tensor x = vg_randn(ctx, VG_F32, VG_SHAPE(3, 2));
+    for (int time = 0; time < 2; time++) { // the second finds the adapter there
+        assert_true(vg_lora_load(loaded, tuned.text, NULL));
+        assert_true(relative_error(vg_forward(loaded, x), vg_forward(model, x)) == 0);
+    }
+    assert_false(vg_lora_load(loaded, base.text, NULL));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "\"1.weight\" has an adapter");
+}
+
 static void a_file_has_a_tied_weight_under_any_of_its_names(void **state) {
     vg_context *ctx = *state;
     test_path path = scratch_path("tied.safetensors");
@@ -254,6 +271,7 @@ int main(void) {
         CONTEXT_TEST(a_declared_weight_must_suit_its_op),
         CONTEXT_TEST(a_tied_weight_is_listed_counted_and_stepped_once),
         CONTEXT_TEST(a_tied_weight_is_quantized_and_adapted_once),
+        CONTEXT_TEST(an_adapter_is_loaded_beside_any_name_of_a_tied_weight),
         CONTEXT_TEST(a_file_has_a_tied_weight_under_any_of_its_names),
         CONTEXT_TEST(any_layers_tensor_can_be_tied_to_one_like_it),
     };
