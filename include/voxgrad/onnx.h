@@ -40,6 +40,15 @@ VG_API vg_onnx_port vg_onnx_output(const vg_module *module, int64_t index);
 // The text under `key` in the ONNX file's metadata, which lasts as long as the module; NULL if there is none.
 VG_API const char *vg_onnx_metadata(const vg_module *module, const char *key);
 
+// The `index`th, in alphabetical order, of the operators that an imported module runs; NULL after the last.
+// `nodes`, which may be NULL, gets how often it occurs. Constants are folded by then, and what an exporter has
+// expanded is one operator again, such as "voxgrad.GroupNorm". The string is static.
+VG_API const char *vg_onnx_used_operator(const vg_module *module, int64_t index, int64_t *nodes);
+
+// The pattern, as in finetune.h, of an imported module's body: its 3D convolutions and linear layers, but for
+// the last one before each output. It lasts as long as the module. NULL, with an error, if it would be empty.
+VG_API const char *vg_onnx_body(vg_module *module);
+
 // The name of the `index`th operator that is supported, such as "Conv"; NULL after the last. The string is
 // static.
 VG_API const char *vg_onnx_operator(int64_t index);

@@ -1,0 +1,26 @@
+// The ends of an imported network, for those who use it to label voxels.
+#ifndef VG_NN_ONNX_HEAD_H
+#define VG_NN_ONNX_HEAD_H
+
+#include "io/file.h"
+#include "nn/module.h"
+
+// Like vg_onnx_load, but keeps only the first output and the layers behind it. A model that declares a fixed
+// batch takes any, or is refused.
+vg_module *vg_import_first_output(const vg_file *file);
+
+// Lets an imported module take other sizes than it declares.
+void vg_allow_any_size(vg_module *module);
+
+// Takes a final softmax over the second axis away. Fails, naming the operator, if the first output still passes
+// through one that makes probabilities or labels.
+bool vg_end_in_logits(const vg_file *file, vg_module *module);
+
+// The number of channels that the first convolution gives; 0 if there is none.
+int64_t vg_stem_width(const vg_module *module);
+
+// Gives the convolution that computes the first output `channels` channels, with new random weights. The module
+// is a U-Net or imported. Fails if an imported one does not end in a plain convolution.
+bool vg_replace_head(vg_module *module, const char *caller, int64_t channels);
+
+#endif
