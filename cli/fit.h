@@ -2,7 +2,7 @@
 #ifndef CLI_FIT_H
 #define CLI_FIT_H
 
-#include "program.h"
+#include "model_file.h"
 
 // The metadata key under which a checkpoint says what data it was trained on.
 #define RUN_KEY "voxgrad.run"
@@ -13,6 +13,7 @@ typedef struct training_run {
     vg_context *ctx;
     vg_plan plan;
     vg_module *model;
+    assumptions assumed;             // about the model to finetune
     vg_dataset *training, *held_out; // the second may be NULL
     const char *folder;
     file_path checkpoint;

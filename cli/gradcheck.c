@@ -1,12 +1,91 @@
 // `gradcheck`: checks the gradients of a model and its training loss on this machine's back end.
-#include "arguments.h"
+#include <stdlib.h>
+
 #include "commands.h"
 #include "fit.h"
+#include "model_file.h"
 #include "results.h"
 #include "run_folder.h"
 
+// The check runs the model in f64 several times for each parameter, so it takes the smallest input that works.
+// An imported network does not say which that is, so volumes are cut to these sides in turn.
+static const int64_t sides[] = {8, 16, 32, 64, INT64_MAX};
+enum { SIDES = sizeof sides / sizeof *sides };
+
 static vg_tensor loss_of(const vg_tensor *inputs, void *model) {
     return segmentation_loss(vg_forward(model, inputs[0]), inputs[1]);
+}
+
+static void shrink_patch(vg_context *ctx, vg_module *model, vg_plan *plan) {
+    const vg_plan whole = *plan;
+    for (int i = 0; i < SIDES; i++) {
+        vg_clear_error(ctx);
+        for (int axis = 0; axis < 3; axis++)
+            plan->patch[axis] = whole.patch[axis] < sides[i] ? whole.patch[axis] : sides[i];
+        if (vg_plan_refit(model, plan)) return;
+    }
+}
+
+// `operand` may be NULL.
+static vg_gradcheck_result check_with_loss(vg_context *ctx, const char *operand,
+                                           const vg_gradcheck_options *options) {
+    vg_plan plan = {
+        .channels = 1, .classes = 3, .width = 4, .levels = 2, .patch = {4, 4, 4}, .batch = 1, .steps = 1};
+    vg_module *model =
+        operand ? vg_plan_load(ctx, find_model(ctx, operand).text, &plan) : vg_plan_model(ctx, &plan);
+    int64_t *patch = plan.patch;
+    if (plan.network == VG_NETWORK_IMPORTED)
+        shrink_patch(ctx, model, &plan);
+    else
+        patch[0] = patch[1] = patch[2] = (int64_t)1 << plan.levels;
+    vg_tensor inputs[2];
+    inputs[0] = vg_randn(ctx, VG_F64, VG_SHAPE(1, plan.channels, patch[0], patch[1], patch[2]));
+    inputs[1] = vg_randint(ctx, VG_U8, VG_SHAPE(1, patch[0], patch[1], patch[2]), 0, plan.classes);
+    return vg_gradcheck_module(model, loss_of, model, (vg_tensors){inputs, 2}, options);
+}
+
+// Sizes from the third on are cut to `side`. An open one before them is 1.
+static vg_tensor random_input(vg_context *ctx, vg_onnx_port port, int64_t side) {
+    vg_shape shape = port.shape.rank < 0 ? VG_SHAPE(1, 1, -1, -1, -1) : port.shape;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t *size = &shape.dims[axis];
+        if (*size < 0) *size = axis < 2 ? 1 : sides[SIDES - 2];
+        if (axis >= 2 && shape.rank == 5 && *size > side) *size = side;
+    }
+    if (port.dtype == VG_F32 || port.dtype == VG_F64) return vg_randn(ctx, port.dtype, shape);
+    return vg_randint(ctx, port.dtype, shape, 0, 2);
+}
+
+static void find_inputs(vg_context *ctx, vg_module *network, vg_tensor *inputs, vg_tensor *outputs) {
+    const int64_t count = vg_module_input_count(network);
+    for (int attempt = 0; attempt < SIDES; attempt++) {
+        vg_clear_error(ctx);
+        for (int64_t i = 0; i < count; i++)
+            inputs[i] = random_input(ctx, vg_onnx_input(network, i), sides[attempt]);
+        vg_scope scope = vg_no_grad_begin(ctx);
+        vg_forward_many(network, (vg_tensors){inputs, count}, outputs, vg_module_output_count(network));
+        vg_scope_end(scope);
+        if (vg_ok(ctx)) return;
+    }
+}
+
+// Any network, by all of its outputs. Of its inputs only volumes are checked: others are often settings, such
+// as a scale, which have no gradient. A network without parameters has nothing else, so there all are.
+static vg_gradcheck_result check_onnx(vg_context *ctx, const char *path, const vg_gradcheck_options *options) {
+    vg_module *network = vg_onnx_load(ctx, path, &(vg_onnx_load_options){.any_size = true});
+    const int64_t count = vg_module_input_count(network);
+    vg_tensor *inputs = allocate(ctx, count + vg_module_output_count(network), sizeof *inputs);
+    if (!inputs) return (vg_gradcheck_result){0};
+    find_inputs(ctx, network, inputs, inputs + count);
+    for (int64_t i = 0; i < count; i++) {
+        vg_dtype dtype = vg_dtype_of(inputs[i]);
+        if ((dtype == VG_F32 || dtype == VG_F64) &&
+            (vg_shape_of(inputs[i]).rank == 5 || vg_parameters(network).count == 0))
+            vg_set_requires_grad(inputs[i], true);
+    }
+    vg_gradcheck_result result = vg_gradcheck_module(network, NULL, NULL, (vg_tensors){inputs, count}, options);
+    free(inputs);
+    return result;
 }
 
 int gradcheck_command(int argc, char **argv) {
@@ -21,25 +100,20 @@ int gradcheck_command(int argc, char **argv) {
             1,
             "Compares the gradients of MODEL, or of a small U-Net, with central differences in f64, on a "
             "random\n"
-            "input of the smallest size. If they differ, it names the op at fault and exits with status 1.",
-            "  voxgrad gradcheck\n  VOXGRAD_DEVICE=cuda voxgrad gradcheck run\n",
+            "input of the smallest size. If they differ, it names the op at fault and exits with status 1.\n"
+            "An ONNX file may hold any network.",
+            "  voxgrad gradcheck\n  VOXGRAD_DEVICE=cuda voxgrad gradcheck run\n  voxgrad gradcheck net.onnx\n",
             {flags}});
     vg_context *ctx = vg_context_create(NULL);
     vg_seed(ctx, (uint64_t)seed);
-    vg_plan plan = {
-        .channels = 1, .classes = 3, .width = 4, .levels = 2, .patch = {4, 4, 4}, .batch = 1, .steps = 1};
-    vg_module *model = line.count ? vg_plan_load(ctx, find_model(ctx, line.operands[0]).text, &plan)
-                                  : vg_plan_model(ctx, &plan);
-    int64_t side = (int64_t)1 << plan.levels;
-    vg_tensor inputs[2];
-    inputs[0] = vg_randn(ctx, VG_F64, VG_SHAPE(1, plan.channels, side, side, side));
-    inputs[1] = vg_randint(ctx, VG_U8, VG_SHAPE(1, side, side, side), 0, plan.classes);
-    vg_gradcheck_result result = vg_gradcheck_module(model, loss_of, model, (vg_tensors){inputs, 2},
-                                                     &(vg_gradcheck_options){.seed = (uint64_t)seed});
+    const vg_gradcheck_options options = {.seed = (uint64_t)seed};
+    const char *operand = line.count ? line.operands[0] : NULL;
+    vg_gradcheck_result result = operand && is_onnx(operand) ? check_onnx(ctx, operand, &options)
+                                                             : check_with_loss(ctx, operand, &options);
     if (vg_ok(ctx) && !line.json) printf("%s\n", result.message);
     emit_json(ctx, line.json,
-              json_pack("{s:b, s:I, s:I, s:s, s:s}", "passed", result.passed, "checked",
+              json_pack("{s:b, s:I, s:I, s:s, s:o}", "passed", result.passed, "checked",
                         (json_int_t)result.checked, "failures", (json_int_t)result.failures, "op", result.op,
-                        "message", result.message));
+                        "message", name_json(result.message)));
     return finish(ctx) || !result.passed;
 }

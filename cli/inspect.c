@@ -5,6 +5,9 @@
 
 #include "arguments.h"
 #include "commands.h"
+#include "inspect_onnx.h"
+#include "model_file.h"
+#include "plan_text.h"
 #include "results.h"
 #include "run_folder.h"
 
@@ -85,12 +88,8 @@ static int64_t steps_done(vg_context *ctx, const char *path) {
 static json_t *inspect_model(vg_context *ctx, const char *path, bool as_text) {
     vg_plan plan;
     vg_module *model = vg_plan_load(ctx, path, &plan);
-    vg_tensors parameters = vg_parameters(model);
-    int64_t count = 0, bytes = 0, done = steps_done(ctx, path);
-    for (int64_t i = 0; i < parameters.count; i++) {
-        count += vg_numel(parameters.items[i]);
-        bytes += vg_storage_bytes(parameters.items[i]);
-    }
+    model_size size = size_of(model);
+    int64_t done = steps_done(ctx, path);
     if (as_text && vg_ok(ctx)) {
         print_plan(&plan, stdout);
         printf("precision %s\n", vg_precision_name(plan.precision));
@@ -99,8 +98,9 @@ static json_t *inspect_model(vg_context *ctx, const char *path, bool as_text) {
         vg_module_summary(model, VG_NONE, stdout);
     }
     return json_pack("{s:s, s:o, s:s, s:I, s:I, s:o}", "kind", "model", "plan", plan_json(ctx, &plan),
-                     "precision", vg_precision_name(plan.precision), "parameters", (json_int_t)count, "bytes",
-                     (json_int_t)bytes, "steps_done", done >= 0 ? json_integer(done) : json_null());
+                     "precision", vg_precision_name(plan.precision), "parameters", (json_int_t)size.parameters,
+                     "bytes", (json_int_t)size.bytes, "steps_done",
+                     done >= 0 ? json_integer(done) : json_null());
 }
 
 // Anything but a plain folder of scans is training data, in which missing labels are a fault.
@@ -134,16 +134,19 @@ int inspect_command(int argc, char **argv) {
         {"classes", "N", "of training data, as for train", .whole = &classes, 2, VG_MAX_CLASSES}, {0}};
     arguments line = read_arguments(
         argc, argv,
-        &(syntax){"PATH", 1, 1,
-                  "Describes a NIfTI scan or a folder of them, a model or a run; or checks training data as "
-                  "train does.",
-                  .flags = {flags},
-                  .examples = "  voxgrad inspect scan.nii.gz\n  voxgrad inspect run --json\n  voxgrad inspect "
-                              "Task04_Hippocampus\n"});
+        &(syntax){
+            "PATH", 1, 1,
+            "Describes a NIfTI scan or a folder of them, a model, an ONNX file or a run; or checks training\n"
+            "data as train does.",
+            .flags = {flags},
+            .examples = "  voxgrad inspect scan.nii.gz\n  voxgrad inspect run --json\n  voxgrad inspect "
+                        "Task04_Hippocampus\n"});
     vg_context *ctx = vg_context_create(NULL);
     const char *path = line.operands[0];
     json_t *result;
-    if (is_named(path, "*.safetensors") || is_named(path, "*.gguf") || holds_weights(path))
+    if (is_onnx(path))
+        result = inspect_onnx(ctx, path, !line.json);
+    else if (is_named(path, "*.safetensors") || is_named(path, "*.gguf") || holds_weights(path))
         result = inspect_model(ctx, find_model(ctx, path).text, !line.json);
     else if (is_folder(path) || is_named(path, "*.npz"))
         result = inspect_dataset(ctx, path, classes, !line.json);

@@ -5,6 +5,7 @@
 #include "arguments.h"
 #include "commands.h"
 #include "folds.h"
+#include "model_file.h"
 #include "overlay.h"
 #include "precision.h"
 #include "results.h"
@@ -140,21 +141,25 @@ int predict_command(int argc, char **argv) {
         {"png", "", "also draw each mask over its scan, as NAME.png", .on = &job.png},
         {"overwrite", "", "replace masks that exist", .on = &job.overwrite},
         {0}};
-    arguments line = read_arguments(argc, argv,
-                                    &(syntax){"MODEL SCANS...",
-                                              2,
-                                              INT_MAX,
-                                              "Labels SCANS: NIfTI files, folders of them, or a training "
-                                              "folder. MODEL is a run or a file in one.",
-                                              "  voxgrad predict run scan.nii.gz --out masks --png\n"
-                                              "  voxgrad predict run Task04_Hippocampus --fold 0 --out masks\n",
-                                              {flags}});
+    model_flags feeding = {0};
+    const model_flag_table for_model = model_flag_rows(&feeding, true);
+    arguments line = read_arguments(
+        argc, argv,
+        &(syntax){"MODEL SCANS...",
+                  2,
+                  INT_MAX,
+                  "Labels SCANS: NIfTI files, folders of them, or a training "
+                  "folder. MODEL is a run, a file in one,\nor an ONNX file.",
+                  "  voxgrad predict run scan.nii.gz --out masks --png\n"
+                  "  voxgrad predict run Task04_Hippocampus --fold 0 --out masks\n"
+                  "  voxgrad predict monai.onnx scan.nii.gz --out masks --axes xyz --orientation RAS\n",
+                  {flags, for_model.rows}});
+    check_model_flags(&feeding);
     vg_context *ctx = job.ctx = vg_context_create(NULL);
     if (precision != NO_PRECISION) vg_set_precision(ctx, (vg_precision)precision);
-    vg_plan plan;
-    file_path model = find_model(ctx, line.operands[0]);
-    job.model = vg_plan_load(ctx, model.text, &plan);
-    job.options = vg_plan_prediction(&plan);
+    opened_model model = open_model(ctx, line.operands[0], &feeding);
+    job.model = model.module;
+    job.options = vg_plan_prediction(&model.plan);
     job.options.overlap = VG_EXACTLY((double)overlap / 100);
     if (no_flips) memset(job.options.flips, 0, sizeof job.options.flips);
     job.json = line.json;
@@ -162,18 +167,19 @@ int predict_command(int argc, char **argv) {
     job.written = json_array();
     job.failed = json_array();
 
-    note_input(&job, model.text);
+    note_input(&job, model.path.text);
     if (is_data_folder(job.out))
         vg_fail(ctx, VG_ERROR_ARGUMENT,
                 "--out %s is a data set's folder of scans or labels; masks need a folder of their own",
                 job.out);
-    vg_dataset **sets = open_inputs(&job, line.operands + 1, line.count - 1, plan.channels);
+    vg_dataset **sets = open_inputs(&job, line.operands + 1, line.count - 1, model.plan.channels);
     json_t *taken = json_object();
     for (int i = 0; sets && sets[i]; i++) check_outputs(&job, sets[i], taken);
     size_t cases = json_object_size(taken);
     json_decref(taken);
     json_decref(job.inputs);
     if (vg_ok(ctx)) make_folder(ctx, job.out);
+    if (vg_ok(ctx)) show_import(&model);
     show_device_and_precision(ctx);
     for (int i = 0; sets && sets[i]; i++)
         for (int64_t index = 0; index < vg_dataset_count(sets[i]) && vg_ok(ctx); index++)
@@ -181,9 +187,10 @@ int predict_command(int argc, char **argv) {
     free(sets);
     size_t failures = json_array_size(job.failed);
     emit_json(ctx, line.json,
-              json_pack("{s:o, s:o, s:s, s:s}", "masks", job.written, "failed", job.failed, "precision",
-                        vg_precision_name(vg_get_precision(ctx)), "device_precision",
-                        vg_precision_name(vg_device_precision(ctx))));
+              json_pack("{s:o, s:o, s:s, s:s, s:o, s:o}", "masks", job.written, "failed", job.failed,
+                        "precision", vg_precision_name(vg_get_precision(ctx)), "device_precision",
+                        vg_precision_name(vg_device_precision(ctx)), "plan", plan_json(ctx, &model.plan),
+                        "assumed", assumptions_json(model.assumed)));
     if (failures) vg_fail(ctx, VG_ERROR_IO, "%zu of %zu cases have no mask", failures, cases);
     return finish(ctx);
 }

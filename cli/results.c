@@ -23,25 +23,14 @@ json_t *plan_json(vg_context *ctx, const vg_plan *plan) {
     return vg_plan_to_json(ctx, plan, text, sizeof text) ? json_loads(text, 0, NULL) : json_null();
 }
 
-void print_plan(const vg_plan *plan, FILE *stream) {
-    const double *spacing = plan->preprocessing.spacing;
-    const vg_augmentation *changes = &plan->augmentation;
-    fprintf(stream,
-            "network   U-Net of width %" PRId64 " with %" PRId64 " levels, from %" PRId64
-            " channel(s) to %" PRId64 " classes",
-            plan->width, plan->levels, plan->channels, plan->classes);
-    if (plan->lora_rank) fprintf(stream, ", with adapters of rank %" PRId64, plan->lora_rank);
-    fprintf(stream, "\npatch     %" PRId64 "x%" PRId64 "x%" PRId64 " voxels of %.4gx%.4gx%.4g mm\n",
-            plan->patch[0], plan->patch[1], plan->patch[2], spacing[0], spacing[1], spacing[2]);
-    for (int64_t c = 0; c < plan->channels && c < VG_MAX_WINDOWS; c++) {
-        const vg_intensity_window *window = &plan->preprocessing.windows[c];
-        if (window->low < window->high)
-            fprintf(stream, "window    %g to %g in channel %" PRId64 "\n", window->low, window->high, c);
+model_size size_of(vg_module *model) {
+    vg_tensors parameters = vg_parameters(model);
+    model_size size = {0};
+    for (int64_t i = 0; i < parameters.count; i++) {
+        size.parameters += vg_numel(parameters.items[i]);
+        size.bytes += vg_storage_bytes(parameters.items[i]);
     }
-    fprintf(stream, "training  %" PRId64 " steps of batch %" PRId64 " at a peak rate of %g; flips: %s%s%s%s\n",
-            plan->steps, plan->batch, plan->learning_rate, changes->flips[2] ? "x" : "",
-            changes->flips[1] ? "y" : "", changes->flips[0] ? "z" : "",
-            changes->flips[0] || changes->flips[1] || changes->flips[2] ? "" : "none");
+    return size;
 }
 
 json_t *scores_json(const vg_dataset *names, const vg_class_score *scores, int64_t classes) {

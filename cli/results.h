@@ -14,7 +14,12 @@ json_t *numbers_json(const double *values, int count);
 json_t *name_json(const char *name);
 
 json_t *plan_json(vg_context *ctx, const vg_plan *plan);
-void print_plan(const vg_plan *plan, FILE *stream);
+
+typedef struct model_size {
+    int64_t parameters, bytes;
+} model_size;
+
+model_size size_of(vg_module *model);
 
 // Both leave out the background.
 json_t *scores_json(const vg_dataset *names, const vg_class_score *scores, int64_t classes);

@@ -8,6 +8,7 @@
 #include "fit.h"
 #include "launch.h"
 #include "overlay.h"
+#include "plan_text.h"
 #include "precision.h"
 #include "results.h"
 #include "run_folder.h"
@@ -65,14 +66,23 @@ static void warn_of_few_levels(const vg_plan *plan) {
             plan->levels, levels, multiple, nearest[0], nearest[1], nearest[2]);
 }
 
-// By the FNV-1a hash of its file, so that the model may move between a run and its resumption.
+// Continues an FNV-1a hash over the file's bytes.
+static uint64_t hash_file(vg_context *ctx, const char *path, uint64_t hash) {
+    FILE *file = fopen(path, "re");
+    for (int byte; file && (byte = getc_unlocked(file)) != EOF;) hash = (hash ^ (uint64_t)byte) * 0x100000001b3;
+    if (!file || ferror(file)) vg_fail(ctx, VG_ERROR_IO, "cannot read %s: %s", path, strerror(errno));
+    if (file) fclose(file);
+    return hash;
+}
+
+// By the hash of its file, so that the model may move between a run and its resumption. PyTorch keeps the
+// weights of NAME.onnx in NAME.onnx.data.
 static void identify_base(const train_settings *given, training_run *run) {
     file_path path = find_model(run->ctx, given->base);
-    FILE *file = fopen(path.text, "re");
-    uint64_t hash = 0xcbf29ce484222325;
-    for (int byte; file && (byte = getc_unlocked(file)) != EOF;) hash = (hash ^ (uint64_t)byte) * 0x100000001b3;
-    if (!file || ferror(file)) vg_fail(run->ctx, VG_ERROR_IO, "cannot read %s: %s", path.text, strerror(errno));
-    if (file) fclose(file);
+    uint64_t hash = hash_file(run->ctx, path.text, 0xcbf29ce484222325);
+    char weights[sizeof path.text + sizeof ".data"];
+    snprintf(weights, sizeof weights, "%s.data", path.text);
+    if (is_onnx(path.text) && exists(weights)) hash = hash_file(run->ctx, weights, hash);
     snprintf(run->base, sizeof run->base, "{\"version\":1,\"hash\":\"%016" PRIx64 "\",\"float\":%s}", hash,
              given->keep_float ? "true" : "false");
     if (lies_in(path.text, given->out))
@@ -80,29 +90,33 @@ static void identify_base(const train_settings *given, training_run *run) {
                 "the model %s lies in --out %s; finetuning needs a folder of its own", path.text, given->out);
 }
 
+static void stop_mirroring_sides(vg_plan *plan) {
+    for (int axis = 0; axis < 3; axis++)
+        if (strchr("RL", orientation_of(plan)[axis_order_of(plan)[axis] - 'x']))
+            plan->augmentation.flips[axis] = false;
+}
+
 static void start_from_base(const train_settings *given, const vg_survey *survey, training_run *run) {
     vg_context *ctx = run->ctx;
-    file_path path = find_model(ctx, given->base);
-    vg_plan base, *plan = &run->plan;
-    vg_module_destroy(vg_plan_load(ctx, path.text, &base));
-    *plan = base;
+    const opened_model base = open_model(ctx, given->base, &given->feeding);
+    vg_plan *plan = &run->plan;
+    run->model = base.module;
+    run->assumed = base.assumed;
+    *plan = base.plan;
     plan->classes = plan->batch = plan->steps = plan->seed = 0;
     plan->learning_rate = 0;
     plan->lora_rank = USUAL_RANK;
-    plan->augmentation.flips[2] &= !survey->has_sides;
+    if (survey->has_sides) stop_mirroring_sides(plan);
     complete_plan(given, survey, run);
     if (!given->plan.steps) plan->steps /= FINETUNING_DIVISOR;
 
-    bool has_new_head = plan->classes != base.classes;
-    if (has_new_head)
+    if (base.plan.lora_rank) vg_lora_merge(run->model);
+    if (plan->classes != base.plan.classes && vg_plan_refit(run->model, plan))
         tell(ctx, "the model has %" PRId64 " classes and the data %" PRId64 ", so the head starts anew\n",
-             base.classes, plan->classes);
-    base.classes = plan->classes;
-    run->model = vg_plan_model(ctx, &base);
-    vg_module_load(run->model, path.text, &(vg_load_options){.skip = has_new_head ? "head" : NULL});
-    if (base.lora_rank) vg_lora_merge(run->model);
-    if (!given->keep_float) vg_module_quantize(run->model, vg_plan_body(plan), NULL);
-    vg_lora_add(run->model, vg_plan_body(plan), &(vg_lora_options){.rank = plan->lora_rank});
+             base.plan.classes, plan->classes);
+    const char *body = body_of(run->model, plan);
+    if (!given->keep_float) vg_module_quantize(run->model, body, NULL);
+    vg_lora_add(run->model, body, &(vg_lora_options){.rank = plan->lora_rank});
 }
 
 // Only the keys that this version writes are compared.
@@ -201,6 +215,7 @@ static void prepare(const train_settings *given, training_run *run) {
     fprintf(stderr, "data       %" PRId64 " cases to train on, %" PRId64 " held out\n",
             vg_dataset_count(run->training), vg_dataset_count(run->held_out));
     print_plan(&run->plan, stderr);
+    print_assumptions(run->assumed);
     show_device_and_precision(ctx);
 }
 
@@ -226,11 +241,12 @@ static void conclude(const train_settings *given, const training_run *run, const
     if (!leads(ctx)) return;
     if (scored && !given->json) print_scores(run->held_out, means, run->plan.classes);
     emit_json(ctx, given->json,
-              json_pack("{s:o, s:o, s:s, s:s, s:f, s:f, s:o}", "model", name_json(path.text), "plan",
+              json_pack("{s:o, s:o, s:s, s:s, s:f, s:f, s:o, s:o}", "model", name_json(path.text), "plan",
                         plan_json(ctx, &run->plan), "precision", vg_precision_name(run->plan.precision),
                         "device_precision", vg_precision_name(vg_device_precision(ctx)), "seconds",
                         outcome->seconds, "waiting_share", outcome->waiting, "held_out",
-                        scored ? scores_json(run->held_out, means, run->plan.classes) : json_null()));
+                        scored ? scores_json(run->held_out, means, run->plan.classes) : json_null(), "assumed",
+                        assumptions_json(run->assumed)));
 }
 
 static int train_or_finetune(int argc, char **argv, bool finetuning) {

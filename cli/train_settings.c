@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "plan_text.h"
+
 static const syntax train_syntax = {
     "DATA", 1, 1,
     "Trains a U-Net on DATA: a folder in the layout of the Decathlon or nnU-Net, or an .npz file.\n"
@@ -18,14 +20,17 @@ static const syntax finetune_syntax = {
     "MODEL DATA", 2, 2,
     "Freezes MODEL as Q4_K, and trains low-rank adapters, its norms and its head on DATA. It keeps the "
     "model's\n"
-    "patch and preprocessing, and gets a new head if DATA has other classes. Ctrl-C saves and stops.",
-    .examples =
-        "  voxgrad finetune run OtherScanner --out tuned\n  voxgrad predict tuned scan.nii.gz --out masks\n"};
+    "patch and preprocessing, and gets a new head if DATA has other classes. Ctrl-C saves and stops.\n"
+    "MODEL may be an ONNX file; the result holds its preprocessing, and needs no flags.",
+    .examples = "  voxgrad finetune run OtherScanner --out tuned\n"
+                "  voxgrad finetune monai.onnx OtherScanner --out tuned --axes xyz --orientation RAS\n"
+                "  voxgrad predict tuned scan.nii.gz --out masks\n"};
 
 static void check_combination(const train_settings *given) {
     if (given->resume && given->overwrite) refuse("a run", "either --resume or --overwrite", "both");
     if (given->flips && strcmp(given->flips, "none") != 0 && given->flips[strspn(given->flips, "xyz")])
         refuse("--flips", "some of the letters xyz, or none", given->flips);
+    check_model_flags(&given->feeding);
     char text[64];
     snprintf(text, sizeof text, "%g,%g", given->window[0], given->window[1]);
     if (given->window[0] >= given->window[1]) refuse("--window", "LOW below HIGH", text);
@@ -43,7 +48,8 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
         {"overwrite", "", "replace the run in RUN", .on = &given.overwrite},
         {"steps", "N", "training steps", .whole = &plan->steps, 1, INT32_MAX},
         {"batch", "N", "patches per step, of all ranks together", .whole = &plan->batch, 1, 4096},
-        {"patch", "DxHxW", "the size of a patch, in voxels along z, y and x", .patch = plan->patch},
+        {"patch", "DxHxW", "the size of a patch, in voxels along z, y and x or the model's axes",
+         .patch = plan->patch},
         {"rate", "X", "the peak learning rate (0.005)", .positive = &plan->learning_rate},
         {"seed", "N", "for the weights and the batches (0)", .whole = &plan->seed, 0, INT64_MAX},
         {"classes", "N", "with the background (by dataset.json, or the labels)", .whole = &given.classes, 2,
@@ -72,7 +78,10 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
     syntax rules = finetuning ? finetune_syntax : train_syntax;
     rules.flags[0] = shared;
     rules.flags[1] = finetuning ? for_finetuning : for_training;
+    const model_flag_table for_model = model_flag_rows(&given.feeding, false);
+    rules.flags[2] = finetuning ? for_model.rows : NULL;
     arguments line = read_arguments(argc, argv, &rules);
+    memcpy(given.feeding.patch, plan->patch, sizeof plan->patch);
     given.base = finetuning ? line.operands[0] : NULL;
     given.data = line.operands[line.count - 1];
     given.json = line.json;
@@ -87,6 +96,7 @@ static void override(int64_t *value, int64_t given) {
 
 void override_plan(const train_settings *given, vg_plan *plan) {
     const vg_plan *flags = &given->plan;
+    apply_model_flags(&given->feeding, plan);
     override(&plan->width, flags->width);
     override(&plan->levels, flags->levels);
     override(&plan->lora_rank, flags->lora_rank);
@@ -101,9 +111,8 @@ void override_plan(const train_settings *given, vg_plan *plan) {
     if (given->no_augment)
         plan->augmentation = (vg_augmentation){.spatial_share = VG_ZERO, .intensity_share = VG_ZERO};
     for (int axis = 0; axis < 3; axis++) {
-        override(&plan->patch[axis], flags->patch[axis]);
         if (flags->preprocessing.spacing[axis] != 0)
             plan->preprocessing.spacing[axis] = flags->preprocessing.spacing[axis];
-        if (given->flips) plan->augmentation.flips[axis] = strchr(given->flips, "zyx"[axis]);
+        if (given->flips) plan->augmentation.flips[axis] = strchr(given->flips, axis_order_of(plan)[axis]);
     }
 }

@@ -2,7 +2,7 @@
 #ifndef CLI_TRAIN_SETTINGS_H
 #define CLI_TRAIN_SETTINGS_H
 
-#include "arguments.h"
+#include "model_flags.h"
 
 typedef struct train_settings {
     const char *base; // the model to finetune; NULL for `train`
@@ -12,6 +12,7 @@ typedef struct train_settings {
     bool resume, overwrite, json, keep_float;
     // What the flags say about the plan. Zeros, and a negative seed, say nothing.
     vg_plan plan;
+    model_flags feeding; // of the model to finetune
     double window[2];
     const char *flips;
     bool no_augment;

@@ -23,7 +23,36 @@ static bool is_set(const vg_intensity_window *window) {
     return window->low != 0 || window->high != 0;
 }
 
+// The two directions of each axis of the world, forwards and then backwards.
+static const char directions[] = "SIAPRL";
+
+// True if `text` is empty, or names each of three axes once. `letters` has `per_axis` names for each.
+static bool names_each_axis(const char text[4], const char *letters, int per_axis) {
+    unsigned named = 0;
+    for (int i = 0; i < 3 && text[i] && strchr(letters, text[i]); i++)
+        named |= 1U << (strchr(letters, text[i]) - letters) / per_axis;
+    return !text[0] || (named == 7 && !text[3]);
+}
+
+bool vg_check_named_steps(vg_context *ctx, const char *caller, const vg_preprocessing *steps) {
+    if (!names_each_axis(steps->orientation, directions, 2))
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "%s: orientation must have one each of R or L, A or P, and S or I, but is \"%.4s\"", caller,
+                steps->orientation);
+    if (!names_each_axis(steps->axis_order, "xyz", 1))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: axis_order must have each of x, y and z once, but is \"%.4s\"",
+                caller, steps->axis_order);
+    vg_check_int(ctx, caller, "normalization", steps->normalization, VG_NORMALIZE_Z_SCORE,
+                 VG_NORMALIZE_MIN_MAX);
+    if (steps->keep_orientation && *steps->orientation)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: keep_orientation and an orientation exclude each other", caller);
+    if (steps->keep_intensities && steps->normalization != VG_NORMALIZE_Z_SCORE)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: keep_intensities and a normalization exclude each other", caller);
+    return vg_ok(ctx);
+}
+
 bool vg_check_preprocessing(vg_context *ctx, const char *caller, const vg_preprocessing *steps) {
+    vg_check_named_steps(ctx, caller, steps);
     for (int axis = 0; axis < 3; axis++)
         vg_check_real(ctx, caller, "spacing", steps->spacing[axis], VG_NOT_NEGATIVE);
     for (const vg_intensity_window *window = steps->windows; window < steps->windows + VG_MAX_WINDOWS;
@@ -40,6 +69,15 @@ bool vg_check_patch(vg_context *ctx, const char *caller, const int64_t patch[3])
     for (int axis = 0; axis < 3; axis++)
         vg_check_int(ctx, caller, "a side of the patch", patch[axis], 1, LARGEST_PATCH_SIDE);
     return vg_ok(ctx);
+}
+
+// Where the model's axis points, as a place in `directions`.
+static int direction_of(const vg_preprocessing *steps, int axis) {
+    return (int)(strchr(directions, vg_orientation(steps)[vg_axis_order(steps)[axis] - 'x']) - directions);
+}
+
+int vg_world_axis(const vg_preprocessing *steps, int axis) {
+    return direction_of(steps, axis) / 2;
 }
 
 // For each axis of the world, the scan's that runs most nearly along it, and whether that runs backwards.
@@ -77,8 +115,8 @@ bool vg_make_model_grid(vg_context *ctx, const char *caller, const int64_t size[
                        spacing[2], spacing[1], spacing[0]);
     const int64_t strides[3] = {size[1] * size[2], size[2], 1};
     for (int axis = 0; axis < 3; axis++) {
-        int own = steps->keep_orientation ? axis : axes[axis];
-        bool backwards = reversed[axis] && !steps->keep_orientation;
+        int world = vg_world_axis(steps, axis), own = steps->keep_orientation ? world : axes[world];
+        bool backwards = !steps->keep_orientation && reversed[world] != direction_of(steps, axis) % 2;
         double extent = (double)size[own] * spacing[own],
                wanted = vg_real_option(steps->spacing[axis], spacing[own]);
         if (!(extent / wanted <= LARGEST_SIDE))
@@ -101,20 +139,42 @@ vg_tap vg_tap_between(int64_t index, int64_t from, int64_t to) {
     return (vg_tap){{below, below + (beyond > 0)}, {1 - beyond, beyond}};
 }
 
-static vg_intensity_window window_for(const vg_preprocessing *steps, int64_t channel, const float *values,
-                                      int64_t count) {
-    const vg_intensity_window *given = channel < VG_MAX_WINDOWS ? &steps->windows[channel] : NULL;
-    if (given && is_set(given))
-        return given->deviation > 0
-                   ? *given
-                   : (vg_intensity_window){given->low, given->high, (given->low + given->high) / 2,
-                                           (given->high - given->low) / 2};
-    if (steps->keep_intensities) return (vg_intensity_window){-INFINITY, INFINITY, 0, 1};
+static vg_intensity_window z_score(const float *values, int64_t count, bool skips_zeros) {
     double mean = 0, squares = 0;
+    int64_t taken = count;
+    for (int64_t i = 0; skips_zeros && i < count; i++) taken -= values[i] == 0;
     for (int64_t i = 0; i < count; i++) mean += values[i];
-    mean /= (double)count;
-    for (int64_t i = 0; i < count; i++) squares += (values[i] - mean) * (values[i] - mean);
-    return (vg_intensity_window){-INFINITY, INFINITY, mean, squares > 0 ? sqrt(squares / (double)count) : 1};
+    mean /= (double)vg_max(taken, 1);
+    for (int64_t i = 0; i < count; i++)
+        if (!skips_zeros || values[i] != 0) squares += (values[i] - mean) * (values[i] - mean);
+    return (vg_intensity_window){-INFINITY, INFINITY, mean, squares > 0 ? sqrt(squares / (double)taken) : 1};
+}
+
+static vg_intensity_window min_max(const float *values, int64_t count) {
+    float low = values[0], high = low;
+    for (int64_t i = 0; i < count; i++) {
+        low = values[i] < low ? values[i] : low;
+        high = values[i] > high ? values[i] : high;
+    }
+    return (vg_intensity_window){low, high, low, high > low ? (double)high - low : 1};
+}
+
+static vg_channel_scaling scaling_for(const vg_preprocessing *steps, int64_t channel, const float *values,
+                                      int64_t count) {
+    vg_channel_scaling scaling = {.window = {-INFINITY, INFINITY, 0, 1}};
+    vg_intensity_window *window = &scaling.window;
+    if (channel < VG_MAX_WINDOWS && is_set(&steps->windows[channel])) {
+        *window = steps->windows[channel];
+        if (window->deviation > 0) return scaling;
+        window->mean = (window->low + window->high) / 2;
+        window->deviation = (window->high - window->low) / 2;
+    } else if (steps->normalization == VG_NORMALIZE_MIN_MAX) {
+        *window = min_max(values, count);
+    } else if (!steps->keep_intensities) {
+        scaling.keeps_zeros = steps->normalization == VG_NORMALIZE_NONZERO_Z_SCORE;
+        *window = z_score(values, count, scaling.keeps_zeros);
+    }
+    return scaling;
 }
 
 bool vg_view_scan(vg_context *ctx, const char *caller, const vg_scan *scan, const vg_preprocessing *steps,
@@ -126,9 +186,9 @@ bool vg_view_scan(vg_context *ctx, const char *caller, const vg_scan *scan, cons
     const vg_model_grid *grid = &view->grid;
     if (!vg_make_model_grid(ctx, caller, shape.dims + 1, &scan->geometry, steps, &view->grid)) return false;
     int64_t voxels = vg_volume(grid->scan_size);
-    view->windows = vg_scratch(ctx, caller, view->channels, sizeof *view->windows);
-    for (int64_t c = 0; view->windows && c < view->channels; c++)
-        view->windows[c] = window_for(steps, c, view->image + c * voxels, voxels);
+    view->scalings = vg_scratch(ctx, caller, view->channels, sizeof *view->scalings);
+    for (int64_t c = 0; view->scalings && c < view->channels; c++)
+        view->scalings[c] = scaling_for(steps, c, view->image + c * voxels, voxels);
     for (int axis = 0; axis < 3; axis++) {
         vg_tap *taps = view->taps[axis] = vg_scratch(ctx, caller, grid->size[axis], sizeof *taps);
         for (int64_t i = 0; taps && i < grid->size[axis]; i++) {
@@ -141,7 +201,9 @@ bool vg_view_scan(vg_context *ctx, const char *caller, const vg_scan *scan, cons
     return vg_ok(ctx);
 }
 
-static float normalised(const vg_intensity_window *window, double value) {
+static float normalised(const vg_channel_scaling *scaling, double value) {
+    const vg_intensity_window *window = &scaling->window;
+    if (scaling->keeps_zeros && value == 0) return 0;
     value = value < window->low ? window->low : value > window->high ? window->high : value;
     return (float)((value - window->mean) / window->deviation);
 }
@@ -164,13 +226,13 @@ void vg_view_box(const vg_scan_view *view, const int64_t corner[3], const int64_
                     vg_cell cell = vg_cell_of(d, h, w);
                     for (int64_t c = 0; c < view->channels; c++)
                         image[c * voxels + at] =
-                            normalised(&view->windows[c], vg_cell_value(&cell, view->image + c * scan_voxels));
+                            normalised(&view->scalings[c], vg_cell_value(&cell, view->image + c * scan_voxels));
                     if (labels) labels[at] = vg_cell_label(&cell, view->labels);
                 } else {
                     int64_t voxel = d->offsets[0] + h->offsets[0] + w->offsets[0];
                     for (int64_t c = 0; c < view->channels; c++)
                         image[c * voxels + at] =
-                            normalised(&view->windows[c], view->image[c * scan_voxels + voxel]);
+                            normalised(&view->scalings[c], view->image[c * scan_voxels + voxel]);
                     if (labels) labels[at] = view->labels[voxel];
                 }
             }

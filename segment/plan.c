@@ -22,11 +22,17 @@ enum {
     FEWEST_STEPS = 500,
     MOST_STEPS = 250000,
     WARMUP_DIVISOR = 20,
+    LEFT_TO_RIGHT = 2, // among the axes of the world
 };
 
-// Measured peaks of a step are below this.
+static bool is_imported(const vg_plan *plan) {
+    return plan->network == VG_NETWORK_IMPORTED;
+}
+
+// Measured peaks of a U-Net's step are below this. Another network is guessed to need twice as much.
 static int64_t bytes_per_voxel(const vg_plan *plan) {
-    return (int64_t)sizeof(float) * (16 * plan->width + 4 * plan->classes + plan->channels);
+    return (int64_t)sizeof(float) *
+           ((is_imported(plan) ? 32 : 16) * plan->width + 4 * plan->classes + plan->channels);
 }
 
 static int64_t levels_for(const int64_t patch[3], bool is_fixed) {
@@ -58,9 +64,8 @@ static void choose_patch(vg_plan *plan, const int64_t median[3], int64_t most_vo
 
 // Only left and right are mirrored: the other axes take a far longer training to pay off. Thick slices are not
 // turned out of their plane.
-static vg_augmentation choose_augmentation(const double spacing[3], bool has_sides) {
-    vg_augmentation changes = {.flips[2] = !has_sides,
-                               .scaling = 0.2,
+static vg_augmentation choose_augmentation(const vg_preprocessing *steps, bool mirrors) {
+    vg_augmentation changes = {.scaling = 0.2,
                                .deformation = 0.05,
                                .shading = 0.5,
                                .gamma = 0.4,
@@ -68,8 +73,9 @@ static vg_augmentation choose_augmentation(const double spacing[3], bool has_sid
                                .spatial_share = 0.8,
                                .intensity_share = 0.3};
     for (int axis = 0; axis < 3; axis++) {
-        double a = spacing[(axis + 1) % 3], b = spacing[(axis + 2) % 3];
+        double a = steps->spacing[(axis + 1) % 3], b = steps->spacing[(axis + 2) % 3];
         changes.rotation[axis] = fmax(a, b) < 3 * fmin(a, b) ? 20 : 0;
+        changes.flips[axis] = mirrors && vg_world_axis(steps, axis) == LEFT_TO_RIGHT;
     }
     return changes;
 }
@@ -84,20 +90,24 @@ static bool is_unset(const vg_augmentation *changes) {
 // With `least` 0, fields may still be open.
 static bool check_plan(vg_context *ctx, const char *caller, const vg_plan *plan, int64_t least) {
     if (!plan) return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the plan is NULL", caller);
+    vg_check_int(ctx, caller, "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_IMPORTED);
+    // An imported network has no levels, and may never have been trained here.
+    const int64_t least_of_unet = is_imported(plan) ? 0 : least;
     vg_check_int(ctx, caller, "channels", plan->channels, least, INT32_MAX);
     vg_check_int(ctx, caller, "classes", plan->classes, 2 * least, VG_MAX_CLASSES);
     vg_check_int(ctx, caller, "width", plan->width, least, 4096);
-    vg_check_int(ctx, caller, "levels", plan->levels, least, MOST_LEVELS);
+    vg_check_int(ctx, caller, "levels", plan->levels, least_of_unet, MOST_LEVELS);
     vg_check_int(ctx, caller, "lora_rank", plan->lora_rank, 0, 4096);
-    vg_check_int(ctx, caller, "batch", plan->batch, least, 1 << 20);
-    vg_check_int(ctx, caller, "steps", plan->steps, least, INT32_MAX);
+    vg_check_int(ctx, caller, "batch", plan->batch, least_of_unet, 1 << 20);
+    vg_check_int(ctx, caller, "steps", plan->steps, least_of_unet, INT32_MAX);
     vg_check_real(ctx, caller, "learning_rate", vg_real_option(plan->learning_rate, 0), VG_NOT_NEGATIVE);
     vg_check_real(ctx, caller, "weight_decay", vg_real_option(plan->weight_decay, 0), VG_NOT_NEGATIVE);
     vg_check_int(ctx, caller, "precision", plan->precision, VG_PRECISION_F32, VG_PRECISION_MIXED);
-    if (least || plan->patch[0] || plan->patch[1] || plan->patch[2]) vg_check_patch(ctx, caller, plan->patch);
+    if (least || is_imported(plan) || plan->patch[0] || plan->patch[1] || plan->patch[2])
+        vg_check_patch(ctx, caller, plan->patch);
     if (!vg_check_preprocessing(ctx, caller, &plan->preprocessing) ||
         !vg_check_augmentation(ctx, caller, &plan->augmentation) || !VG_CHECK_RESERVED(ctx, caller, plan) ||
-        !least)
+        !least_of_unet)
         return vg_ok(ctx);
     // Each level halves the patch, and the last needs more than one voxel to normalise over.
     const int64_t multiple = (int64_t)1 << (plan->levels - 1), *patch = plan->patch;
@@ -115,7 +125,8 @@ bool vg_check_plan(vg_context *ctx, const char *caller, const vg_plan *plan) {
 
 static void choose_preprocessing(vg_preprocessing *steps, const vg_survey *survey) {
     for (int axis = 0; axis < 3; axis++)
-        steps->spacing[axis] = vg_real_option(steps->spacing[axis], survey->spacing[axis]);
+        steps->spacing[axis] =
+            vg_real_option(steps->spacing[axis], survey->spacing[vg_world_axis(steps, axis)]);
     for (int c = 0; c < VG_MAX_WINDOWS; c++)
         if (steps->windows[c].low == steps->windows[c].high) steps->windows[c] = survey->windows[c];
 }
@@ -126,19 +137,20 @@ static int64_t default_memory_limit(const vg_context *ctx) {
     return on_device ? on_device / 2 : (int64_t)4 << 30;
 }
 
-static void choose_sizes(vg_plan *plan, const vg_survey *survey, const vg_plan_options *options,
-                         int64_t ranks) {
+static void choose_sizes(vg_plan *plan, const vg_survey *survey, const double spacing[3],
+                         const vg_plan_options *options, int64_t ranks) {
     int64_t median[3];
-    for (int axis = 0; axis < 3; axis++)
-        median[axis] =
-            llround(fmax(1, fmin(survey->extent[axis] / plan->preprocessing.spacing[axis], LARGEST_SIDE)));
+    for (int axis = 0; axis < 3; axis++) {
+        double extent = survey->extent[vg_world_axis(&plan->preprocessing, axis)];
+        median[axis] = llround(fmax(1, fmin(extent / spacing[axis], LARGEST_SIDE)));
+    }
     int64_t voxels_per_step = vg_int_option(options->memory_limit, 0) / bytes_per_voxel(plan);
     int64_t own_batch = vg_ceil_div(plan->batch ? plan->batch : 2, ranks);
     if (!plan->patch[0])
         choose_patch(
             plan, median,
             vg_min(vg_int_option(options->patch_voxels, 128 * 128 * 128), voxels_per_step / own_batch));
-    if (!plan->levels) plan->levels = levels_for(plan->patch, true);
+    if (!plan->levels && !is_imported(plan)) plan->levels = levels_for(plan->patch, true);
     if (!plan->batch)
         plan->batch = ranks * vg_clamp_int(voxels_per_step / vg_volume(plan->patch), 1, own_batch);
     double patches_per_case = fmax(1, (double)vg_volume(median) / (double)vg_volume(plan->patch));
@@ -165,17 +177,25 @@ bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey, c
     // VG_ZERO stays, so that completing a plan twice changes nothing.
     if (plan->learning_rate == 0) chosen.learning_rate = 5e-3;
     if (plan->weight_decay == 0) chosen.weight_decay = 0.15;
-    choose_preprocessing(&chosen.preprocessing, survey);
+    // An imported network must see scans as it did in its training, so it only borrows the data's voxel size.
+    vg_preprocessing steps = plan->preprocessing;
+    choose_preprocessing(&steps, survey);
+    if (!is_imported(plan)) chosen.preprocessing = steps;
     if (is_unset(&plan->augmentation))
-        chosen.augmentation = choose_augmentation(chosen.preprocessing.spacing, survey->has_sides);
+        chosen.augmentation = choose_augmentation(&steps, !survey->has_sides && !is_imported(plan));
     if (!given.memory_limit) given.memory_limit = default_memory_limit(ctx);
-    choose_sizes(&chosen, survey, &given, vg_rank_count(ctx));
+    choose_sizes(&chosen, survey, steps.spacing, &given, vg_rank_count(ctx));
     if (vg_check_plan(ctx, caller, &chosen)) *plan = chosen;
     return vg_ok(ctx);
 }
 
 vg_module *vg_plan_model(vg_context *ctx, const vg_plan *plan) {
     if (!vg_check_plan(ctx, "plan_model", plan) || !plan) return NULL;
+    if (is_imported(plan)) {
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "plan_model: an imported network comes from its file; see vg_plan_load");
+        return NULL;
+    }
     vg_module *model = vg_unet(ctx, plan->channels, plan->classes,
                                &(vg_unet_options){.width = plan->width, .levels = plan->levels});
     if (!plan->lora_rank || vg_lora_add(model, vg_plan_body(plan), &(vg_lora_options){.rank = plan->lora_rank}))
@@ -186,6 +206,10 @@ vg_module *vg_plan_model(vg_context *ctx, const vg_plan *plan) {
 
 vg_optimizer *vg_plan_optimizer(vg_context *ctx, const vg_plan *plan, vg_module *model) {
     if (!check_plan(ctx, "plan_optimizer", plan, 1) || !plan) return NULL;
+    if (!plan->steps) {
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_optimizer: the plan has no steps yet; see vg_plan_complete");
+        return NULL;
+    }
     vg_optimizer *optimizer = vg_adamw(ctx, vg_parameters(model), vg_real_option(plan->learning_rate, 0),
                                        vg_real_option(plan->weight_decay, 0), NULL);
     if (vg_schedule_cosine(optimizer, plan->steps,
@@ -202,6 +226,7 @@ int64_t vg_plan_patch_bytes(const vg_plan *plan) {
 }
 
 const char *vg_plan_body(const vg_plan *plan) {
+    if (plan && is_imported(plan)) return NULL;
     return plan && plan->levels == 1 ? "down" : "down|up|merge";
 }
 

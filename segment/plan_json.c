@@ -1,19 +1,33 @@
 // A plan as the JSON that a file of weights carries. A number that the plan leaves to its default is stored as
 // that default, so that a file keeps its meaning. A field that version 1.0.0 lacks is optional, and is left out
 // where it has the value that 1.0.0 implied.
+//
+// That version passes over keys that it does not know, but refuses any "network" other than "unet". So a plan
+// whose further keys change what the model must be fed goes under another name:
+//
+//   unet       a U-Net with the preprocessing that 1.0.0 knows
+//   unet-2     the same with "orientation", "axis_order" and "normalization"
+//   imported   a network that the file itself holds, also with those keys
 #include <errno.h>
 #include <math.h>
 #include <string.h>
 
 #include "core/options.h"
+#include "data/preprocess.h"
 #include "data/sampler.h"
 #include "io/json/fields.h"
 #include "io/json/json.h"
 #include "nn/files/weights.h"
+#include "nn/onnx/head.h"
 #include "segment/plan.h"
+#include "voxgrad/onnx.h"
 
 enum { FORMAT_VERSION = 1 };
-static const char network[] = "unet";
+static const char plain_unet[] = "unet", further_unet[] = "unet-2", imported[] = "imported";
+
+static const char *const normalizations[] = {[VG_NORMALIZE_Z_SCORE] = "z-score",
+                                             [VG_NORMALIZE_NONZERO_Z_SCORE] = "nonzero-z-score",
+                                             [VG_NORMALIZE_MIN_MAX] = "min-max"};
 
 static const vg_field plan_fields[] = {
     {"channels", offsetof(vg_plan, channels), VG_FIELD_INTEGER, 1},
@@ -58,11 +72,31 @@ static channel_key key_of(int channel) {
     return key;
 }
 
+static const char *network_name(const vg_plan *plan) {
+    const vg_preprocessing *steps = &plan->preprocessing;
+    if (plan->network == VG_NETWORK_IMPORTED) return imported;
+    bool is_plain = strcmp(vg_orientation(steps), "RAS") == 0 && strcmp(vg_axis_order(steps), "zyx") == 0 &&
+                    steps->normalization == VG_NORMALIZE_Z_SCORE;
+    return is_plain ? plain_unet : further_unet;
+}
+
+static json_t *with_further_steps(json_t *root, const vg_preprocessing *steps) {
+    if (!steps->keep_orientation) root = vg_json_with(root, "orientation", json_string(vg_orientation(steps)));
+    if (!steps->keep_intensities)
+        root = vg_json_with(root, "normalization", json_string(normalizations[steps->normalization]));
+    return vg_json_with(root, "axis_order", json_string(vg_axis_order(steps)));
+}
+
 bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t capacity) {
     if (!plan || !text || capacity == 0)
         return vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: needs a plan, and room for the text");
     if (!vg_precision_name(plan->precision))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: precision %d does not exist", (int)plan->precision);
+    text[0] = '\0';
+    if (!vg_check_int(ctx, "plan_to_json", "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_IMPORTED) ||
+        !vg_check_named_steps(ctx, "plan_to_json", &plan->preprocessing))
+        return false;
+    const char *network = network_name(plan);
     vg_plan literal = *plan;
     literal.seed = vg_int_option(plan->seed, 0);
     literal.learning_rate = vg_real_option(plan->learning_rate, 0);
@@ -79,6 +113,7 @@ bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t ca
     json_t *root = vg_json_with(vg_fields_to_json(plan_fields, &literal), "windows", windows);
     if (plan->precision != VG_PRECISION_F32)
         root = vg_json_with(root, "precision", json_string(vg_precision_name(plan->precision)));
+    if (network != plain_unet) root = with_further_steps(root, &plan->preprocessing);
     root = vg_json_with(vg_json_with(root, "network", json_string(network)), "version",
                         json_integer(FORMAT_VERSION));
     size_t length = root && vg_ok(ctx) ? vg_dump_json(root, text, capacity) : 0;
@@ -101,22 +136,56 @@ static vg_precision read_precision(const vg_file *file, const json_t *stored) {
     return VG_PRECISION_F32;
 }
 
-static bool read_plan(const vg_file *file, const json_t *root, vg_plan *plan) {
-    const char *kind = json_string_value(json_object_get(root, "network"));
-    if (!kind || strcmp(kind, network) != 0)
-        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its network is \"%s\", not \"%s\"", kind ? kind : "",
-                            network);
+static void read_letters(const vg_file *file, const json_t *root, const char *key, char letters[4]) {
+    const json_t *stored = json_object_get(root, key);
+    if (json_string_length(stored) == 3)
+        memcpy(letters, json_string_value(stored), 3);
+    else if (stored)
+        vg_file_fail(file, VG_ERROR_FORMAT, "\"%s\" in its metadata must be three letters", key);
+}
+
+static vg_normalization read_normalization(const vg_file *file, const json_t *stored) {
+    const char *name = json_is_string(stored) ? json_string_value(stored) : "";
+    for (int i = 0; i < VG_COUNT_OF(normalizations); i++)
+        if (strcmp(name, normalizations[i]) == 0) return (vg_normalization)i;
+    if (stored) vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its normalization \"%s\" is unknown", name);
+    return VG_NORMALIZE_Z_SCORE;
+}
+
+static bool read_fields(const vg_file *file, const json_t *root, vg_plan *plan) {
+    const json_t *network = json_object_get(root, "network");
+    const char *kind = json_is_string(network) ? json_string_value(network) : "";
+    if (strcmp(kind, imported) == 0)
+        plan->network = VG_NETWORK_IMPORTED;
+    else if (strcmp(kind, plain_unet) != 0 && strcmp(kind, further_unet) != 0)
+        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its network is \"%s\", not \"%s\", \"%s\" or \"%s\"",
+                            kind, plain_unet, further_unet, imported);
+    read_letters(file, root, "orientation", plan->preprocessing.orientation);
+    read_letters(file, root, "axis_order", plan->preprocessing.axis_order);
+    plan->preprocessing.normalization = read_normalization(file, json_object_get(root, "normalization"));
     vg_fields_from_json(file, plan_fields, root, plan);
     plan->precision = read_precision(file, json_object_get(root, "precision"));
     for (int c = 0; c < VG_MAX_WINDOWS; c++) {
         const json_t *window = json_object_get(json_object_get(root, "windows"), key_of(c).text);
         if (window) vg_fields_from_json(file, window_fields, window, &plan->preprocessing.windows[c]);
     }
+    // The training of a model that has had none here is still to be chosen.
+    if (plan->steps == 0) {
+        plan->augmentation.spatial_share = plan->augmentation.intensity_share = 0;
+        return vg_ok(file->ctx);
+    }
     plan->learning_rate = VG_EXACTLY(plan->learning_rate);
     plan->weight_decay = VG_EXACTLY(plan->weight_decay);
     plan->augmentation.spatial_share = VG_EXACTLY(plan->augmentation.spatial_share);
     plan->augmentation.intensity_share = VG_EXACTLY(plan->augmentation.intensity_share);
     return vg_ok(file->ctx);
+}
+
+static bool read_plan(const vg_file *file, const char *text, vg_plan *plan) {
+    json_t *root = vg_parse_versioned(file, VG_PLAN_KEY, text, FORMAT_VERSION);
+    bool is_read = root && read_fields(file, root, plan);
+    json_decref(root);
+    return is_read && vg_check_plan(file->ctx, vg_label_of(file, NULL).text, plan);
 }
 
 // Those of the U-Net's first and widest 3x3x3 convolutions, and of their adapters. The whole has a few times
@@ -127,26 +196,43 @@ static double least_weights(const vg_plan *plan) {
     return 27 * ((double)plan->channels * (width + rank) + widest * (widest + rank));
 }
 
+static vg_module *load_unet(const vg_file *file, const vg_plan *plan) {
+    bool was_lazy = vg_set_lazy_init(file->ctx, true);
+    vg_module *model = vg_plan_model(file->ctx, plan);
+    vg_set_lazy_init(file->ctx, was_lazy);
+    vg_module_load(model, file->path, NULL);
+    return model;
+}
+
+static vg_module *load_weights(const vg_file *file, vg_plan *plan) {
+    vg_weight_file stored = vg_weight_file_open(file->ctx, file->path);
+    if (read_plan(file, vg_weight_file_metadata(stored, VG_PLAN_KEY), plan) && plan->network == VG_NETWORK_UNET)
+        vg_check_room_for_weights(file, stored, "its plan", least_weights(plan));
+    vg_weight_file_close(stored);
+    if (!vg_ok(file->ctx)) return NULL;
+    if (plan->network == VG_NETWORK_UNET) return load_unet(file, plan);
+    vg_module *model = vg_imported_module_load(file->ctx, file->path);
+    vg_check_segmenter(file, model);
+    return model;
+}
+
+static vg_module *load_onnx(const vg_file *file, vg_plan *plan) {
+    vg_module *model = vg_import_first_output(file);
+    const char *text = vg_onnx_metadata(model, VG_PLAN_KEY);
+    if (model && !text)
+        vg_file_fail(file, VG_ERROR_FORMAT, "it has no \"%s\" in its metadata; see vg_plan_import",
+                     VG_PLAN_KEY);
+    if (text && read_plan(file, text, plan)) vg_describe_import(file, model, plan);
+    return model;
+}
+
 vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan) {
     const vg_file file = {ctx, "plan_load", path};
     vg_plan read = {0};
     if (plan) *plan = read;
     if (!vg_check_path(&file)) return NULL;
-    vg_weight_file stored = vg_weight_file_open(ctx, path);
-    json_t *root =
-        vg_parse_versioned(&file, VG_PLAN_KEY, vg_weight_file_metadata(stored, VG_PLAN_KEY), FORMAT_VERSION);
-    bool fits = root && read_plan(&file, root, &read) &&
-                vg_check_plan(ctx, vg_label_of(&file, NULL).text, &read) &&
-                vg_check_room_for_weights(&file, stored, "its plan", least_weights(&read));
-    bool was_lazy = vg_set_lazy_init(ctx, true);
-    vg_module *model = fits ? vg_plan_model(ctx, &read) : NULL;
-    vg_set_lazy_init(ctx, was_lazy);
-    json_decref(root);
-    vg_weight_file_close(stored);
-    if (!vg_module_load(model, path, NULL)) {
-        vg_module_destroy(model);
-        return NULL;
-    }
-    if (plan) *plan = read;
+    vg_module *model = vg_module_finish(vg_has_extension(path, ".onnx") ? load_onnx(&file, &read)
+                                                                        : load_weights(&file, &read));
+    if (model && plan) *plan = read;
     return model;
 }

@@ -31,6 +31,7 @@ typedef struct job {
     vg_scan_view view;
     axis_windows axes[3];
     int64_t classes;
+    vg_tensor first_window; // its probabilities, until they are blended
     uint8_t *mask;
     float *ring; // [planes, rows, W, classes]
     int64_t planes, rows;
@@ -88,13 +89,13 @@ static vg_tensor run_model(job *work, vg_tensor window) {
 }
 
 // Summed over the mirror images, in the current scope.
-static const float *probabilities_of(job *work, const int64_t corner[3]) {
+static vg_tensor probabilities_of(job *work, const int64_t corner[3]) {
     vg_context *ctx = work->ctx;
     const int64_t *patch = work->options.patch;
     const bool *allowed = work->options.flips;
     vg_tensor window =
         vg_host_tensor(ctx, caller, VG_F32, VG_SHAPE(1, work->view.channels, patch[0], patch[1], patch[2]));
-    if (!vg_ok(ctx)) return NULL;
+    if (!vg_ok(ctx)) return window;
     vg_view_box(&work->view, corner, patch, vg_host_data(window), NULL);
     vg_tensor sum = VG_NONE;
     for (int flips = 0; flips < 8; flips++) {
@@ -104,7 +105,7 @@ static const float *probabilities_of(job *work, const int64_t corner[3]) {
         sum = vg_scope_return(scope, flips ? vg_add(earlier, next) : next);
         vg_release(earlier);
     }
-    return vg_host_data(vg_on_host(ctx, caller, "logits", sum, VG_F32));
+    return vg_on_host(ctx, caller, "logits", sum, VG_F32);
 }
 
 static int64_t plane_values(const job *work) {
@@ -135,8 +136,10 @@ static void run_window(job *work, const int64_t index[3]) {
     for (int axis = 0; axis < 3; axis++) corner[axis] = work->axes[axis].starts[index[axis]];
     if (corner[1] >= work->end_row || corner[1] + work->options.patch[1] <= work->first_row) return;
     vg_scope scope = vg_scope_begin(work->ctx);
-    const float *probabilities = probabilities_of(work, corner);
+    bool is_known = !(index[0] | index[1] | index[2]) && vg_is_valid(work->first_window);
+    const float *probabilities = vg_host_data(is_known ? work->first_window : probabilities_of(work, corner));
     if (probabilities) blend(work, index, corner, probabilities);
+    if (vg_is_valid(work->first_window)) vg_release(work->first_window);
     vg_scope_end(scope);
 }
 
@@ -181,19 +184,18 @@ static void run_band(job *work) {
     }
 }
 
-// A model does not say how many classes it has, so a window of zeros asks it.
-static void count_classes(job *work) {
-    const int64_t *patch = work->options.patch;
+// A model does not say how many classes it has, so the first window runs before the ring is made.
+static void run_first_window(job *work) {
+    int64_t corner[3];
+    for (int axis = 0; axis < 3; axis++) corner[axis] = work->axes[axis].starts[0];
     vg_scope scope = vg_scope_begin(work->ctx);
-    run_model(work,
-              vg_zeros(work->ctx, VG_F32, VG_SHAPE(1, work->view.channels, patch[0], patch[1], patch[2])));
-    vg_scope_end(scope);
+    work->first_window = vg_scope_return(scope, probabilities_of(work, corner));
 }
 
 static void run_bands(job *work) {
     const vg_model_grid *grid = &work->view.grid;
     for (int axis = 0; axis < 3; axis++) place_windows(work, axis);
-    count_classes(work);
+    if (vg_ok(work->ctx)) run_first_window(work);
     if (!vg_ok(work->ctx)) return;
     // One more plane than a window has: a scan's plane may lie between two layers.
     work->planes = vg_min(work->options.patch[0] + 1, grid->size[0]);

@@ -6,15 +6,29 @@
 
 VG_BEGIN_C
 
-// What happens to a scan before a model sees it. Its axes are swapped and reversed so that D, H and W point
-// most nearly up, to the front and to the right (RAS). Then it is resampled linearly and normalised.
+// Each goes by one channel of one scan.
+typedef enum vg_normalization {
+    VG_NORMALIZE_Z_SCORE = 0,         // to mean 0 and variance 1
+    VG_NORMALIZE_NONZERO_Z_SCORE = 1, // the same over the voxels that are not 0; the others stay 0
+    VG_NORMALIZE_MIN_MAX = 2,         // the least value to 0 and the greatest to 1
+} vg_normalization;
+
+// What happens to a scan before a model sees it. By default, its axes are swapped and reversed so that D, H and
+// W point most nearly up, to the front and to the right. Then it is resampled linearly and normalised.
 typedef struct vg_preprocessing {
     bool keep_orientation;
     bool keep_intensities; // of the channels without a window
-    double spacing[3];     // in millimetres; the scan's own
-    // By channel. One without a window, as all further ones are, gets mean 0 and variance 1 over each scan.
+    double spacing[3];     // in millimetres, along the model's D, H and W; the scan's own
+    // By channel. One without a window, as all further ones are, gets the `normalization`.
     vg_intensity_window windows[VG_MAX_WINDOWS];
-    uint64_t reserved[16];
+    // "RAS": where the scan's x, y and z are turned to point, unless `keep_orientation` is set. It has one
+    // letter of each of R or L, A or P, and S or I.
+    char orientation[4];
+    // "zyx": which of them are the model's D, H and W. SimpleITK's arrays have that order too, and those of
+    // nibabel and MONAI "xyz".
+    char axis_order[4];
+    vg_normalization normalization;
+    uint64_t reserved[14];
 } vg_preprocessing;
 
 // All zeros changes nothing.

@@ -1,4 +1,4 @@
-// A plan describes a segmentation model in full: its U-Net, its preprocessing and its training.
+// A plan describes a segmentation model in full: its network, its preprocessing and its training.
 #ifndef VOXGRAD_PLAN_H
 #define VOXGRAD_PLAN_H
 
@@ -11,16 +11,22 @@ VG_BEGIN_C
 #define VG_PLAN_KEY "voxgrad.plan"
 #define VG_PLAN_BYTES 8192
 
+typedef enum vg_network {
+    VG_NETWORK_UNET = 0,     // vg_unet, of the plan's width and levels
+    VG_NETWORK_IMPORTED = 1, // from an ONNX file; a file of its weights holds the network too
+} vg_network;
+
 typedef struct vg_plan {
     int64_t channels, classes;
-    int64_t width, levels; // of the U-Net
+    int64_t width, levels; // of the U-Net. An imported network has no levels; its width only estimates memory
     int64_t lora_rank;     // of the adapters on its body; 0 for none
-    int64_t patch[3];
-    int64_t batch, steps, seed;
+    int64_t patch[3];      // like all triples here, along the model's D, H and W
+    int64_t batch, steps, seed; // batch and steps are 0 for an imported network until it is trained here
     double learning_rate, weight_decay; // for AdamW; VG_ZERO is none
     vg_preprocessing preprocessing;
     vg_augmentation augmentation;
     vg_precision precision; // of its training; nothing here applies it, so pass it to vg_set_precision
+    vg_network network;
     uint64_t reserved[31];
 } vg_plan;
 
@@ -32,21 +38,24 @@ typedef struct vg_plan_options {
 } vg_plan_options;
 
 // Chooses each field that is zero from the survey, by the rules in docs/command.md; the augmentation is chosen
-// if all of it is zero. Fails if the given fields do not fit each other or the data.
+// if all of it is zero. An imported network keeps its patch and preprocessing, and gets no flips. Fails if the
+// given fields do not fit each other or the data.
 VG_API bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey,
                              const vg_plan_options *options);
 
-// A new model for a complete plan; NULL on failure.
+// A new U-Net for a complete plan; NULL on failure, as for an imported network.
 VG_API vg_module *vg_plan_model(vg_context *ctx, const vg_plan *plan);
 
 // AdamW for the model's parameters with the plan's rate and decay: it warms up for 5% of the steps, and then
 // falls along a cosine. NULL on failure.
 VG_API vg_optimizer *vg_plan_optimizer(vg_context *ctx, const vg_plan *plan, vg_module *model);
 
-// An upper estimate of the memory that a training step takes for each patch of its batch.
+// An upper estimate of the memory that a training step takes for each patch of its batch. For an imported
+// network it is a rough guess.
 VG_API int64_t vg_plan_patch_bytes(const vg_plan *plan);
 
-// The pattern, as in finetune.h, of the model's body: all but its head. The string is static.
+// The pattern, as in finetune.h, of the U-Net's body: all but its head. The string is static. NULL for an
+// imported network, which has vg_onnx_body.
 VG_API const char *vg_plan_body(const vg_plan *plan);
 
 // The options that follow from a plan. Prediction mirrors the axes that training did.
@@ -57,8 +66,20 @@ VG_API vg_predict_options vg_plan_prediction(const vg_plan *plan);
 VG_API bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t capacity);
 
 // Builds the model of a file that has a plan under VG_PLAN_KEY, loads its weights, and fills `plan`. NULL if
-// the file has no plan, or one that is malformed or of a later version.
+// the file has no plan, or one that is malformed or of a later version. A path that ends in ".onnx" is imported
+// as by vg_plan_import, with the plan in its metadata.
 VG_API vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan);
+
+// Loads a network for segmentation from an ONNX file, and makes `plan` describe it. The caller sets the
+// preprocessing that it was trained with, of which `axis_order` is required, and the patch unless the file
+// declares it; another patch than the declared one implies `any_size` (onnx.h). The model gives only the file's
+// first output, without a final softmax. NULL, with `plan` as it was, unless that is logits for each voxel.
+VG_API vg_module *vg_plan_import(vg_context *ctx, const char *path, vg_plan *plan);
+
+// Makes a model from one of those two suit its plan after the patch or the classes have changed. For other
+// classes it gets a new head with random weights; make the optimizer afterwards. Fails if the network cannot
+// take the patch, or needs a new head and does not end in a plain convolution.
+VG_API bool vg_plan_refit(vg_module *model, const vg_plan *plan);
 
 VG_END_C
 

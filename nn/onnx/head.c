@@ -13,7 +13,9 @@
 #include "ops/adapter.h"
 #include "program/onnx/onnx.h"
 #include "program/operators.h"
+#include "program/passes/passes.h"
 #include "program/run.h"
+#include "voxgrad/autograd.h"
 #include "voxgrad/onnx.h"
 
 enum { WEIGHT = 1, BIAS = 2, VOLUME_RANK = 5 };

@@ -34,7 +34,9 @@ void prepare(vg_context *ctx) {
         "classes\n"
         "3\n--flips\nxz\n--memory\n0.5\n--width\n4\n--levels\n2\n--spacing\n3x1.5x1\n--window\n-57,164\n--"
         "overwrite",
-        "model\ndata\n--out\nrun\n--rank\n2\n--float\n--resume\n--no-augment\n--save-every\n5\n--json\n--help",
+        "model\ndata\n--out\nrun\n--rank\n2\n--float\n--resume\n--no-augment\n--save-every\n5\n--json\n"
+        "--axes\nxyz\n--orientation\nLIA\n--spacing\n1x1x2\n--intensities\nwindow:-57,164,99,39\n--flips\nx\n--"
+        "help",
         "step,loss,learning_rate,seconds,held_out_dice\n1,1.5,0.001,0.25,\n2,nan,0.002,0.5,0.7500\r\n3,1,",
         "head | down.*.weight|*.bias"};
     for (int kind = 0; kind < KINDS; kind++) add_seed(kind, bytes_of_text(seeds[kind]), NO_BYTES);
@@ -44,7 +46,7 @@ void prepare(vg_context *ctx) {
 }
 
 static void apply_arguments(int count, char **words, bool finetuning) {
-    vg_plan plan = {0};
+    vg_plan plan = {.channels = 2};
     train_settings given = read_train_settings(count, words, finetuning);
     override_plan(&given, &plan);
     require(given.data && *given.out && given.memory >= 0 && plan.steps >= 0);

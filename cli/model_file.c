@@ -1,0 +1,85 @@
+#include "model_file.h"
+
+#include <inttypes.h>
+
+#include "plan_text.h"
+#include "run_folder.h"
+
+bool is_onnx(const char *path) {
+    return is_named(path, "*.onnx");
+}
+
+static bool holds_plan(vg_context *ctx, const char *path) {
+    if (!is_onnx(path)) return true;
+    vg_module *network = vg_onnx_load(ctx, path, NULL);
+    bool found = vg_onnx_metadata(network, VG_PLAN_KEY) != NULL;
+    vg_module_destroy(network);
+    return found;
+}
+
+// The tools that such models come from neither turn nor resample a scan unless they are told to. They differ in
+// the order of the axes, and the wrong one gives a mask that looks plausible, so that is never guessed.
+static void import_model(vg_context *ctx, const model_flags *given, opened_model *model) {
+    vg_plan *plan = &model->plan;
+    if (!given->axes)
+        vg_fail(
+            ctx, VG_ERROR_ARGUMENT,
+            "%s does not say in which order it takes a scan's axes, and the wrong one gives wrong masks. Add "
+            "--axes xyz if it was trained on arrays of MONAI, TorchIO or nibabel, or --axes zyx for those of "
+            "SimpleITK or nnU-Net; --help lists the flags for the rest of its preprocessing",
+            model->path.text);
+    plan->preprocessing.keep_orientation = true;
+    apply_model_flags(given, plan);
+    model->module = vg_plan_import(ctx, model->path.text, plan);
+    apply_model_flags(given, plan); // again, now that the channels are known
+    if (plan->channels > VG_MAX_WINDOWS && plan->preprocessing.windows[0].deviation > 0)
+        vg_fail(ctx, VG_ERROR_UNSUPPORTED, "--intensities %s covers up to %d channels, but %s takes %" PRId64,
+                given->intensities, VG_MAX_WINDOWS, model->path.text, plan->channels);
+    model->assumed = (assumptions){!given->orientation, given->spacing[0] == 0, !given->intensities, true};
+}
+
+static void load_model(vg_context *ctx, const model_flags *given, opened_model *model) {
+    model->module = vg_plan_load(ctx, model->path.text, &model->plan);
+    if (preprocessing_flag(given))
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "%s holds its own preprocessing, so %s does not apply; see voxgrad inspect", model->path.text,
+                preprocessing_flag(given));
+    if (!given->patch[0]) return;
+    apply_model_flags(given, &model->plan);
+    vg_plan_refit(model->module, &model->plan);
+}
+
+opened_model open_model(vg_context *ctx, const char *operand, const model_flags *given) {
+    opened_model model = {.path = find_model(ctx, operand)};
+    (holds_plan(ctx, model.path.text) ? load_model : import_model)(ctx, given, &model);
+    if (vg_ok(ctx)) return model;
+    vg_module_destroy(model.module);
+    return (opened_model){.path = model.path};
+}
+
+const char *body_of(vg_module *model, const vg_plan *plan) {
+    return plan->network == VG_NETWORK_IMPORTED ? vg_onnx_body(model) : vg_plan_body(plan);
+}
+
+void print_assumptions(assumptions assumed) {
+    if (assumed.orientation) fputs("assumed   that scans are not reoriented; see --orientation\n", stderr);
+    if (assumed.spacing) fputs("assumed   that scans are not resampled; see --spacing\n", stderr);
+    if (assumed.intensities) fputs("assumed   that intensities are z-scores; see --intensities\n", stderr);
+    if (assumed.output)
+        fputs("assumed   that the first output scores classes that exclude each other, the background first\n",
+              stderr);
+}
+
+json_t *assumptions_json(assumptions assumed) {
+    json_t *names = json_array();
+    if (assumed.orientation) json_array_append_new(names, json_string("orientation"));
+    if (assumed.spacing) json_array_append_new(names, json_string("spacing"));
+    if (assumed.intensities) json_array_append_new(names, json_string("intensities"));
+    if (assumed.output) json_array_append_new(names, json_string("output"));
+    return names;
+}
+
+void show_import(const opened_model *model) {
+    if (model->assumed.output) print_plan(&model->plan, stderr);
+    print_assumptions(model->assumed);
+}

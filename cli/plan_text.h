@@ -1,0 +1,22 @@
+// A plan in words.
+#ifndef CLI_PLAN_TEXT_H
+#define CLI_PLAN_TEXT_H
+
+#include "program.h"
+
+void print_plan(const vg_plan *plan, FILE *stream);
+
+// The part of it that says what the network must be fed, with the defaults spelled out.
+void print_feeding(const vg_plan *plan, FILE *stream);
+
+// Which of the scan's x, y and z are the model's D, H and W.
+static inline const char *axis_order_of(const vg_plan *plan) {
+    return *plan->preprocessing.axis_order ? plan->preprocessing.axis_order : "zyx";
+}
+
+// Where those x, y and z point, unless scans keep their orientation.
+static inline const char *orientation_of(const vg_plan *plan) {
+    return *plan->preprocessing.orientation ? plan->preprocessing.orientation : "RAS";
+}
+
+#endif
