@@ -7,6 +7,7 @@ int finetune_command(int argc, char **argv);
 int predict_command(int argc, char **argv);
 int evaluate_command(int argc, char **argv);
 int quantize_command(int argc, char **argv);
+int export_command(int argc, char **argv);
 int gradcheck_command(int argc, char **argv);
 int inspect_command(int argc, char **argv);
 int devices_command(int argc, char **argv);

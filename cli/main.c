@@ -15,6 +15,7 @@ static const struct {
     {"evaluate", evaluate_command, "score masks against labels"},
     {"quantize", quantize_command, "store a model's weights in 4.5 bits"},
     {"finetune", finetune_command, "adapt a model to other scans with LoRA"},
+    {"export", export_command, "write a model as ONNX, for other runtimes"},
     {"gradcheck", gradcheck_command, "compare a model's gradients with finite differences"},
     {"inspect", inspect_command, "describe a scan, a model or a folder of scans"},
     {"devices", devices_command, "list what this machine can compute on"},

@@ -45,9 +45,7 @@ int quantize_command(int argc, char **argv) {
     if (!extension || strcasecmp(extension, ".gguf") != 0) refuse("--out", "a name that ends in .gguf", out);
     vg_context *ctx = vg_context_create(NULL);
     file_path source = find_model(ctx, line.operands[0]);
-    if (is_same_file(source.text, out))
-        vg_fail(ctx, VG_ERROR_ARGUMENT, "--out %s would replace the model %s itself", out, source.text);
-    check_replaceable(ctx, out, overwrite);
+    check_model_output(ctx, source.text, out, overwrite);
     opened_model model = open_model(ctx, source.text, &feeding);
     show_import(&model);
     if (model.plan.lora_rank) vg_lora_merge(model.module);

@@ -21,6 +21,12 @@ bool check_replaceable(vg_context *ctx, const char *path, bool overwrite) {
            vg_fail(ctx, VG_ERROR_IO, "%s exists; add --overwrite to replace it", path);
 }
 
+void check_model_output(vg_context *ctx, const char *source, const char *out, bool overwrite) {
+    if (is_same_file(source, out))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "--out %s would replace the model %s itself", out, source);
+    check_replaceable(ctx, out, overwrite);
+}
+
 // A process that is killed while it saves leaves the library's temporary file behind.
 static void remove_unfinished_files(const char *folder) {
     DIR *listing = opendir(folder);

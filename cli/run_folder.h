@@ -7,6 +7,9 @@
 // Fails if the file exists, unless it may be overwritten.
 bool check_replaceable(vg_context *ctx, const char *path, bool overwrite);
 
+// The same for a model that is made from the one at `source`, which it may never replace.
+void check_model_output(vg_context *ctx, const char *source, const char *out, bool overwrite);
+
 // Makes the folder and locks it until the process ends. Fails if another process has it, if its log.csv is not
 // a run's, or if it holds a run that may not be `reused`.
 void claim_run_folder(vg_context *ctx, const char *folder, bool reused);

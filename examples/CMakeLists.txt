@@ -4,6 +4,9 @@ target_link_libraries(conv_update PRIVATE voxgrad)
 add_executable(segment_q4k segment_q4k.c)
 target_link_libraries(segment_q4k PRIVATE voxgrad)
 
+add_executable(registration registration.c)
+target_link_libraries(registration PRIVATE voxgrad)
+
 if(TARGET voxgrad_mpi)
   add_executable(train_mpi mpi/train.c)
   target_link_libraries(train_mpi PRIVATE voxgrad_mpi)
@@ -19,6 +22,9 @@ foreach(example train_unet finetune_q4k classify)
   add_executable(${example} ${example_sources})
   target_link_libraries(${example} PRIVATE examples_common)
 endforeach()
+
+add_executable(finetune_onnx finetune_onnx.c)
+target_link_libraries(finetune_onnx PRIVATE examples_common)
 
 add_executable(gradcheck_suite gradcheck_suite.c)
 target_link_libraries(gradcheck_suite PRIVATE voxgrad m)

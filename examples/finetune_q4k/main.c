@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include "settings.h"
-#include "tasks.h"
 
 // Every convolution but the head. Norms are no such layers, so they go on training.
 static const char *const body = "down|up|merge";

@@ -440,8 +440,8 @@ static void the_command_follows_the_conventions(void **state) {
     expect_outcome(RUN("voxgrad", "--help"), 0, "usage: voxgrad", "");
     expect_outcome(RUN("voxgrad"), 2, "", "usage: voxgrad");
     expect_outcome(RUN("voxgrad", "fly"), 2, "", "no command \"fly\"");
-    static const char *const commands[] = {"train",    "predict",   "evaluate", "quantize",
-                                           "finetune", "gradcheck", "inspect",  "devices"};
+    static const char *const commands[] = {"train",     "predict", "evaluate", "quantize", "finetune",
+                                           "gradcheck", "inspect", "devices",  "export"};
     for (int i = 0; i < COUNT_OF(commands); i++) {
         assert_non_null(strstr(RUN("voxgrad", commands[i], "--help").out, "Examples:\n  "));
         expect_outcome(RUN("voxgrad", commands[i], "--nonsense"), 2, "", "unknown option --nonsense");

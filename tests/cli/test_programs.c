@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/program/onnx_files.h"
 #include "tests/support/programs.h"
 #include "tests/support/scan_folder.h"
 
@@ -46,6 +47,31 @@ static void finetune_q4k_recovers_from_a_shift(void **state) {
     expect_outcome(RUN("finetune_q4k", "--rank", "0"), 2, "", "finetune_q4k: --rank");
     expect_outcome(RUN("finetune_q4k", in_folder("").text, "--out", in_folder("").text, "--base", "absent"), 1,
                    "", "absent");
+}
+
+static void finetune_onnx_recovers_from_a_shift(void **state) {
+    make_scan_folder(*state, "imported");
+    test_path network = in_folder("net.onnx"), tuned = in_folder("tuned.gguf");
+    assert_true(write_onnx(network.text, SAMPLE_NETWORK));
+    outcome result = RUN("finetune_onnx", network.text, "xyz", in_folder("").text, tuned.text, "80");
+    expect_outcome(result, 0, "dice ", "step 80/80");
+    char *rest;
+    double before = strtod(result.out + strlen("dice "), &rest), after = strtod(rest, NULL);
+    if (after < before + 0.3) fail_msg("%s", result.out);
+    expect_outcome(RUN("voxgrad", "inspect", tuned.text), 0, "network   imported", "");
+    expect_outcome(RUN("finetune_onnx", network.text, "xxx", in_folder("").text, tuned.text), 1, "",
+                   "axis_order");
+    expect_outcome(RUN("finetune_onnx", network.text), 2, "", "usage: ");
+}
+
+static void registration_aligns_pairs_that_it_has_not_seen(void **state) {
+    (void)state;
+    skip_if_emulated();
+    outcome result = RUN("registration");
+    expect_outcome(result, 0, "step   0", "");
+    char *rest;
+    double before = strtod(strrchr(result.out, ':') + 1, &rest), after = strtod(rest, NULL);
+    if (!(after < before / 4)) fail_msg("%s", result.out);
 }
 
 // Class 1 is the brighter.
@@ -193,6 +219,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(conv_update_learns_its_filter),
         CONTEXT_TEST(finetune_q4k_recovers_from_a_shift),
+        CONTEXT_TEST(finetune_onnx_recovers_from_a_shift),
+        cmocka_unit_test(registration_aligns_pairs_that_it_has_not_seen),
         CONTEXT_TEST(classify_learns_from_an_npz),
         cmocka_unit_test(vg_bench_times_a_quantized_product),
         cmocka_unit_test(vg_bench_times_grid_sampling),

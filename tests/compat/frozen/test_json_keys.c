@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/program/onnx_files.h"
 #include "tests/support/files.h"
 #include "tests/support/programs.h"
 #include "tests/support/scan_folder.h"
@@ -96,11 +97,36 @@ static void quantizing_checking_and_listing_devices(void **state) {
         "in_use:string");
 }
 
+static void onnx_files(void **state) {
+    make_scan_folder(*state, "onnx");
+    test_path network = in_folder("net.onnx"), exported = in_folder("planned.onnx");
+    assert_true(write_onnx(network.text, SAMPLE_NETWORK));
+    static const char feeding[] = "assumed.0:string plan.axis_order:string plan.normalization:string";
+    outcome result = VOXGRAD("predict", network.text, in_folder("imagesTr/c0.nii.gz").text, "--out",
+                             in_folder("masks").text, "--axes", "xyz");
+    expect_keys(&result, "", feeding);
+    result = VOXGRAD("quantize", network.text, "--out", in_folder("small.gguf").text, "--axes", "xyz");
+    expect_keys(&result, "", feeding);
+    result = VOXGRAD("finetune", network.text, in_folder("").text, "--out", in_folder("tuned").text, "--steps",
+                     "1", "--axes", "xyz");
+    expect_keys(&result, "", feeding);
+    result = VOXGRAD("export", network.text, "--out", exported.text, "--axes", "xyz", "--orientation", "LPS");
+    expect_keys(&result, "", feeding);
+    expect_keys(&result, "", "model:string plan.orientation:string");
+    result = VOXGRAD("inspect", exported.text);
+    expect_keys(
+        &result, "",
+        "kind:string plan:object parameters:number bytes:number operators.Conv:number inputs.0.name:string "
+        "inputs.0.type:string inputs.0.shape.1:number outputs.0.name:string outputs.0.type:string "
+        "outputs.0.shape.1:number");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(training_predicting_and_scoring),
         CONTEXT_TEST(inspecting_data),
         cmocka_unit_test(quantizing_checking_and_listing_devices),
+        CONTEXT_TEST(onnx_files),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

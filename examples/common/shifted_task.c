@@ -1,7 +1,8 @@
-#include "tasks.h"
-
+// Two tasks from one set of scans. They share the held-out scans, and no others.
 #include <inttypes.h>
 #include <stdlib.h>
+
+#include "training.h"
 
 enum { THICKNESS = 3, ONE_IN = 3 };
 
