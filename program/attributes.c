@@ -65,9 +65,11 @@ void vg_remove_attribute(vg_instruction *instruction, const char *name) {
 void vg_set_attribute(vg_instruction *instruction, vg_attribute attribute) {
     if (!instruction) return;
     vg_remove_attribute(instruction, attribute.name);
-    attribute.next = instruction->attributes;
-    vg_attribute *copy = vg_program_copy(instruction->program, &attribute, sizeof attribute);
-    if (copy) instruction->attributes = copy;
+    // At the end, so that a program which is stored and restored is stored as the same bytes again.
+    vg_attribute **place = &instruction->attributes;
+    while (*place) place = &(*place)->next;
+    attribute.next = NULL;
+    *place = vg_program_copy(instruction->program, &attribute, sizeof attribute);
 }
 
 static const void *copy_for(const vg_instruction *instruction, const void *bytes, size_t size) {
