@@ -3,7 +3,7 @@
 // difference that remains, plus the field's roughness. The volumes are balls, each bent in a way of its own.
 #include <voxgrad/voxgrad.h>
 
-enum { SIDE = 16, WIDTH = 16, BATCH = 2, STEPS = 120, TEST_BATCH = 16 };
+enum { SIDE = 16, WIDTH = 16, BATCH = 2, STEPS = 400, TEST_BATCH = 16 };
 
 // The positions [N, D, H, W, 3] of the voxels, each moved by a coarse `field` [N, 3, ...] of x, y and z.
 static vg_tensor displaced_grid(vg_tensor field) {
@@ -17,7 +17,9 @@ static vg_tensor displaced_grid(vg_tensor field) {
 
 // From the moving and the fixed volume to the moved one and its field.
 static void forward(vg_module *self, const vg_tensor *inputs, vg_tensor *outputs) {
-    vg_tensor pair = vg_cat(vg_context_of(inputs[0]), inputs, 2, 1);
+    // Given the difference, the network learns far sooner than from the two volumes.
+    const vg_tensor channels[] = {vg_sub(inputs[0], inputs[1]), inputs[1]};
+    vg_tensor pair = vg_cat(vg_context_of(inputs[0]), channels, 2, 1);
     outputs[1] = vg_mul_scalar(vg_forward(vg_module_child(self, "field"), pair), 0.25);
     outputs[0] = vg_grid_sample(inputs[0], displaced_grid(outputs[1]), NULL);
 }
@@ -69,7 +71,7 @@ int main(void) {
             vg_add(vg_mse_loss(results[0], pair[1], NULL), vg_mul_scalar(roughness(results[1]), 0.02));
         vg_backward(loss);
         vg_optimizer_step(adam);
-        if (step % 20 == 0) printf("step %3d  loss %.5f\n", step, vg_item(loss));
+        if (step % 50 == 0) printf("step %3d  loss %.5f\n", step, vg_item(loss));
         vg_scope_end(scope);
     }
 

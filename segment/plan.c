@@ -80,6 +80,17 @@ static vg_augmentation choose_augmentation(const vg_preprocessing *steps, bool m
     return changes;
 }
 
+// The strengths above suit z-scores, most of which lie within a range of 4. An imported network may take a
+// narrower one, such as 0 to 1, or values of which nothing is known.
+static void suit_intensities(vg_augmentation *changes, const vg_preprocessing *steps) {
+    const vg_intensity_window *window = &steps->windows[0];
+    double scale = steps->keep_intensities ? 0 : steps->normalization == VG_NORMALIZE_MIN_MAX ? 0.25 : 1;
+    if (window->low < window->high)
+        scale = window->deviation > 0 ? fmin(1, (window->high - window->low) / window->deviation / 4) : 1;
+    changes->shading *= scale;
+    changes->noise *= scale;
+}
+
 static bool is_unset(const vg_augmentation *changes) {
     for (int axis = 0; axis < 3; axis++)
         if (changes->flips[axis] || changes->rotation[axis] != 0) return false;
@@ -183,6 +194,8 @@ bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey, c
     if (!is_imported(plan)) chosen.preprocessing = steps;
     if (is_unset(&plan->augmentation))
         chosen.augmentation = choose_augmentation(&steps, !survey->has_sides && !is_imported(plan));
+    if (is_unset(&plan->augmentation) && is_imported(plan))
+        suit_intensities(&chosen.augmentation, &plan->preprocessing);
     if (!given.memory_limit) given.memory_limit = default_memory_limit(ctx);
     choose_sizes(&chosen, survey, steps.spacing, &given, vg_rank_count(ctx));
     if (vg_check_plan(ctx, caller, &chosen)) *plan = chosen;

@@ -4,6 +4,7 @@ The data is the Decathlon's hippocampus task with a folds.csv, divided as exampl
 is held out. Two thirds of the other scans train the network. It is then finetuned on the last third, with inverted
 contrast and thick slices. Both sides take the same steps of the same size without augmentation, and `voxgrad
 predict` scores both on the shifted held-out scans. PyTorch gets several learning rates, and its best one counts.
+Ours has adapters of rank 8 and a rate of 0.02, unless the options say otherwise.
 
   finetune_monai.py pytorch DATA FOLDER
   finetune_monai.py voxgrad FOLDER out/bin/voxgrad [options of voxgrad finetune]
@@ -58,7 +59,9 @@ def write_shifted_folder(data: Path, folder: Path, folds: dict[str, int]) -> Non
 def read_case(folder: Path, name: str) -> Case:
     """The z-scored scan and its labels as [1, x, y, z], padded so that a patch may lie anywhere around a small one."""
     image, labels = (
-        torch.from_numpy(nibabel.Nifti1Image.from_filename(folder / part / f"{name}.nii.gz").get_fdata()).float()
+        torch.from_numpy(
+            nibabel.Nifti1Image.from_filename(folder / part / f"{name}.nii.gz").get_fdata()
+        ).float()
         for part in ("imagesTr", "labelsTr")
     )
     lacking = [max(0, side - size) for side, size in zip(PATCH, image.shape, strict=True)]
@@ -141,7 +144,7 @@ def run_voxgrad(options: argparse.Namespace) -> None:
     axes = ("--axes", "xyz")
     score(base, *axes)
     theirs = max(score(model, *axes) for model in sorted(options.folder.glob("full-*.onnx")))
-    recipe = ("--steps", STEPS, "--batch", BATCH, "--no-augment", *options.flags)
+    recipe = ("--steps", STEPS, "--batch", BATCH, "--no-augment", "--rank", 8, "--rate", 2e-2, *options.flags)
     voxgrad("finetune", base, scans, "--out", tuned, "--overwrite", *axes, *recipe)
     sys.exit(score(tuned) < theirs - MARGIN)
 

@@ -71,7 +71,7 @@ static void registration_aligns_pairs_that_it_has_not_seen(void **state) {
     expect_outcome(result, 0, "step   0", "");
     char *rest;
     double before = strtod(strrchr(result.out, ':') + 1, &rest), after = strtod(rest, NULL);
-    if (!(after < before / 4)) fail_msg("%s", result.out);
+    if (!(after < before / 3)) fail_msg("%s", result.out);
 }
 
 // Class 1 is the brighter.

@@ -202,6 +202,7 @@ static void a_plan_that_1_0_0_would_misread_names_another_network(void **state) 
                 steps->windows[0].high == 0);
     assert_true(plan.steps > 0 && plan.weight_decay > 0 && plan.augmentation.gamma > 0 &&
                 !plan.augmentation.flips[0]);
+    expect_near(plan.augmentation.shading, 0.125, 0);
     assert_null(vg_plan_model(ctx, &plan));
     expect_error(ctx, VG_ERROR_ARGUMENT, "imported");
     assert_null(vg_plan_load(ctx, file_of(SAMPLE_NETWORK).text, &plan));
