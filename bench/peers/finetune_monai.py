@@ -1,10 +1,10 @@
 """Finetunes one MONAI network twice: all of it in PyTorch, and over Q4_K with `voxgrad finetune`.
 
-The data is the Decathlon's hippocampus task with a folds.csv, divided as examples/finetune_q4k divides it. Fold 0
-is held out. Two thirds of the other scans train the network. It is then finetuned on the last third, with inverted
-contrast and thick slices. Both sides take the same steps of the same size without augmentation, and `voxgrad
-predict` scores both on the shifted held-out scans. PyTorch gets several learning rates, and its best one counts.
-Ours has adapters of rank 8 and a rate of 0.02, unless the options say otherwise.
+The data is the Decathlon's hippocampus task with a folds.csv, divided as examples/finetune_q4k divides it.
+Fold 0 is held out. Two thirds of the other scans train the network. It is then finetuned on the last third,
+with inverted contrast and thick slices. Both sides take as many steps of the same size without augmentation,
+and `voxgrad predict` scores both on the shifted held-out scans. PyTorch gets several learning rates, and its
+best one counts. Ours has adapters of rank 8 and a rate of 0.02, unless the options say otherwise.
 
   finetune_monai.py pytorch DATA FOLDER
   finetune_monai.py voxgrad FOLDER out/bin/voxgrad [options of voxgrad finetune]
@@ -57,7 +57,7 @@ def write_shifted_folder(data: Path, folder: Path, folds: dict[str, int]) -> Non
 
 
 def read_case(folder: Path, name: str) -> Case:
-    """The z-scored scan and its labels as [1, x, y, z], padded so that a patch may lie anywhere around a small one."""
+    """The z-scored scan and its labels as [1, x, y, z], padded on both sides by what a patch lacks."""
     image, labels = (
         torch.from_numpy(
             nibabel.Nifti1Image.from_filename(folder / part / f"{name}.nii.gz").get_fdata()

@@ -190,6 +190,7 @@ bool vg_end_in_logits(const vg_file *file, vg_module *module) {
 typedef struct new_head {
     vg_tensor weight, bias;
     int64_t channels;
+    int axis; // of the weight, along which they lie
 } new_head;
 
 // As a new layer starts.
@@ -200,8 +201,9 @@ static vg_tensor draw_head(vg_module *module, int64_t index, void *argument) {
     if (slot != vg_slot_at(head->weight) && (vg_is_none(head->bias) || slot != vg_slot_at(head->bias)))
         return VG_NONE;
     vg_shape shape = vg_shape_of(old), weight = vg_shape_of(head->weight);
+    weight.dims[head->axis] = head->channels;
+    shape = shape.rank == 1 ? VG_SHAPE(head->channels) : weight;
     double bound = 1 / sqrt((double)vg_shape_span(&weight, 1, weight.rank));
-    shape.dims[0] = head->channels;
     vg_clear_grad(old);
     return vg_set_requires_grad(vg_rand(module->ctx, vg_model_dtype(module), shape, -bound, bound), true);
 }
@@ -215,7 +217,7 @@ static bool draw_anew(vg_module *module, const char *caller, new_head head) {
 // Nothing but the first output may depend on its number of channels.
 static bool is_plain_head(const vg_program *program, const vg_instruction *last) {
     const vg_value *bias = vg_input_of(last, BIAS), *result = program->outputs[0];
-    if (!vg_is_op(last, "Conv") || !weight_of(last) || weight_of(last)->uses != 1 ||
+    if (!weight_of(last) || weight_of(last)->use == VG_WEIGHT_LINEAR || weight_of(last)->uses != 1 ||
         weight_of(last)->groups != 1 || (bias && weight_of(last)->bias != bias))
         return false;
     while (result->uses == 1 && result->producer != last) result = result->producer->inputs[0];
@@ -227,7 +229,7 @@ bool vg_replace_head(vg_module *module, const char *caller, int64_t channels) {
     if (!program)
         return draw_anew(
             module, caller,
-            (new_head){vg_parameter(module, "head.weight"), vg_parameter(module, "head.bias"), channels});
+            (new_head){vg_parameter(module, "head.weight"), vg_parameter(module, "head.bias"), channels, 0});
     int64_t class_axis;
     const vg_instruction *last = last_computation(program, &class_axis);
     if (class_axis != 1 || !is_plain_head(program, last))
@@ -236,9 +238,10 @@ bool vg_replace_head(vg_module *module, const char *caller, int64_t channels) {
                        "convolution of its own; change its head before you export it",
                        caller, channels, last ? last->op->name : "its input");
     vg_value *weight = weight_of(last), *bias = weight->bias, *result = program->outputs[0];
-    if (!draw_anew(module, caller, (new_head){weight->tensor, bias ? bias->tensor : VG_NONE, channels}))
+    int axis = weight->use == VG_WEIGHT_CONV_TRANSPOSE;
+    if (!draw_anew(module, caller, (new_head){weight->tensor, bias ? bias->tensor : VG_NONE, channels, axis}))
         return false;
-    weight->shape.dims[0] = channels;
+    weight->shape.dims[axis] = channels;
     if (bias) bias->shape.dims[0] = channels;
     if (result->shape.rank == VOLUME_RANK) result->shape.dims[1] = channels;
     while (result->producer != last) {

@@ -166,6 +166,12 @@ static void other_classes_get_a_new_head_where_that_is_a_plain_convolution(void 
     expect_identical(vg_forward(saved_and_loaded(ctx, model, &plan, text), x), vg_forward(model, x));
 
     plan = from_monai;
+    model = import(ctx, INPUT STEM "w up.weight f32 4,3,1,1,1; y = ConvTranspose b up.weight; out y", &plan);
+    plan.classes = 2;
+    assert_true(vg_plan_refit(model, &plan));
+    assert_int_equal(vg_shape_of(vg_forward(model, x)).dims[1], 2);
+
+    plan = from_monai;
     model = import(ctx, INPUT LOGITS "z = Add y x; out z", &plan);
     plan.classes = 2;
     assert_false(vg_plan_refit(model, &plan));
