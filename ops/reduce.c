@@ -150,12 +150,13 @@ vg_tensor vg_amin(vg_tensor input, vg_axes axes, bool keepdim) {
     vg_call call = {VG_KERNEL_REDUCE, .in = {negated},
                     .out = {vg_array_spec(x->dtype, reduced_shape(&x->shape, mask, true))}};
     vg_op_run(&op, &call);
-    vg_call_drop_inputs(op.ctx, &call);
     vg_array smallest = run_map(op.ctx, min_rule.name, VG_MAP_NEG, call.out[0], (vg_array){0});
+    // Backward looks for the result among the negatives, because a narrow precision may have rounded those.
+    op.saved[SAVED_INPUT] = negated, op.saved[SAVED_OUTPUT] = call.out[0];
+    vg_tensor result = vg_ok(op.ctx) ? finish(&op, smallest, mask, keepdim) : vg_op_failed(&op);
+    vg_call_drop_inputs(op.ctx, &call);
     vg_call_drop_outputs(op.ctx, &call);
-    if (!vg_ok(op.ctx)) return vg_op_failed(&op);
-    op.saved[SAVED_INPUT] = *x, op.saved[SAVED_OUTPUT] = smallest;
-    return finish(&op, smallest, mask, keepdim);
+    return result;
 }
 
 // The mean comes first. Subtracting its square from the mean square would lose a small variance to rounding.

@@ -11,7 +11,8 @@
 static const vg_operator *const tables[] = {
     vg_arithmetic_operators, vg_activation_operators, vg_reduction_operators, vg_shape_operators,
     vg_creation_operators,   vg_index_operators,      vg_window_operators,    vg_resize_operators,
-    vg_grid_operators,       vg_norm_operators,       vg_product_operators,   vg_attention_operators};
+    vg_grid_operators,       vg_norm_operators,       vg_product_operators,   vg_attention_operators,
+    vg_search_operators};
 
 const vg_operator *vg_find_operator(const char *name) {
     for (int i = 0; i < VG_COUNT_OF(tables); i++)
@@ -44,7 +45,7 @@ vg_tensor vg_apply_operator(vg_execution *run) {
 vg_tensor vg_tensor_of_value(const vg_execution *run, const vg_value *value) {
     if (value->role == VG_VALUE_PARAMETER) return value->tensor;
     if (value->role != VG_VALUE_CONSTANT) return value->live;
-    vg_dtype dtype = value->dtype == VG_F32 ? run->single : value->dtype == VG_F64 ? run->twice : value->dtype;
+    vg_dtype dtype = vg_type_in_pass(run, value->dtype);
     return dtype == value->dtype ? value->tensor : vg_cast(value->tensor, dtype);
 }
 

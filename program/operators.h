@@ -59,12 +59,16 @@ static inline bool vg_is_own_operator(const vg_operator *op) {
 extern const vg_operator vg_arithmetic_operators[], vg_activation_operators[], vg_reduction_operators[],
     vg_shape_operators[], vg_creation_operators[], vg_index_operators[], vg_window_operators[],
     vg_resize_operators[], vg_grid_operators[], vg_norm_operators[], vg_product_operators[],
-    vg_attention_operators[];
+    vg_attention_operators[], vg_search_operators[];
 
 // Runs the current instruction's function.
 vg_tensor vg_apply_operator(vg_execution *run);
 
 // ---- Operands and results ----
+
+static inline vg_dtype vg_type_in_pass(const vg_execution *run, vg_dtype in_file) {
+    return in_file == VG_F32 ? run->single : in_file == VG_F64 ? run->twice : in_file;
+}
 
 vg_tensor vg_tensor_of_value(const vg_execution *run, const vg_value *value);
 

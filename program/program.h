@@ -78,7 +78,7 @@ typedef struct vg_value {
     struct vg_value *bias;
 
     // The interpreter's; see run.c.
-    bool is_static, is_kept;
+    bool is_static, is_kept, is_flattened;
     int64_t readers;
     vg_tensor live, cached;
 } vg_value;

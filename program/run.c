@@ -42,10 +42,31 @@ static bool keeps_samples_apart(const vg_instruction *instruction) {
     return op->keeps_samples_apart ? op->keeps_samples_apart(instruction) : op->flags & VG_OP_PER_SAMPLE;
 }
 
-static bool have_batch_of_one(vg_value *const *values, int count) {
-    for (int i = 0; i < count; i++)
-        if (values[i]->shape.rank < 2 || values[i]->shape.dims[0] != 1) return false;
+// An exporter may declare an output's sizes as open although the inputs' are fixed.
+static bool have_batch_of_one(vg_value *const *values, int count, bool are_outputs) {
+    for (int i = 0; i < count; i++) {
+        const vg_shape *shape = &values[i]->shape;
+        if (are_outputs ? shape->rank < 1 || (shape->dims[0] != 1 && shape->dims[0] >= 0)
+                        : shape->rank < 2 || shape->dims[0] != 1)
+            return false;
+    }
     return count > 0;
+}
+
+// Broadcasting aligns the last axes, so between tensors of two ranks it would move the batch to another axis.
+// Returns false if the instruction may do that, and passes on the knowledge of where the rank has fallen.
+static bool aligns_batches(const vg_instruction *instruction) {
+    int flattened = 0, varying = 0;
+    for (int i = 0; i < instruction->input_count; i++) {
+        const vg_value *input = instruction->inputs[i];
+        if (!input || input->is_static || input->role == VG_VALUE_PARAMETER) continue;
+        varying++;
+        flattened += input->is_flattened;
+    }
+    bool flattens = vg_is_op(instruction, "Flatten") || !vg_int_attribute(instruction, "keepdims", 1);
+    for (int i = 0; i < instruction->output_count; i++)
+        if (instruction->outputs[i]) instruction->outputs[i]->is_flattened = flattened || flattens;
+    return flattened == 0 || flattened == varying;
 }
 
 bool vg_program_prepare(vg_program *program) {
@@ -54,9 +75,12 @@ bool vg_program_prepare(vg_program *program) {
         vg_program_take(program, 1, sizeof *state + (size_t)program->input_count * sizeof(input_key));
     if (!state) return false;
     program->run_state = state;
-    state->has_batch_of_one = have_batch_of_one(program->inputs, program->input_count) &&
-                              have_batch_of_one(program->outputs, program->output_count);
+    state->has_batch_of_one = have_batch_of_one(program->inputs, program->input_count, false) &&
+                              have_batch_of_one(program->outputs, program->output_count, true);
     state->keeps_samples_apart = true;
+    for (int i = 1; i < program->input_count; i++)
+        state->keeps_samples_apart &= program->inputs[i]->shape.rank == program->inputs[0]->shape.rank;
+    bool needs_whole_batch = false;
     for (vg_value *value = program->values; value; value = value->next)
         value->is_static = vg_is_constant(value);
     for (vg_instruction *at = program->first; at && vg_ok(program->ctx); at = at->next) {
@@ -64,11 +88,13 @@ bool vg_program_prepare(vg_program *program) {
                         (has_static_operands(at) && !(at->op->flags & VG_OP_HEEDS_MODE));
         for (int i = 0; i < at->output_count; i++)
             if (at->outputs[i]) at->outputs[i]->is_static = at->is_static;
-        state->keeps_samples_apart &= keeps_samples_apart(at);
+        state->keeps_samples_apart &= aligns_batches(at) && keeps_samples_apart(at);
+        needs_whole_batch |= vg_int_attribute(at, "training_mode", 0) != 0; // a batch norm's statistics do
         vg_blame_instruction(at);
     }
     for (int i = 0; i < program->output_count; i++)
         state->keeps_samples_apart &= !program->outputs[i]->is_static;
+    state->has_batch_of_one &= state->keeps_samples_apart || !needs_whole_batch;
     return vg_ok(program->ctx);
 }
 
@@ -247,7 +273,13 @@ static void run_sample_by_sample(vg_program *program, const vg_tensor *inputs, v
     for (int64_t n = 0; n < batch && vg_ok(ctx); n++) {
         for (int i = 0; i < program->input_count; i++) sample[i] = vg_slice(inputs[i], 0, n, n + 1, 1);
         if (vg_ok(ctx)) run_once(program, sample, results, output_count, training);
-        for (int i = 0; i < output_count; i++) parts[i * batch + n] = results[i];
+        for (int i = 0; i < output_count; i++) {
+            parts[i * batch + n] = results[i];
+            if (vg_ok(ctx) && vg_shape_of(results[i]).dims[0] != 1)
+                vg_fail(ctx, VG_ERROR_SHAPE,
+                        "forward: output \"%s\" has no batch axis, so the model takes one sample only",
+                        program->outputs[i]->name);
+        }
     }
     for (int i = 0; i < output_count; i++) outputs[i] = vg_cat(ctx, parts + i * batch, batch, 0);
     vg_give_record(ctx, sample, bytes);

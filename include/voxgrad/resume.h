@@ -16,7 +16,8 @@ VG_API bool vg_training_save(vg_module *model, const vg_optimizer *optimizer, in
                              const vg_save_options *options);
 
 // Restores all of that into a model and an optimizer that were made in the same way, and returns the steps
-// done. A failure gives -1 and changes nothing. vg_module_load takes only the weights from such a file.
+// done. A failure gives -1 and changes nothing. vg_module_load takes only the weights from such a file. The
+// options may not skip, rename or pass over tensors, nor give a prefix.
 VG_API int64_t vg_training_load(vg_module *model, vg_optimizer *optimizer, const char *path,
                                 const vg_load_options *options);
 

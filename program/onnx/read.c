@@ -137,7 +137,7 @@ static const vg_operator *operator_of(const reader *r, vg_message node, operator
 
 // This comes before any weight is read, and names every operator that is missing.
 static bool check_operators(const reader *r) {
-    char list[640] = ", ";
+    char list[600] = ", ";
     size_t length = strlen(list);
     int64_t nodes = 0, unlisted = 0;
     for (vg_message graph = r->graph, node; vg_next_message(&graph, GRAPH_NODE, &node);) {
@@ -152,11 +152,15 @@ static bool check_operators(const reader *r) {
             length += (size_t)snprintf(list + length, sizeof list - length, "%s", entry + 2);
     }
     if (length == 2) return is_fine(r);
-    bool has_functions = vg_count_messages(r->model, MODEL_FUNCTION) > 0;
-    return vg_file_fail(
-        r->file, VG_ERROR_UNSUPPORTED, "these operators are not supported: %.*s%s%s", (int)length - 4, list + 2,
-        unlisted ? ", and more" : "",
-        has_functions ? "; onnx.inliner.inline_local_functions expands those that the file defines" : "");
+    const char *advice = "";
+    if (strstr(list, ", If, ") || strstr(list, "Sequence"))
+        advice =
+            "; PyTorch writes If for squeeze under dynamic sizes, and sequences for chunk, but neither with "
+            "dynamo=True and optimize=True";
+    if (vg_count_messages(r->model, MODEL_FUNCTION) > 0)
+        advice = "; onnx.inliner.inline_local_functions expands those that the file defines";
+    return vg_file_fail(r->file, VG_ERROR_UNSUPPORTED, "these operators are not supported: %.*s%s%s",
+                        (int)length - 4, list + 2, unlisted ? ", and more" : "", advice);
 }
 
 static void read_numbers(const reader *r, vg_message body, vg_attribute *attribute) {
@@ -230,7 +234,11 @@ static void check_form(vg_instruction *instruction) {
     for (int i = 0; i < needed; i++)
         if (!vg_input_of(instruction, i)) vg_fail(ctx, VG_ERROR_FORMAT, "input %d is missing", i);
     for (int i = 1 + op->further_outputs; i < instruction->output_count; i++)
-        if (instruction->outputs[i]) vg_fail(ctx, VG_ERROR_UNSUPPORTED, "output %d is not supported", i);
+        if (instruction->outputs[i])
+            vg_fail(ctx, VG_ERROR_UNSUPPORTED, "output %d is not supported%s", i,
+                    vg_is_op(instruction, "BatchNormalization")
+                        ? "; export in evaluation mode, or with opset 14 or later"
+                        : "");
 }
 
 static void become_constant(vg_instruction *instruction) {

@@ -91,6 +91,17 @@ static bool takes_gradient(const vg_execution *run, vg_tensor a, vg_tensor b) {
     return run->ctx->grad_enabled && vg_ok(run->ctx) && (vg_requires_grad(a) || vg_requires_grad(b));
 }
 
+static vg_tensor scalar_like(vg_tensor model, double number) {
+    return vg_full(model.context, vg_dtype_of(model), VG_SCALAR, number);
+}
+
+// Zeros and NaN stay what they are.
+static vg_tensor sign(vg_tensor x) {
+    vg_tensor zero = scalar_like(x, 0);
+    return vg_where(vg_gt(x, zero), scalar_like(x, 1),
+                    vg_where(vg_lt(x, zero), scalar_like(x, -1), vg_detach(x)));
+}
+
 static vg_tensor power(vg_execution *run) {
     vg_tensor base = vg_operand(run, 0), exponent = vg_operand(run, 1);
     if (is_integer(base) && is_integer(exponent))
@@ -99,8 +110,10 @@ static vg_tensor power(vg_execution *run) {
     if (!is_integer(base) && vg_is_static_scalar(run, 1, vg_shape_of(base).rank, &number) && isfinite(number))
         return vg_pow(base, number);
     if (!takes_gradient(run, base, exponent)) return on_reals(run, pow, base, exponent);
-    // A negative base gives NaN here, as the gradient of its exponent would be.
-    return vg_exp(vg_mul(vg_log(base), vg_cast(exponent, vg_dtype_of(base))));
+    // The logarithm takes only positive numbers, so the sign, which may be 0, is raised on its own.
+    vg_tensor magnitude = vg_where(vg_eq(base, scalar_like(base, 0)), scalar_like(base, 1), vg_abs(base));
+    return vg_mul(vg_exp(vg_mul(vg_log(magnitude), vg_cast(exponent, vg_dtype_of(base)))),
+                  on_reals(run, pow, sign(base), exponent));
 }
 
 static vg_tensor modulo(vg_execution *run) {
@@ -129,23 +142,12 @@ static vg_tensor mean(vg_execution *run) {
     return vg_div_scalar(binary(run), run->instruction->input_count);
 }
 
-static vg_tensor scalar_like(vg_tensor model, double number) {
-    return vg_full(model.context, vg_dtype_of(model), VG_SCALAR, number);
-}
-
 static vg_tensor reciprocal(vg_tensor x) {
     return vg_pow(x, -1);
 }
 
 static vg_tensor tangent(vg_tensor x) {
     return vg_div(vg_sin(x), vg_cos(x));
-}
-
-// Zeros and NaN stay what they are.
-static vg_tensor sign(vg_tensor x) {
-    vg_tensor zero = scalar_like(x, 0);
-    return vg_where(vg_gt(x, zero), scalar_like(x, 1),
-                    vg_where(vg_lt(x, zero), scalar_like(x, -1), vg_detach(x)));
 }
 
 static vg_tensor logical_not(vg_tensor x) {
@@ -189,8 +191,7 @@ static vg_tensor convert(const vg_execution *run, vg_tensor x, vg_dtype dtype, b
 
 static vg_tensor cast(vg_execution *run) {
     int64_t type = vg_int_attribute(run->instruction, "to", 0);
-    vg_dtype dtype = vg_dtype_from_onnx(type);
-    dtype = dtype == VG_F32 ? run->single : dtype == VG_F64 ? run->twice : dtype;
+    vg_dtype dtype = vg_type_in_pass(run, vg_dtype_from_onnx(type));
     return convert(run, vg_operand(run, 0), dtype, type == VG_ONNX_BOOL);
 }
 

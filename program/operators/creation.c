@@ -60,6 +60,14 @@ static vg_tensor triangle(vg_execution *run) {
                     vg_zeros(run->ctx, vg_dtype_of(x), VG_SCALAR));
 }
 
+static vg_tensor eye_like(vg_execution *run) {
+    vg_tensor x = vg_operand(run, 0);
+    vg_tensor chosen = vg_full(run->ctx, VG_F64, VG_SCALAR, (double)vg_int_attribute(run->instruction, "k", 0));
+    int64_t type = vg_int_attribute(run->instruction, "dtype", 0);
+    return vg_cast(vg_eq(diagonals(run, vg_shape_of(x)), chosen),
+                   type ? vg_type_in_pass(run, vg_dtype_from_onnx(type)) : vg_dtype_of(x));
+}
+
 // Unlike vg_one_hot, this takes any index: one out of range matches no class.
 static vg_tensor one_hot(vg_execution *run) {
     vg_tensor indices = vg_cast(vg_cast(vg_operand(run, 0), VG_I64), VG_F64), values = vg_operand(run, 2);
@@ -88,6 +96,7 @@ const vg_operator vg_creation_operators[] = {
     {"Size", size, 1, 1, .flags = VG_OP_READS_SHAPE},
     {"ConstantOfShape", constant_of_shape, 1, 1, VG_OP_GROWS, "value ", .settings = 1},
     {"Range", range, 3, 3, .settings = ~0U},
+    {"EyeLike", eye_like, 1, 1, VG_OP_READS_SHAPE, .attributes = "dtype k "},
     {"Trilu", triangle, 1, 2, 0, "upper ", .settings = 1 << 1},
     {"OneHot", one_hot, 3, 3, 0, "axis ", .settings = 1 << 1},
     {0}};

@@ -194,7 +194,7 @@ static vg_tensor einsum(vg_execution *run) {
 }
 
 const vg_operator vg_product_operators[] = {
-    {"MatMul", matmul, 2, 2, VG_OP_THROUGH_F64, .learned = 0},
+    {"MatMul", matmul, 2, 2, VG_OP_THROUGH_F64, .learned = 1 << 1},
     {"Gemm", gemm, 2, 3, VG_OP_THROUGH_F64, "alpha beta transA transB ", .learned = 1 << 1 | 1 << 2},
     {"voxgrad.Linear", linear, 2, 3, VG_OP_PER_SAMPLE, .learned = 1 << 1 | 1 << 2},
     {"Einsum", einsum, 1, VG_ANY_COUNT, VG_OP_THROUGH_F64, .attributes = "equation "},

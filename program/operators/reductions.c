@@ -23,6 +23,12 @@ static vg_tensor product(const vg_execution *run, vg_tensor x, vg_axes axes) {
     return x;
 }
 
+// As in PyTorch, a vector of zeros gets a gradient of 0, where the root's own would make it NaN.
+static vg_tensor length_from_square(vg_tensor square) {
+    vg_tensor zero = vg_zeros(square.context, vg_dtype_of(square), VG_SCALAR), is_zero = vg_eq(square, zero);
+    return vg_where(is_zero, zero, vg_sqrt(vg_where(is_zero, vg_add_scalar(zero, 1), square)));
+}
+
 // The axes stay, with size 1.
 static vg_tensor reduce_keeping(const vg_execution *run, reduction kind, vg_tensor x, vg_axes axes,
                                 vg_shape kept) {
@@ -35,7 +41,7 @@ static vg_tensor reduce_keeping(const vg_execution *run, reduction kind, vg_tens
     case MIN: return vg_amin(x, axes, true);
     case PRODUCT: return product(run, x, axes);
     case L1: return vg_sum_axes(vg_abs(x), axes, true);
-    case L2: return vg_sqrt(vg_sum_axes(vg_mul(x, x), axes, true));
+    case L2: return length_from_square(vg_sum_axes(vg_mul(x, x), axes, true));
     case SUM_SQUARE: return vg_sum_axes(vg_mul(x, x), axes, true);
     case LOG_SUM: return vg_log(vg_sum_axes(x, axes, true));
     case LOG_SUM_EXP: break;

@@ -81,6 +81,14 @@ static vg_tensor concat(vg_execution *run) {
     return result;
 }
 
+// A stored operand, such as a grid of coordinates, has the batch of 1 written into it.
+static bool joins_samples(const vg_instruction *instruction) {
+    for (int i = 0; i < instruction->input_count; i++)
+        if (instruction->inputs[i]->is_static || instruction->inputs[i]->role == VG_VALUE_PARAMETER)
+            return false;
+    return vg_axis_spares_batch(instruction);
+}
+
 static vg_tensor split(vg_execution *run) {
     vg_tensor x = vg_operand(run, 0), first = x;
     vg_shape shape = vg_shape_of(x);
@@ -222,7 +230,7 @@ const vg_operator vg_shape_operators[] = {
     {"Squeeze", squeeze, 1, 2, FOLDS, .settings = SECOND},
     {"Unsqueeze", unsqueeze, 2, 2, FOLDS, .settings = SECOND},
     {"Transpose", transpose, 1, 1, FOLDS, .attributes = "perm "},
-    {"Concat", concat, 1, VG_ANY_COUNT, FOLDS, "axis ", .keeps_samples_apart = vg_axis_spares_batch},
+    {"Concat", concat, 1, VG_ANY_COUNT, FOLDS, "axis ", .keeps_samples_apart = joins_samples},
     {"Split", split, 1, 2, 0, "axis num_outputs ", SECOND, .further_outputs = VG_ANY_COUNT,
      .keeps_samples_apart = vg_axis_spares_batch},
     {"Slice", slice, 3, 5, FOLDS, .settings = ~1U},

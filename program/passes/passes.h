@@ -17,6 +17,7 @@ void vg_restore_patterns(vg_program *program);
 void vg_restore_activation(vg_instruction *instruction);
 void vg_restore_norm(vg_instruction *instruction);
 void vg_restore_product(vg_instruction *instruction);
+void vg_count_right_factors(vg_program *program); // before the first of those
 
 // Turns constants into parameters; and then says of each parameter whether it trains, and as what.
 void vg_choose_parameters(vg_program *program);
@@ -35,7 +36,7 @@ bool vg_is_number(const vg_value *value, double *number);
 
 bool vg_equals_number(const vg_value *value, double expected);
 
-// True for a constant of at most 65,536 elements that all equal `number`.
+// True for a constant of at most 4,096 elements that all equal `number`.
 bool vg_is_filled_with(const vg_value *value, double number);
 
 // The elements of a short integer constant; absent for any other value.

@@ -9,7 +9,7 @@
 #include "program/operators.h"
 #include "program/passes/passes.h"
 
-enum { MOST_COMPARED = 1 << 16 };
+enum { MOST_COMPARED = 1 << 12 };
 
 bool vg_is_number(const vg_value *value, double *number) {
     if (!vg_is_constant(value) || value->shape.rank > 1 || vg_shape_numel(&value->shape) != 1 ||
@@ -67,6 +67,7 @@ vg_value *vg_without_term(const vg_value *value, double *number) {
 }
 
 void vg_restore_patterns(vg_program *program) {
+    vg_count_right_factors(program);
     for (vg_instruction *at = program->first; at && vg_ok(program->ctx); at = at->next) {
         vg_restore_activation(at);
         vg_restore_norm(at);

@@ -17,7 +17,9 @@ static vg_value *transposed_weight(vg_value *value) {
     vg_ints order = vg_ints_attribute(transpose, "perm");
     if (transpose && is_matrix(transpose->inputs[0]))
         return order.count < 0 || (order.count == 2 && order.items[0] == 1) ? transpose->inputs[0] : NULL;
-    if (!is_matrix(value) || value->uses != 1) return NULL;
+    if (!is_matrix(value) || (value->uses != 1 && value->uses != value->readers)) return NULL;
+    if (value->is_weight) return value; // an earlier use has transposed it
+    value->is_weight = true;
     vg_tensor swapped = vg_swap_last_axes(value->tensor);
     vg_set_constant(value, swapped);
     vg_release(swapped);
@@ -141,6 +143,13 @@ static void restore_attention(vg_instruction *last) {
     vg_set_real_attribute(last, "scale", scale);
     vg_set_int_attribute(last, "axis", axis);
     if (knows_rank) vg_set_int_attribute(last, "rank", rank);
+}
+
+// Until vg_describe_parameters, `readers` counts a matrix's uses as a right factor.
+void vg_count_right_factors(vg_program *program) {
+    for (vg_value *value = program->values; value; value = value->next) value->readers = 0;
+    for (const vg_instruction *at = program->first; at; at = at->next)
+        if (vg_is_op(at, "MatMul")) at->inputs[1]->readers++;
 }
 
 void vg_restore_product(vg_instruction *instruction) {

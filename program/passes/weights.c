@@ -5,6 +5,7 @@
 //   the running statistics of a batch norm                                   is a buffer
 //   any other with a name such as "cls_token" or "vit.position_embeddings"   trains
 //   any other with a path such as "warp.ref_grid"                            is a frozen parameter
+//   a factor or a term with one value for each channel                       is a frozen parameter
 //   the rest                                                                 stays a constant
 #include <string.h>
 
@@ -19,7 +20,7 @@ static bool sounds_learned(const char *name) {
     const char *dot = strrchr(name, '.');
     for (int i = 0; i < VG_COUNT_OF(words) && name[0] != '/'; i++)
         if (strstr(dot ? dot : name, words[i])) return true;
-    return false;
+    return strstr(name, "parametrizations.") && strncmp(dot, ".original", strlen(".original")) == 0;
 }
 
 bool vg_is_users_name(const char *name) {
@@ -47,8 +48,12 @@ static void choose_by_use(vg_instruction *instruction, int index) {
     if (!vg_is_constant(value) || !vg_is_floating(value->dtype)) return;
     bool is_named = vg_is_users_name(value->name);
     bool is_initial = (value->uses > 1 || !is_named) && has_initial_values(value);
-    // ONNX's instance norm needs a weight and a bias, so an exporter makes them up for a layer that has none.
-    if (is_initial && !is_named && vg_is_op(instruction, "InstanceNormalization")) return;
+    // ONNX's norms need a weight and a bias, so an exporter makes them up for a layer that has none. The older
+    // one names them after its own nodes. The newer one's names tell nothing, but it keeps those of an instance
+    // norm that has them.
+    bool is_made_up = value->name[0] == '/' ? strstr(instruction->op->name, "Norm") != NULL
+                                            : !is_named && vg_is_op(instruction, "InstanceNormalization");
+    if (is_initial && is_made_up) return;
     // An exporter stores equal tensors once, which would tie all norms of a model that has not been trained.
     if (is_initial && value->uses > 1 && (value->trains || !is_named))
         value = vg_add_constant(instruction->program, value->name, value->tensor);
@@ -57,10 +62,22 @@ static void choose_by_use(vg_instruction *instruction, int index) {
     value->trains = true;
 }
 
+// An exporter has computed weight[:, None, None, None] and lost its name, unless it is a fixed scale after all.
+static bool is_channel_vector(const vg_instruction *instruction, const vg_value *value) {
+    if (!(vg_is_op(instruction, "Mul") || vg_is_op(instruction, "Add")) || !vg_is_constant(value) ||
+        !vg_is_floating(value->dtype) || value->shape.rank < 4 || value->shape.rank > 5)
+        return false;
+    int64_t channels = value->shape.dims[value->shape.rank - 4];
+    return channels > 1 && channels == vg_shape_numel(&value->shape);
+}
+
 void vg_choose_parameters(vg_program *program) {
     for (vg_instruction *at = program->first; at && vg_ok(program->ctx); at = at->next)
         for (int i = 0; i < at->input_count; i++)
-            if (has_bit(at->op->learned, i) || is_statistic(at, i)) choose_by_use(at, i);
+            if (has_bit(at->op->learned, i) || is_statistic(at, i))
+                choose_by_use(at, i);
+            else if (is_channel_vector(at, at->inputs[i]))
+                at->inputs[i]->trains = true;
     for (vg_value *value = program->values; value; value = value->next)
         value->trains |= vg_is_constant(value) && vg_is_floating(value->dtype) && vg_is_users_name(value->name);
     for (vg_instruction *at = program->first; at; at = at->next)
@@ -98,6 +115,7 @@ void vg_describe_parameters(vg_program *program) {
     vg_program_tidy(program);
     for (vg_value *value = program->values; value; value = value->next) {
         value->readers = 0;
+        value->is_weight = false;
         value->trains = is_parameter(value) && sounds_learned(value->name);
     }
     for (vg_instruction *at = program->first; at && vg_ok(program->ctx); at = at->next) {

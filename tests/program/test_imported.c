@@ -50,11 +50,41 @@ static void declared_sizes_hold_unless_any_size_is_asked_for(void **state) {
 }
 
 static void a_batch_of_one_that_is_written_into_the_graph_does_not_mix_samples(void **state) {
+    static const char *const graphs[] = {
+        "a = Reshape x #1,-1; y = Softmax a; out y f32 1,9",
+        "w grid f32 1,1,3; y = Concat x grid axis:1; out y f32 ?,4,3",
+        "w fc f32 9,1; a = Flatten x; b = MatMul a fc; y = Mul x b; out y f32 1,3,3",
+        "y = ReduceSum x #1,2 keepdims:0; out y f32 1",
+    };
     vg_context *ctx = *state;
-    vg_module *model = import(ctx, "in x f32 1,2,2; a = Reshape x #1,-1; y = Softmax a; out y f32 1,4");
-    vg_tensor x = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(3, 2, 2)));
-    expect_same(vg_forward(model, x), vg_softmax(vg_reshape(x, VG_SHAPE(3, 4)), 1), 1e-6);
-    assert_true(vg_gradcheck_module(model, NULL, NULL, (vg_tensors){&x, 1}, NULL).passed);
+    vg_tensor x = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(3, 3, 3))), alone[3];
+    for (int i = 0; i < COUNT_OF(graphs); i++) {
+        char text[256];
+        snprintf(text, sizeof text, "in x f32 1,3,3; %s", graphs[i]);
+        vg_module *model = import(ctx, text);
+        for (int n = 0; n < 3; n++) alone[n] = vg_forward(model, vg_slice(x, 0, n, n + 1, 1));
+        expect_same(vg_forward(model, x), vg_cat(ctx, alone, 3, 0), 1e-6);
+        assert_true(vg_gradcheck_module(model, NULL, NULL, (vg_tensors){&x, 1}, NULL).passed);
+    }
+    vg_forward(import(ctx, "in x f32 1,3,3; y = Reshape x #9; out y f32 ?"), x);
+    expect_error(ctx, VG_ERROR_SHAPE, "no batch axis");
+    vg_forward(import(ctx, "in x f32 1,3,3; w s f32 3 1; a = BatchNormalization x s s s s training_mode:1;"
+                           "y = Reshape a #1,9; out y f32 1,9"),
+               x);
+    expect_error(ctx, VG_ERROR_SHAPE, "as [1,3,3]");
+}
+
+static void parameters_that_an_exporter_has_disguised_are_found(void **state) {
+    vg_context *ctx = *state;
+    vg_module *model =
+        import(ctx, "in x f32 1,2,1,1,3; w val_1 f32 3,3; w val_2 f32 2,1,1,1; w /n/Constant f32 3 1;"
+                    "w c.parametrizations.weight.original1 f32 3; a = MatMul x val_1; b = MatMul a val_1;"
+                    "c = Mul b val_2; d = LayerNormalization c /n/Constant;"
+                    "y = Mul d c.parametrizations.weight.original1; out y");
+    assert_int_equal(vg_parameters(model).count, 3);
+    assert_true(vg_requires_grad(vg_parameter(model, "c.parametrizations.weight.original1")));
+    assert_false(vg_requires_grad(vg_parameter(model, "val_2")));
+    assert_int_equal(vg_module_quantize(model, "*", NULL)->count, 1);
 }
 
 static void what_follows_from_shapes_is_computed_once_for_each_shape(void **state) {
@@ -171,7 +201,8 @@ static void it_finetunes_over_q4k_and_comes_back_from_one_file(void **state) {
 
 static void it_passes_the_gradient_check_and_takes_checkpoints(void **state) {
     vg_context *ctx = *state;
-    vg_module *model = import(ctx, SAMPLE_NETWORK "t = Shape y; z = ConstantOfShape t; v = Add z y; out v f32 1,3,4,4,4");
+    vg_module *model =
+        import(ctx, SAMPLE_NETWORK "t = Shape y; z = ConstantOfShape t; v = Add z y; out v f32 1,3,4,4,4");
     vg_tensor x = leaf(volume(ctx, 1, 4)), outputs[2], gradients[2];
     for (int recomputes = 0; recomputes < 2; recomputes++) {
         vg_module_set_checkpoint(model, recomputes);
@@ -224,6 +255,7 @@ int main(void) {
         CONTEXT_TEST(what_follows_from_shapes_is_computed_once_for_each_shape),
         CONTEXT_TEST(a_size_that_follows_from_values_is_never_cached),
         CONTEXT_TEST(an_output_that_is_not_asked_for_is_not_computed),
+        CONTEXT_TEST(parameters_that_an_exporter_has_disguised_are_found),
         CONTEXT_TEST(use_and_name_decide_what_trains),
         CONTEXT_TEST(nodes_that_were_exported_in_training_follow_the_mode),
         CONTEXT_TEST(it_finetunes_over_q4k_and_comes_back_from_one_file),

@@ -70,7 +70,7 @@ static void operands_that_do_not_fit_are_errors_that_name_the_node(void **state)
         {"y = Reshape x x", VG_ERROR_FORMAT, "integer type"},
         {"y = Reshape x #1,1,1,1,1,1,1,1,6", VG_ERROR_UNSUPPORTED, "9 axes"},
         {"y = Softmax x axis:2", VG_ERROR_SHAPE, "axis 2 is out of range"},
-        {"y = ReduceSum x keepdims~1", VG_ERROR_FORMAT, "keepdims must be an integer"},
+        {"y = LeakyRelu x alpha:1", VG_ERROR_FORMAT, "alpha must be a float"},
         {"y = Transpose x perm=1,1", VG_ERROR_SHAPE, "listed twice"},
         {"y = Squeeze x #0", VG_ERROR_SHAPE, "not of size 1"},
         {"a,y = Split x #1,1 axis:1", VG_ERROR_SHAPE, "do not add up"},

@@ -51,7 +51,8 @@ VG_API bool vg_module_summary_many(vg_module *module, vg_tensors examples, FILE 
 
 // While this is on, random tensors, and so the weights of new layers, are drawn only when they are first used.
 // Turn it on to build a model that is about to be loaded: weights that a file replaces then cost neither time
-// nor memory. All values, and the generator's later draws, stay what they would have been.
+// nor memory. All values, and the generator's later draws, stay what they would have been. Returns the setting
+// that it replaces.
 VG_API bool vg_set_lazy_init(vg_context *ctx, bool enabled);
 
 // ---- Modules of your own ----

@@ -185,6 +185,16 @@ static void depthwise3d_refuses_other_layers_and_precisions(void **state) {
     expect_error(ctx, VG_ERROR_UNSUPPORTED, "as depthwise3d");
 }
 
+// A norm's result is a formula, whose values bf16 does not hold. The gradient must still find the smallest.
+static void the_smallest_of_normalized_values_has_a_gradient(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor x = leaf(vg_randn(ctx, VG_F32, VG_SHAPE(1, 8, 1, 2, 3))),
+              shift = leaf(vg_zeros(ctx, VG_F32, VG_SHAPE(8)));
+    vg_tensor y = vg_instance_norm(packed(x), VG_NONE, shift, NULL);
+    assert_true(vg_backward(vg_sum(vg_amin(y, VG_AXES(2, 3, 4), false))));
+    expect_values(vg_grad(shift), 1e-2, VALUES(1, 1, 1, 1, 1, 1, 1, 1));
+}
+
 // The tests share one context, and so the kernels that it has compiled.
 static int reset_context(void **state) {
     vg_set_profile(*state, false);
@@ -197,6 +207,7 @@ int main(void) {
         cmocka_unit_test_setup(each_layer_keeps_values_packed_and_agrees_with_the_reference, reset_context),
         cmocka_unit_test_setup(planar_inputs_and_single_positions_are_left_to_the_plain_kernels, reset_context),
         cmocka_unit_test_setup(a_depthwise_layer_reads_q4k_weights_and_measures_its_output, reset_context),
+        cmocka_unit_test_setup(the_smallest_of_normalized_values_has_a_gradient, reset_context),
         cmocka_unit_test_setup(depthwise3d_refuses_other_layers_and_precisions, reset_context),
     };
     return cmocka_run_group_tests(tests, open_context, close_context);
