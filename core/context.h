@@ -33,10 +33,11 @@ typedef struct vg_slot_table {
 // What graph/ keeps in the context.
 typedef struct vg_tape_state {
     void (*on_use)(vg_tensor tensor, const struct vg_slot *slot); // hears of each vg_use, if set
-    struct vg_recompute_pass *pass; // of the innermost recomputation that is running
-    struct vg_list *trace;          // see graph/debug/trace.h
-    int callback_depth;             // of custom ops, whose own tapes stay apart
-    uint64_t first_free_node;       // a running backward pass may be using those before this sequence number
+    struct vg_recompute_pass *pass;  // of the innermost recomputation that is running
+    struct vg_list *trace;           // see graph/debug/trace.h
+    struct vg_op_observer *observer; // see graph/op.h
+    int callback_depth;              // of custom ops, whose own tapes stay apart
+    uint64_t first_free_node;        // a running backward pass may be using those before this sequence number
     bool detects_nan;
     char infinity_source[64]; // the last op to make an infinity from finite inputs
 } vg_tape_state;

@@ -45,7 +45,9 @@ bool vg_op_begin(vg_op *op, const vg_op_rule *rule, const vg_tensor *inputs, int
         op->sources[i] = op->ctx->grad_enabled ? slot->history : NULL;
         if (!check_type(op, i, slot)) return false;
     }
-    return true;
+    vg_op_observer *observer = op->ctx ? op->ctx->tape.observer : NULL;
+    if (observer) observer->begin(observer, op, inputs);
+    return !observer || vg_ok(op->ctx);
 }
 
 bool vg_op_check_vector(const vg_op *op, int index, int64_t length, const char *why) {
@@ -77,6 +79,8 @@ static vg_node *record(const vg_op *op, const vg_array *output) {
 }
 
 vg_tensor vg_op_finish(vg_op *op, vg_array output) {
+    vg_op_observer *observer = op->ctx->tape.observer;
+    if (observer) return observer->finish(observer, op, output);
     vg_detect_in_output(op->ctx, op->rule, op->in, op->count, &output);
     bool takes_gradient = false;
     for (int i = 0; i < op->count; i++) takes_gradient |= op->sources[i] != NULL;
@@ -88,6 +92,14 @@ vg_tensor vg_op_finish(vg_op *op, vg_array output) {
 vg_tensor vg_op_finish_with(vg_op *op, vg_call call) {
     vg_op_run(op, &call);
     return vg_op_finish(op, call.out[0]);
+}
+
+vg_tensor vg_op_finish_composed(const vg_op *op, vg_tensor result) {
+    vg_op_observer *observer = op->ctx->tape.observer;
+    if (!observer || !vg_ok(op->ctx)) return result;
+    vg_array output = vg_array_share(&vg_slot_at(result)->array);
+    vg_tensor_destroy(result);
+    return observer->finish(observer, op, output);
 }
 
 void vg_step_run(vg_step *step, int index, vg_call call) {

@@ -54,6 +54,15 @@ typedef struct vg_op_rule {
     } inputs[VG_MAX_INPUTS];
 } vg_op_rule;
 
+// What the caller asked for, where the attributes and the shapes keep only what that came to at these sizes.
+// Only an observer reads it.
+typedef struct vg_op_arguments {
+    int axis, mode;
+    const int64_t *list;
+    int count;
+    double value;
+} vg_op_arguments;
+
 // One op going forward. All arrays here are borrowed.
 typedef struct vg_op {
     vg_context *ctx;
@@ -65,7 +74,20 @@ typedef struct vg_op {
     vg_array saved[VG_MAX_SAVED]; // the tape keeps these for the backward rule
     unsigned saved_by_value;      // a bit for each of those that the user may overwrite in the meantime
     const char *algorithm;
+    vg_op_arguments arguments;
+    void *notes[VG_MAX_INPUTS]; // an observer's, on each input
+    bool is_dry;                // the observer takes only the result's type and shape
 } vg_op;
+
+// While the context has one, it hears of every op in place of the tape. program/trace/tracer.c is one.
+typedef struct vg_op_observer {
+    // Runs once the inputs are checked, and may replace their arrays.
+    void (*begin)(struct vg_op_observer *self, vg_op *op, const vg_tensor *inputs);
+    // Takes over `output`, and returns the op's result.
+    vg_tensor (*finish)(struct vg_op_observer *self, const vg_op *op, vg_array output);
+    // A weight that has an adapter as one without, which the observer owns.
+    vg_tensor (*merge)(struct vg_op_observer *self, vg_tensor weight);
+} vg_op_observer;
 
 // Looks up the inputs and checks their types. If this or a later check fails, return vg_op_failed.
 bool vg_op_begin(vg_op *op, const vg_op_rule *rule, const vg_tensor *inputs, int count);
@@ -85,5 +107,9 @@ vg_tensor vg_op_finish(vg_op *op, vg_array output);
 
 // Both of the above, for a call with one output.
 vg_tensor vg_op_finish_with(vg_op *op, vg_call call);
+
+// Ends an op whose `result` other ops have made, in steps that depend on the sizes. An observer then hears of
+// it as a whole.
+vg_tensor vg_op_finish_composed(const vg_op *op, vg_tensor result);
 
 #endif

@@ -1,6 +1,7 @@
 #include "ops/adapter.h"
 
 #include "core/options.h"
+#include "graph/op.h"
 #include "voxgrad/autograd.h"
 
 // B, times alpha / rank.
@@ -31,6 +32,8 @@ static vg_tensor change_of_output(vg_product product, bool transposed, vg_tensor
 
 vg_tensor vg_adapted_product(vg_product product, bool transposed, vg_tensor input, vg_tensor weight,
                              vg_tensor bias, const vg_conv_options *options) {
+    vg_op_observer *observer = weight.context->tape.observer;
+    if (observer) return product(input, observer->merge(observer, weight), bias, options);
     vg_scope scope = vg_scope_begin(weight.context);
     const vg_adapter *adapter = vg_adapter_of(weight);
     vg_slot_at(weight)->adapter = NULL;

@@ -237,9 +237,14 @@ static vg_array weights_of_block(attention *self, const vg_array *queries) {
 
 // ---- The op ----
 
-static vg_array forward(vg_context *ctx, const vg_array *inputs, const vg_map *settings) {
+static vg_shape result_shape(const vg_array *inputs) {
     vg_shape shape = inputs[QUERY].shape;
     shape.dims[shape.rank - 1] = inputs[VALUE].shape.dims[shape.rank - 1];
+    return shape;
+}
+
+static vg_array forward(vg_context *ctx, const vg_array *inputs, const vg_map *settings) {
+    vg_shape shape = result_shape(inputs);
     if (is_empty(inputs)) return zeros(ctx, inputs[QUERY].dtype, shape);
     if (!vg_check_shape(ctx, name, &shape)) return (vg_array){0};
     attention self = begin(ctx, inputs, settings, false);
@@ -364,6 +369,7 @@ vg_tensor vg_attention(vg_tensor query, vg_tensor key, vg_tensor value, const vg
     if (!vg_check_real(op.ctx, name, "scale", scale, VG_FINITE)) return vg_op_failed(&op);
     op.attributes.params.map = (vg_map){.constant = scale, .high = given.causal};
     op.algorithm = "blocks";
+    if (op.is_dry) return vg_op_finish(&op, vg_array_spec(op.in[QUERY].dtype, result_shape(op.in)));
     for (int i = 0; i < INPUTS; i++) op.saved[i] = op.in[i];
     return vg_op_finish(&op, forward(op.ctx, op.in, &op.attributes.params.map));
 }

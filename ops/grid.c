@@ -95,5 +95,6 @@ vg_tensor vg_affine_grid(vg_tensor theta, vg_shape size, bool align_corners) {
                                positions_along(&op, 3 - column, size.dims[4 - column], align_corners));
     vg_tensor shift = vg_add(column_of(theta, 3), vg_zeros(op.ctx, op.in[0].dtype, VG_SHAPE(size.dims[4], 1)));
     vg_tensor in_plane = vg_add(terms[0], terms[1]);
-    return vg_scope_return(scope, vg_add(in_plane, vg_add(terms[2], shift)));
+    op.arguments.mode = align_corners;
+    return vg_op_finish_composed(&op, vg_scope_return(scope, vg_add(in_plane, vg_add(terms[2], shift))));
 }

@@ -63,5 +63,6 @@ vg_tensor vg_matmul(vg_tensor a, vg_tensor b) {
         a = vg_expand_if_needed(a, stacked(stack, rows, depth));
         b = vg_expand_if_needed(b, stacked(stack, depth, columns));
     }
-    return vg_scope_return(scope, vg_reshape_if_needed(multiply_stacks(a, b), result));
+    return vg_op_finish_composed(&op,
+                                 vg_scope_return(scope, vg_reshape_if_needed(multiply_stacks(a, b), result)));
 }

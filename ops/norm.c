@@ -193,6 +193,7 @@ vg_tensor vg_layer_norm(vg_tensor input, vg_shape normalized_shape, vg_tensor we
     if (!begin(&op, &rule, (vg_tensor[]){input, weight, bias}, options) ||
         !check_normalized_shape(&op, &normalized_shape))
         return vg_op_failed(&op);
+    op.arguments.axis = -normalized_shape.rank;
     const vg_shape *shape = &op.in[INPUT].shape;
     int64_t rows = vg_shape_span(shape, 0, shape->rank - normalized_shape.rank);
     vg_array x =

@@ -30,6 +30,7 @@ vg_tensor vg_slice(vg_tensor input, int axis, int64_t start, int64_t stop, int64
     if (!vg_op_begin(&op, &rule, &input, 1) || !vg_resolve_axis(op.ctx, rule.name, &op.in[0].shape, &axis) ||
         !vg_check_int(op.ctx, rule.name, "step", step, 1, INT64_MAX))
         return vg_op_failed(&op);
+    op.arguments = (vg_op_arguments){axis, .list = (int64_t[]){start, stop, step}, .count = 3};
     vg_shape shape = op.in[0].shape;
     vg_view view = vg_whole_view();
     view.start[axis] = clipped_bound(start, shape.dims[axis]);
@@ -85,6 +86,7 @@ vg_tensor vg_roll(vg_tensor input, int axis, int64_t shift) {
     if (!vg_op_begin(&op, &rule, &input, 1) || !vg_resolve_axis(op.ctx, rule.name, &op.in[0].shape, &axis))
         return vg_op_failed(&op);
     int64_t size = op.in[0].shape.dims[axis], start = size ? (size - shift % size) % size : 0;
+    op.arguments = (vg_op_arguments){axis, .list = &shift, .count = 1};
     op.attributes.params.view = (vg_view){{start}, .order = {(uint8_t)axis}};
     return vg_op_finish(&op, rotated(op.ctx, &op.in[0], axis, start, &op.algorithm));
 }
@@ -233,9 +235,11 @@ vg_tensor vg_pad(vg_tensor input, const int64_t *pads, int count, const vg_pad_o
         !vg_check_int(op.ctx, "pad", "mode", given.mode, VG_PAD_CONSTANT, VG_PAD_CIRCULAR) ||
         !read_pads(&op, pads, count, given.mode, &read))
         return vg_op_failed(&op);
-    if (given.mode == VG_PAD_CONSTANT) return pad_with_constant(input, &read, value);
+    op.arguments = (vg_op_arguments){.mode = given.mode, pads, count, value};
+    if (given.mode == VG_PAD_CONSTANT)
+        return vg_op_finish_composed(&op, pad_with_constant(input, &read, value));
     if (value != 0)
         vg_fail(op.ctx, VG_ERROR_ARGUMENT, "pad: value is %g, but only VG_PAD_CONSTANT has one", value);
     vg_scope scope = vg_scope_begin(op.ctx);
-    return vg_scope_return(scope, pad_by_repeating(input, read, given.mode));
+    return vg_op_finish_composed(&op, vg_scope_return(scope, pad_by_repeating(input, read, given.mode)));
 }

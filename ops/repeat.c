@@ -102,5 +102,5 @@ vg_tensor vg_tile(vg_tensor input, vg_shape repeats) {
             }
         input = tile_in_one_pass(input, shape);
     } while (!vg_shape_equal(shape, result));
-    return vg_scope_return(scope, input);
+    return vg_op_finish_composed(&op, vg_scope_return(scope, input));
 }

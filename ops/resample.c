@@ -90,6 +90,7 @@ static bool begin_pooling(vg_op *op, const vg_op_rule *rule, vg_tensor input, co
     vg_pool_options options = given ? *given : (vg_pool_options){0};
     if (!vg_op_begin(op, rule, &input, 1) || !resolve_pool_options(op, &options) || !vg_check_volume(op))
         return false;
+    op->arguments.mode = options.ceil_mode;
     vg_resampling *resampling = &op->attributes.params.resampling;
     *resampling = (vg_resampling){VG_RESAMPLE_POOL, .counts_padding = !options.count_exclude_pad,
                                   .divisor = options.divisor_override};
@@ -192,6 +193,7 @@ vg_tensor vg_interpolate(vg_tensor input, const vg_interpolate_options *options)
     op.attributes.params.resampling =
         (vg_resampling){given.mode == VG_INTERPOLATE_TRILINEAR ? VG_RESAMPLE_LINEAR : VG_RESAMPLE_NEAREST,
                         .align_corners = given.align_corners || given.mode == VG_INTERPOLATE_NEAREST};
+    op.arguments.mode = is_left_out(given.size);
     int64_t size[3];
     for (int axis = 0; axis < 3; axis++) size[axis] = interpolated_size(&op, &given, axis);
     return vg_resample_finish(&op, size);

@@ -46,8 +46,10 @@ static bool infer_size(const vg_op *op, vg_shape *shape) {
 
 vg_tensor vg_reshape(vg_tensor input, vg_shape shape) {
     static const vg_op_rule rule = {"reshape", recast_backward, {{"input", VG_INPUT_ANY}}};
+    const vg_shape asked = shape;
     vg_op op;
     if (!vg_op_begin(&op, &rule, &input, 1) || !infer_size(&op, &shape)) return vg_op_failed(&op);
+    op.arguments = (vg_op_arguments){.list = asked.dims, .count = asked.rank};
     return finish_recast(&op, vg_array_spec(op.in[0].dtype, shape));
 }
 

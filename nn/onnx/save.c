@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/options.h"
+#include "graph/node.h"
 #include "io/saving.h"
 #include "nn/onnx/imported.h"
 #include "ops/adapter.h"
@@ -10,6 +11,7 @@
 #include "program/onnx/tensors.h"
 #include "program/passes/passes.h"
 #include "program/run.h"
+#include "program/trace/trace.h"
 #include "voxgrad/autograd.h"
 #include "voxgrad/onnx.h"
 
@@ -74,6 +76,27 @@ static vg_program *copy_imported(const vg_file *file, vg_module *module, vg_tens
     return copy;
 }
 
+// ---- Any other module ----
+
+static void run_module(void *module, const vg_tensor *inputs, vg_tensor *outputs) {
+    vg_forward_many(module, (vg_tensors){inputs, vg_module_input_count(module)}, outputs,
+                    vg_module_output_count(module));
+}
+
+static vg_program *trace_module(const vg_file *file, vg_module *module, vg_tensors examples, bool is_fixed) {
+    if (!vg_module_flatten(module)) return NULL;
+    const vg_traced_function function = {run_module,
+                                         module,
+                                         (int)vg_module_output_count(module),
+                                         {module->flat.tensors, module->flat.total},
+                                         module->flat.paths};
+    vg_evaluate_for_now(module, true);
+    vg_program *program = vg_trace_function(file->ctx, &function, examples, !is_fixed);
+    vg_evaluate_for_now(module, false);
+    vg_explain_error(file->ctx, file->caller, file->path);
+    return program;
+}
+
 // ---- Names ----
 
 static int count_ports_named(const vg_program *program, const char *name, const vg_value *except) {
@@ -132,6 +155,8 @@ static bool check_arguments(const vg_file *file, const vg_module *module, vg_ten
                             const vg_onnx_save_options *options) {
     int64_t takes = vg_module_input_count(module);
     if (!vg_check_path(file) || !VG_CHECK_RESERVED(file->ctx, file->caller, options)) return false;
+    if (file->ctx->forwards_running)
+        return vg_file_fail(file, VG_ERROR_ARGUMENT, "it cannot run inside a module's forward function");
     if (takes == 0) return vg_file_fail(file, VG_ERROR_ARGUMENT, "the module has no forward function");
     if (examples.count != takes && !(examples.count == 0 && vg_module_is_imported(module)))
         return vg_file_fail(file, VG_ERROR_ARGUMENT,
@@ -148,11 +173,8 @@ bool vg_onnx_save(vg_module *module, const char *path, vg_tensors examples,
     vg_onnx_save_options given = options ? *options : (vg_onnx_save_options){0};
     if (!check_arguments(&file, module, examples, &given)) return false;
     vg_scope scope = vg_no_grad_begin(file.ctx);
-    vg_program *program = NULL;
-    if (vg_module_is_imported(module))
-        program = copy_imported(&file, module, examples, given.fixed_sizes);
-    else
-        vg_file_fail(&file, VG_ERROR_UNSUPPORTED, "only an imported module can be exported");
+    vg_program *program = (vg_module_is_imported(module) ? copy_imported : trace_module)(
+        &file, module, examples, given.fixed_sizes);
     if (program && check_names(&file, "input_names", given.input_names, program->input_count) &&
         check_names(&file, "output_names", given.output_names, program->output_count)) {
         for (const char *const *pair = given.metadata; pair && *pair; pair += 2)
