@@ -60,7 +60,7 @@ typedef struct vg_op_arguments {
     int axis, mode;
     const int64_t *list;
     int count;
-    double value;
+    const double *reals;
 } vg_op_arguments;
 
 // One op going forward. All arrays here are borrowed.

@@ -235,7 +235,7 @@ vg_tensor vg_pad(vg_tensor input, const int64_t *pads, int count, const vg_pad_o
         !vg_check_int(op.ctx, "pad", "mode", given.mode, VG_PAD_CONSTANT, VG_PAD_CIRCULAR) ||
         !read_pads(&op, pads, count, given.mode, &read))
         return vg_op_failed(&op);
-    op.arguments = (vg_op_arguments){.mode = given.mode, pads, count, value};
+    op.arguments = (vg_op_arguments){.mode = given.mode, pads, count, &value};
     if (given.mode == VG_PAD_CONSTANT)
         return vg_op_finish_composed(&op, pad_with_constant(input, &read, value));
     if (value != 0)

@@ -193,7 +193,7 @@ vg_tensor vg_interpolate(vg_tensor input, const vg_interpolate_options *options)
     op.attributes.params.resampling =
         (vg_resampling){given.mode == VG_INTERPOLATE_TRILINEAR ? VG_RESAMPLE_LINEAR : VG_RESAMPLE_NEAREST,
                         .align_corners = given.align_corners || given.mode == VG_INTERPOLATE_NEAREST};
-    op.arguments.mode = is_left_out(given.size);
+    op.arguments.reals = is_left_out(given.size) ? given.scale_factor : NULL;
     int64_t size[3];
     for (int axis = 0; axis < 3; axis++) size[axis] = interpolated_size(&op, &given, axis);
     return vg_resample_finish(&op, size);

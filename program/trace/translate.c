@@ -219,7 +219,17 @@ static vg_value *batch_norm(const vg_translation *t) {
     return y;
 }
 
-// ---- Attention ----
+// ---- Products ----
+
+// A vector becomes a matrix, since ONNX Runtime gets its product with a transpose wrong.
+static vg_value *matmul(const vg_translation *t) {
+    vg_program *program = t->program;
+    bool is_row = t->op->in[0].shape.rank == 1, is_column = t->op->in[1].shape.rank == 1;
+    vg_value *y = VG_EMIT(program, "MatMul", with_axes(program, t->in[0], is_row),
+                          with_axes(program, t->in[1], is_column ? 2 : 0));
+    if (is_row) y = VG_EMIT(program, "Squeeze", y, VG_INTS(program, -2));
+    return is_column ? VG_EMIT(program, "Squeeze", y, VG_INTS(program, -1)) : y;
+}
 
 static vg_value *attention(const vg_translation *t) {
     vg_program *program = t->program;
@@ -305,8 +315,26 @@ static vg_value *pad_within(const vg_translation *t, vg_value *x, vg_pad_mode mo
     for (int i = 0; i < asked->count; i++)
         pads[i % 2 * rank + rank - 1 - i / 2] = vg_clamp_int(asked->list[i], least, most);
     vg_value *y = VG_EMIT(t->program, "Pad", x, vg_add_ints(t->program, pads, 2 * (int64_t)rank),
-                          mode == VG_PAD_CONSTANT ? number(t, asked->value) : NULL);
-    return vg_with_text(y, "mode", VG_CHOICES("constant", "reflect", "edge", "wrap")[mode]);
+                          mode == VG_PAD_CONSTANT ? number(t, asked->reals[0]) : NULL);
+    return vg_with_text(y, "mode", VG_CHOICES("constant", "reflect", "edge")[mode]);
+}
+
+// OpenVINO has no circular padding, so the ends are cut out and joined on.
+static vg_value *pad_in_a_circle(const vg_translation *t, vg_value *x) {
+    vg_program *program = t->program;
+    const vg_op_arguments *asked = &t->op->arguments;
+    for (int i = 0; i < asked->count; i += 2) {
+        int axis = t->shape.rank - 1 - i / 2;
+        const int64_t *widths = asked->list + i;
+        int64_t size = t->op->in[0].shape.dims[axis] + vg_min(widths[0], 0) + vg_min(widths[1], 0);
+        vg_value *axes = VG_INTS(program, axis), *end = VG_INTS(program, size);
+        vg_value *start = VG_EMIT(program, "Sub", end, VG_INTS(program, vg_max(widths[0], 0)));
+        vg_value *before = VG_EMIT(program, "Slice", x, start, end, axes);
+        vg_value *after =
+            VG_EMIT(program, "Slice", x, VG_INTS(program, 0), VG_INTS(program, vg_max(widths[1], 0)), axes);
+        x = vg_with_int(VG_EMIT(program, "Concat", before, x, after), "axis", axis);
+    }
+    return x;
 }
 
 // ONNX does not say whether cropping comes before or after a padding that repeats, so it gets a step of its
@@ -317,11 +345,13 @@ static vg_value *pad(const vg_translation *t) {
     vg_value *y = t->in[0];
     bool crops = false;
     for (int i = 0; i < asked->count; i++) crops |= asked->list[i] < 0;
-    if (asked->count == 0) return y;
+    // The steps inside vg_pad have no widths either. They may change the shape, so they need values of their
+    // own.
+    if (asked->count == 0) return VG_EMIT(t->program, "Identity", y);
+    if (mode == VG_PAD_CIRCULAR)
+        return pad_in_a_circle(t, crops ? pad_within(t, y, VG_PAD_CONSTANT, INT64_MIN, 0) : y);
     if (mode == VG_PAD_CONSTANT || !crops) return pad_within(t, y, mode, INT64_MIN, INT64_MAX);
-    if (mode == VG_PAD_CIRCULAR) y = pad_within(t, y, VG_PAD_CONSTANT, INT64_MIN, 0);
-    y = pad_within(t, y, mode, 0, INT64_MAX);
-    return mode == VG_PAD_CIRCULAR ? y : pad_within(t, y, VG_PAD_CONSTANT, INT64_MIN, 0);
+    return pad_within(t, pad_within(t, y, mode, 0, INT64_MAX), VG_PAD_CONSTANT, INT64_MIN, 0);
 }
 
 // ---- Indices ----
@@ -395,7 +425,7 @@ static const vg_translator translators[] = {{"add", plain, "Add"},
                                             {"layer_norm", .translate = layer_norm},
                                             {"batch_norm", .translate = batch_norm},
                                             {"linear", plain, "voxgrad.Linear"},
-                                            {"matmul", plain, "MatMul"},
+                                            {"matmul", .translate = matmul},
                                             {"attention", .translate = attention},
                                             {"reshape", .translate = reshape},
                                             {"expand", .translate = expand},

@@ -117,7 +117,9 @@ static vg_value *resize_scales(const vg_translation *t) {
     float scales[5] = {1, 1};
     for (int axis = 2; axis < 5; axis++) {
         int64_t in = t->op->in[0].shape.dims[axis];
-        scales[axis] = (float)(1 / t->op->attributes.params.resampling.scale[axis - 2]);
+        // Like PyTorch, trilinear interpolation copies a side whose length stays the same.
+        bool is_copied = t->op->attributes.params.resampling.scale[axis - 2] == 1 && in > 1;
+        scales[axis] = is_copied ? 1 : (float)t->op->arguments.reals[axis - 2];
         if ((int64_t)((float)in * scales[axis]) != t->shape.dims[axis])
             vg_fail(ctx, VG_ERROR_UNSUPPORTED,
                     "interpolate: ONNX holds scale_factor in f32, and %.9g does not take a side of %" PRId64
@@ -127,12 +129,44 @@ static vg_value *resize_scales(const vg_translation *t) {
     return vg_constant_from(t->program, vg_from_data(ctx, VG_F32, VG_SHAPE(5), scales));
 }
 
+static vg_value *size_as_f32(vg_program *program, int64_t size) {
+    return vg_converted_to(program, vg_number(program, VG_I64, (double)size), VG_F32);
+}
+
+// Where a position falls just on a border, rounding decides which voxel is the nearest. Resize divides by a
+// scale where we multiply by its inverse, so this repeats our own steps, and gathers.
+static vg_value *gather_nearest(const vg_translation *t) {
+    vg_program *program = t->program;
+    const vg_resampling *how = &t->op->attributes.params.resampling;
+    vg_value *y = t->in[0];
+    for (int axis = 2; axis < 5; axis++) {
+        vg_value *in = size_as_f32(program, t->op->in[0].shape.dims[axis]),
+                 *out = size_as_f32(program, t->shape.dims[axis]);
+        vg_value *one = vg_number(program, VG_F32, 1);
+        vg_value *scale = t->op->arguments.reals ? vg_number(program, VG_F32, how->scale[axis - 2])
+                                                 : VG_EMIT(program, "Div", in, out);
+        vg_value *at =
+            VG_EMIT(program, "Range", vg_number(program, VG_F32, how->align_corners ? 0 : 0.5), out, one);
+        at = VG_EMIT(program, "Min", VG_EMIT(program, "Mul", at, scale), VG_EMIT(program, "Sub", in, one));
+        at = vg_converted_to(program, VG_EMIT(program, "Floor", at), VG_I64);
+        y = vg_with_int(VG_EMIT(program, "Gather", y, at), "axis", axis);
+    }
+    return y;
+}
+
+static bool are_powers_of_two(const double factors[3]) {
+    int exponent;
+    return factors && frexp(factors[0], &exponent) == 0.5 && frexp(factors[1], &exponent) == 0.5 &&
+           frexp(factors[2], &exponent) == 0.5;
+}
+
 static vg_value *interpolate(const vg_translation *t) {
     const vg_resampling *how = &t->op->attributes.params.resampling;
     bool is_linear = how->kind == VG_RESAMPLE_LINEAR;
+    if (!is_linear && !are_powers_of_two(t->op->arguments.reals)) return gather_nearest(t);
     // With aligned corners, a scale factor decides nothing but the size.
     vg_value *y =
-        t->op->arguments.mode && !(is_linear && how->align_corners)
+        t->op->arguments.reals && !(is_linear && how->align_corners)
             ? VG_EMIT(t->program, "Resize", t->in[0], NULL, resize_scales(t))
             : VG_EMIT(t->program, "Resize", t->in[0], NULL, NULL, vg_add_ints(t->program, t->shape.dims, 5));
     vg_with_text(y, "mode", is_linear ? "linear" : "nearest");
