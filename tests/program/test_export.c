@@ -268,6 +268,7 @@ static void an_import_keeps_its_types_and_is_pinned_to_evaluation(void **state) 
     vg_module_cast(net, VG_F32);
     assert_true(vg_module_is_training(again));
     expect_alike(again, net, volume(ctx, 1, 2, 2, 2, 2));
+    net = import(ctx, "in x f32 1,2,2,2,2; y = Reshape x #1,16; out y f32 1,16");
     assert_false(save(net, volume(ctx, 2, 2, 2, 2, 2), &(vg_onnx_save_options){.fixed_sizes = true}));
     expect_error(ctx, VG_ERROR_UNSUPPORTED, "batch of 1");
 }
