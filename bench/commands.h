@@ -1,6 +1,6 @@
-// The subcommands of vg-bench. Each gets as many arguments as its row in main.c says, then its flag or NULL,
-// and returns the exit status. An error left on the context is printed for it, and makes the status
-// EXIT_FAILURE.
+// The subcommands of vg-bench. Each gets as many arguments as its row in main.c says, then its flag, its
+// optional argument or NULL, and returns the exit status. An error left on the context is printed for it, and
+// makes the status EXIT_FAILURE.
 #ifndef VG_BENCH_COMMANDS_H
 #define VG_BENCH_COMMANDS_H
 
@@ -16,6 +16,7 @@ int error_command(vg_context *ctx, char **arguments);
 int step_command(vg_context *ctx, char **arguments);
 int profile_command(vg_context *ctx, char **arguments);
 int infer_command(vg_context *ctx, char **arguments);
+int onnx_command(vg_context *ctx, char **arguments);
 int resnet_command(vg_context *ctx, char **arguments);
 int op_command(vg_context *ctx, char **arguments);
 int gemv_command(vg_context *ctx, char **arguments);

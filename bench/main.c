@@ -19,7 +19,7 @@ typedef struct command {
     int argument_count;
     int (*run)(vg_context *ctx, char **arguments);
     const char *help;
-    const char *flag; // that may follow the arguments
+    const char *flag; // that may follow the arguments; "" lets any one argument follow
 } command;
 
 static const command COMMANDS[] = {
@@ -45,6 +45,10 @@ static const command COMMANDS[] = {
      "    Prints the time of each kernel in that step, after one step to warm up.\n", NULL},
     {"infer", " WIDTH LEVELS BATCH DxHxW", 4, infer_command,
      "    Times that U-Net's forward pass without gradients. Prints the same.\n", NULL},
+    {"onnx", " FILE [DxHxW]", 1, onnx_command,
+     "    Times the forward pass of the network in FILE, on random inputs of this size or else of the size\n"
+     "    that it declares. Prints the same.\n",
+     ""},
     {"resnet", " BATCH DxHxW", 2, resnet_command,
      "    Times one training step of a ResNet-18: cross-entropy, then AdamW. Prints the same.\n", NULL},
     {"op", "", 0, op_command,
@@ -108,7 +112,8 @@ int main(int argc, char **argv) {
     }
     for (const command *row = COMMANDS; argc > 1 && row < COMMANDS + COMMAND_COUNT; row++) {
         if (strcmp(argv[1], row->name) != 0) continue;
-        bool flagged = row->flag && strcmp(argv[argc - 1], row->flag) == 0;
+        bool flagged =
+            row->flag && (*row->flag ? strcmp(argv[argc - 1], row->flag) == 0 : argc - 2 > row->argument_count);
         int status = argc - 2 - flagged == row->argument_count ? run_command(row, argv + 2) : EXIT_USAGE;
         if (status == EXIT_USAGE) fprintf(stderr, "Usage: vg-bench %s%s\n", row->name, row->arguments);
         return status;

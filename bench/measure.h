@@ -13,6 +13,7 @@ typedef struct effort {
 #define KERNEL_EFFORT ((effort){.runs = 3, .seconds = 0.25})
 #define TURN_EFFORT ((effort){.runs = 1, .seconds = 0.03})
 #define GEMV_EFFORT ((effort){.runs = 3, .seconds = 0.5})
+#define NETWORK_EFFORT ((effort){.runs = 2, .seconds = 0.7})
 #define STEP_EFFORT ((effort){.runs = 6})
 
 // Since some fixed moment.
