@@ -9,6 +9,7 @@ import math
 import os
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -61,6 +62,16 @@ def open_vino(path: Path, feed: Feed, threads: int) -> Run:
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)
 
 
+def peer_ms(peer: Callable[[Path, Feed, int], Run], path: Path, feed: Feed, threads: int) -> float:
+    """Infinite if the peer cannot load the network."""
+    try:
+        run = peer(path, feed, threads)
+    except RuntimeError as error:
+        print(f"{path}: {peer.__name__}: {str(error).strip().splitlines()[-1]}", file=sys.stderr)
+        return math.inf
+    return fastest_ms(run)
+
+
 def voxgrad_ms(program: Path, path: Path, threads: int) -> float:
     environment = os.environ | {"VOXGRAD_THREADS": str(threads), "VOXGRAD_DEVICE": "cpu"}
     result = subprocess.run([program, "onnx", path], env=environment, check=True, stdout=subprocess.PIPE, text=True)
@@ -87,12 +98,14 @@ def main() -> None:
         for _ in range(options.turns):
             ours = min(ours, voxgrad_ms(options.program.resolve(), path, options.threads))
             for index, peer in enumerate((onnx_runtime, open_vino)):
-                peers[index] = min(peers[index], fastest_ms(peer(path, feed, options.threads)))
+                peers[index] = min(peers[index], peer_ms(peer, path, feed, options.threads))
         ratios.append([ms / ours for ms in peers])
         cells = [f"{ms:.1f}" for ms in (ours, *peers)] + [f"{ratio:.2f}" for ratio in ratios[-1]]
+        cells = [cell.replace("inf", "cannot load it") for cell in cells]
         print(f"| {path.parent.name if path.stem == 'model' else path.stem} | {' | '.join(cells)} |", flush=True)
-    means = [f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True)]
-    print(f"| geometric mean | | | | {' | '.join(means)} |")
+    columns = [list(filter(math.isfinite, column)) for column in zip(*ratios, strict=True)]
+    means = [f"{statistics.geometric_mean(column):.2f}" if column else "" for column in columns]
+    print(f"| geometric mean, of those that load | | | | {' | '.join(means)} |")
 
 
 if __name__ == "__main__":

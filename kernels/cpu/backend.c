@@ -6,16 +6,17 @@ static void run_simd(vg_context *ctx, const vg_call *call) {
     vg_simd_for(ctx, call)->kernels[call->kernel](ctx, call);
 }
 
-static void convert(vg_context *ctx, const vg_call *call) {
-    vg_array_copy(ctx, &call->out[0], &call->in[0]);
-}
-
 enum {
     WITH_LABELS = VG_F32_F64 | VG_TYPE(VG_I64),
     READS_VOLUMES = VG_READS_NORMALIZED | VG_READS_CONCATENATED // the formulas that conv/volumes.h applies
 };
 
 static const vg_kernel_row rows[] = {
+    {VG_KERNEL_CONV_FORWARD, "winograd3d_narrow", VG_TYPE(VG_F32), VG_ONLY_CHANNELS_LAST,
+     .run = vg_cpu_narrow_winograd, .fit = vg_cpu_narrow_winograd_fit, .algorithm = VG_CONV_WINOGRAD3D,
+     .fusions = READS_VOLUMES},
+    {VG_KERNEL_CONV_FORWARD, "direct3d_narrow", VG_TYPE(VG_F32), VG_ONLY_CHANNELS_LAST, .run = vg_cpu_narrow,
+     .fit = vg_cpu_narrow_fit, .algorithm = VG_CONV_DIRECT3D, .fusions = READS_VOLUMES},
     {VG_KERNEL_CONV_FORWARD, "im2col3d_patch", VG_F32_F64, VG_ONLY_CHANNELS_LAST, .run = vg_cpu_patch_product,
      .fit = vg_cpu_patch_fit, .algorithm = VG_CONV_IM2COL3D, .fusions = READS_VOLUMES},
     {VG_KERNEL_CONV_FORWARD, "winograd3d", VG_F32_F64, VG_ONLY_CHANNELS_LAST, .run = vg_cpu_winograd,
@@ -24,6 +25,12 @@ static const vg_kernel_row rows[] = {
      .fit = vg_cpu_direct_fit, .algorithm = VG_CONV_DIRECT3D, .fusions = READS_VOLUMES},
     {VG_KERNEL_CONV_FORWARD, "im2col3d", VG_F32_F64, VG_ONLY_CHANNELS_LAST, .run = vg_cpu_im2col_forward,
      .algorithm = VG_CONV_IM2COL3D},
+    {VG_KERNEL_CONV_INPUT_GRAD, "winograd3d_narrow_input_grad", VG_TYPE(VG_F32), VG_ONLY_CHANNELS_LAST,
+     .run = vg_cpu_narrow_winograd, .fit = vg_cpu_narrow_winograd_fit, .algorithm = VG_CONV_WINOGRAD3D,
+     .fusions = READS_VOLUMES | VG_WRITES_CONCATENATED},
+    {VG_KERNEL_CONV_INPUT_GRAD, "direct3d_narrow_input_grad", VG_TYPE(VG_F32), VG_ONLY_CHANNELS_LAST,
+     .run = vg_cpu_narrow, .fit = vg_cpu_narrow_fit, .algorithm = VG_CONV_DIRECT3D,
+     .fusions = READS_VOLUMES | VG_WRITES_CONCATENATED},
     {VG_KERNEL_CONV_INPUT_GRAD, "col2im3d_patch", VG_F32_F64, VG_ONLY_CHANNELS_LAST,
      .run = vg_cpu_patch_product, .fit = vg_cpu_patch_fit, .algorithm = VG_CONV_COL2IM3D,
      .fusions = READS_VOLUMES},
@@ -52,9 +59,11 @@ static const vg_kernel_row rows[] = {
     {VG_KERNEL_Q4K_MATMUL, "q4k_exact", VG_F32_F64 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR, .run = vg_cpu_q4k_exact},
     {VG_KERNEL_DEQUANTIZE, "simd_dequantize", VG_F32_F64 | VG_TYPE(VG_Q4_K), VG_ONLY_PLANAR,
      .run = vg_cpu_dequantize},
-    {VG_KERNEL_CONVERT, "copy_convert", VG_ANY_TYPE, VG_EITHER_LAYOUT, .run = convert},
+    {VG_KERNEL_CONVERT, "copy_convert", VG_ANY_TYPE, VG_EITHER_LAYOUT, .run = vg_cpu_convert},
     {VG_KERNEL_EVALUATE, "simd_evaluate", VG_F32_F64, VG_ONLY_CHANNELS_LAST, .run = vg_cpu_evaluate,
      .fusions = READS_VOLUMES | VG_READS_ACTIVATION_GRAD},
+    {VG_KERNEL_MAP, "simd_map_formulas", VG_F32_F64, VG_ONLY_CHANNELS_LAST, .run = vg_cpu_map_formulas,
+     .fit = vg_cpu_map_formulas_fit, .fusions = READS_VOLUMES},
     {VG_KERNEL_MAP, "simd_map", VG_F32_F64, VG_EITHER_LAYOUT, .run = run_simd},
     {VG_KERNEL_REDUCE, "simd_reduce", VG_F32_F64, VG_EITHER_LAYOUT, .run = run_simd},
     {VG_KERNEL_ARGMAX, "simd_argmax", VG_F32_F64, VG_EITHER_LAYOUT, .run = run_simd},

@@ -68,6 +68,26 @@ typedef struct vg_scratch_product {
     vg_range prefetch[VG_PREFETCH_STREAMS]; // as much of these as there is time for
 } vg_scratch_product;
 
+enum { VG_MOST_NARROW_OUTPUTS = 8, VG_MOST_NARROW_VECTORS = 8, VG_MOST_NARROW_TAPS = 16 };
+
+// A product whose vectors run along positions. For each output r and each position j of whole tiles,
+//     c[r][j] = the sum over planes p and steps s of inputs[p][offsets[s] + j] * weights[p][s][r].
+typedef struct vg_narrow_product {
+    int outputs, planes; // the first is at most 6, or the instruction set's `narrow_outputs`
+    int64_t tiles, steps;
+    const char *inputs[VG_MOST_NARROW_TAPS], *weights[VG_MOST_NARROW_TAPS];
+    int64_t input_offset, weight_offset; // in bytes, for all planes
+    const int64_t *offsets;              // in bytes
+    char *c;
+    int64_t c_step;
+    vg_range prefetch; // as much of it as there is time for
+} vg_narrow_product;
+
+// The vectors in a tile of that product, if the registers hold this many sums.
+static inline int vg_narrow_vectors(int sums, int outputs) {
+    return sums / outputs < VG_MOST_NARROW_VECTORS ? sums / outputs : VG_MOST_NARROW_VECTORS;
+}
+
 // Winograd's F(m, r) gives m outputs of a filter with r taps from products at m + r - 1 points. The first three
 // transforms lead to the points, from as many inputs, from r taps and from m outputs. The last two lead back.
 typedef enum vg_transform_kind {
@@ -101,6 +121,8 @@ typedef struct vg_simd {
     int scratch_vectors;                     // of the widest tile of a vg_scratch_product
     int tile_rows[VG_MOST_TILE_VECTORS + 1]; // by vectors per row; 0 if the registers do not allow it
 
+    int narrow_sums, narrow_outputs; // the most in a tile of a vg_narrow_product
+
     void (*multiply)(const vg_product *product);
     void (*multiply_in_scratch)(const vg_scratch_product *product);
     void (*transform)(const vg_transform *transform);
@@ -114,12 +136,24 @@ typedef struct vg_simd {
                             vg_grid factors, const vg_map *activation);
     // target = a + b, row by row. The columns of all are adjacent.
     void (*add)(vg_grid target, vg_grid a, vg_grid b, int64_t rows, int64_t columns);
+    // y = the function of three flat operands, of which none may be absent.
+    void (*map)(const vg_map *map, const void *const operands[3], void *y, int64_t count);
     // Writes the 256 values of a block whose words are `step` apart.
     void (*decode_q4k)(void *target, const uint32_t *words, int64_t step);
     // A norm's other outputs, and in place of the first the factors of core/backend/formula.h.
     void (*measure_norm)(vg_context *ctx, const vg_call *call, void *factors);
     // A norm's gradients. That of its output first goes back through `activation`, if there are `factors`.
     void (*norm_grad)(vg_context *ctx, const vg_call *call, const void *factors, const vg_map *activation);
+
+    // These four exist in f32 alone.
+    void (*multiply_narrow)(const vg_narrow_product *product);
+    // From `count` voxels, a row each, to a row for each channel. The columns of both are adjacent.
+    void (*split_channels)(vg_grid rows, vg_grid voxels, int64_t count, int64_t channels);
+    // The way back, adding a value per channel unless `bias` is NULL.
+    void (*join_channels)(vg_grid voxels, vg_grid rows, int64_t count, int64_t channels, const void *bias);
+    // As pack_normalized, in place, on a row for each channel.
+    void (*normalize_rows)(vg_grid rows, int64_t count, int64_t channels, vg_grid factors,
+                           const vg_map *activation);
 
     vg_kernel_function kernels[VG_KERNEL_COUNT]; // those that need no driver
 } vg_simd;
@@ -163,6 +197,10 @@ vg_fit vg_cpu_winograd_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_patch_product(vg_context *ctx, const vg_call *call);
 void vg_cpu_patch_gradient(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_patch_fit(const vg_context *ctx, const vg_call *call);
+void vg_cpu_narrow(vg_context *ctx, const vg_call *call);
+vg_fit vg_cpu_narrow_fit(const vg_context *ctx, const vg_call *call);
+void vg_cpu_narrow_winograd(vg_context *ctx, const vg_call *call);
+vg_fit vg_cpu_narrow_winograd_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_direct(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_wgrad(vg_context *ctx, const vg_call *call);
@@ -174,6 +212,9 @@ void vg_cpu_matmul(vg_context *ctx, const vg_call *call);
 void vg_cpu_few_rows(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_few_rows_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_evaluate(vg_context *ctx, const vg_call *call);
+void vg_cpu_map_formulas(vg_context *ctx, const vg_call *call);
+vg_fit vg_cpu_map_formulas_fit(const vg_context *ctx, const vg_call *call);
+void vg_cpu_convert(vg_context *ctx, const vg_call *call);
 void vg_cpu_norm(vg_context *ctx, const vg_call *call);
 void vg_cpu_norm_grad(vg_context *ctx, const vg_call *call);
 void vg_cpu_concat(vg_context *ctx, const vg_call *call);

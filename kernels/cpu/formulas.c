@@ -53,6 +53,75 @@ void vg_cpu_evaluate(vg_context *ctx, const vg_call *call) {
     vg_simd_for(ctx, &map)->kernels[VG_KERNEL_MAP](ctx, &map);
 }
 
+// ---- Maps ----
+
+// A block of each formula's values stays in the first-level cache.
+enum { MAP_OPERANDS = 3, MAP_BLOCK_BYTES = 8 << 10 };
+
+typedef struct map_job {
+    const vg_call *call;
+    vg_volumes operands[MAP_OPERANDS];
+    int64_t channels, voxel_bytes, task_voxels, sample_tasks;
+} map_job;
+
+static void map_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const map_job *job = argument;
+    const int64_t voxels = job->operands[0].size[2], first = task % job->sample_tasks * job->task_voxels;
+    const int64_t end = vg_min(first + job->task_voxels, voxels),
+                  block_voxels = MAP_BLOCK_BYTES / job->voxel_bytes;
+    _Alignas(VG_CACHE_LINE) char blocks[MAP_OPERANDS][MAP_BLOCK_BYTES];
+    vg_line line = {task / job->sample_tasks, {0, 0, first}, 1, .channels = job->channels};
+    for (; line.first[2] < end; line.first[2] += block_voxels) {
+        const int64_t offset = (line.sample * voxels + line.first[2]) * job->voxel_bytes;
+        const void *values[MAP_OPERANDS] = {0};
+        line.count = vg_min(block_voxels, end - line.first[2]);
+        for (int i = 0; i < MAP_OPERANDS; i++) {
+            const vg_volumes *operand = &job->operands[i];
+            if (!operand->part_count) {
+                values[i] = values[0];
+            } else if (vg_volumes_are_plain(operand)) {
+                values[i] = operand->parts[0].data + offset;
+            } else {
+                vg_read_line(operand, &line, (vg_grid){blocks[i], .row_step = job->voxel_bytes}, job->channels);
+                values[i] = blocks[i];
+            }
+        }
+        job->operands[0].simd->map(&job->call->params.map, values,
+                                   (char *)vg_array_data(&job->call->out[0]) + offset,
+                                   line.count * job->channels);
+    }
+}
+
+void vg_cpu_map_formulas(vg_context *ctx, const vg_call *call) {
+    const vg_simd *simd = vg_simd_for(ctx, call);
+    const vg_shape *shape = &call->out[0].shape;
+    map_job job = {call, .channels = shape->dims[1], .voxel_bytes = shape->dims[1] * simd->element_bytes};
+    for (int i = 0; i < MAP_OPERANDS; i++) {
+        if (!call->in[i].buffer) continue;
+        job.operands[i] = vg_volumes_of(simd, &call->in[i]);
+        vg_flatten_volumes(&job.operands[i]);
+    }
+    job.task_voxels = TASK_BYTES / MAP_BLOCK_BYTES * (MAP_BLOCK_BYTES / job.voxel_bytes);
+    job.sample_tasks = vg_ceil_div(job.operands[0].size[2], job.task_voxels);
+    vg_parallel(ctx, shape->dims[0] * job.sample_tasks, map_task, &job);
+}
+
+// For operands that do not broadcast, if any is a formula that this row can read.
+vg_fit vg_cpu_map_formulas_fit(const vg_context *ctx, const vg_call *call) {
+    (void)ctx;
+    const vg_array *y = &call->out[0];
+    bool reads_formula = false;
+    for (const vg_array *x = call->in; x < call->in + MAP_OPERANDS; x++) {
+        if (!x->buffer) continue;
+        if (!vg_shape_equal(x->shape, y->shape)) return VG_FIT_NONE;
+        reads_formula |= x->layout == VG_CHANNELS_LAST &&
+                         (vg_formula_of(x, VG_FORMULA_NORMALIZED) || vg_formula_of(x, VG_FORMULA_CONCATENATED));
+    }
+    return reads_formula && y->shape.dims[1] * vg_dtype_size(y->dtype) <= MAP_BLOCK_BYTES ? VG_FIT_GOOD
+                                                                                          : VG_FIT_NONE;
+}
+
 // ---- Norms ----
 
 // A stored result comes from the same formula, and so has the same bits.

@@ -18,7 +18,7 @@
 // So of z, y and c, none took memory or a pass, and the tape, which saved y and c, keeps only x alive. Going
 // backward, the convolution writes c's gradient as two parts, and slicing them apart copies nothing. ReLU's
 // gradient becomes ACTIVATION_GRAD, which the norm's gradient applies in its own passes. These formulas give
-// the same bits as stored values do.
+// the same bits as stored values do. Without a tape, the cpu lets such an activation wait after any op.
 //
 // An epilogue works the other way: it pulls later ops into the convolution that made their input. If the row
 // that suits a convolution has one, the convolution waits for one call, as the context's pending formula:

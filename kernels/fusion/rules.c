@@ -1,4 +1,5 @@
 // The calls that fusion finishes without any kernel, by making a formula or taking one apart.
+#include "core/types/convert.h"
 #include "kernels/fusion/fusion.h"
 
 static bool is_stored_or_packed(const vg_array *array) {
@@ -36,6 +37,62 @@ static void defer_activation(vg_context *ctx, vg_call *call) {
         formula.operands[VG_FORMULA_GRADIENT] = call->in[0];
     }
     call->out[0] = vg_array_defer(ctx, call->op, &formula);
+}
+
+// ---- Activations in inference ----
+//
+// Without a tape, no gradient will ask for stored values. So more activations can wait for their reader: a
+// PReLU with one slope is a leaky ReLU, and any stored volume is the result of a norm that changes nothing.
+// Both need values on the host.
+
+// VG_MAP_COPY if the call is no activation that a formula can hold.
+static vg_map activation_of(const vg_call *call) {
+    const vg_map *map = &call->params.map;
+    const vg_array *slope = &call->in[1];
+    if ((map->function == VG_MAP_RELU || map->function == VG_MAP_LEAKY_RELU) && !slope->buffer) return *map;
+    vg_map leaky = {.function = VG_MAP_LEAKY_RELU};
+    if (map->function != VG_MAP_PRELU || vg_array_numel(slope) != 1 || !slope->buffer->data ||
+        slope->buffer->undrawn)
+        return (vg_map){.function = VG_MAP_COPY};
+    vg_convert((vg_strided){&leaky.constant, VG_F64, 1}, (vg_strided){slope->buffer->data, slope->dtype, 1}, 1);
+    return leaky;
+}
+
+static bool inference_activation_can_wait(const vg_context *ctx, const vg_call *call) {
+    const vg_array *x = &call->in[0];
+    if (ctx->grad_enabled || vg_runs_on_device(ctx) || x->shape.rank != 5 || x->layout != VG_CHANNELS_LAST ||
+        x->dtype != call->out[0].dtype || activation_of(call).function == VG_MAP_COPY)
+        return false;
+    const vg_formula *z = vg_formula_of(x, VG_FORMULA_NORMALIZED);
+    if (z) return z->activation.function == VG_MAP_COPY;
+    return !x->buffer->formula && vg_can_be_operand(x, x->layout) &&
+           vg_can_defer(ctx, VG_FORMULA_NORMALIZED, x);
+}
+
+// The shift is -0, since adding +0 would change the sign of a zero.
+static vg_array identity_factors(vg_context *ctx, const char *op, const vg_array *x) {
+    double rows[] = {0, 1, -0.0};
+    const int64_t channels = x->shape.dims[1];
+    vg_array factors = vg_array_spec(x->dtype, VG_SHAPE(1, 3, channels));
+    if (!vg_array_allocate(ctx, op, &factors)) return (vg_array){0};
+    const vg_strided all = {vg_array_data(&factors), x->dtype, 1};
+    for (int row = 0; row < 3; row++)
+        vg_convert(vg_strided_at(all, row * channels, 1), (vg_strided){&rows[row], VG_F64, 0}, channels);
+    return factors;
+}
+
+static void defer_inference_activation(vg_context *ctx, vg_call *call) {
+    const vg_array *x = &call->in[0];
+    const vg_formula *z = vg_formula_of(x, VG_FORMULA_NORMALIZED);
+    vg_formula formula = z ? *z : vg_new_formula(VG_FORMULA_NORMALIZED, x);
+    vg_array factors = {0};
+    if (!z) {
+        formula.operands[VG_FORMULA_X] = *x;
+        formula.operands[VG_FORMULA_FACTORS] = factors = identity_factors(ctx, call->op, x);
+    }
+    formula.activation = activation_of(call);
+    if (vg_ok(ctx)) call->out[0] = vg_array_defer(ctx, call->op, &formula);
+    vg_array_drop(ctx, &factors);
 }
 
 // ---- Concatenation ----
@@ -101,6 +158,7 @@ static void share_part(vg_context *ctx, vg_call *call) {
 
 const vg_fusion_rule vg_fusion_rules[] = {
     {VG_KERNEL_MAP, "deferred_activation", activation_can_wait, defer_activation},
+    {VG_KERNEL_MAP, "deferred_inference_activation", inference_activation_can_wait, defer_inference_activation},
     {VG_KERNEL_CONCAT, "deferred_concat", concat_can_wait, defer_concat},
     {VG_KERNEL_REARRANGE, "part_of_concat", slices_a_part, share_part},
     {VG_KERNEL_CROSS_ENTROPY_GRAD, "deferred_cross_entropy_grad", vg_loss_grad_can_wait, vg_defer_loss_grad},

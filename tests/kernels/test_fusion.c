@@ -48,6 +48,7 @@ static vg_tensor random_norm(program *p, vg_tensor x) {
 static vg_tensor random_activation(program *p, vg_tensor x) {
     static const double slopes[] = {0.01, 0, -0.5, 3};
     int64_t kind = draw(p, COUNT_OF(slopes) + 2);
+    if (kind == 1 && draw(p, 2)) return vg_prelu(x, parameter(p, VG_SHAPE(1)));
     return kind < COUNT_OF(slopes) ? vg_leaky_relu(x, slopes[kind]) : vg_relu(x);
 }
 
@@ -85,14 +86,16 @@ static vg_tensor random_op(program *p) {
 static int run_program(vg_context *ctx, int seed, vg_tensor *results) {
     program p = {ctx, {.seed = (uint64_t)seed}, .dtype = seed % 4 ? VG_F32 : VG_F64};
     vg_seed(ctx, (uint64_t)seed);
+    const bool trains = seed % 5 != 0;
+    vg_set_grad_enabled(ctx, trains);
     p.values[p.count++] = random_conv(&p, parameter(&p, VG_SHAPE(2, 2, 4, 8, 7)));
     while (p.count < 9) {
         vg_tensor next = random_op(&p);
         p.values[p.count++] = next;
     }
     vg_tensor last = p.values[p.count - 1], gradient = vg_randn(ctx, p.dtype, vg_shape_of(last));
-    if (seed % 3 == 0) vg_backward_from(last, gradient, &(vg_backward_options){.keep_tape = true});
-    vg_backward_from(last, seed % 2 ? as_conv_output(gradient) : gradient, NULL);
+    if (trains && seed % 3 == 0) vg_backward_from(last, gradient, &(vg_backward_options){.keep_tape = true});
+    if (trains) vg_backward_from(last, seed % 2 ? as_conv_output(gradient) : gradient, NULL);
     int count = 0;
     for (int i = 0; i < p.leaf_count; i++)
         if (vg_has_grad(p.leaves[i])) results[count++] = vg_grad(p.leaves[i]);
@@ -132,7 +135,8 @@ static void note_fusions(vg_context *ctx) {
 
 static void random_programs_give_the_same_bits_with_and_without_it(void **state) {
     (void)state;
-    static const char *const fusions[] = {"deferred_activation", "deferred_concat", "part_of_concat"};
+    static const char *const fusions[] = {"deferred_activation", "deferred_inference_activation",
+                                          "simd_map_formulas", "deferred_concat", "part_of_concat"};
     for (int index = 0; vg_available_isa(index); index++) {
         vg_context *fused = open_cpu(vg_available_isa(index), true),
                    *plain = open_cpu(vg_available_isa(index), false);
@@ -264,6 +268,21 @@ static void a_norm_its_activation_and_a_concatenation_take_no_memory(void **stat
     vg_context_destroy(ctx);
 }
 
+static void in_inference_an_activation_takes_no_memory_and_keeps_its_slope(void **state) {
+    (void)state;
+    vg_context *ctx = open_cpu(NULL, true);
+    vg_set_grad_enabled(ctx, false);
+    vg_tensor x = as_conv_output(vg_full(ctx, VG_F32, VG_SHAPE(1, 3, 16, 16, 16), -2));
+    vg_tensor slope = vg_full(ctx, VG_F32, VG_SHAPE(1), 0.25);
+    int64_t before = vg_memory_statistics(ctx).used_bytes;
+    vg_tensor y = vg_prelu(x, slope);
+    assert_in_range(vg_memory_statistics(ctx).used_bytes - before, 0, vg_storage_bytes(y) / 8);
+    vg_write(slope, VG_F32, (float[]){3}, 1);
+    vg_assign(x, vg_neg(x));
+    expect_values(vg_mean(y), 0, VALUES(-0.5));
+    vg_context_destroy(ctx);
+}
+
 // ---- Verify mode ----
 
 static const vg_fusion_rule *sound_fusion;
@@ -294,6 +313,8 @@ static void verify_names_a_fault_in_any_fusion(void **state) {
         vg_set_verify(ctx, true);
         vg_module *model = vg_unet(ctx, 1, 2, &(vg_unet_options){.width = 16, .levels = 2});
         vg_backward(vg_sum(vg_forward(model, vg_randn(ctx, VG_F32, VG_SHAPE(1, 1, 8, 8, 8)))));
+        vg_set_grad_enabled(ctx, false);
+        vg_relu(as_conv_output(vg_randn(ctx, VG_F32, VG_SHAPE(1, 2, 2, 2, 2))));
         if (sound_fusion->name) expect_error(ctx, VG_ERROR_VERIFY, sound_fusion->name, "on cpu");
         expect_ok(ctx);
         vg_context_destroy(ctx);
@@ -310,6 +331,7 @@ int main(void) {
         cmocka_unit_test(two_operands_may_be_one_formula),
         cmocka_unit_test(a_write_to_a_slice_is_no_change_to_the_part_that_it_came_from),
         cmocka_unit_test(a_norm_its_activation_and_a_concatenation_take_no_memory),
+        cmocka_unit_test(in_inference_an_activation_takes_no_memory_and_keeps_its_slope),
         cmocka_unit_test(verify_names_a_fault_in_any_fusion),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -34,18 +34,23 @@ void vg_prefetch_lines(vg_prefetch_list *list, const vg_volumes *volumes, const 
 }
 
 // The end of each range leaves a share partly unused.
+void vg_cut_prefetches(vg_prefetch_list *list, int64_t shares) {
+    list->share = vg_ceil_div(list->bytes, vg_max(1, shares - list->count));
+}
+
+vg_range vg_next_prefetch(vg_prefetch_list *list, const char *cached) {
+    if (list->next == list->count) return (vg_range){cached, 0};
+    vg_range *range = &list->ranges[list->next], share = {range->start, vg_min(range->bytes, list->share)};
+    range->start += share.bytes;
+    range->bytes -= share.bytes;
+    list->next += range->bytes == 0;
+    return share;
+}
+
 void vg_share_prefetches(vg_prefetch_list *list, int64_t products) {
-    list->share = vg_ceil_div(list->bytes, vg_max(1, VG_PREFETCH_STREAMS * products - list->count));
+    vg_cut_prefetches(list, VG_PREFETCH_STREAMS * products);
 }
 
 void vg_take_prefetches(vg_prefetch_list *list, vg_scratch_product *product) {
-    for (int i = 0; i < VG_PREFETCH_STREAMS; i++) {
-        product->prefetch[i] = (vg_range){product->b, 0};
-        if (list->next == list->count) continue;
-        vg_range *range = &list->ranges[list->next];
-        product->prefetch[i] = (vg_range){range->start, vg_min(range->bytes, list->share)};
-        range->start += product->prefetch[i].bytes;
-        range->bytes -= product->prefetch[i].bytes;
-        list->next += range->bytes == 0;
-    }
+    for (int i = 0; i < VG_PREFETCH_STREAMS; i++) product->prefetch[i] = vg_next_prefetch(list, product->b);
 }

@@ -23,7 +23,13 @@ static inline void vg_clear_prefetches(vg_prefetch_list *list) {
 void vg_prefetch_lines(vg_prefetch_list *list, const vg_volumes *volumes, const vg_line *line, int64_t rows,
                        int64_t row_step);
 
-// Ends the list, which this many products will share.
+// Ends the list, which will be taken in this many shares.
+void vg_cut_prefetches(vg_prefetch_list *list, int64_t shares);
+
+// The next of them. After the last it is empty, and starts at `cached`.
+vg_range vg_next_prefetch(vg_prefetch_list *list, const char *cached);
+
+// Ends the list, which this many scratch products will share.
 void vg_share_prefetches(vg_prefetch_list *list, int64_t products);
 
 // Gives the product its share.

@@ -61,6 +61,12 @@ static bool next_segment(const vg_volumes *volumes, const vg_line *line, const s
     return true;
 }
 
+static vg_grid factors_of(const vg_line *line, const segment *s) {
+    const int64_t element = s->stored.column_step;
+    return (vg_grid){s->part->factors + line->sample * s->part->factors_step + s->in_part * element,
+                     s->part->channels * element, element};
+}
+
 void vg_read_line(const vg_volumes *volumes, const vg_line *line, vg_grid target, int64_t width) {
     const vg_simd *simd = volumes->simd;
     const int64_t element = simd->element_bytes, voxel_bytes = target.row_step;
@@ -76,9 +82,8 @@ void vg_read_line(const vg_volumes *volumes, const vg_line *line, vg_grid target
             simd->pack(to, s.stored, inside.count, s.channels, room);
             continue;
         }
-        vg_grid factors = {s.part->factors + line->sample * s.part->factors_step + s.in_part * element,
-                           s.part->channels * element, element};
-        simd->pack_normalized(to, s.stored, inside.count, s.channels, room, factors, &s.part->activation);
+        simd->pack_normalized(to, s.stored, inside.count, s.channels, room, factors_of(line, &s),
+                              &s.part->activation);
         int64_t written = vg_round_up(s.channels, simd->lanes);
         to.data += written * element;
         if (written < room) simd->pack(to, s.stored, inside.count, 0, room - written);
@@ -101,6 +106,30 @@ void vg_write_line(const vg_volumes *volumes, const vg_line *line, vg_grid sourc
         else
             simd->pack(s.stored, from, inside.count, s.channels, s.channels);
     }
+}
+
+static vg_grid planar_rows(vg_grid rows, const span *inside, const segment *s) {
+    rows.data += s->in_line * rows.row_step + inside->first * s->stored.column_step;
+    return rows;
+}
+
+void vg_read_line_planar(const vg_volumes *volumes, const vg_line *line, vg_grid target) {
+    const vg_simd *simd = volumes->simd;
+    span inside = inside_of(volumes, line);
+    for (segment s = {0}; inside.count && next_segment(volumes, line, &inside, &s);) {
+        vg_grid rows = planar_rows(target, &inside, &s);
+        simd->split_channels(rows, s.stored, inside.count, s.channels);
+        if (s.part->factors)
+            simd->normalize_rows(rows, inside.count, s.channels, factors_of(line, &s), &s.part->activation);
+    }
+}
+
+void vg_write_line_planar(const vg_volumes *volumes, const vg_line *line, vg_grid source, const char *bias) {
+    const vg_simd *simd = volumes->simd;
+    span inside = inside_of(volumes, line);
+    for (segment s = {0}; inside.count && next_segment(volumes, line, &inside, &s);)
+        simd->join_channels(s.stored, planar_rows(source, &inside, &s), inside.count, s.channels,
+                            bias ? bias + (line->first_channel + s.in_line) * simd->element_bytes : NULL);
 }
 
 typedef struct fill_job {

@@ -51,6 +51,10 @@ void vg_read_line(const vg_volumes *volumes, const vg_line *line, vg_grid target
 void vg_write_line(const vg_volumes *volumes, const vg_line *line, vg_grid source, const char *bias,
                    bool accumulate);
 
+// The same two with a row for each channel, in f32. Reading leaves the places of voxels outside as they are.
+void vg_read_line_planar(const vg_volumes *volumes, const vg_line *line, vg_grid target);
+void vg_write_line_planar(const vg_volumes *volumes, const vg_line *line, vg_grid source, const char *bias);
+
 // Sets every voxel to `bias`, or to zero if that is NULL.
 void vg_fill_volumes(vg_context *ctx, const vg_volumes *volumes, int64_t samples, const char *bias);
 

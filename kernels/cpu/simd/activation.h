@@ -34,12 +34,39 @@ INLINE void normalize_columns(char *to, int64_t to_step, const char *from, int64
     }
 }
 
+enum { MOST_FLAT_COLUMNS = 64 };
+
+// Rows that are no whole vectors, but have no gaps on either side, are one flat array. Its factors repeat, so a
+// vector finds its own at some place in a table that goes a vector beyond the last channel.
+static void normalize_flat(real *to, const real *from, int64_t count, int64_t columns, vg_grid all_factors,
+                           vg_map_function function, vec leak) {
+    enum { PITCH = MOST_FLAT_COLUMNS + 2 * LANES };
+    real table[3 * PITCH];
+    for (int row = 0; row < 3; row++) {
+        const real *factors = (const real *)(all_factors.data + row * all_factors.row_step);
+        for (int64_t i = 0, c = 0; i < columns + LANES; i++, c = c + 1 < columns ? c + 1 : 0)
+            table[row * PITCH + i] = factors[c];
+    }
+    const int64_t advance = LANES % columns;
+    for (int64_t i = 0, c = 0; i < count; i += LANES, c += advance - (c + advance < columns ? 0 : columns)) {
+        vec z = normalize(load_up_to(from + i, count - i), load_factors(table + c, PITCH, LANES));
+        store_up_to(to + i, activate(function, leak, z, z), count - i);
+    }
+}
+
 // A few rows at a time, so that the factors stay in registers while memory is read nearly in order.
 static void pack_normalized(vg_grid target, vg_grid source, int64_t rows, int64_t columns, int64_t width,
                             vg_grid all_factors, const vg_map *activation) {
-    enum { BLOCK_ROWS = 16 };
+    enum { BLOCK_ROWS = 16, FEWEST_FLAT_ROWS = 128 };
     const vg_map_function function = activation->function;
     const vec leak = broadcast((real)activation->constant);
+    const int64_t row_bytes = columns * (int64_t)sizeof(real);
+    if (columns % LANES && columns <= MOST_FLAT_COLUMNS && rows >= FEWEST_FLAT_ROWS &&
+        target.row_step == row_bytes && source.row_step == row_bytes) {
+        normalize_flat((real *)target.data, (const real *)source.data, rows * columns, columns, all_factors,
+                       function, leak);
+        return;
+    }
     for (int64_t first = 0; first < rows; first += BLOCK_ROWS) {
         int64_t count = vg_min(BLOCK_ROWS, rows - first);
         for (int64_t j = 0; j < columns; j += LANES) {

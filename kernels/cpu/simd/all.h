@@ -20,12 +20,21 @@
 #include "kernels/cpu/simd/softmax.h"
 #include "kernels/cpu/simd/winograd.h"
 
+// f64 is for checking, and gets no kernels that are only there for speed.
+#if REAL_BITS == 32
+#include "kernels/cpu/simd/channels.h"
+#include "kernels/cpu/simd/narrow.h"
+#endif
+
 // clang-format off
 #define SIMD_TABLE {                                                                  \
     sizeof(real), LANES, WIDEST_SCRATCH_TILE, \
     {DOT_ROWS, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
-    multiply, multiply_in_scratch, transform, multiply_few_rows, pack, pack_normalized, add_rows, \
-    decode_q4k, measure_norm, norm_grad, {                        \
+    BY_TYPE(NARROW_SUMS, 0), BY_TYPE(MOST_NARROW_OUTPUTS, 0), \
+    multiply, multiply_in_scratch, transform, multiply_few_rows, pack, pack_normalized, add_rows, map_values, \
+    decode_q4k, measure_norm, norm_grad, \
+    BY_TYPE(multiply_narrow, NULL), BY_TYPE(split_channels, NULL), BY_TYPE(join_channels, NULL), \
+    BY_TYPE(normalize_rows, NULL), { \
         [VG_KERNEL_MAP] = map,                                                        \
         [VG_KERNEL_REDUCE] = reduce,                                                  \
         [VG_KERNEL_ARGMAX] = argmax,                                                  \

@@ -175,6 +175,17 @@ static void expand(const vg_broadcast_table *table, int operand, const real *val
     }
 }
 
+static void map_values(const vg_map *map, const void *const operands[VG_MAP_OPERANDS], void *y, int64_t count) {
+    const int64_t whole = count / LANES * LANES;
+    map_block(map, operands[0], operands[1], operands[2], y, whole);
+    if (whole == count) return;
+    real last[VG_MAP_OPERANDS][LANES];
+    for (int i = 0; i < VG_MAP_OPERANDS; i++)
+        store(last[i], load_part((const real *)operands[i] + whole, count - whole));
+    map_block(map, last[0], last[1], last[2], last[0], LANES);
+    store_part((real *)y + whole, load(last[0]), count - whole);
+}
+
 typedef struct map_job {
     const vg_call *call;
     vg_broadcast_table table;
@@ -188,7 +199,7 @@ static void map_task(const void *argument, int64_t task, int thread) {
     _Alignas(vec) real expanded[VG_MAP_OPERANDS][MAP_BLOCK + LANES];
     for (int64_t first = range.first; first < range.end; first += MAP_BLOCK) {
         int64_t count = vg_min(MAP_BLOCK, range.end - first);
-        const real *operands[VG_MAP_OPERANDS] = {0};
+        const void *operands[VG_MAP_OPERANDS] = {0};
         for (int i = 0; i < VG_MAP_OPERANDS; i++) {
             if (!call->in[i].buffer) {
                 operands[i] = operands[0];
@@ -199,14 +210,7 @@ static void map_task(const void *argument, int64_t task, int thread) {
                 operands[i] = expanded[i];
             }
         }
-        real *y = output(call, 0) + first;
-        int64_t whole = count / LANES * LANES;
-        map_block(&call->params.map, operands[0], operands[1], operands[2], y, whole);
-        if (whole == count) continue;
-        real last[VG_MAP_OPERANDS][LANES];
-        for (int i = 0; i < VG_MAP_OPERANDS; i++) store(last[i], load_part(operands[i] + whole, count - whole));
-        map_block(&call->params.map, last[0], last[1], last[2], last[0], LANES);
-        store_part(y + whole, load(last[0]), count - whole);
+        map_values(&call->params.map, operands, output(call, 0) + first, count);
     }
 }
 

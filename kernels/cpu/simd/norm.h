@@ -1,6 +1,6 @@
 // Instance, group and batch normalisation, channels-last: a sample, or the whole batch, is a matrix with a row
-// per position, and vectors run along its channels. A task takes a slab of rows of about 16 KiB, so that a
-// second pass over it hits the first-level cache. Slabs' sums are combined in f64, in order.
+// per position, and vectors run along its channels. A task takes slabs of rows of about 16 KiB, so that a
+// second pass over one hits the first-level cache. Slabs' sums are combined in f64, in order.
 #ifndef VG_KERNELS_CPU_SIMD_NORM_H
 #define VG_KERNELS_CPU_SIMD_NORM_H
 
@@ -8,7 +8,8 @@
 
 #include "kernels/cpu/simd/activation.h"
 
-enum { SLAB_BYTES = 16 << 10, FEWEST_SLAB_ROWS = 64, SLABS_PER_APPLY_TASK = 4, ROWS_PER_BLOCK = 8 };
+enum { SLAB_BYTES = 16 << 10, FEWEST_SLAB_ROWS = 64, ROWS_PER_BLOCK = 8 };
+enum { SLABS_PER_MOMENTS_TASK = 8, SLABS_PER_APPLY_TASK = 4 };
 
 // Each slab has these rows of per-channel values, and each sample the factors of
 // dx = dy * SCALE + (x - MEAN) * SLOPE + SHIFT.
@@ -95,6 +96,7 @@ INLINE void sum_slab(const channel_job *job, int64_t sample, int64_t slab, slab_
                         ? through_activation(job, function, load_up_to(job->dy + i, channels - c), x, forward)
                         : v;
                 sum += u;
+                if (kind == SUMS_AROUND_CENTRE) __builtin_prefetch(job->x + i + rows * channels);
                 if (kind != SUMS_OF_X) product_sum = fused(u, v, product_sum);
             }
             store(sums + c, load(sums + c) + sum);
@@ -109,17 +111,57 @@ static double total_over_slabs(const channel_job *job, int64_t sample, int which
     return total;
 }
 
-// Two passes: squares are taken around the slab's own mean, so a large offset does not swamp the variance.
+// Where a vector holds several whole rows, a slab is one flat array, and the lanes of each channel are added at
+// the end. As in sum_slab, short sums keep the rounding low.
+INLINE void sum_flat_slab(const channel_job *job, int64_t sample, int64_t slab, const real *centre) {
+    const int64_t channels = job->channels, count = rows_of_slab(job, slab) * channels;
+    const real *x = job->x + (sample * job->positions + slab * job->slab_rows) * channels;
+    vec middle = {0}, sums = {0}, square_sums = {0};
+    for (int lane = 0; centre && lane < LANES; lane++) middle[lane] = centre[lane & (channels - 1)];
+    for (int64_t first = 0; first < count; first += ROWS_PER_BLOCK * LANES) {
+        vec sum = {0}, square_sum = {0};
+        for (int64_t i = first; i < vg_min(first + ROWS_PER_BLOCK * LANES, count); i += LANES) {
+            vec v = load_up_to(x + i, count - i) - load_up_to((const real *)&middle, count - i);
+            sum += v;
+            if (centre) square_sum = fused(v, v, square_sum);
+            if (centre) __builtin_prefetch(x + count + i);
+        }
+        sums += sum, square_sums += square_sum;
+    }
+    real *totals = slab_value(job, sample, slab, SUM), *squares = slab_value(job, sample, slab, PRODUCT_SUM);
+    store(totals, sums), store(squares, square_sums);
+    for (int64_t lane = LANES - 1; lane >= channels; lane--)
+        totals[lane - channels] += totals[lane], squares[lane - channels] += squares[lane];
+}
+
+// Two passes: squares are taken around the slab's own mean, so a large offset does not swamp the variance. The
+// second fetches the next slab.
+INLINE void measure_slab(const channel_job *job, int64_t sample, int64_t slab) {
+    const bool is_flat = job->channels < LANES && LANES % job->channels == 0;
+    real *centre = slab_value(job, sample, slab, CENTRE), rows = (real)rows_of_slab(job, slab);
+    if (is_flat)
+        sum_flat_slab(job, sample, slab, NULL);
+    else
+        sum_slab(job, sample, slab, SUMS_OF_X, NULL, VG_MAP_COPY);
+    for (int64_t c = 0; c < job->pitch; c += LANES)
+        store(centre + c, load(slab_value(job, sample, slab, SUM) + c) / rows);
+    if (is_flat)
+        sum_flat_slab(job, sample, slab, centre);
+    else
+        sum_slab(job, sample, slab, SUMS_AROUND_CENTRE, centre, VG_MAP_COPY);
+}
+
+INLINE int64_t moments_tasks(const channel_job *job) {
+    return vg_ceil_div(job->samples * job->slabs, SLABS_PER_MOMENTS_TASK);
+}
+
 static void moments_task(const void *argument, int64_t task, int thread) {
     (void)thread;
     const channel_job copy = *(const channel_job *)argument, *job = &copy; // which no store can alias
-    task = job->samples * job->slabs - 1 - task; // the end was written last, and may still be in the cache
-    int64_t sample = task / job->slabs, slab = task % job->slabs;
-    real *centre = slab_value(job, sample, slab, CENTRE), rows = (real)rows_of_slab(job, slab);
-    sum_slab(job, sample, slab, SUMS_OF_X, NULL, VG_MAP_COPY);
-    for (int64_t c = 0; c < job->pitch; c += LANES)
-        store(centre + c, load(slab_value(job, sample, slab, SUM) + c) / rows);
-    sum_slab(job, sample, slab, SUMS_AROUND_CENTRE, centre, VG_MAP_COPY);
+    task = moments_tasks(job) - 1 - task; // the end was written last, and may still be in the cache
+    const int64_t first = task * SLABS_PER_MOMENTS_TASK;
+    for (int64_t i = first; i < vg_min(first + SLABS_PER_MOMENTS_TASK, job->samples * job->slabs); i++)
+        measure_slab(job, i / job->slabs, i % job->slabs);
 }
 
 typedef struct moments {
@@ -195,7 +237,7 @@ static void combine_slabs(vg_context *ctx, const channel_job *job, vg_task_funct
 static void measure_norm(vg_context *ctx, const vg_call *call, void *factors) {
     channel_job job = {call, .x = input(call, 0), .factors = factors};
     if (!begin_channel_job(ctx, &job, call)) return;
-    if (!call->params.norm.fixed) vg_parallel(ctx, job.samples * job.slabs, moments_task, &job);
+    if (!call->params.norm.fixed) vg_parallel(ctx, moments_tasks(&job), moments_task, &job);
     combine_slabs(ctx, &job, factors_task);
     vg_give_data(ctx, job.totals, job.scratch_bytes);
 }

@@ -41,6 +41,13 @@ enum { REGISTERS = 16 };
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+// For a loaded value with several uses, which the compiler might otherwise load again for each.
+#if (VECTOR_BYTES == 64 && defined(__AVX512F__)) || (VECTOR_BYTES == 32 && defined(__AVX2__))
+#define KEEP_IN_REGISTER(value) __asm__("" : "+v"(value))
+#else
+#define KEEP_IN_REGISTER(value) (void)(value)
+#endif
+
 // Each set defines: a * b + c, the square root, and loading and storing the first `count` lanes, where
 // 0 < count < LANES. Such a load gives zeros in the other lanes and touches no memory for them. So does
 // load_each, which takes each lane from an offset of its own, for the lanes whose offset is negative.
