@@ -32,6 +32,7 @@ static void pool_and_normalise(vg_context *ctx) {
                       &(vg_pool_options){.kernel_size = {2, 2, 2}});
     y = vg_interpolate(y, &(vg_interpolate_options){.size = {3, 3, 4}, .mode = VG_INTERPOLATE_TRILINEAR});
     vg_argmax(y, VG_AXES(1), false);
+    vg_add(vg_instance_norm(as_conv_output(x), VG_NONE, VG_NONE, NULL), x);
     vg_backward(vg_sum(vg_matmul(vg_exp(y), vg_randn(ctx, VG_F32, VG_SHAPE(3, 4, 2)))));
 }
 
@@ -76,7 +77,7 @@ static void expect_culprit(vg_context *ctx, const vg_backend *faulty, vg_kernel 
     vg_context_destroy(ctx);
 }
 
-// The fault is in the first row of each kernel, and in every row of a convolution.
+// The fault is in the first row of each kernel, and in every row of a convolution or a map.
 static void verify_names_a_fault_in_any_kernel(void **state) {
     (void)state;
     static const float factors[] = {1.001F, NAN};
@@ -93,7 +94,7 @@ static void verify_names_a_fault_in_any_kernel(void **state) {
         bool is_convolution = sound_row->kernel <= VG_KERNEL_CONV_WEIGHT_GRAD;
         // Formulas are evaluated in order to verify the calls that made them, and the fault is blamed on those.
         if (!sound_row->name || sound_row->kernel == VG_KERNEL_EVALUATE ||
-            !(is_first || (is_convolution && !ctx->device))) {
+            !(is_first || ((is_convolution || sound_row->kernel == VG_KERNEL_MAP) && !ctx->device))) {
             vg_context_destroy(ctx);
             if (sound_row->name) continue;
             break;

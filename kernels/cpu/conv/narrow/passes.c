@@ -159,13 +159,14 @@ static void store_plane(const work *w, const vg_line *corner, int64_t row_phase,
     }
 }
 
-// A strip of about a row goes through all panels while its inputs are in the first-level cache.
+// A strip of a few tiles goes through all panels while its inputs are in the first-level cache. Each product
+// fetches one range, and the rows of a lattice are a range each, so those need more products.
 static vg_cut strips_of(const work *w) {
     const vg_narrow_blocking *b = &w->job->blocking;
     const int64_t pitch = b->row_bytes / (int64_t)sizeof(float);
     const int64_t positions = (w->size[1] - 1) * pitch + w->size[2] + (b->partials > 1 ? b->axes[2].reach : 0);
-    return vg_cut_evenly(vg_ceil_div(positions, b->tile), vg_max(pitch / b->tile / 2, b->panels > 1 ? 2 : 4),
-                         1);
+    const int64_t tiles = b->axes[1].lattices > 1 ? 1 : b->panels > 1 ? 2 : 4;
+    return vg_cut_evenly(vg_ceil_div(positions, b->tile), tiles, 1);
 }
 
 // `phase` is that of the steps.
@@ -243,21 +244,25 @@ static void prefetch_plane(const work *w, const vg_volumes *volumes, vg_line lin
     vg_prefetch_lines(w->prefetches, volumes, &line, rows, row_step);
 }
 
-// Lists the output planes of the step that starts at `plane`, and the input planes of the next.
+// Lists the input planes of the next step, and the output planes of the one that starts at `plane`. A product
+// fetches at most a cache line in each of its steps, and would drop the rest of a larger share.
 static void list_prefetches(const work *w, int64_t plane) {
     const vg_narrow_blocking *b = &w->job->blocking;
     const vg_narrow_axis *d = &b->axes[0], *h = &b->axes[1];
-    vg_clear_prefetches(w->prefetches);
-    for (int64_t i = plane; i < plane + b->tile_depth; i++)
-        for (int64_t phase = 0; phase < d->write_phases; phase++)
-            prefetch_plane(w, &w->job->target, output_line(w, i, phase), w->size[1], h->write_step,
-                           h->write_phases);
+    vg_prefetch_list *list = w->prefetches;
+    vg_clear_prefetches(list);
     for (int64_t i = plane; i < plane + b->tile_depth; i++)
         for (int64_t phase = 0; phase < d->read_phases; phase++)
             prefetch_plane(w, &w->job->source, input_line(w, i + b->ring_planes, phase), w->size[1] + h->reach,
                            h->read_step, h->read_phases);
-    vg_cut_prefetches(w->prefetches, w->strips.count * w->groups * b->panels * b->points * d->write_phases *
-                                         h->write_phases * (b->partials > 1 ? 1 : b->axes[2].write_phases));
+    for (int64_t i = plane; i < plane + b->tile_depth; i++)
+        for (int64_t phase = 0; phase < d->write_phases; phase++)
+            prefetch_plane(w, &w->job->target, output_line(w, i, phase), w->size[1], h->write_step,
+                           h->write_phases);
+    const int64_t phases = d->write_phases * h->write_phases * (b->partials > 1 ? 1 : b->axes[2].write_phases);
+    const int64_t steps = w->strips.size * w->job->steps * (b->points > 1 ? 1 : b->conv->kernel[0]);
+    vg_cut_prefetches(list, w->strips.count * w->groups * b->panels * b->points * phases);
+    list->share = vg_min(list->share, vg_ceil_div(steps, phases) * VG_CACHE_LINE);
 }
 
 // Taps that meet only the padding along D are skipped.
