@@ -109,6 +109,19 @@ static void an_import_is_quantized_finetuned_and_exported_and_then_needs_no_flag
     expect_part(result.out, "training  2 steps");
 }
 
+static void an_exported_run_gives_the_runs_masks(void **state) {
+    vg_context *ctx = *state;
+    make_scan_folder(ctx, "exported");
+    expect_outcome(VOXGRAD("train", AT(""), "--out", AT("run"), "--width", "4", "--levels", "2", "--patch",
+                           "4x8x8", "--rate", "0.03", "--steps", "20"),
+                   0, "class ", "");
+    outcome result = VOXGRAD("export", AT("run"), "--out", AT("run.onnx"));
+    expect_outcome(result, 0, "saved ", "");
+    expect_part(result.out, "axes      z, y, x of the scan after its x, y, z are turned to RAS");
+    vg_tensor mask = mask_after(ctx, PREDICT("run", "--json"));
+    expect_identical(mask_after(ctx, PREDICT("run.onnx", "--json")), mask);
+}
+
 static void a_stopped_finetuning_of_an_import_resumes_to_the_same_bits(void **state) {
     make_folder_with(*state, "stopped", SAMPLE_NETWORK);
 #define RECIPE "--axes", "xyz", "--steps", "40", "--classes", "4"
@@ -174,6 +187,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_axis_order_must_be_stated_and_the_rest_is_reported),
         CONTEXT_TEST(an_import_is_quantized_finetuned_and_exported_and_then_needs_no_flags),
+        CONTEXT_TEST(an_exported_run_gives_the_runs_masks),
         CONTEXT_TEST(a_stopped_finetuning_of_an_import_resumes_to_the_same_bits),
         CONTEXT_TEST(any_network_is_inspected_and_checked),
         CONTEXT_TEST(meshnet_labels_its_scan_as_onnx_runtime_does),
