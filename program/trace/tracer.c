@@ -75,7 +75,7 @@ static void end_placeholder(vg_context *ctx, vg_derived *derived) {
 }
 
 static vg_tensor make_placeholder(vg_context *ctx, vg_value *value) {
-    if (!vg_ok(ctx)) return vg_failed_tensor(ctx);
+    if (!value) return vg_failed_tensor(ctx);
     vg_array spec = vg_array_spec(value->dtype, value->shape), array = deferred(ctx, &spec, refuse_to_give);
     placeholder *note = array.buffer ? vg_take_record(ctx, sizeof *note, "trace") : NULL;
     if (note) {
