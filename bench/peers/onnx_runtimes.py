@@ -1,7 +1,8 @@
 """Times voxgrad, ONNX Runtime and OpenVINO in turns on ONNX files, in f32 on the CPU.
 
-The peers run with all their graph optimizations, fixed shapes, and OpenVINO without copies. As in `vg-bench onnx`, a time
-is the best of several runs after a warm-up. Needs numpy, onnxruntime and openvino.
+The peers run with all their graph optimizations, and OpenVINO with fixed shapes and without copies. As in
+`vg-bench onnx`, a time is the best of several runs after a warm-up.
+Needs numpy, onnxruntime and openvino.
 """
 
 import argparse

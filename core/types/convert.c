@@ -13,9 +13,30 @@ static int64_t truncate_clamped(double value) {
     return value >= 0x1p63 ? INT64_MAX : value <= -0x1p63 ? INT64_MIN : (int64_t)value;
 }
 
+// Masks go between these two types all the time. The compiler makes vectors of both loops.
+static void f32_to_u8(uint8_t *restrict target, const float *restrict source, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        float value = source[i] > 0 ? source[i] : 0; // also for NaN
+        target[i] = (uint8_t)(int32_t)(value < UINT8_MAX ? value : UINT8_MAX);
+    }
+}
+
+static void u8_to_f32(float *restrict target, const uint8_t *restrict source, int64_t count) {
+    for (int64_t i = 0; i < count; i++) target[i] = source[i];
+}
+
 void vg_convert(vg_strided target, vg_strided source, int64_t count) {
     if (count <= 0) return;
-    if (target.dtype == source.dtype && target.step == 1 && source.step == 1) {
+    const bool is_dense = target.step == 1 && source.step == 1;
+    if (is_dense && target.dtype == VG_U8 && source.dtype == VG_F32) {
+        f32_to_u8(target.data, source.data, count);
+        return;
+    }
+    if (is_dense && target.dtype == VG_F32 && source.dtype == VG_U8) {
+        u8_to_f32(target.data, source.data, count);
+        return;
+    }
+    if (is_dense && target.dtype == source.dtype) {
         memcpy(target.data, source.data, (size_t)(count * vg_dtype_size(target.dtype)));
         return;
     }

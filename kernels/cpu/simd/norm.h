@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "kernels/cpu/simd/activation.h"
+#include "kernels/cpu/tasks.h"
 
 enum { SLAB_BYTES = 16 << 10, FEWEST_SLAB_ROWS = 64, ROWS_PER_BLOCK = 8 };
 enum { SLABS_PER_MOMENTS_TASK = 8, SLABS_PER_APPLY_TASK = 4 };
@@ -151,16 +152,17 @@ INLINE void measure_slab(const channel_job *job, int64_t sample, int64_t slab) {
         sum_slab(job, sample, slab, SUMS_AROUND_CENTRE, centre, VG_MAP_COPY);
 }
 
-INLINE int64_t moments_tasks(const channel_job *job) {
-    return vg_ceil_div(job->samples * job->slabs, SLABS_PER_MOMENTS_TASK);
+INLINE vg_cut cut_slabs(const channel_job *job) {
+    const int64_t slabs = job->samples * job->slabs;
+    return vg_cut_evenly(slabs, vg_min(SLABS_PER_MOMENTS_TASK, slabs / VG_WANTED_TASKS), 1);
 }
 
 static void moments_task(const void *argument, int64_t task, int thread) {
     (void)thread;
     const channel_job copy = *(const channel_job *)argument, *job = &copy; // which no store can alias
-    task = moments_tasks(job) - 1 - task; // the end was written last, and may still be in the cache
-    const int64_t first = task * SLABS_PER_MOMENTS_TASK;
-    for (int64_t i = first; i < vg_min(first + SLABS_PER_MOMENTS_TASK, job->samples * job->slabs); i++)
+    const vg_cut cut = cut_slabs(job);
+    task = cut.count - 1 - task; // the end was written last, and may still be in the cache
+    for (int64_t i = task * cut.size; i < task * cut.size + vg_cut_size(&cut, task); i++)
         measure_slab(job, i / job->slabs, i % job->slabs);
 }
 
@@ -237,7 +239,7 @@ static void combine_slabs(vg_context *ctx, const channel_job *job, vg_task_funct
 static void measure_norm(vg_context *ctx, const vg_call *call, void *factors) {
     channel_job job = {call, .x = input(call, 0), .factors = factors};
     if (!begin_channel_job(ctx, &job, call)) return;
-    if (!call->params.norm.fixed) vg_parallel(ctx, moments_tasks(&job), moments_task, &job);
+    if (!call->params.norm.fixed) vg_parallel(ctx, cut_slabs(&job).count, moments_task, &job);
     combine_slabs(ctx, &job, factors_task);
     vg_give_data(ctx, job.totals, job.scratch_bytes);
 }

@@ -145,10 +145,10 @@ static void max_pool_line(const vg_call *call, vg_tap_table table, output_line l
     (void)scratch;
     const int64_t channels = table.inner;
     real *y = output(call, 0) + line.output;
-    int32_t *winners = call->out[1].buffer ? (int32_t *)vg_array_data(&call->out[1]) + line.output : NULL;
+    int32_t *winners = (int32_t *)vg_array_data(&call->out[1]) + line.output;
     for (int64_t i = 0, count = table.to[2] * channels; i < count; i += LANES) {
         store_up_to(y + i, broadcast(-INFINITY), count - i);
-        if (winners) store_winners(winners + i, (int_vec){0} - 1, count - i);
+        store_winners(winners + i, (int_vec){0} - 1, count - i);
     }
     FOR_EACH_TAP (d, line.on_d) {
         FOR_EACH_TAP (h, line.on_h) {
@@ -159,7 +159,7 @@ static void max_pool_line(const vg_call *call, vg_tap_table table, output_line l
                 for (int64_t c = 0, i = o * channels; c < channels && taps.first < taps.end;
                      c += LANES, i += LANES) {
                     vec largest = load_up_to(y + i, channels - c);
-                    int_vec winner = winners ? load_winners(winners + i, channels - c) : (int_vec){0};
+                    int_vec winner = load_winners(winners + i, channels - c);
                     winner += (winner < 0) & (lane_int)(line_place + taps.first->place + 1);
                     FOR_EACH_TAP (w, taps) {
                         vec value = load_up_to(x + w->index * channels + c, channels - c);
@@ -168,15 +168,42 @@ static void max_pool_line(const vg_call *call, vg_tap_table table, output_line l
                         winner = (wins & (lane_int)(line_place + w->place)) | (~wins & winner);
                     }
                     store_up_to(y + i, largest, channels - c);
-                    if (winners) store_winners(winners + i, winner, channels - c);
+                    store_winners(winners + i, winner, channels - c);
                 }
             }
         }
     }
 }
 
+INLINE vec larger_or_nan(vec largest, vec value) {
+    return choose((value > largest) | ~(value >= -INFINITY), value, largest);
+}
+
+// Without winners the order is free. So the input lines first become one, in a flat loop.
+static void max_pool_values_line(const vg_call *call, vg_tap_table table, output_line line, real *scratch) {
+    const int64_t channels = table.inner, length = table.from[2] * channels;
+    for (int64_t i = 0; i < length; i += LANES) store(scratch + i, broadcast(-INFINITY));
+    FOR_EACH_TAP (d, line.on_d) {
+        FOR_EACH_TAP (h, line.on_h) {
+            const real *x = input(call, 0) + input_line(&table, &line, d, h);
+            for (int64_t i = 0; i < length; i += LANES)
+                store(scratch + i, larger_or_nan(load(scratch + i), load_up_to(x + i, length - i)));
+        }
+    }
+    real *y = output(call, 0) + line.output;
+    for (int64_t o = 0; o < table.to[2]; o++, y += channels) {
+        const tap_list taps = taps_on_w(&table, o);
+        for (int64_t c = 0; c < channels; c += LANES) {
+            vec largest = broadcast(-INFINITY);
+            FOR_EACH_TAP (w, taps)
+                largest = larger_or_nan(largest, load_up_to(scratch + w->index * channels + c, channels - c));
+            store_up_to(y + c, largest, channels - c);
+        }
+    }
+}
+
 static void max_pool(vg_context *ctx, const vg_call *call) {
-    run_lines(ctx, call, max_pool_line);
+    run_lines(ctx, call, call->out[1].buffer ? max_pool_line : max_pool_values_line);
 }
 
 static void max_pool_grad_line(const vg_call *call, vg_tap_table table, output_line line, real *scratch) {

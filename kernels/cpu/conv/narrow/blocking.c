@@ -213,7 +213,8 @@ static double cycles_of(const vg_context *ctx, const vg_call *call, bool by_wino
     vg_narrow_blocking b;
     if (!vg_block_narrow(ctx, call, by_winograd, &b)) return INFINITY;
     double elements = (double)vg_array_numel(&call->in[0]) + (double)vg_array_numel(&call->out[0]);
-    return b.cycles * (b.conv->groups >= b.simd->lanes ? 1.3 : 1) + 0.35 * elements;
+    double weights = (double)vg_array_numel(&call->in[1]);
+    return b.cycles * (b.conv->groups >= b.simd->lanes ? 1.3 : 1) + 0.35 * elements + 4 * weights;
 }
 
 // These rows come first, and so must find out whether a later one is faster. If the algorithm is forced, only

@@ -266,12 +266,24 @@ void vg_cpu_winograd(vg_context *ctx, const vg_call *call) {
     vg_give_data(ctx, job.scratch, job.threads * job.thread_bytes);
 }
 
-// It has to be clearly faster, since it rounds more. f64 is for checking, which wants the least rounding.
+// It has to be clearly faster, since it rounds more. That matters most going forward, where rounding can flip
+// an activation. With few positions, the time goes into transforming weights, which the estimate knows least
+// well.
+static double allowed_share_of_time(const vg_call *call) {
+    enum { FEW_POSITIONS = 64 };
+    const vg_conv *c = &call->params.conv;
+    if (call->kernel != VG_KERNEL_CONV_FORWARD) return 0.95;
+    return c->batch * vg_volume(c->out) <= FEW_POSITIONS ? 0.7 : 0.9;
+}
+
+// f64 is for checking, which wants the least rounding.
 vg_fit vg_cpu_winograd_fit(const vg_context *ctx, const vg_call *call) {
     bool is_wanted = ctx->allows_winograd && call->in[0].dtype == VG_F32;
     vg_winograd_blocking blocking;
     if ((!is_wanted && !call->forced_algorithm) || !vg_block_winograd(ctx, call, &blocking)) return VG_FIT_NONE;
     if (vg_winograd_scratch_in(&blocking, NULL, blocking.of_weights).bytes > ctx->workspace_limit)
         return VG_FIT_POOR;
-    return vg_winograd_cycles(&blocking) < 0.95 * vg_direct_cycles(&blocking) ? VG_FIT_GOOD : VG_FIT_POOR;
+    return vg_winograd_cycles(&blocking) < allowed_share_of_time(call) * vg_direct_cycles(&blocking)
+               ? VG_FIT_GOOD
+               : VG_FIT_POOR;
 }
