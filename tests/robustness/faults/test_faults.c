@@ -284,6 +284,29 @@ static void an_imported_model(fixture *self) {
     vg_module_destroy(model);
 }
 
+// It takes only two other batches, which keeps the number of traces small.
+static vg_tensor with_computed_sizes(vg_module *module, vg_tensor x) {
+    int64_t batch = vg_shape_of(x).dims[0];
+    if (batch > 3 || vg_shape_of(x).dims[1] != 2) vg_fail(x.context, VG_ERROR_SHAPE, "another size");
+    vg_tensor y = vg_forward(vg_module_child(module, "layer"), x);
+    return vg_add(vg_reshape(y, VG_SHAPE(2 * batch)), vg_zeros(x.context, VG_F32, VG_SHAPE(2 * batch)));
+}
+
+static void exporting_a_model(fixture *self) {
+    vg_context *ctx = self->ctx;
+    vg_seed(ctx, 1);
+    vg_module *model = vg_module_create(ctx, with_computed_sizes, NULL, 0);
+    vg_module_add(model, "layer", vg_linear_layer(ctx, 2, 2, NULL));
+    vg_lora_add(model, "*", &(vg_lora_options){.rank = 1});
+    vg_tensor x = vg_full(ctx, VG_F32, VG_SHAPE(1, 2), 0.5);
+    vg_onnx_save(model, scratch_path("traced.onnx").text, (vg_tensors){&x, 1}, NULL);
+    vg_module *imported = vg_onnx_load(ctx, scratch_path("traced.onnx").text, NULL);
+    vg_onnx_save(imported, scratch_path("copied.onnx").text, (vg_tensors){0}, NULL);
+    if (imported) note(self, vg_forward(imported, vg_full(ctx, VG_F32, VG_SHAPE(3, 2), 0.5)));
+    vg_module_destroy(imported);
+    vg_module_destroy(model);
+}
+
 static void write_pytorch_files(fixture *self) {
     static bool is_made;
     if (is_made) return;
@@ -463,6 +486,7 @@ int main(void) {
         SWEEP(make_values, every_file_format, NULL),
         SWEEP(write_pytorch_files, reading_pytorch_files, NULL),
         SWEEP(write_onnx_files, an_imported_model, NULL),
+        SWEEP(NULL, exporting_a_model, NULL),
         SWEEP(NULL, a_model_with_its_plan, NULL),
         SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
         cmocka_unit_test(json_tokens_of_any_length_are_parsed_whole_or_not_at_all),
