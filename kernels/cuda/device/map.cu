@@ -52,7 +52,9 @@ KERNEL(VG_BLOCK) map(vg_map_arguments p) {
         if (!p.c) c = a;
         switch (p.function) {
         case VG_MAP_ADD: a = apply_unrolled<VG_MAP_ADD>(p, a, b); break;
+        case VG_MAP_SUB: a = apply_unrolled<VG_MAP_SUB>(p, a, b); break;
         case VG_MAP_MUL: a = apply_unrolled<VG_MAP_MUL>(p, a, b); break;
+        case VG_MAP_ADD_SCALAR: a = apply_unrolled<VG_MAP_ADD_SCALAR>(p, a, b); break;
         case VG_MAP_MUL_SCALAR: a = apply_unrolled<VG_MAP_MUL_SCALAR>(p, a, b); break;
         case VG_MAP_RELU: a = apply_unrolled<VG_MAP_RELU>(p, a, b); break;
         case VG_MAP_LEAKY_RELU: a = apply_unrolled<VG_MAP_LEAKY_RELU>(p, a, b); break;
