@@ -8,6 +8,7 @@
 // channels. Beyond the last two limits the other kernels fill their vectors, and need no transposition.
 enum { SCRATCH_BYTES = 448 << 10, TASK_CHANNELS = 16, MOST_BOX_ROWS = 64, MOST_BOX_COLUMNS = 512 };
 enum { MOST_WRITTEN = 64, MOST_READ = 256 };
+enum { MOST_REACH = 1 << 16 }; // more could not fit, and this keeps the sizes from overflowing
 
 // ---- Axes ----
 
@@ -58,7 +59,7 @@ static bool describe_axis(vg_narrow_blocking *b, int axis) {
     for (int64_t tap = 0; tap < kernel; tap++) a->reach = vg_max(a->reach, a->taps[tap].shift);
     a->lattices = vg_min(a->lattices, b->backwards ? c->in[axis] : c->out[axis]);
     a->boxes = vg_cut_evenly(a->boxes.total, a->boxes.total, 1);
-    return true;
+    return a->reach <= MOST_REACH;
 }
 
 // ---- Estimates, in cycles of a core that issues two loads and two multiply-adds in each ----
@@ -207,6 +208,8 @@ void vg_spread_narrow(vg_narrow_blocking *b, int64_t threads) {
 
 // ---- The rule ----
 
+enum { FEW_CHANNELS = 8 };
+
 // The other estimates count the traffic with memory, and so must this. Their depthwise kernel has an edge where
 // it fills its vectors.
 static double cycles_of(const vg_context *ctx, const vg_call *call, bool by_winograd) {
@@ -217,22 +220,30 @@ static double cycles_of(const vg_context *ctx, const vg_call *call, bool by_wino
     return b.cycles * (b.conv->groups >= b.simd->lanes ? 1.3 : 1) + 0.35 * elements + 4 * weights;
 }
 
+// Winograd's method on all three axes rounds the most, and going forward that can flip an activation. With up
+// to eight channels it also gains the least, and less than its estimate says, so there it has to win by far.
+static double handicap_of_winograd(const vg_call *call, bool by_winograd) {
+    const vg_conv *c = &call->params.conv;
+    if (call->kernel == VG_KERNEL_CONV_FORWARD && vg_min(c->group_in, c->group_out) <= FEW_CHANNELS) return 2;
+    return by_winograd ? 1 : 1.1;
+}
+
 // These rows come first, and so must find out whether a later one is faster. If the algorithm is forced, only
-// its own other row competes. Winograd's method has to be clearly faster, since it rounds more.
+// its own other row competes.
 static vg_fit fit_of(const vg_context *ctx, const vg_call *call, bool by_winograd) {
     const vg_conv *c = &call->params.conv;
     const bool is_forced = call->forced_algorithm,
                has_winograd = is_forced ? by_winograd : ctx->allows_winograd;
     if (call->in[0].dtype != VG_F32 || (by_winograd && !has_winograd) ||
-        vg_min(c->group_in, c->group_out) >= vg_simd_for(ctx, call)->lanes ||
+        vg_min(c->group_in, c->group_out) > vg_max(FEW_CHANNELS, vg_simd_for(ctx, call)->lanes - 1) ||
         vg_cpu_patch_fit(ctx, call) == VG_FIT_GOOD)
         return VG_FIT_NONE;
     const double cycles = cycles_of(ctx, call, by_winograd);
-    if (isinf(cycles)) return VG_FIT_NONE;
     vg_winograd_blocking other;
-    if (!vg_block_winograd(ctx, call, &other)) return VG_FIT_NONE;
-    double rival = has_winograd ? vg_winograd_cycles(&other) / (by_winograd ? 1 : 0.9) : INFINITY;
-    if (!by_winograd || !is_forced) rival = fmin(rival, vg_direct_cycles(&other));
+    if (isinf(cycles) || !vg_block_winograd(ctx, call, &other)) return VG_FIT_NONE;
+    double rival =
+        has_winograd ? vg_winograd_cycles(&other) * handicap_of_winograd(call, by_winograd) : INFINITY;
+    if (!by_winograd || !is_forced) rival = fmin(rival, vg_direct_cycles(&other) * (by_winograd ? 0.9 : 1));
     if (by_winograd && !is_forced && cycles < rival) rival = 0.9 * cycles_of(ctx, call, false);
     return cycles < rival ? VG_FIT_GOOD : is_forced ? VG_FIT_NONE : VG_FIT_POOR;
 }
