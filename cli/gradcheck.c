@@ -10,7 +10,7 @@
 // The check runs the model in f64 several times for each parameter, so it takes the smallest input that works.
 // An imported network does not say which that is, so volumes are cut to these sides in turn.
 static const int64_t sides[] = {8, 16, 32, 64, INT64_MAX};
-enum { SIDES = sizeof sides / sizeof *sides };
+enum { SIDES = sizeof sides / sizeof *sides, MOST_OPEN_CHANNELS = 16 };
 
 static vg_tensor loss_of(const vg_tensor *inputs, void *model) {
     return segmentation_loss(vg_forward(model, inputs[0]), inputs[1]);
@@ -44,9 +44,14 @@ static vg_gradcheck_result check_with_loss(vg_context *ctx, const char *operand,
     return vg_gradcheck_module(model, loss_of, model, (vg_tensors){inputs, 2}, options);
 }
 
-// Sizes from the third on are cut to `side`. An open one before them is 1.
-static vg_tensor random_input(vg_context *ctx, vg_onnx_port port, int64_t side) {
-    vg_shape shape = port.shape.rank < 0 ? VG_SHAPE(1, 1, -1, -1, -1) : port.shape;
+static bool has_open_channels(vg_onnx_port port) {
+    return port.shape.rank < 0 || (port.shape.rank == 5 && port.shape.dims[1] < 0);
+}
+
+// Sizes from the third on are cut to `side`. An open one before them is 1, but for a volume's channels.
+static vg_tensor random_input(vg_context *ctx, vg_onnx_port port, int64_t channels, int64_t side) {
+    vg_shape shape = port.shape.rank < 0 ? VG_SHAPE(1, -1, -1, -1, -1) : port.shape;
+    if (has_open_channels(port)) shape.dims[1] = channels;
     for (int axis = 0; axis < shape.rank; axis++) {
         int64_t *size = &shape.dims[axis];
         if (*size < 0) *size = axis < 2 ? 1 : sides[SIDES - 2];
@@ -56,17 +61,30 @@ static vg_tensor random_input(vg_context *ctx, vg_onnx_port port, int64_t side) 
     return vg_randint(ctx, port.dtype, shape, 0, 2);
 }
 
-static void find_inputs(vg_context *ctx, vg_module *network, vg_tensor *inputs, vg_tensor *outputs) {
+static bool find_sides(vg_context *ctx, vg_module *network, int64_t channels, vg_tensor *inputs,
+                       vg_tensor *outputs) {
     const int64_t count = vg_module_input_count(network);
     for (int attempt = 0; attempt < SIDES; attempt++) {
         vg_clear_error(ctx);
         for (int64_t i = 0; i < count; i++)
-            inputs[i] = random_input(ctx, vg_onnx_input(network, i), sides[attempt]);
+            inputs[i] = random_input(ctx, vg_onnx_input(network, i), channels, sides[attempt]);
         vg_scope scope = vg_no_grad_begin(ctx);
         vg_forward_many(network, (vg_tensors){inputs, count}, outputs, vg_module_output_count(network));
         vg_scope_end(scope);
-        if (vg_ok(ctx)) return;
+        if (vg_ok(ctx)) return true;
+        for (int64_t i = 0; i < count; i++) vg_release(inputs[i]);
     }
+    return false;
+}
+
+// If no number of channels works, the error is the one for a single channel.
+static void find_inputs(vg_context *ctx, vg_module *network, vg_tensor *inputs, vg_tensor *outputs) {
+    bool is_open = false;
+    for (int64_t i = 0; i < vg_module_input_count(network); i++)
+        is_open |= has_open_channels(vg_onnx_input(network, i));
+    for (int64_t channels = 1; is_open && channels <= MOST_OPEN_CHANNELS; channels++)
+        if (find_sides(ctx, network, channels, inputs, outputs)) return;
+    find_sides(ctx, network, 1, inputs, outputs);
 }
 
 // Any network, by all of its outputs. Of its inputs only volumes are checked: others are often settings, such

@@ -38,7 +38,7 @@ static vg_shape output_shape(const char *label, vg_module *model, const vg_plan 
     vg_context *ctx = model->ctx;
     const vg_shape patch = VG_SHAPE(1, plan->channels, plan->patch[0], plan->patch[1], plan->patch[2]);
     vg_onnx_port input = vg_onnx_input(model, 0), output = vg_onnx_output(model, 0);
-    bool is_declared = declared_size(output, 1) >= 0, is_other_size = false;
+    bool is_declared = declared_size(input, 1) >= 0 && declared_size(output, 1) >= 0, is_other_size = false;
     for (int axis = 2; axis < VOLUME_RANK; axis++) {
         is_declared &=
             declared_size(input, axis) == patch.dims[axis] && declared_size(output, axis) == patch.dims[axis];
@@ -87,7 +87,9 @@ bool vg_describe_import(const vg_file *file, vg_module *model, vg_plan *plan) {
     plan->network = VG_NETWORK_IMPORTED;
     plan->width = vg_clamp_int(vg_stem_width(model), LEAST_WIDTH, MOST_WIDTH);
     plan->levels = plan->lora_rank = 0;
-    plan->channels = declared_size(input, 1) >= 0 ? declared_size(input, 1) : vg_int_option(plan->channels, 1);
+    plan->channels = declared_size(input, 1) >= 0
+                         ? declared_size(input, 1)
+                         : vg_int_option(plan->channels, vg_max(vg_stem_channels(model), 1));
     bool has_patch = plan->patch[0] || plan->patch[1] || plan->patch[2];
     for (int axis = 0; axis < 3 && !has_patch; axis++)
         if ((plan->patch[axis] = declared_size(input, 2 + axis)) < 0)

@@ -87,10 +87,21 @@ const char *vg_onnx_body(vg_module *module) {
     return pattern;
 }
 
+static const vg_instruction *stem_of(const vg_module *module) {
+    const vg_instruction *at = vg_program_of_module(module)->first;
+    while (at && !(vg_is_op(at, "Conv") && weight_of(at))) at = at->next;
+    return at;
+}
+
 int64_t vg_stem_width(const vg_module *module) {
-    for (const vg_instruction *at = vg_program_of_module(module)->first; at; at = at->next)
-        if (vg_is_op(at, "Conv") && weight_of(at)) return weight_of(at)->shape.dims[0];
-    return 0;
+    const vg_instruction *stem = stem_of(module);
+    return stem ? weight_of(stem)->shape.dims[0] : 0;
+}
+
+int64_t vg_stem_channels(const vg_module *module) {
+    const vg_instruction *stem = stem_of(module);
+    if (!stem || stem->inputs[0]->role != VG_VALUE_INPUT) return 0;
+    return weight_of(stem)->shape.dims[1] * weight_of(stem)->groups;
 }
 
 // ---- One output, of any batch and size ----

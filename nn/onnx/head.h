@@ -19,6 +19,9 @@ bool vg_end_in_logits(const vg_file *file, vg_module *module);
 // The number of channels that the first convolution gives; 0 if there is none.
 int64_t vg_stem_width(const vg_module *module);
 
+// The number of channels that the first convolution takes; 0 if there is none, or it does not read the input.
+int64_t vg_stem_channels(const vg_module *module);
+
 // Gives the convolution that computes the first output `channels` channels, with new random weights. The module
 // is a U-Net or imported. Fails if an imported one does not end in a plain convolution.
 bool vg_replace_head(vg_module *module, const char *caller, int64_t channels);

@@ -67,6 +67,17 @@ static void the_axis_order_must_be_stated_and_the_rest_is_reported(void **state)
     expect_identical(mask_after(ctx, result), moved(ctx, 1.5, 3, 1));
 }
 
+static void open_channels_are_those_of_the_first_convolution(void **state) {
+#define OPEN_CHANNELS(stem) \
+    "in x f32 ?,?,4,4,4; w a f32 4,2,1,1,1; w b f32 3,4,1,1,1;" stem "y = Conv h b; out y f32 ?,3,4,4,4"
+#define QUANTIZE "quantize", AT("net.onnx"), "--out", AT("small.gguf"), "--overwrite", "--axes", "xyz"
+    make_folder_with(*state, "channels", OPEN_CHANNELS("h = Conv x a;"));
+    expect_outcome(VOXGRAD(QUANTIZE), 0, "weight ", "from 2 channel(s) to 3 classes");
+    expect_part(VOXGRAD("gradcheck", AT("net.onnx"), "--json").out, "\"passed\": true");
+    assert_true(write_onnx(AT("net.onnx"), OPEN_CHANNELS("t = Tanh x; h = Conv t a;")));
+    expect_outcome(VOXGRAD(QUANTIZE), 1, "", "needs 2 input channels");
+}
+
 static double dice_in(outcome result) {
     expect_outcome(result, 0, "class ", "");
     return strtod(strstr(result.out, "mean Dice ") + strlen("mean Dice "), NULL);
@@ -186,6 +197,7 @@ static void meshnet_labels_its_scan_as_onnx_runtime_does(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_axis_order_must_be_stated_and_the_rest_is_reported),
+        CONTEXT_TEST(open_channels_are_those_of_the_first_convolution),
         CONTEXT_TEST(an_import_is_quantized_finetuned_and_exported_and_then_needs_no_flags),
         CONTEXT_TEST(an_exported_run_gives_the_runs_masks),
         CONTEXT_TEST(a_stopped_finetuning_of_an_import_resumes_to_the_same_bits),
