@@ -136,9 +136,11 @@ void vg_allow_any_size(vg_module *module) {
 
 // ---- Logits ----
 
-// True for an instruction that only hands its operand on, perhaps with its axes in another order. `axis` then
-// goes from one of the result to the same one of the operand.
+// True for an instruction that only hands its operand on, perhaps with its axes in another order or as other
+// floats. `axis` then goes from one of the result to the same one of the operand.
 static bool only_moves(const vg_instruction *instruction, int64_t *axis) {
+    if (vg_is_op(instruction, "Cast"))
+        return vg_is_floating(vg_dtype_from_onnx(vg_int_attribute(instruction, "to", 0)));
     if (!vg_is_op(instruction, "Transpose")) return vg_is_op(instruction, "Identity");
     vg_ints order = vg_ints_attribute(instruction, "perm");
     if (order.count != VOLUME_RANK || order.items[*axis] < 0 || order.items[*axis] >= VOLUME_RANK) return false;

@@ -78,6 +78,14 @@ static void open_channels_are_those_of_the_first_convolution(void **state) {
     expect_outcome(VOXGRAD(QUANTIZE), 1, "", "needs 2 input channels");
 }
 
+static void a_final_cast_hides_neither_the_softmax_nor_the_head(void **state) {
+    make_folder_with(*state, "cast",
+                     "in x f32 1,1,4,4,4; w a f32 4,1,1,1,1; w b f32 2,4,1,1,1; h = Conv x a; l = Conv h b;"
+                     "p = Softmax l axis:1; y = Cast p to:1; out y");
+    expect_outcome(VOXGRAD(FINETUNE("net.onnx", "tuned", "--axes", "xyz", "--steps", "2", "--classes", "5")), 0,
+                   "class ", "the head starts anew");
+}
+
 static double dice_in(outcome result) {
     expect_outcome(result, 0, "class ", "");
     return strtod(strstr(result.out, "mean Dice ") + strlen("mean Dice "), NULL);
@@ -198,6 +206,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_axis_order_must_be_stated_and_the_rest_is_reported),
         CONTEXT_TEST(open_channels_are_those_of_the_first_convolution),
+        CONTEXT_TEST(a_final_cast_hides_neither_the_softmax_nor_the_head),
         CONTEXT_TEST(an_import_is_quantized_finetuned_and_exported_and_then_needs_no_flags),
         CONTEXT_TEST(an_exported_run_gives_the_runs_masks),
         CONTEXT_TEST(a_stopped_finetuning_of_an_import_resumes_to_the_same_bits),
