@@ -1,5 +1,6 @@
 #include "model_flags.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,12 @@ model_flag_table model_flag_rows(model_flags *given, bool with_patch) {
         table.rows[4] =
             (flag){"patch", "DxHxW", "voxels along the model's axes (as its file says)", .patch = given->patch};
     return table;
+}
+
+// The first three letters at most, in the case that `change` gives.
+static void copy_letters(char letters[4], const char *text, int (*change)(int)) {
+    memset(letters, 0, 4);
+    for (int i = 0; i < 3 && text[i]; i++) letters[i] = (char)change((unsigned char)text[i]);
 }
 
 // True if the text has three letters, one from each group.
@@ -59,9 +66,9 @@ static bool read_intensities(const char *text, int64_t channels, vg_preprocessin
 }
 
 void check_model_flags(const model_flags *given) {
-    if (given->axes && !has_one_of_each(given->axes, "x", "y", "z"))
+    if (given->axes && !has_one_of_each(given->axes, "xX", "yY", "zZ"))
         refuse("--axes", "xyz, zyx or another order of those letters", given->axes);
-    if (given->orientation && !has_one_of_each(given->orientation, "RL", "AP", "SI"))
+    if (given->orientation && !has_one_of_each(given->orientation, "RLrl", "APap", "SIsi"))
         refuse("--orientation", "one letter each of R or L, A or P, and S or I", given->orientation);
     if (given->intensities && !read_intensities(given->intensities, 1, &(vg_preprocessing){0}))
         refuse(
@@ -80,9 +87,9 @@ const char *preprocessing_flag(const model_flags *given) {
 
 void apply_model_flags(const model_flags *given, vg_plan *plan) {
     vg_preprocessing *steps = &plan->preprocessing;
-    if (given->axes) memcpy(steps->axis_order, given->axes, sizeof steps->axis_order);
+    if (given->axes) copy_letters(steps->axis_order, given->axes, tolower);
     if (given->orientation) {
-        memcpy(steps->orientation, given->orientation, sizeof steps->orientation);
+        copy_letters(steps->orientation, given->orientation, toupper);
         steps->keep_orientation = false;
     }
     if (given->intensities) read_intensities(given->intensities, plan->channels, steps);

@@ -62,6 +62,8 @@ static void the_axis_order_must_be_stated_and_the_rest_is_reported(void **state)
                      "--spacing", "1x2x0.5", "--intensities", "range:0.5,3.5");
     expect_identical(mask_after(ctx, result), moved(ctx, 1.5, 2, -1));
     expect_part(result.out, "\"assumed\": [\n    \"output\"\n");
+    expect_outcome(PREDICT("net.onnx", "--json", "--axes", "XYZ", "--orientation", "pir", "--patch", "9x6x11"),
+                   0, "{", "x, y, z of the scan after its x, y, z are turned to PIR");
     result =
         PREDICT("net.onnx", "--json", "--axes", "xyz", "--patch", "11x9x6", "--intensities", "window:0,9,1,2");
     expect_identical(mask_after(ctx, result), moved(ctx, 1.5, 3, 1));
