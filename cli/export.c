@@ -23,11 +23,17 @@ static bool save_onnx(vg_context *ctx, vg_module *model, const vg_plan *plan, co
                         &(vg_onnx_save_options){.metadata = (const char *[]){VG_PLAN_KEY, text, NULL}});
 }
 
-static void print_instructions(const vg_plan *plan, const char *path) {
+// An imported network keeps its file's type, and a batch of 1 if that is written into its graph.
+static void print_instructions(vg_context *ctx, const vg_plan *plan, const char *path) {
+    const vg_onnx_port input = vg_onnx_input(vg_onnx_load(ctx, path, NULL), 0);
+    if (!vg_ok(ctx)) return;
+    const char *type = vg_dtype_name(input.dtype),
+               *batch = input.shape.rank > 0 && input.shape.dims[0] == 1 ? "1" : "N";
     printf("saved %s. voxgrad needs no flags for it. Another runtime must feed it:\n", printable(path).text);
-    printf("input     floats [N,%" PRId64 ",D,H,W], where D, H and W are these axes\n", plan->channels);
+    printf("input     %s [%s,%" PRId64 ",D,H,W], where D, H and W are these axes\n", type, batch,
+           plan->channels);
     print_feeding(plan, stdout);
-    printf("output    logits [N,%" PRId64 ",D,H,W]\n", plan->classes);
+    printf("output    logits [%s,%" PRId64 ",D,H,W]\n", batch, plan->classes);
 }
 
 int export_command(int argc, char **argv) {
@@ -57,7 +63,7 @@ int export_command(int argc, char **argv) {
     print_assumptions(model.assumed);
     const vg_plan plan = exported_plan(model.plan);
     if (save_onnx(ctx, model.module, &plan, out)) {
-        if (!line.json) print_instructions(&plan, out);
+        if (!line.json) print_instructions(ctx, &plan, out);
         emit_json(ctx, line.json,
                   json_pack("{s:o, s:o, s:o}", "model", name_json(out), "plan", plan_json(ctx, &plan),
                             "assumed", assumptions_json(model.assumed)));

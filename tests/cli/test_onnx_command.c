@@ -88,6 +88,15 @@ static void a_final_cast_hides_neither_the_softmax_nor_the_head(void **state) {
                    "class ", "the head starts anew");
 }
 
+static void export_says_if_the_file_takes_doubles_or_one_scan_at_a_time(void **state) {
+    make_folder_with(*state, "single",
+                     "in x f64 1,1,4,4,4; w a f64 2,1,1,1,1; h = Conv x a; f = Reshape h #2,64; t = Tanh f;"
+                     "y = Reshape t #1,2,4,4,4; out y f64 1,2,4,4,4");
+    outcome result = VOXGRAD("export", AT("net.onnx"), "--out", AT("again.onnx"), "--axes", "xyz");
+    expect_outcome(result, 0, "saved ", "");
+    expect_part(result.out, "input     f64 [1,1,D,H,W]");
+}
+
 static double dice_in(outcome result) {
     expect_outcome(result, 0, "class ", "");
     return strtod(strstr(result.out, "mean Dice ") + strlen("mean Dice "), NULL);
@@ -138,6 +147,7 @@ static void an_exported_run_gives_the_runs_masks(void **state) {
                    0, "class ", "");
     outcome result = VOXGRAD("export", AT("run"), "--out", AT("run.onnx"));
     expect_outcome(result, 0, "saved ", "");
+    expect_part(result.out, "input     f32 [N,1,D,H,W]");
     expect_part(result.out, "axes      z, y, x of the scan after its x, y, z are turned to RAS");
     vg_tensor mask = mask_after(ctx, PREDICT("run", "--json"));
     expect_identical(mask_after(ctx, PREDICT("run.onnx", "--json")), mask);
@@ -209,6 +219,7 @@ int main(void) {
         CONTEXT_TEST(the_axis_order_must_be_stated_and_the_rest_is_reported),
         CONTEXT_TEST(open_channels_are_those_of_the_first_convolution),
         CONTEXT_TEST(a_final_cast_hides_neither_the_softmax_nor_the_head),
+        CONTEXT_TEST(export_says_if_the_file_takes_doubles_or_one_scan_at_a_time),
         CONTEXT_TEST(an_import_is_quantized_finetuned_and_exported_and_then_needs_no_flags),
         CONTEXT_TEST(an_exported_run_gives_the_runs_masks),
         CONTEXT_TEST(a_stopped_finetuning_of_an_import_resumes_to_the_same_bits),
