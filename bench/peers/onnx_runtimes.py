@@ -41,7 +41,9 @@ def random_feed(path: Path) -> Feed:
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     generator = np.random.default_rng(0)
     return {
-        port.name: generator.standard_normal([n if isinstance(n, int) else 1 for n in port.shape], dtype=np.float32)
+        port.name: generator.standard_normal(
+            [n if isinstance(n, int) else 1 for n in port.shape], dtype=np.float32
+        )
         for port in session.get_inputs()
     }
 
@@ -58,7 +60,11 @@ def open_vino(path: Path, feed: Feed, threads: int) -> Run:
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: list(values.shape) for name, values in feed.items()})
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)
 
@@ -75,7 +81,9 @@ def peer_ms(peer: Callable[[Path, Feed, int], Run], path: Path, feed: Feed, thre
 
 def voxgrad_ms(program: Path, path: Path, threads: int) -> float:
     environment = os.environ | {"VOXGRAD_THREADS": str(threads), "VOXGRAD_DEVICE": "cpu"}
-    result = subprocess.run([program, "onnx", path], env=environment, check=True, stdout=subprocess.PIPE, text=True)
+    result = subprocess.run(
+        [program, "onnx", path], env=environment, check=True, stdout=subprocess.PIPE, text=True
+    )
     return float(result.stdout.split()[0])
 
 
@@ -86,11 +94,14 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=1, help="how often each runtime is timed on each network")
     options = parser.parse_args()
-    files = [file for path in options.paths for file in (sorted(path.glob("*.onnx")) if path.is_dir() else [path])]
+    files = [
+        file for path in options.paths for file in (sorted(path.glob("*.onnx")) if path.is_dir() else [path])
+    ]
     if not files:
         parser.error("there are no ONNX files")
 
-    print("| Network | voxgrad, ms | ONNX Runtime, ms | OpenVINO, ms | ONNX Runtime / voxgrad | OpenVINO / voxgrad |")
+    print("| Network | voxgrad, ms | ONNX Runtime, ms | OpenVINO, ms |", end=" ")
+    print("ONNX Runtime / voxgrad | OpenVINO / voxgrad |")
     print("|---|---|---|---|---|---|")
     ratios = []
     for path in files:
@@ -103,7 +114,9 @@ def main() -> None:
         ratios.append([ms / ours for ms in peers])
         cells = [f"{ms:.1f}" for ms in (ours, *peers)] + [f"{ratio:.2f}" for ratio in ratios[-1]]
         cells = [cell.replace("inf", "cannot load it") for cell in cells]
-        print(f"| {path.parent.name if path.stem == 'model' else path.stem} | {' | '.join(cells)} |", flush=True)
+        print(
+            f"| {path.parent.name if path.stem == 'model' else path.stem} | {' | '.join(cells)} |", flush=True
+        )
     columns = [list(filter(math.isfinite, column)) for column in zip(*ratios, strict=True)]
     means = [f"{statistics.geometric_mean(column):.2f}" if column else "" for column in columns]
     print(f"| geometric mean, of those that load | | | | {' | '.join(means)} |")

@@ -93,7 +93,7 @@ class ExportTests(InteropCase):
         self.check_trained(module, [self.volume(4, 1, 24, 24, 24), self.volume(1, 1, 19, 45, 34)])
 
     def test_an_import_that_is_finetuned_over_q4k(self) -> None:
-        shapes = {"stem.weight": (32, 1, 3, 3, 3), "body.weight": (32, 32, 3, 3, 3)}
+        shapes: dict[str, tuple[int, ...]] = {"stem.weight": (32, 1, 3, 3, 3), "body.weight": (32, 32, 3, 3, 3)}
         shapes |= {"head.weight": (CLASSES, 32, 1, 1, 1), "norm.weight": (32,), "norm.bias": (32,)}
         nodes = [
             helper.make_node("Conv", ["input", "stem.weight"], ["a"], pads=[1] * 6),
