@@ -49,9 +49,9 @@ static uint64_t next_bits(vg_message *message, vg_wire_kind kind) {
 static bool next_field(vg_message *message, vg_wire_field *field) {
     if (message->position >= message->end || !is_fine(message)) return false;
     uint64_t tag = next_bits(message, VG_WIRE_VARINT), kind = tag & 7;
+    *field = (vg_wire_field){(int64_t)(tag >> 3), (vg_wire_kind)kind, .body.source = message->source};
     if (tag >> 3 == 0 || (kind > VG_WIRE_BYTES && kind != VG_WIRE_32_BITS))
         return damaged(message, "no field can start like this");
-    *field = (vg_wire_field){(int64_t)(tag >> 3), (vg_wire_kind)kind, .body.source = message->source};
     field->bits = next_bits(message, kind == VG_WIRE_BYTES ? VG_WIRE_VARINT : field->kind);
     if (kind != VG_WIRE_BYTES) return is_fine(message);
     if (field->bits > (uint64_t)(message->end - message->position))

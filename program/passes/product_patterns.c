@@ -110,8 +110,8 @@ static const vg_instruction *softmax_behind(const vg_value *weights) {
     if (weights->uses != 1) return NULL;
     if (!guard) return vg_produced_by(weights, "Softmax");
     const vg_value *guarded = guard->inputs[2];
-    return vg_input_of(vg_produced_by(guard->inputs[0], "IsNaN"), 0) == guarded && guarded->uses == 2 &&
-                   vg_equals_number(guard->inputs[1], 0)
+    return guarded && vg_input_of(vg_produced_by(guard->inputs[0], "IsNaN"), 0) == guarded &&
+                   guarded->uses == 2 && vg_equals_number(guard->inputs[1], 0)
                ? vg_produced_by(guarded, "Softmax")
                : NULL;
 }

@@ -37,7 +37,7 @@ INLINE void narrow_tiles(const vg_narrow_product *restrict p, int outputs) {
     const float trips = (float)(p->tiles * p->planes * p->steps + 1);
     const int64_t ahead_step = vg_min(VG_CACHE_LINE, (int64_t)((float)p->prefetch.bytes / trips + 0.9F));
     uintptr_t ahead = (uintptr_t)p->prefetch.start;
-    for (int64_t tile = 0, first = 0; tile < p->tiles; tile++, first += vectors * sizeof(vec)) {
+    for (int64_t tile = 0, first = 0; tile < p->tiles; tile++, first += vectors * (int64_t)sizeof(vec)) {
         narrow_sums sums;
         UNROLLED
         for (int r = 0; r < outputs; r++) {

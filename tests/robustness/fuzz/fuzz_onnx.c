@@ -95,8 +95,7 @@ static void restore(vg_context *ctx, bytes input) {
     if (model) run(ctx, model);
 }
 
-void try_input(vg_context *unused, bytes input) {
-    (void)unused;
+void try_input(vg_context *ctx, bytes input) {
     unsigned mode = take_byte(&input) % MODES;
     if (mode == TEXT) {
         char text[4200];
@@ -105,7 +104,7 @@ void try_input(vg_context *unused, bytes input) {
     } else {
         write_file("input.onnx", input);
     }
-    vg_context *ctx = open_small_context(MEMORY_LIMIT);
+    ctx = open_small_context(MEMORY_LIMIT); // of its own, in place of the harness's
     vg_module *model = mode == STORED ? NULL : vg_onnx_load(ctx, "input.onnx", NULL);
     if (mode == STORED) {
         restore(ctx, input);

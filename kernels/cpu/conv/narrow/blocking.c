@@ -94,8 +94,8 @@ static double estimate(const vg_narrow_blocking *b) {
     const double depth_taps = b->points > 1 ? (double)b->points / b->tile_depth : (double)kernel[0];
     const double phases = (double)(d->write_phases * h->write_phases * w->write_phases);
     const double spread = (double)b->points / b->tile_depth;
-    double cycles = tiles * (depth_taps * (double)(b->read * kernel[1] * kernel[2] / b->partials) *
-                                 step_cycles(b->simd, b->outputs) +
+    const int64_t steps = b->read * kernel[1] * kernel[2] / b->partials;
+    double cycles = tiles * (depth_taps * (double)steps * step_cycles(b->simd, b->outputs) +
                              60 * spread * phases / (double)(b->partials > 1 ? w->write_phases : 1));
     if (b->partials > 1)
         cycles += spread * phases * (double)(groups * b->written) *

@@ -361,7 +361,7 @@ static void run(vg_context *ctx, const vg_call *call, bool by_winograd) {
     job.weights = job.scratch + scratch_bytes;
     job.offsets = (int64_t *)(job.weights + weight_bytes);
     memset(job.weights, 0, (size_t)weight_bytes);
-    list_steps(&job, vg_array_data(&call->in[1]));
+    list_steps(&job, call->in[1].buffer->data);
     if (by_winograd)
         transform(b, VG_TRANSFORM_FILTER, (int)c->kernel[0], job.weights, job.weights, job.slab_bytes);
     vg_parallel(ctx, vg_narrow_tasks(b), narrow_task, &job);
