@@ -8,6 +8,11 @@
 // The library makes the folder when it first has a kernel to keep.
 void keep_kernels_by_default(void);
 
+bool variable_names_precision(void);
+
+// For a new run of a network whose first level has `width` channels. All ranks get the first one's answer.
+vg_precision fastest_precision(vg_context *ctx, int64_t width);
+
 // Prints to stderr the device, the precision, what the device makes of that, and any wait to expect.
 void show_device_and_precision(vg_context *ctx);
 

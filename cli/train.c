@@ -46,6 +46,8 @@ static void complete_plan(const train_settings *given, const vg_survey *survey, 
     vg_plan_complete(run->ctx, &run->plan, survey,
                      &(vg_plan_options){.memory_limit = run->step_bytes, .patch_voxels = side * side * side});
     override_plan(given, &run->plan);
+    if (given->precision == NO_PRECISION && !variable_names_precision())
+        run->plan.precision = fastest_precision(run->ctx, run->plan.width);
     vg_seed(run->ctx, (uint64_t)run->plan.seed);
 }
 
@@ -141,10 +143,9 @@ static void check_unchanged(const training_run *run, const char *key, const char
 // A run in f32 stores no precision, and so looks like one of version 1.0.0, which must resume whatever the
 // environment holds. So only the flag can be at odds with it.
 static void check_same_precision(const train_settings *given, const training_run *run) {
-    const char *variable = getenv("VOXGRAD_PRECISION");
     bool by_flag = given->precision != NO_PRECISION;
     vg_precision asked = by_flag ? (vg_precision)given->precision : vg_get_precision(run->ctx);
-    if (asked == run->plan.precision || (!by_flag && !(variable && *variable))) return;
+    if (asked == run->plan.precision || (!by_flag && !variable_names_precision())) return;
     if (!by_flag && run->plan.precision == VG_PRECISION_F32)
         tell(run->ctx, "voxgrad: warning: VOXGRAD_PRECISION is %s, but the run began in f32 and stays so\n",
              vg_precision_name(asked));

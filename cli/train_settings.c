@@ -57,7 +57,7 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
         {"flips", "AXES", "to mirror: some of xyz, or none (x, unless classes have sides)",
          .text = &given.flips},
         {"no-augment", "", "leave the patches as they are in the scans", .on = &given.no_augment},
-        {"precision", "NAME", "f32, or on tensor cores tf32 or mixed (VOXGRAD_PRECISION, or f32)",
+        {"precision", "NAME", "f32, tf32 or mixed (VOXGRAD_PRECISION, or mixed where a CPU gains by it)",
          .precision = &given.precision},
         {"memory", "GIB", "per rank; half for a step, a quarter for scans (the machine's)",
          .positive = &gibibytes},

@@ -75,6 +75,7 @@ if(VOXGRAD_EMULATE_AVX512)
   add_variant_flags(avx512 -Wno-psabi)
 else()
   add_variant_flags(avx512 -mavx512f -mfma)
+  add_variant_flags(avx512_int16 -mavx512bw -mavx512vnni)
   add_variant_flags(avx512_q4k -mavx512bw -mavx512vnni)
 endif()
 

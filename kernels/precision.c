@@ -4,6 +4,7 @@
 #include "core/arithmetic.h"
 #include "core/backend/formula.h"
 #include "core/words.h"
+#include "kernels/cpu/cpu.h"
 
 static const char *const names[] = {
     [VG_PRECISION_F32] = "f32", [VG_PRECISION_TF32] = "tf32", [VG_PRECISION_MIXED] = "mixed"};
@@ -14,6 +15,12 @@ const char *vg_precision_name(vg_precision precision) {
 
 vg_precision vg_get_precision(const vg_context *ctx) {
     return ctx ? ctx->precision : VG_PRECISION_F32;
+}
+
+vg_precision vg_host_precision(const vg_context *ctx) {
+    bool is_mixed =
+        vg_get_precision(ctx) == VG_PRECISION_MIXED && ctx->backend == &vg_cpu_backend && ctx->isa->int16();
+    return is_mixed ? VG_PRECISION_MIXED : VG_PRECISION_F32;
 }
 
 bool vg_set_precision(vg_context *ctx, vg_precision precision) {

@@ -2,6 +2,7 @@
 
 #include "core/options.h"
 #include "graph/op.h"
+#include "ops/low_rank.h"
 #include "voxgrad/autograd.h"
 
 // B, times alpha / rank.
@@ -30,6 +31,19 @@ static vg_tensor change_of_output(vg_product product, bool transposed, vg_tensor
     return product(product(input, adapter->a, VG_NONE, options), b, VG_NONE, &pointwise);
 }
 
+// Folding costs a few passes over the weight, and the other way two thin layers over the positions. Only a
+// convolution's weight has five axes.
+static bool folding_pays(const vg_adapter *adapter, bool transposed, vg_tensor input, vg_tensor weight,
+                         const vg_conv_options *options) {
+    if (!vg_is_valid(input) || adapter->groups != 1 || (options && options->groups > 1)) return false;
+    const vg_shape x = vg_shape_of(input), w = vg_shape_of(weight);
+    if (x.rank != 5 || w.rank != 5) return false;
+    double positions = (double)x.dims[0] * (double)vg_shape_span(&x, 2, 5);
+    for (int axis = 0; axis < 3 && options && !transposed; axis++)
+        if (options->stride[axis] > 1) positions /= (double)options->stride[axis];
+    return positions >= 2 * (double)w.dims[0];
+}
+
 vg_tensor vg_adapted_product(vg_product product, bool transposed, vg_tensor input, vg_tensor weight,
                              vg_tensor bias, const vg_conv_options *options) {
     vg_op_observer *observer = weight.context->tape.observer;
@@ -37,9 +51,12 @@ vg_tensor vg_adapted_product(vg_product product, bool transposed, vg_tensor inpu
     vg_scope scope = vg_scope_begin(weight.context);
     const vg_adapter *adapter = vg_adapter_of(weight);
     vg_slot_at(weight)->adapter = NULL;
-    vg_tensor output = product(input, weight, bias, options);
+    const bool folds = folding_pays(adapter, transposed, input, weight, options);
+    vg_tensor output =
+        folds ? vg_folded_conv(transposed, input, weight, bias, adapter->a, scaled_b(adapter), options)
+              : product(input, weight, bias, options);
     vg_slot_at(weight)->adapter = adapter;
-    if (vg_is_valid(output))
+    if (!folds && vg_is_valid(output))
         output = vg_add(output, change_of_output(product, transposed, input, weight, options));
     return vg_scope_return(scope, output);
 }

@@ -7,6 +7,7 @@
 #include "kernels/conv_algorithms.h"
 #include "ops/adapter.h"
 #include "ops/conv_options.h"
+#include "ops/low_rank.h"
 #include "ops/shapes.h"
 
 enum { INPUT, WEIGHT, BIAS };
@@ -84,7 +85,8 @@ static vg_call conv_call(const vg_op_attributes *attributes, bool backwards, vg_
 static bool backward_in_one_call(vg_step *step) {
     static const int inputs[] = {WEIGHT, BIAS, INPUT}; // in the order of the call's outputs
     const vg_conv_algorithms *forced = &step->attributes->algorithms;
-    if (!step->needs[WEIGHT] || forced->input_grad || forced->weight_grad) return false;
+    if (!step->needs[WEIGHT] || step->count > VG_LOW_RANK_A || forced->input_grad || forced->weight_grad)
+        return false;
     vg_call call = {VG_KERNEL_CONV_WEIGHT_GRAD, .in = {step->saved[INPUT], step->grad, step->saved[WEIGHT]},
                     .params = step->attributes->params, .gives_gradient = true, .op = step->name};
     for (int i = 0; i < VG_COUNT_OF(inputs); i++)
@@ -100,14 +102,23 @@ static bool backward_in_one_call(vg_step *step) {
 
 static void backward(vg_step *step, bool transposed) {
     const vg_array *input = &step->saved[INPUT], *grad = &step->grad;
+    const bool is_folded = step->count > VG_LOW_RANK_A;
     vg_step_run(step, WEIGHT,
                 (vg_call){VG_KERNEL_CONV_WEIGHT_GRAD,
                           .in = {transposed ? *grad : *input, transposed ? *input : *grad},
                           .params = step->attributes->params,
                           .forced_algorithm = step->attributes->algorithms.weight_grad});
+    if (is_folded)
+        vg_low_rank_gradients(step, transposed ? grad : input, transposed ? input : grad,
+                              &step->input_grads[WEIGHT]);
     vg_step_done_with(step, INPUT);
     vg_step_sum_channels(step, BIAS, grad);
-    vg_step_run(step, INPUT, conv_call(step->attributes, !transposed, *grad, step->saved[WEIGHT]));
+    if (!step->needs[INPUT]) return;
+    vg_array weight = is_folded ? vg_folded_weight(step->ctx, step->name, &step->saved[WEIGHT],
+                                                   &step->saved[VG_SAVED_A], &step->saved[VG_SAVED_B])
+                                : step->saved[WEIGHT];
+    vg_step_run(step, INPUT, conv_call(step->attributes, !transposed, *grad, weight));
+    if (is_folded) vg_array_drop(step->ctx, &weight);
 }
 
 static void conv_backward(vg_step *step) {
@@ -118,21 +129,28 @@ static void transposed_backward(vg_step *step) {
     backward(step, true);
 }
 
-static const vg_op_rule conv_rule = {
-    "conv3d",
-    conv_backward,
-    {{"input", VG_INPUT_REAL}, {"weight", VG_INPUT_WEIGHT}, {"bias", VG_INPUT_OPTIONAL}}};
+static const vg_op_rule conv_rule = {"conv3d",
+                                     conv_backward,
+                                     {{"input", VG_INPUT_REAL},
+                                      {"weight", VG_INPUT_WEIGHT},
+                                      {"bias", VG_INPUT_OPTIONAL},
+                                      {"lora_A", VG_INPUT_REAL},
+                                      {"lora_B", VG_INPUT_REAL}}};
 
-static const vg_op_rule transposed_rule = {
-    "conv_transpose3d",
-    transposed_backward,
-    {{"input", VG_INPUT_REAL}, {"weight", VG_INPUT_WEIGHT}, {"bias", VG_INPUT_OPTIONAL}}};
+static const vg_op_rule transposed_rule = {"conv_transpose3d",
+                                           transposed_backward,
+                                           {{"input", VG_INPUT_REAL},
+                                            {"weight", VG_INPUT_WEIGHT},
+                                            {"bias", VG_INPUT_OPTIONAL},
+                                            {"lora_A", VG_INPUT_REAL},
+                                            {"lora_B", VG_INPUT_REAL}}};
 
-static vg_tensor convolve(const vg_op_rule *rule, const vg_tensor inputs[3], const vg_conv_options *given) {
+static vg_tensor convolve(const vg_op_rule *rule, const vg_tensor *inputs, int count,
+                          const vg_conv_options *given) {
     bool transposed = rule == &transposed_rule;
     vg_op op;
     vg_conv_options options;
-    if (!vg_op_begin(&op, rule, inputs, 3) ||
+    if (!vg_op_begin(&op, rule, inputs, count) ||
         !vg_resolve_conv_options(op.ctx, rule->name, given, transposed, &options) ||
         !check_operands(&op, options.groups, transposed) ||
         !vg_resolve_same_padding(op.ctx, rule->name, &op.in[WEIGHT].shape, &options))
@@ -143,17 +161,31 @@ static vg_tensor convolve(const vg_op_rule *rule, const vg_tensor inputs[3], con
     vg_call call = conv_call(&op.attributes, transposed, op.in[INPUT], op.in[WEIGHT]);
     call.in[BIAS] = op.in[BIAS];
     call.out[0] = vg_array_spec(op.in[INPUT].dtype, shape);
-    return vg_op_finish_with(&op, call);
+    if (count <= VG_LOW_RANK_A) return vg_op_finish_with(&op, call);
+
+    const vg_array *a = &op.in[VG_LOW_RANK_A], *b = &op.in[VG_LOW_RANK_B];
+    if (op.sources[VG_LOW_RANK_A] || op.sources[VG_LOW_RANK_B]) op.saved[INPUT] = op.in[INPUT];
+    op.saved[VG_SAVED_A] = *a, op.saved[VG_SAVED_B] = *b;
+    call.in[WEIGHT] = vg_folded_weight(op.ctx, rule->name, &op.in[WEIGHT], a, b);
+    vg_tensor result = vg_op_finish_with(&op, call);
+    vg_array_drop(op.ctx, &call.in[WEIGHT]);
+    return result;
+}
+
+vg_tensor vg_folded_conv(bool transposed, vg_tensor input, vg_tensor weight, vg_tensor bias, vg_tensor a,
+                         vg_tensor b, const vg_conv_options *options) {
+    return convolve(transposed ? &transposed_rule : &conv_rule, (vg_tensor[]){input, weight, bias, a, b}, 5,
+                    options);
 }
 
 vg_tensor vg_conv3d(vg_tensor input, vg_tensor weight, vg_tensor bias, const vg_conv_options *options) {
     if (vg_adapter_of(weight)) return vg_adapted_product(vg_conv3d, false, input, weight, bias, options);
-    return convolve(&conv_rule, (vg_tensor[]){input, weight, bias}, options);
+    return convolve(&conv_rule, (vg_tensor[]){input, weight, bias}, 3, options);
 }
 
 vg_tensor vg_conv_transpose3d(vg_tensor input, vg_tensor weight, vg_tensor bias,
                               const vg_conv_options *options) {
     if (vg_adapter_of(weight))
         return vg_adapted_product(vg_conv_transpose3d, true, input, weight, bias, options);
-    return convolve(&transposed_rule, (vg_tensor[]){input, weight, bias}, options);
+    return convolve(&transposed_rule, (vg_tensor[]){input, weight, bias}, 3, options);
 }

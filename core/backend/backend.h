@@ -15,7 +15,7 @@ typedef enum vg_kernel {
     VG_KERNEL_CONV_WEIGHT_GRAD, // x*, dy*, [weight] -> dweight, [dbias], [dx*]; see VG_GIVES_ALL_GRADIENTS
     VG_KERNEL_MATMUL,           // a*, b*, [bias] -> c*, all matrices, or without a bias equal stacks of them
     VG_KERNEL_Q4K_MATMUL,       // the same where b is Q4_K; a is not transposed, and a bias needs b to be
-    VG_KERNEL_DEQUANTIZE,       // Q4_K -> values; other kernels get their Q4_K operands this way
+    VG_KERNEL_DEQUANTIZE,       // Q4_K, [a, b] -> values; other kernels get their Q4_K operands this way
     VG_KERNEL_CONVERT,          // x -> y, in the type and the layout that y is described with
     VG_KERNEL_EVALUATE,         // a formula* -> its values*; a back end without it is given no formulas
     VG_KERNEL_MAP,              // a*, [b*], [c*] -> y*, all of one rank; an input's sizes of 1 broadcast
@@ -233,26 +233,29 @@ enum {
     VG_READS_ACTIVATION_GRAD = 1 << 1, // as a norm's dy, where the formula is over that norm's own x
     VG_READS_CONCATENATED = 1 << 2,
     VG_READS_PACKED = 1 << 3, // also inside the others, and as a norm's channel moments
+    VG_READS_BF16 = 1 << 4,   // also inside the others
     // Its first output may be such a formula, and it then writes the factors, or the parts.
-    VG_WRITES_NORMALIZED = 1 << 4,
-    VG_WRITES_CONCATENATED = 1 << 5,
+    VG_WRITES_NORMALIZED = 1 << 5,
+    VG_WRITES_CONCATENATED = 1 << 6,
     // Its outputs, or their parts, arrive without memory. It gives each one memory or a packed formula.
-    VG_WRITES_PACKED = 1 << 6,
+    VG_WRITES_PACKED = 1 << 7,
     // The parts of a convolution's epilogue, and a norm's use of the last.
-    VG_EPILOGUE_RESIDUAL = 1 << 7,
-    VG_EPILOGUE_ACTIVATION = 1 << 8,
-    VG_EPILOGUE_MOMENTS = 1 << 9,
-    VG_READS_MOMENTS = 1 << 10,
+    VG_EPILOGUE_RESIDUAL = 1 << 8,
+    VG_EPILOGUE_ACTIVATION = 1 << 9,
+    VG_EPILOGUE_MOMENTS = 1 << 10,
+    VG_READS_MOMENTS = 1 << 11,
     VG_WHOLE_EPILOGUE = VG_EPILOGUE_RESIDUAL | VG_EPILOGUE_ACTIVATION | VG_EPILOGUE_MOMENTS,
     // In a backward pass, the tape's sum of two gradients may become the residual.
-    VG_EPILOGUE_GRADIENT_SUM = 1 << 11,
+    VG_EPILOGUE_GRADIENT_SUM = 1 << 12,
     // A head waits for a loss, whose row reads that formula: it runs the head too, and stores the logits.
-    VG_WAITS_FOR_LOSS = 1 << 12,
-    VG_READS_HEAD = 1 << 13,
-    VG_READS_LOSS_GRAD = 1 << 14,
+    VG_WAITS_FOR_LOSS = 1 << 13,
+    VG_READS_HEAD = 1 << 14,
+    VG_READS_LOSS_GRAD = 1 << 15,
     // A weight gradient's row gives the convolution's other gradients in the same pass. No other row is asked
     // to.
-    VG_GIVES_ALL_GRADIENTS = 1 << 15
+    VG_GIVES_ALL_GRADIENTS = 1 << 16,
+    // A row that dequantizes adds an adapter's b a, each a matrix by its first axis. No other row is asked to.
+    VG_ADDS_LOW_RANK = 1 << 17
 };
 
 // How well a row suits a call. A poor one runs only when it is forced.
@@ -274,6 +277,8 @@ typedef struct vg_kernel_row {
     // A row of the kernels in vg_update_part may run all parameters' calls together, on planar arrays. It skips
     // those that are empty.
     void (*run_updates)(vg_context *ctx, const char *op, const vg_updates *step);
+    // If set, says whether the first output may arrive as VG_FORMULA_BF16, for the row to write that.
+    bool (*gives_bf16)(const vg_context *ctx, const vg_call *call);
 } vg_kernel_row;
 
 typedef struct vg_backend {

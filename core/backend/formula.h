@@ -11,6 +11,7 @@ typedef enum vg_formula_kind {
     VG_FORMULA_ACTIVATION_GRAD, // x, factors, gradient: the gradient, taken back through the activation at z
     VG_FORMULA_CONCATENATED,    // parts, one after the other along the channels
     VG_FORMULA_PACKED,          // bytes: the values in a form of the back end's own, which may be narrower
+    VG_FORMULA_BF16,            // bytes: the values on the host as bf16, in the result's layout
     VG_FORMULA_CONVOLUTION,     // the inputs of a convolution that is waiting for its epilogue
     VG_FORMULA_LOSS_GRAD,       // see below: the gradient of logits from cross-entropy, Dice or both
 } vg_formula_kind;

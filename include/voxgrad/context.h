@@ -109,7 +109,7 @@ VG_API char *vg_make_printable(char *text);
 typedef enum vg_precision {
     VG_PRECISION_F32 = 0,
     VG_PRECISION_TF32 = 1,  // convolutions and matrix products may round their factors to 10 bits of mantissa
-    VG_PRECISION_MIXED = 2, // or to bf16, in which activations and their gradients may also be kept
+    VG_PRECISION_MIXED = 2, // or to 16 bits, and activations and their gradients may be kept in bf16
 } vg_precision;
 
 // Applies to the ops and backward passes that follow. At first it is f32, or what VOXGRAD_PRECISION names. A

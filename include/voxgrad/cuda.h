@@ -14,9 +14,9 @@ VG_API bool vg_set_tf32(vg_context *ctx, bool enabled);
 // ends. It is the total and not what is free, so one GPU always gives the same.
 VG_API int64_t vg_device_memory(const vg_context *ctx);
 
-// The narrowest precision in which the context's device will work under vg_set_precision's setting. That is f32
-// without a GPU of sm_80 or later, and at most tf32, in cuBLAS alone, without NVRTC, which this call may load.
-// It is also f32 once the self-test has set the precision aside.
+// The narrowest precision in which the context's device will work under vg_set_precision's setting. On a GPU
+// that is f32 before sm_80, and at most tf32, in cuBLAS alone, without NVRTC, which this call may load. It is
+// also f32 once the self-test has set the precision aside. The cpu has mixed with AVX2, or AVX-512 with VNNI.
 VG_API vg_precision vg_device_precision(vg_context *ctx);
 
 // Runs every kernel on the context's GPU, in f32 and f64, generic and specialised, and in the precisions tf32

@@ -29,8 +29,9 @@ VG_API vg_tensor vg_q4k_from_blocks(vg_context *ctx, vg_shape shape, const void 
 VG_API bool vg_q4k_read_blocks(vg_tensor tensor, void *blocks, int64_t bytes);
 
 // With a Q4_K weight, vg_linear rounds an f32 input to 8 bits and multiplies integers, unless this mode is on.
-// Gradients, convolutions and f64 are always exact. VOXGRAD_Q4K_EXACT=1 turns it on from the start, as does the
-// reference back end. Returns the setting that it replaces.
+// In the precision mixed, so does a small convolution on the cpu. Gradients and f64 never do.
+// VOXGRAD_Q4K_EXACT=1 turns it on from the start, as does the reference back end. Returns the setting that it
+// replaces.
 VG_API bool vg_set_q4k_exact(vg_context *ctx, bool exact);
 
 VG_END_C

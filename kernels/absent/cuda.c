@@ -1,6 +1,7 @@
 // Takes the place of kernels/cuda/ in a build without it.
 #include "kernels/cuda/cuda.h"
 
+#include "kernels/precision.h"
 #include "voxgrad/cuda.h"
 
 const vg_backend vg_cuda_backend = {.name = "cuda"};
@@ -36,6 +37,5 @@ int64_t vg_device_memory(const vg_context *ctx) {
 }
 
 vg_precision vg_device_precision(vg_context *ctx) {
-    (void)ctx;
-    return VG_PRECISION_F32;
+    return vg_host_precision(ctx);
 }

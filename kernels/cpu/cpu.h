@@ -6,6 +6,7 @@
 #include "core/backend/backend.h"
 
 extern const vg_backend vg_cpu_backend;
+struct vg_q4k_matrix;
 
 enum { VG_MOST_TILE_VECTORS = 4, VG_CACHE_LINE = 64 };
 
@@ -30,6 +31,7 @@ typedef struct vg_product {
     bool lanewise;    // `a` has a value per column, as in depthwise convolution
     bool accumulate;  // start from `c`,
     const char *bias; // else from this row, or from zero if it is NULL
+    bool gives_bf16;  // in whole vectors, and without `accumulate`
 } vg_product;
 
 // c [rows, columns] = a [rows, depth] b, plus the row `bias` unless it is NULL. All are row-major and unpacked.
@@ -65,7 +67,8 @@ typedef struct vg_scratch_product {
     bool transposed;   // a is stored as [depth, rows]
     const char *start; // NULL for zeros
     int64_t start_step;
-    vg_range prefetch[VG_PREFETCH_STREAMS]; // as much of these as there is time for
+    vg_range prefetch[VG_PREFETCH_STREAMS];  // as much of these as there is time for
+    const float *row_scales, *column_scales; // of a product of integers
 } vg_scratch_product;
 
 enum { VG_MOST_NARROW_OUTPUTS = 8, VG_MOST_NARROW_VECTORS = 8, VG_MOST_NARROW_TAPS = 16 };
@@ -116,6 +119,52 @@ typedef struct vg_transform {
     int64_t counts[2], run_bytes;
 } vg_transform;
 
+// The transform along D of a row of voxels, between stored planes and scratch memory, in whole vectors.
+typedef struct vg_plane_transform {
+    vg_transform_kind kind; // of inputs, outputs or their gradients
+    int points, values;     // for inputs, these two are equal
+    unsigned planes;        // a bit for each that exists; the others read as zeros, and are not written
+    int first_plane;        // that exists, where `stored` starts
+    vg_grid stored, slots;  // with a row for each voxel
+    int64_t plane_step, slot_step, voxels, channels;
+    bool is_bf16;
+    vg_grid factors; // if there are any, inputs go through their norm and `activation`
+    vg_map activation;
+    const char *bias; // outputs are added to this unless it is NULL,
+    bool accumulates; // or to what is stored
+} vg_plane_transform;
+
+enum { VG_STRIP_TILES = 12, VG_MOST_ROUNDED_COLUMNS = 64 };
+
+// Convolves rows of voxels along W by Winograd's method, with filters that are transformed already. A grid has
+// a row for each of them, and a column for each voxel. What is written may take the place of the voxels that
+// are read, as long as it never reaches a later tile's.
+typedef struct vg_row_convolution {
+    int points, outputs;
+    int64_t rows, row_tiles;
+    vg_grid read, written;
+    int64_t depth, column_bytes; // the channels that are read, and whole vectors of those that are written
+    // For each panel, as wide as a vg_scratch_product's widest tile, and each point: a row for each step along
+    // the depth. Integers have a row of scales before those.
+    const char *filters;
+    int64_t filter_row_bytes, filter_point_bytes, filter_panel_bytes;
+    char *scratch; // VG_MOST_POINTS * VG_STRIP_TILES voxels of whole vectors
+    vg_range prefetch[VG_PREFETCH_STREAMS];
+} vg_row_convolution;
+
+// Products whose factors are rounded to 16-bit integers; simd/int16.h has the method. Two neighbours along the
+// depth make a pair, which counts as one step of a product. Columns come in whole vectors.
+typedef struct vg_int16 {
+    // Two rows of the source give one of the target, and each column a scale.
+    void (*round_columns)(vg_grid target, float *scales, vg_grid source, int64_t rows, int64_t columns);
+    void (*convolve_rows)(const vg_row_convolution *convolution);
+    // A transform to the points, and then the same for each point's matrix, whose rows are `steps[1]` apart.
+    // `scales` has a row for each point. The scratch memory holds a vector for each point of one tile more.
+    void (*transform_and_round)(const vg_transform *transform, vg_grid scales, char *scratch);
+    // Only with a transposed `a`.
+    void (*multiply)(const vg_scratch_product *product);
+} vg_int16;
+
 typedef struct vg_simd {
     int64_t element_bytes, lanes;
     int scratch_vectors;                     // of the widest tile of a vg_scratch_product
@@ -136,16 +185,21 @@ typedef struct vg_simd {
                             vg_grid factors, const vg_map *activation);
     // target = a + b, row by row. The columns of all are adjacent.
     void (*add)(vg_grid target, vg_grid a, vg_grid b, int64_t rows, int64_t columns);
+    // Adds `count` rows to `y`, each times its factor.
+    void (*add_combination)(void *y, vg_grid rows, const void *factors, int64_t count, int64_t columns);
     // y = the function of three flat operands, of which none may be absent.
     void (*map)(const vg_map *map, const void *const operands[3], void *y, int64_t count);
     // Writes the 256 values of a block whose words are `step` apart.
     void (*decode_q4k)(void *target, const uint32_t *words, int64_t step);
+    // Value `first + i` of the matrix's row `first_row + j` becomes element j at `target + offsets[i]`.
+    void (*decode_q4k_columns)(char *target, const int64_t *offsets, const struct vg_q4k_matrix *matrix,
+                               int64_t first_row, int64_t rows, int64_t first, int64_t count);
     // A norm's other outputs, and in place of the first the factors of core/backend/formula.h.
     void (*measure_norm)(vg_context *ctx, const vg_call *call, void *factors);
     // A norm's gradients. That of its output first goes back through `activation`, if there are `factors`.
     void (*norm_grad)(vg_context *ctx, const vg_call *call, const void *factors, const vg_map *activation);
 
-    // These four exist in f32 alone.
+    // These exist in f32 alone.
     void (*multiply_narrow)(const vg_narrow_product *product);
     // From `count` voxels, a row each, to a row for each channel. The columns of both are adjacent.
     void (*split_channels)(vg_grid rows, vg_grid voxels, int64_t count, int64_t channels);
@@ -154,6 +208,12 @@ typedef struct vg_simd {
     // As pack_normalized, in place, on a row for each channel.
     void (*normalize_rows)(vg_grid rows, int64_t count, int64_t channels, vg_grid factors,
                            const vg_map *activation);
+    void (*transform_planes)(const vg_plane_transform *transform);
+    // From bf16, and back with a value per column added unless `bias` is NULL. The columns of both are
+    // adjacent.
+    void (*widen)(vg_grid target, vg_grid source, int64_t rows, int64_t columns);
+    void (*narrow)(vg_grid target, vg_grid source, int64_t rows, int64_t columns, const void *bias);
+    void (*convolve_rows)(const vg_row_convolution *convolution);
 
     vg_kernel_function kernels[VG_KERNEL_COUNT]; // those that need no driver
 } vg_simd;
@@ -163,6 +223,7 @@ typedef struct vg_cpu_isa {
     bool (*is_available)(void);
     const vg_simd *simd[VG_F64 + 1]; // by type; the rows take no other for arithmetic
     const struct vg_q4k_integer *(*q4k)(void);
+    const vg_int16 *(*int16)(void); // gives NULL where integers would be no faster than floats
 } vg_cpu_isa;
 
 // The `index`th instruction set that this CPU runs, widest first; NULL after the last.
@@ -175,6 +236,14 @@ static inline const vg_simd *vg_simd_of(const vg_context *ctx, vg_dtype dtype) {
 static inline const vg_simd *vg_simd_for(const vg_context *ctx, const vg_call *call) {
     return vg_simd_of(ctx, call->in[0].dtype);
 }
+
+// NULL unless the call may be computed in the precision `mixed`, and this CPU gains by that.
+static inline const vg_int16 *vg_int16_for(const vg_context *ctx, const vg_call *call) {
+    return ctx->precision == VG_PRECISION_MIXED && call->in[0].dtype == VG_F32 ? ctx->isa->int16() : NULL;
+}
+
+// For the rows whose output may be bf16 whenever that holds.
+bool vg_cpu_is_mixed(const vg_context *ctx, const vg_call *call);
 
 // For products with this many columns, which may fill only the vectors of a narrower instruction set.
 const vg_simd *vg_simd_for_columns(const vg_context *ctx, const vg_call *call, int64_t columns);
@@ -194,6 +263,7 @@ static inline int64_t vg_panel_columns(const vg_panels *panels, int64_t panel) {
 
 void vg_cpu_winograd(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_winograd_fit(const vg_context *ctx, const vg_call *call);
+bool vg_cpu_winograd_gives_bf16(const vg_context *ctx, const vg_call *call);
 void vg_cpu_patch_product(vg_context *ctx, const vg_call *call);
 void vg_cpu_patch_gradient(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_patch_fit(const vg_context *ctx, const vg_call *call);
@@ -203,6 +273,7 @@ void vg_cpu_narrow_winograd(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_narrow_winograd_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_direct(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call);
+bool vg_cpu_direct_gives_bf16(const vg_context *ctx, const vg_call *call);
 void vg_cpu_wgrad(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_wgrad_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_im2col_forward(vg_context *ctx, const vg_call *call);
@@ -214,6 +285,9 @@ vg_fit vg_cpu_few_rows_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_evaluate(vg_context *ctx, const vg_call *call);
 void vg_cpu_map_formulas(vg_context *ctx, const vg_call *call);
 vg_fit vg_cpu_map_formulas_fit(const vg_context *ctx, const vg_call *call);
+bool vg_cpu_map_gives_bf16(const vg_context *ctx, const vg_call *call);
+void vg_cpu_sum_channels(vg_context *ctx, const vg_call *call);
+vg_fit vg_cpu_sum_channels_fit(const vg_context *ctx, const vg_call *call);
 void vg_cpu_convert(vg_context *ctx, const vg_call *call);
 void vg_cpu_norm(vg_context *ctx, const vg_call *call);
 void vg_cpu_norm_grad(vg_context *ctx, const vg_call *call);

@@ -1,4 +1,6 @@
-// The rows that write, store or apply the formulas of a norm. Convolutions read them through conv/volumes.h.
+// The rows that write, store or apply formulas. Convolutions read them through conv/volumes.h.
+#include <string.h>
+
 #include "core/arithmetic.h"
 #include "kernels/cpu/conv/volumes.h"
 
@@ -48,9 +50,11 @@ void vg_cpu_evaluate(vg_context *ctx, const vg_call *call) {
     z.kind = VG_FORMULA_NORMALIZED;
     z.activation.function = VG_MAP_COPY;
     store_volumes(ctx, z, target);
-    vg_call map = {VG_KERNEL_MAP, .in = {formula->operands[VG_FORMULA_GRADIENT], *target}, .out = {*target},
+    vg_array gradient = vg_array_evaluate(ctx, call->op, &formula->operands[VG_FORMULA_GRADIENT]);
+    vg_call map = {VG_KERNEL_MAP, .in = {gradient, *target}, .out = {*target},
                    .params.map = formula->activation};
-    vg_simd_for(ctx, &map)->kernels[VG_KERNEL_MAP](ctx, &map);
+    if (gradient.buffer) vg_simd_for(ctx, &map)->kernels[VG_KERNEL_MAP](ctx, &map);
+    vg_array_drop(ctx, &gradient);
 }
 
 // ---- Maps ----
@@ -60,7 +64,7 @@ enum { MAP_OPERANDS = 3, MAP_BLOCK_BYTES = 8 << 10 };
 
 typedef struct map_job {
     const vg_call *call;
-    vg_volumes operands[MAP_OPERANDS];
+    vg_volumes operands[MAP_OPERANDS], result;
     int64_t channels, voxel_bytes, task_voxels, sample_tasks;
 } map_job;
 
@@ -87,9 +91,12 @@ static void map_task(const void *argument, int64_t task, int thread) {
                 values[i] = blocks[i];
             }
         }
-        job->operands[0].simd->map(&job->call->params.map, values,
-                                   (char *)vg_array_data(&job->call->out[0]) + offset,
-                                   line.count * job->channels);
+        const bool is_plain = vg_volumes_are_plain(&job->result);
+        job->result.simd->map(&job->call->params.map, values,
+                              is_plain ? job->result.parts[0].data + offset : blocks[0],
+                              line.count * job->channels);
+        if (!is_plain)
+            vg_write_line(&job->result, &line, (vg_grid){blocks[0], .row_step = job->voxel_bytes}, NULL, false);
     }
 }
 
@@ -102,6 +109,8 @@ void vg_cpu_map_formulas(vg_context *ctx, const vg_call *call) {
         job.operands[i] = vg_volumes_of(simd, &call->in[i]);
         vg_flatten_volumes(&job.operands[i]);
     }
+    job.result = vg_volumes_of(simd, &call->out[0]);
+    vg_flatten_volumes(&job.result);
     job.task_voxels = TASK_BYTES / MAP_BLOCK_BYTES * (MAP_BLOCK_BYTES / job.voxel_bytes);
     job.sample_tasks = vg_ceil_div(job.operands[0].size[2], job.task_voxels);
     vg_parallel(ctx, shape->dims[0] * job.sample_tasks, map_task, &job);
@@ -116,10 +125,73 @@ vg_fit vg_cpu_map_formulas_fit(const vg_context *ctx, const vg_call *call) {
         if (!x->buffer) continue;
         if (!vg_shape_equal(x->shape, y->shape)) return VG_FIT_NONE;
         reads_formula |= x->layout == VG_CHANNELS_LAST &&
-                         (vg_formula_of(x, VG_FORMULA_NORMALIZED) || vg_formula_of(x, VG_FORMULA_CONCATENATED));
+                         (vg_formula_of(x, VG_FORMULA_NORMALIZED) ||
+                          vg_formula_of(x, VG_FORMULA_CONCATENATED) || vg_formula_of(x, VG_FORMULA_BF16));
     }
     return reads_formula && y->shape.dims[1] * vg_dtype_size(y->dtype) <= MAP_BLOCK_BYTES ? VG_FIT_GOOD
                                                                                           : VG_FIT_NONE;
+}
+
+// A plain operand may hold coordinates or a running total, which the result must not round to bf16.
+bool vg_cpu_map_gives_bf16(const vg_context *ctx, const vg_call *call) {
+    for (const vg_array *x = call->in; x < call->in + MAP_OPERANDS; x++)
+        if (x->buffer && !x->buffer->formula) return false;
+    return vg_cpu_is_mixed(ctx, call);
+}
+
+// ---- The sum of each channel of bf16, which is the gradient of a bias ----
+
+typedef struct sum_job {
+    vg_volumes x;
+    int64_t channels, voxels, task_voxels;
+    float *sums; // a row for each task
+} sum_job;
+
+static void sum_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const sum_job *job = argument;
+    const int64_t voxel_bytes = job->channels * (int64_t)sizeof(float),
+                  block_voxels = MAP_BLOCK_BYTES / voxel_bytes;
+    const int64_t end = vg_min((task + 1) * job->task_voxels, job->voxels);
+    _Alignas(VG_CACHE_LINE) char values[MAP_BLOCK_BYTES], totals[MAP_BLOCK_BYTES] = {0};
+    const vg_grid block = {values, .row_step = voxel_bytes}, total = {totals, .row_step = voxel_bytes};
+    vg_line line = {0, {0, 0, task * job->task_voxels}, 1, .channels = job->channels};
+    for (; line.first[2] < end; line.first[2] += block_voxels) {
+        line.count = vg_min(block_voxels, end - line.first[2]);
+        vg_read_line(&job->x, &line, block, job->channels);
+        job->x.simd->add(total, total, block, 1, line.count * job->channels);
+    }
+    const vg_grid sums = {.data = memset(job->sums + task * job->channels, 0, (size_t)voxel_bytes)};
+    job->x.simd->add(sums, sums, total, block_voxels, job->channels);
+}
+
+void vg_cpu_sum_channels(vg_context *ctx, const vg_call *call) {
+    enum { BLOCKS_PER_TASK = 64 };
+    sum_job job = {vg_volumes_of(vg_simd_for(ctx, call), &call->in[0]), .channels = call->in[0].shape.dims[1]};
+    job.x.size[0] *= call->in[0].shape.dims[0];
+    vg_flatten_volumes(&job.x);
+    job.voxels = job.x.size[2];
+    job.task_voxels = BLOCKS_PER_TASK * (MAP_BLOCK_BYTES / (job.channels * (int64_t)sizeof(float)));
+    const int64_t tasks = vg_ceil_div(job.voxels, job.task_voxels), bytes = tasks * call->out[0].buffer->bytes;
+    if (!(job.sums = vg_take_data(ctx, bytes, call->op))) return;
+    vg_parallel(ctx, tasks, sum_task, &job);
+    for (int64_t c = 0; c < job.channels; c++) {
+        double total = 0;
+        for (int64_t task = 0; task < tasks; task++) total += job.sums[task * job.channels + c];
+        ((float *)vg_array_data(&call->out[0]))[c] = (float)(total / call->params.reduce.divisor);
+    }
+    vg_give_data(ctx, job.sums, bytes);
+}
+
+vg_fit vg_cpu_sum_channels_fit(const vg_context *ctx, const vg_call *call) {
+    (void)ctx;
+    const vg_array *x = &call->in[0];
+    if (!vg_formula_of(x, VG_FORMULA_BF16) || call->params.reduce.takes_max) return VG_FIT_NONE;
+    const int64_t channels = x->shape.dims[1];
+    return vg_shape_equal(call->out[0].shape, VG_SHAPE(1, channels, 1, 1, 1)) &&
+                   channels * (int64_t)sizeof(float) <= MAP_BLOCK_BYTES
+               ? VG_FIT_GOOD
+               : VG_FIT_NONE;
 }
 
 // ---- Norms ----

@@ -14,7 +14,12 @@ static const vg_q4k_integer *portable_q4k(void) {
     return &vg_q4k_portable;
 }
 
+static const vg_int16 *no_int16(void) {
+    return NULL;
+}
+
 #if defined(__x86_64__)
+extern const vg_int16 vg_int16_avx2, vg_int16_avx512;
 extern const vg_simd vg_simd_avx2_f32, vg_simd_avx2_f64, vg_simd_avx512_f32, vg_simd_avx512_f64;
 extern const vg_q4k_integer vg_q4k_avx2, vg_q4k_avx512;
 
@@ -35,12 +40,25 @@ static const vg_q4k_integer *avx2_q4k(void) {
     return &vg_q4k_avx2;
 }
 
+static const vg_int16 *avx2_int16(void) {
+    return &vg_int16_avx2;
+}
+
 // The first CPUs with AVX-512 have no VNNI.
-static const vg_q4k_integer *avx512_q4k(void) {
-#ifndef VG_EMULATE_AVX512
-    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vnni")) return &vg_q4k_avx2;
+static bool has_vnni(void) {
+#ifdef VG_EMULATE_AVX512
+    return true;
+#else
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni");
 #endif
-    return &vg_q4k_avx512;
+}
+
+static const vg_q4k_integer *avx512_q4k(void) {
+    return has_vnni() ? &vg_q4k_avx512 : &vg_q4k_avx2;
+}
+
+static const vg_int16 *avx512_int16(void) {
+    return has_vnni() ? &vg_int16_avx512 : NULL;
 }
 #elif defined(__aarch64__)
 extern const vg_simd vg_simd_neon_f32, vg_simd_neon_f64;
@@ -53,12 +71,20 @@ static const vg_q4k_integer *neon_q4k(void) {
 
 static const vg_cpu_isa instruction_sets[] = {
 #if defined(__x86_64__)
-    {"avx512", has_avx512, {[VG_F32] = &vg_simd_avx512_f32, [VG_F64] = &vg_simd_avx512_f64}, avx512_q4k},
-    {"avx2", has_avx2, {[VG_F32] = &vg_simd_avx2_f32, [VG_F64] = &vg_simd_avx2_f64}, avx2_q4k},
+    {"avx512",
+     has_avx512,
+     {[VG_F32] = &vg_simd_avx512_f32, [VG_F64] = &vg_simd_avx512_f64},
+     avx512_q4k,
+     avx512_int16},
+    {"avx2", has_avx2, {[VG_F32] = &vg_simd_avx2_f32, [VG_F64] = &vg_simd_avx2_f64}, avx2_q4k, avx2_int16},
 #elif defined(__aarch64__)
-    {"neon", always, {[VG_F32] = &vg_simd_neon_f32, [VG_F64] = &vg_simd_neon_f64}, neon_q4k},
+    {"neon", always, {[VG_F32] = &vg_simd_neon_f32, [VG_F64] = &vg_simd_neon_f64}, neon_q4k, no_int16},
 #endif
-    {"portable", always, {[VG_F32] = &vg_simd_portable_f32, [VG_F64] = &vg_simd_portable_f64}, portable_q4k},
+    {"portable",
+     always,
+     {[VG_F32] = &vg_simd_portable_f32, [VG_F64] = &vg_simd_portable_f64},
+     portable_q4k,
+     no_int16},
 };
 
 const vg_cpu_isa *vg_cpu_isa_at(int index) {

@@ -29,14 +29,22 @@ bool vg_set_verify(vg_context *ctx, bool enabled) {
 // Only products, and kernels that write or read packed values, may round to a narrower form. A norm that reads
 // them writes only factors, in f32.
 static double narrow_tolerance(const vg_context *ctx, const vg_call *call) {
-    if (!vg_runs_on_device(ctx) || call->in[0].dtype != VG_F32 || call->kernel == VG_KERNEL_NORM) return 0;
+    if (call->in[0].dtype != VG_F32 || call->kernel == VG_KERNEL_NORM) return 0;
     bool narrows = call->kernel == VG_KERNEL_CONV_FORWARD || call->kernel == VG_KERNEL_CONV_INPUT_GRAD ||
                    call->kernel == VG_KERNEL_CONV_WEIGHT_GRAD || call->kernel == VG_KERNEL_MATMUL ||
                    (call->kernel == VG_KERNEL_Q4K_MATMUL && !call->params.matmul.rounds_a) ||
                    (call->out[0].buffer && call->out[0].buffer->formula) ||
                    (call->in[0].buffer && call->in[0].buffer->formula) ||
                    (call->in[1].buffer && call->in[1].buffer->formula);
-    return narrows ? vg_precision_tolerance(ctx->precision) : 0;
+    // The cpu may round the input of a Q4_K convolution to 8 bits, which is about three times as coarse as
+    // bf16.
+    const double coarseness = !vg_runs_on_device(ctx) && call->kernel == VG_KERNEL_CONV_FORWARD &&
+                                      call->in[1].dtype == VG_Q4_K && !ctx->q4k_exact
+                                  ? 3
+                                  : 1;
+    return narrows ? coarseness * vg_precision_tolerance(vg_runs_on_device(ctx) ? ctx->precision
+                                                                                : vg_host_precision(ctx))
+                   : 0;
 }
 
 // A floating-point output is no more exact than the call's first, whatever its own type is.

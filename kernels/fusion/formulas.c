@@ -1,12 +1,13 @@
 // Formulas as the operands of a row, and the way to store one.
 #include "kernels/fusion/fusion.h"
 
+#include "core/arithmetic.h"
 #include "core/backend/device.h"
 
 _Static_assert(VG_READS_NORMALIZED == 1 << VG_FORMULA_NORMALIZED &&
                    VG_READS_ACTIVATION_GRAD == 1 << VG_FORMULA_ACTIVATION_GRAD &&
                    VG_READS_CONCATENATED == 1 << VG_FORMULA_CONCATENATED &&
-                   VG_READS_PACKED == 1 << VG_FORMULA_PACKED,
+                   VG_READS_PACKED == 1 << VG_FORMULA_PACKED && VG_READS_BF16 == 1 << VG_FORMULA_BF16,
                "a formula's kind gives the bit of the rows that read it");
 
 static unsigned bit_of_readers(vg_formula_kind kind) {
@@ -137,13 +138,46 @@ static bool can_be_written_in_parts(const vg_context *ctx, const vg_array *outpu
            vg_can_defer(ctx, VG_FORMULA_CONCATENATED, output);
 }
 
-static void write_in_parts(vg_context *ctx, const vg_kernel_row *row, vg_call *prepared) {
+// Whole vectors of any instruction set. This also leaves logits of a few classes and displacements in f32.
+static bool suits_bf16(const vg_array *array) {
+    enum { CHANNEL_MULTIPLE = 16 };
+    return array->shape.rank == 5 && array->shape.dims[1] % CHANNEL_MULTIPLE == 0;
+}
+
+static void allocate_bf16(vg_context *ctx, const char *op, vg_array *output) {
+    vg_formula formula = vg_new_formula(VG_FORMULA_BF16, output);
+    vg_array *bytes = formula.operands;
+    *bytes = vg_array_spec(VG_U8, VG_SHAPE(vg_saturating_mul(vg_array_numel(output), sizeof(uint16_t))));
+    if (vg_array_allocate(ctx, op, bytes)) *output = vg_array_defer(ctx, op, &formula);
+    vg_array_drop(ctx, bytes);
+}
+
+// The bf16 that holds the first input or the gradient in its formula, if nothing else will miss it.
+static const vg_array *spare_bf16(const vg_context *ctx, const vg_call *prepared) {
+    if (!prepared->may_overwrite_input || ctx->verify) return NULL;
+    const vg_formula *formula = vg_formula_of(&prepared->in[0], VG_FORMULA_ACTIVATION_GRAD);
+    const vg_array *spare = formula ? &formula->operands[VG_FORMULA_GRADIENT] : &prepared->in[0];
+    return vg_formula_of(spare, VG_FORMULA_BF16) && (!formula || spare->buffer->references == 1) ? spare : NULL;
+}
+
+static void write_as_bf16(vg_context *ctx, vg_call *prepared) {
+    const vg_array *spare = spare_bf16(ctx, prepared);
+    if (spare)
+        prepared->out[0].buffer = vg_array_share(spare).buffer, prepared->out[0].seam = 0;
+    else
+        allocate_bf16(ctx, prepared->op, &prepared->out[0]);
+}
+
+static void write_in_parts(vg_context *ctx, const vg_kernel_row *row, vg_call *prepared, bool gives_bf16) {
     const vg_array whole = prepared->out[0];
     vg_formula formula = vg_new_formula(VG_FORMULA_CONCATENATED, &whole);
     for (int i = 0; i < 2; i++) {
         formula.operands[i] = whole;
         formula.operands[i].shape.dims[1] = i ? whole.shape.dims[1] - whole.seam : whole.seam;
-        vg_allocate_output(ctx, row, prepared->op, &formula.operands[i]);
+        if (gives_bf16 && suits_bf16(&formula.operands[i]))
+            allocate_bf16(ctx, prepared->op, &formula.operands[i]);
+        else
+            vg_allocate_output(ctx, row, prepared->op, &formula.operands[i]);
     }
     if (vg_ok(ctx)) prepared->out[0] = vg_array_defer(ctx, prepared->op, &formula);
     for (int i = 0; i < 2; i++) vg_array_drop(ctx, &formula.operands[i]);
@@ -152,10 +186,15 @@ static void write_in_parts(vg_context *ctx, const vg_kernel_row *row, vg_call *p
 bool vg_give_output_a_formula(vg_context *ctx, const vg_kernel_row *row, const vg_call *call,
                               vg_call *prepared) {
     if (call->out[0].dtype != prepared->out[0].dtype) return false; // narrowing it would store it at once
+    const bool gives_bf16 = ctx->precision == VG_PRECISION_MIXED && row->gives_bf16 &&
+                            vg_can_defer(ctx, VG_FORMULA_BF16, &prepared->out[0]) &&
+                            row->gives_bf16(ctx, prepared);
     if (row->fusions & VG_WRITES_NORMALIZED && norm_can_wait(ctx, call, prepared))
         defer_norm(ctx, row, prepared);
     else if (row->fusions & VG_WRITES_CONCATENATED && can_be_written_in_parts(ctx, &prepared->out[0]))
-        write_in_parts(ctx, row, prepared);
+        write_in_parts(ctx, row, prepared, gives_bf16);
+    else if (gives_bf16 && suits_bf16(&prepared->out[0]))
+        write_as_bf16(ctx, prepared);
     else
         return false;
     return true;

@@ -47,7 +47,8 @@
 // takes any other gradient too, and for another reader the losses' plain rows compute LOSS_GRAD.
 //
 // PACKED is a formula of another sort: the values exist, but in a form that only their back end knows, such as
-// channels-last bf16. The array stays f32 to everyone else, who get the values widened when they ask.
+// channels-last bf16. The array stays f32 to everyone else, who get the values widened when they ask. BF16
+// is the cpu's form of it, which dispatch allocates.
 #ifndef VG_KERNELS_FUSION_FUSION_H
 #define VG_KERNELS_FUSION_FUSION_H
 

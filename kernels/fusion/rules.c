@@ -3,7 +3,8 @@
 #include "kernels/fusion/fusion.h"
 
 static bool is_stored_or_packed(const vg_array *array) {
-    return !array->buffer->formula || vg_formula_of(array, VG_FORMULA_PACKED);
+    return !array->buffer->formula || vg_formula_of(array, VG_FORMULA_PACKED) ||
+           vg_formula_of(array, VG_FORMULA_BF16);
 }
 
 // ---- Activations after a norm ----
@@ -65,7 +66,7 @@ static bool inference_activation_can_wait(const vg_context *ctx, const vg_call *
         return false;
     const vg_formula *z = vg_formula_of(x, VG_FORMULA_NORMALIZED);
     if (z) return z->activation.function == VG_MAP_COPY;
-    return !x->buffer->formula && vg_can_be_operand(x, x->layout) &&
+    return is_stored_or_packed(x) && vg_can_be_operand(x, x->layout) &&
            vg_can_defer(ctx, VG_FORMULA_NORMALIZED, x);
 }
 

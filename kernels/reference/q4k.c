@@ -6,6 +6,13 @@
 
 void vg_reference_dequantize(vg_context *ctx, const vg_call *call) {
     vg_array_copy(ctx, &call->out[0], &call->in[0]);
+    const double *a = vg_array_data(&call->in[1]), *b = vg_array_data(&call->in[2]);
+    if (!a) return;
+    double *values = vg_array_data(&call->out[0]);
+    const int64_t rank = call->in[1].shape.dims[0], columns = vg_array_numel(&call->in[1]) / rank;
+    for (int64_t i = 0; i < vg_array_numel(&call->out[0]); i++)
+        for (int64_t k = 0; k < rank; k++)
+            values[i] += b[i / columns * rank + k] * a[k * columns + i % columns];
 }
 
 // The definition of 8-bit inputs. It is in f32, because a quotient on the edge must round the same everywhere.

@@ -355,7 +355,7 @@ static void a_run_keeps_its_precision(void **state) {
     make_scan_folder(*state, "narrow");
     outcome trained = run_in("tf32", TRAIN("run", "--steps", "2", "--precision", "Mixed", "--json"));
     expect_json_part(trained, "\n  \"precision\": \"mixed\"");
-    if (strstr(trained.err, "device    cpu")) {
+    if (strstr(trained.err, "cpu (portable") || strstr(trained.err, "cpu (neon")) {
         expect_outcome(trained, 0, "{", "precision mixed, but this device computes in f32");
         expect_json_part(trained, "\"device_precision\": \"f32\"");
     }
@@ -383,6 +383,23 @@ static void a_run_keeps_its_precision(void **state) {
 
     edit_checkpoint("mixed", "later");
     expect_outcome(run(TRAIN("run", "--resume")), 1, "", "its precision is \"later\"");
+}
+
+static void a_new_run_is_mixed_where_the_cpu_gains_by_it(void **state) {
+    vg_context *ctx = *state;
+    make_scan_folder(ctx, "default");
+    vg_set_precision(ctx, VG_PRECISION_MIXED);
+    const bool gains =
+        strcmp(vg_device_name(ctx), "cpu") == 0 && vg_device_precision(ctx) == VG_PRECISION_MIXED;
+    const char *chosen = gains ? "precision mixed\n" : "precision f32\n";
+    expect_outcome(run_in("", TRAIN("run", "--steps", "1", "--width", "16")), 0, "class ", chosen);
+    expect_outcome(run_in("", TRAIN("run", "--resume", "--width", "16")), 0, "class ", chosen);
+    expect_outcome(run_in("", FINETUNE("tuned", "--steps", "1")), 0, "class ", chosen);
+    expect_outcome(run_in("f32", TRAIN("variable", "--steps", "1", "--width", "16")), 0, "class ",
+                   "precision f32\n");
+    expect_outcome(run_in("", TRAIN("flag", "--steps", "1", "--width", "16", "--precision", "f32")), 0,
+                   "class ", "precision f32\n");
+    expect_outcome(run_in("", TRAIN("thin", "--steps", "1")), 0, "class ", "precision f32\n");
 }
 
 static void a_run_in_f32_stores_no_precision_and_stays_in_f32(void **state) {
@@ -474,6 +491,7 @@ int main(void) {
         CONTEXT_TEST(finetuning_resumes_only_from_the_same_model),
         CONTEXT_TEST(a_run_resumes_with_an_edited_log_but_not_from_a_later_format),
         CONTEXT_TEST(a_run_keeps_its_precision),
+        CONTEXT_TEST(a_new_run_is_mixed_where_the_cpu_gains_by_it),
         CONTEXT_TEST(a_run_in_f32_stores_no_precision_and_stays_in_f32),
         CONTEXT_TEST(channel_files_make_one_case),
         CONTEXT_TEST(a_bad_scan_costs_only_its_own_mask),

@@ -76,8 +76,8 @@ static void the_precision_is_named_in_any_case_and_an_empty_variable_is_unset(vo
         const char *value, *name;
     } cases[] = {{"", "f32"}, {"f32", "f32"}, {"TF32", "tf32"}, {"Mixed", "mixed"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        vg_context *ctx =
-            create_with("VOXGRAD_PRECISION", cases[i].value, &(vg_context_options){.device = "cpu"});
+        vg_context *ctx = create_with("VOXGRAD_PRECISION", cases[i].value,
+                                      &(vg_context_options){.device = "cpu", .isa = "portable"});
         expect_ok(ctx);
         assert_string_equal(vg_precision_name(vg_get_precision(ctx)), cases[i].name);
         assert_int_equal(vg_device_precision(ctx), VG_PRECISION_F32);

@@ -1,4 +1,6 @@
 // Verify mode catches planted faults, and raises no false alarms.
+#include <string.h>
+
 #include "core/backend/formula.h"
 #include "kernels/dispatch.h"
 #include "tests/support/support.h"
@@ -77,6 +79,12 @@ static void expect_culprit(vg_context *ctx, const vg_backend *faulty, vg_kernel 
     vg_context_destroy(ctx);
 }
 
+// test_mixed.c has these.
+static bool runs_only_in_mixed(const vg_kernel_row *row) {
+    return row->name &&
+           (strcmp(row->name, "simd_sum_channels") == 0 || strcmp(row->name, "q4k_int8_conv") == 0);
+}
+
 // The fault is in the first row of each kernel, and in every row of a convolution or a map.
 static void verify_names_a_fault_in_any_kernel(void **state) {
     (void)state;
@@ -90,10 +98,11 @@ static void verify_names_a_fault_in_any_kernel(void **state) {
         int index = trial / COUNT_OF(factors);
         planted_factor = factors[trial % COUNT_OF(factors)];
         sound_row = &sound[index];
-        bool is_first = index == 0 || sound[index - 1].kernel != sound_row->kernel;
+        bool is_first =
+            index == 0 || sound[index - 1].kernel != sound_row->kernel || runs_only_in_mixed(&sound[index - 1]);
         bool is_convolution = sound_row->kernel <= VG_KERNEL_CONV_WEIGHT_GRAD;
         // Formulas are evaluated in order to verify the calls that made them, and the fault is blamed on those.
-        if (!sound_row->name || sound_row->kernel == VG_KERNEL_EVALUATE ||
+        if (!sound_row->name || runs_only_in_mixed(sound_row) || sound_row->kernel == VG_KERNEL_EVALUATE ||
             !(is_first || ((is_convolution || sound_row->kernel == VG_KERNEL_MAP) && !ctx->device))) {
             vg_context_destroy(ctx);
             if (sound_row->name) continue;

@@ -95,7 +95,7 @@ static vg_voxels dense_voxels(char *data, int64_t height, int64_t width, int64_t
 }
 
 vg_voxels vg_sample_voxels(const vg_volumes *volumes, int64_t sample, int64_t channel) {
-    const int64_t *size = volumes->size, element = volumes->simd->element_bytes;
+    const int64_t *size = volumes->size, element = volumes->parts[0].element_bytes;
     vg_voxels voxels =
         dense_voxels(volumes->parts[0].data, size[1], size[2], volumes->parts[0].channels * element);
     voxels.data += sample * size[0] * voxels.step[0] + channel * element;

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "kernels/cpu/conv/blocking.h"
-#include "kernels/cpu/move/transpose.h"
+#include "kernels/cpu/conv/weights.h"
 
 // A chunk has as many channels as make 864 loop steps, 32 for a 3x3x3 kernel: enough to hide a tile's loads and
 // stores. Its halo tile, one panel of its weights and the box's outputs then share a 512 KiB cache.
@@ -22,7 +22,8 @@ typedef struct direct_job {
     const vg_simd *simd;
     const vg_conv *conv;
     bool backwards;
-    const char *weights, *bias;
+    const vg_array *weights;
+    const char *bias;
     vg_volumes source, target;
     int64_t taps, phases[3];
     vg_channel_blocking channels;
@@ -84,7 +85,7 @@ static direct_job job_for(const vg_context *ctx, const vg_call *call) {
     direct_job job = {vg_simd_for_panels(ctx, call, backwards),
                       c,
                       backwards,
-                      vg_array_data(&call->in[1]),
+                      &call->in[1],
                       vg_array_data(&call->in[2]),
                       .taps = vg_volume(c->kernel)};
     for (int axis = 0; axis < 3; axis++) block_axis(&job, axis);
@@ -124,6 +125,13 @@ vg_fit vg_cpu_direct_fit(const vg_context *ctx, const vg_call *call) {
     return vg_halo_tile_fit(ctx, job.simd, &job.channels, &job.boxes, job.taps);
 }
 
+// Chunks are added up in the output, so bf16 takes a layer that has one.
+bool vg_cpu_direct_gives_bf16(const vg_context *ctx, const vg_call *call) {
+    const direct_job job = job_for(ctx, call);
+    return vg_cpu_is_mixed(ctx, call) && job.channels.chunks == 1 &&
+           job.channels.panels.columns % job.simd->lanes == 0;
+}
+
 // What a task is working on.
 typedef struct block {
     int64_t first_sample, samples, group, chunk, first_panel, end_panel;
@@ -146,19 +154,20 @@ static void pack_weights(const direct_job *job, const block *b, int64_t panel) {
     const vg_channel_blocking *channels = &job->channels;
     const vg_panels *panels = &channels->panels;
     int64_t depth = vg_chunk_depth(channels, b->chunk), columns = vg_panel_columns(panels, panel);
-    int64_t element = job->simd->element_bytes, in_step = job->taps * element,
-            out_step = job->conv->group_in * in_step;
-    int64_t depth_step = job->backwards ? out_step : in_step;
+    const int64_t first_output = b->group * job->conv->group_out, first_column = panel * panels->width;
     vg_rows target = {weight_block(job, b, panel), .offsets = b->offsets};
-    vg_rows source = {(char *)job->weights, .step = job->backwards ? in_step : out_step};
-    source.data += b->group * job->conv->group_out * out_step + panel * panels->width * source.step +
-                   b->chunk * channels->chunk * depth_step;
     vg_list_weight_rows(b->offsets, depth, job->taps, panels->row_bytes, job->backwards);
     if (columns < panels->width) memset(target.data, 0, (size_t)(depth * job->taps * panels->row_bytes));
-    if (!job->backwards)
-        vg_transpose(target, source, columns, depth * job->taps, element);
-    else
-        vg_transpose_each(target, panels->row_bytes, source, depth_step, depth, columns, job->taps, element);
+    if (!job->backwards) {
+        vg_pack_weights(job->simd, target, job->weights, first_output + first_column, columns,
+                        b->chunk * channels->chunk * job->taps, depth * job->taps);
+        return;
+    }
+    const int64_t element = job->simd->element_bytes, in_step = job->taps * element,
+                  out_step = job->conv->group_in * in_step;
+    vg_rows source = {vg_array_data(job->weights), .step = in_step};
+    source.data += (first_output + b->chunk * channels->chunk) * out_step + first_column * in_step;
+    vg_transpose_each(target, panels->row_bytes, source, out_step, depth, columns, job->taps, element);
 }
 
 static void pack_weights_task(const void *argument, int64_t task, int thread) {
@@ -293,10 +302,12 @@ static void run_phase(const direct_job *job, const block *b, int64_t phase) {
         target.data += layout.axes[axis].out_first * target.step[axis];
     }
     vg_row_list list = list_positions(job, &layout, &b->box, b->list_memory);
-    vg_product product = {
-        .vectors = panels->vectors, .lanewise = job->channels.lanewise, .accumulate = b->chunk > 0};
+    vg_product product = {.vectors = panels->vectors,
+                          .lanewise = job->channels.lanewise,
+                          .accumulate = b->chunk > 0,
+                          .gives_bf16 = vg_part_is_bf16(job->target.parts)};
     for (int64_t panel = b->first_panel; panel < b->end_panel; panel++) {
-        product.c = target.data + panel * panels->row_bytes;
+        product.c = target.data + panel * panels->width * job->target.parts[0].element_bytes;
         product.columns = vg_panel_columns(panels, panel);
         if (job->bias)
             product.bias =

@@ -24,7 +24,7 @@ void vg_prefetch_lines(vg_prefetch_list *list, const vg_volumes *volumes, const 
         int64_t used = vg_min(first_channel + part->channels, line->first_channel + line->channels) -
                        vg_max(first_channel, line->first_channel);
         if (2 * used < part->channels * line->step) continue;
-        int64_t voxel_bytes = part->channels * volumes->simd->element_bytes,
+        int64_t voxel_bytes = part->channels * part->element_bytes,
                 plane = (line->sample * size[0] + at[0]) * size[1];
         for (int64_t row = 0, h = at[1]; row < rows && h < size[1]; row++, h += row_step)
             if (h >= 0)

@@ -26,5 +26,7 @@ typedef struct vg_q4k_integer {
 void vg_cpu_dequantize(vg_context *ctx, const vg_call *call);
 void vg_cpu_q4k_exact(vg_context *ctx, const vg_call *call);
 void vg_cpu_q4k_integer(vg_context *ctx, const vg_call *call);
+void vg_cpu_q4k_conv(vg_context *ctx, const vg_call *call);
+vg_fit vg_cpu_q4k_conv_fit(const vg_context *ctx, const vg_call *call);
 
 #endif

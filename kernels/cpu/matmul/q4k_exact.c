@@ -5,7 +5,7 @@
 #include "kernels/cpu/matmul/q4k.h"
 
 // The transposed product sums over the tile's rows, so it takes more of them.
-enum { TASK_INPUTS = 120, TRANSPOSED_ROWS = 64, DEQUANTIZED_PER_TASK = 1 << 16 };
+enum { TASK_INPUTS = 120, TRANSPOSED_ROWS = 64, DEQUANTIZED_PER_TASK = 1 << 14 };
 
 typedef struct exact_job {
     const vg_simd *simd;
@@ -13,6 +13,7 @@ typedef struct exact_job {
     int64_t batch, task_rows, block_bytes, thread_bytes;
     const char *x, *bias;
     char *y, *scratch;
+    const vg_array *a, *b; // of an adapter that dequantizing adds; they may be absent
 } exact_job;
 
 static exact_job job_for(const vg_context *ctx, const vg_array *weight, const vg_array *result) {
@@ -38,11 +39,17 @@ static void dequantize_task(const void *argument, int64_t task, int thread) {
             decode(job, bytes == job->block_bytes ? (void *)target : spare, row, block);
             if (bytes < job->block_bytes) memcpy(target, spare, (size_t)bytes);
         }
+        if (!job->a->buffer) continue;
+        const int64_t rank = job->a->shape.dims[0], row_bytes = job->weight.columns * element;
+        job->simd->add_combination(
+            job->y + row * row_bytes, (vg_grid){vg_array_data(job->a), row_bytes, element},
+            (char *)vg_array_data(job->b) + row * rank * element, rank, job->weight.columns);
     }
 }
 
 void vg_cpu_dequantize(vg_context *ctx, const vg_call *call) {
     exact_job job = job_for(ctx, &call->in[0], &call->out[0]);
+    job.a = &call->in[1], job.b = &call->in[2];
     job.task_rows = vg_round_up(vg_ceil_div(DEQUANTIZED_PER_TASK, job.weight.columns), VG_Q4K_GROUP);
     vg_parallel(ctx, vg_ceil_div(job.weight.rows, job.task_rows), dequantize_task, &job);
 }

@@ -24,6 +24,8 @@
 #if REAL_BITS == 32
 #include "kernels/cpu/simd/channels.h"
 #include "kernels/cpu/simd/narrow.h"
+#include "kernels/cpu/simd/winograd_planes.h"
+#include "kernels/cpu/simd/winograd_rows.h"
 #endif
 
 // clang-format off
@@ -31,10 +33,12 @@
     sizeof(real), LANES, WIDEST_SCRATCH_TILE, \
     {DOT_ROWS, TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4)}, \
     BY_TYPE(NARROW_SUMS, 0), BY_TYPE(MOST_NARROW_OUTPUTS, 0), \
-    multiply, multiply_in_scratch, transform, multiply_few_rows, pack, pack_normalized, add_rows, map_values, \
-    decode_q4k, measure_norm, norm_grad, \
+    multiply, multiply_in_scratch, transform, multiply_few_rows, pack, pack_normalized, add_rows, \
+    add_combination, map_values, \
+    decode_q4k, decode_q4k_columns, measure_norm, norm_grad, \
     BY_TYPE(multiply_narrow, NULL), BY_TYPE(split_channels, NULL), BY_TYPE(join_channels, NULL), \
-    BY_TYPE(normalize_rows, NULL), { \
+    BY_TYPE(normalize_rows, NULL), BY_TYPE(transform_planes, NULL), BY_TYPE(widen_rows, NULL), \
+    BY_TYPE(narrow_rows, NULL), BY_TYPE(convolve_rows, NULL), { \
         [VG_KERNEL_MAP] = map,                                                        \
         [VG_KERNEL_REDUCE] = reduce,                                                  \
         [VG_KERNEL_ARGMAX] = argmax,                                                  \

@@ -18,6 +18,13 @@ INLINE word_vec mix(word_vec h) {
     return h ^ h >> 16;
 }
 
+INLINE vec factors_at(word_vec index, const vg_dropout_params *mask) {
+    int_vec kept = __builtin_convertvector(mix(mix(index) ^ mask->key[1]) >= mask->threshold, int_vec);
+    return only_where(kept, broadcast((real)mask->scale));
+}
+
+enum { MOST_REPEATED = 64 };
+
 static void dropout_task(const void *argument, int64_t task, int thread) {
     (void)thread;
     const dropout_job job = *(const dropout_job *)argument;
@@ -34,14 +41,19 @@ static void dropout_task(const void *argument, int64_t task, int thread) {
                    index_on = columns_on * job.column_step + LANES / job.columns * job.row_step;
     const real *x = input(job.call, 0) + slab * job.slab_size + first;
     real *y = output(job.call, 0) + slab * job.slab_size + first;
-    for (int64_t i = 0; i < count; i += LANES) {
-        int_vec kept = __builtin_convertvector(mix(mix(index) ^ mask.key[1]) >= mask.threshold, int_vec);
-        store_up_to(y + i, load_up_to(x + i, count - i) * only_where(kept, broadcast((real)mask.scale)),
-                    count - i);
+    // Where all rows have one mask, the vectors' factors repeat.
+    const int64_t period = job.columns / vg_common_divisor(job.columns, LANES);
+    const int64_t hashed = job.row_step == 0 && period <= MOST_REPEATED ? vg_min(count, period * LANES) : count;
+    vec repeated[MOST_REPEATED];
+    for (int64_t i = 0; i < hashed; i += LANES) {
+        const vec factors = repeated[i / LANES % MOST_REPEATED] = factors_at(index, &mask);
+        store_up_to(y + i, load_up_to(x + i, count - i) * factors, count - i);
         word_vec wraps = (word_vec)(column + columns_on >= job.columns);
         column += columns_on - (wraps & job.columns);
         index += index_on + (wraps & (job.row_step - job.columns * job.column_step));
     }
+    for (int64_t i = hashed, j = 0; i < count; i += LANES, j = j + 1 < period ? j + 1 : 0)
+        store_up_to(y + i, load_up_to(x + i, count - i) * repeated[j], count - i);
 }
 
 static void dropout(vg_context *ctx, const vg_call *call) {

@@ -32,8 +32,12 @@ INLINE vec round_to_nearest(vec x) {
 }
 
 INLINE vec round_down(vec x) {
+#if VECTOR_BYTES == 32 && defined(__AVX2__)
+    return BY_TYPE(_mm256_floor_ps(x), _mm256_floor_pd(x));
+#else
     vec nearest = round_to_nearest(x);
     return nearest - only_where(nearest > x, broadcast(1));
+#endif
 }
 
 // The sum of coefficients[i] x^i for i below `count`.

@@ -58,10 +58,9 @@ INLINE labelled pick_labelled(const class_job *job, int_vec labels, const vec *v
 }
 
 // Leaves the sum of the losses, then that of the weights.
-static void cross_entropy_task(const void *argument, int64_t task, int thread) {
-    const class_job *job = argument;
+INLINE void cross_entropy_bundles(const class_job *job, int64_t task, vec *scratch) {
     const vg_class_loss loss = job->call->params.loss;
-    vec *values = class_scratch(job, thread), total = {0}, total_weight = {0};
+    vec *values = scratch, total = {0}, total_weight = {0};
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
         int_vec labels = gather_labels(job, at, loss.ignored);
         gather_log_probabilities(job, at, values);
@@ -82,6 +81,8 @@ static void cross_entropy_task(const void *argument, int64_t task, int thread) {
     job->task_sums[2 * task] = add_across(total);
     job->task_sums[2 * task + 1] = add_across(total_weight);
 }
+
+CLASS_TASK(cross_entropy_task, cross_entropy_bundles)
 
 static void combine_cross_entropy(const class_job *job) {
     double total = 0, total_weight = 0;
@@ -107,10 +108,9 @@ static vec focal_slope(vec p, vec q, double gamma) {
     return power(q, gamma) * (1 - (real)gamma * only_where((p > 0) & (q > 0), p * log_p / q));
 }
 
-static void cross_entropy_grad_task(const void *argument, int64_t task, int thread) {
-    const class_job *job = argument;
+INLINE void cross_entropy_grad_bundles(const class_job *job, int64_t task, vec *scratch) {
     const vg_class_loss loss = job->call->params.loss;
-    vec *values = class_scratch(job, thread);
+    vec *values = scratch;
     bool per_position = loss.reduction == VG_REDUCTION_NONE;
     double scale = per_position ? 1 : (double)*input(job->call, 3) / *input(job->call, 4);
     real spread = (real)(scale * loss.smoothing / (double)job->classes), mass = 0;
@@ -133,16 +133,17 @@ static void cross_entropy_grad_task(const void *argument, int64_t task, int thre
     }
 }
 
+CLASS_TASK(cross_entropy_grad_task, cross_entropy_grad_bundles)
+
 static void cross_entropy_grad(vg_context *ctx, const vg_call *call) {
     class_job job = make_class_job(call, 1, false);
     run_class_job(ctx, &job, 1, cross_entropy_grad_task);
 }
 
 // Leaves each class's numerator, then each denominator.
-static void dice_task(const void *argument, int64_t task, int thread) {
-    const class_job *job = argument;
+INLINE void dice_bundles(const class_job *job, int64_t task, vec *scratch) {
     int64_t classes = job->classes;
-    vec *values = class_scratch(job, thread), *sums = values + classes;
+    vec *values = scratch, *sums = values + classes;
     for (int64_t i = 0; i < 2 * classes; i++) sums[i] = (vec){0};
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
         int_vec labels = gather_labels(job, at, vg_dice_ignored(&job->call->params.loss));
@@ -155,6 +156,8 @@ static void dice_task(const void *argument, int64_t task, int thread) {
     }
     for (int64_t i = 0; i < 2 * classes; i++) job->task_sums[task * 2 * classes + i] = add_across(sums[i]);
 }
+
+CLASS_TASK(dice_task, dice_bundles)
 
 static void combine_dice(const class_job *job) {
     const vg_class_loss *loss = &job->call->params.loss;
@@ -186,11 +189,10 @@ static void dice(vg_context *ctx, const vg_call *call) {
     if (vg_check_labels(ctx, call)) run_loss(ctx, job, 3, dice_task, combine_dice);
 }
 
-static void dice_grad_task(const void *argument, int64_t task, int thread) {
-    const class_job *job = argument;
+INLINE void dice_grad_bundles(const class_job *job, int64_t task, vec *scratch) {
     int64_t classes = job->classes, first_class = job->call->params.loss.first_class;
     // By a class's probability, the gradient takes one value at that class's labels and another elsewhere.
-    vec *values = class_scratch(job, thread), *gradients = values + classes;
+    vec *values = scratch, *gradients = values + classes;
     vec *at_label = gradients + classes, *elsewhere = at_label + classes;
     const real *terms = input(job->call, 4) + 2 * first_bundle(job, task).sample * classes;
     double scale = -*input(job->call, 3) / (double)(job->samples * (classes - first_class));
@@ -210,6 +212,8 @@ static void dice_grad_task(const void *argument, int64_t task, int thread) {
         scatter_bundle(job, at, gradients, output(job->call, 0));
     }
 }
+
+CLASS_TASK(dice_grad_task, dice_grad_bundles)
 
 static void dice_grad(vg_context *ctx, const vg_call *call) {
     class_job job = make_class_job(call, 1, true);

@@ -175,6 +175,15 @@ static void expand(const vg_broadcast_table *table, int operand, const real *val
     }
 }
 
+// Whether the block at `first` has the operand's values of the whole block before it.
+INLINE bool repeats_block(const vg_broadcast_table *table, int operand, int64_t first) {
+    const vg_index *step = table->step[operand];
+    const int64_t length = table->size[0];
+    if (step[0] != 0 && (step[1] != 0 || MAP_BLOCK % length != 0)) return false;
+    const int64_t constant = step[0] == 0 ? length : length * table->size[1];
+    return (first - MAP_BLOCK) / constant == (first + MAP_BLOCK - 1) / constant;
+}
+
 static void map_values(const vg_map *map, const void *const operands[VG_MAP_OPERANDS], void *y, int64_t count) {
     const int64_t whole = count / LANES * LANES;
     map_block(map, operands[0], operands[1], operands[2], y, whole);
@@ -206,7 +215,8 @@ static void map_task(const void *argument, int64_t task, int thread) {
             } else if (call->in[i].buffer->bytes == call->out[0].buffer->bytes) {
                 operands[i] = input(call, i) + first;
             } else {
-                expand(&job->table, i, input(call, i), first, count, expanded[i]);
+                if (first == range.first || !repeats_block(&job->table, i, first))
+                    expand(&job->table, i, input(call, i), first, count, expanded[i]);
                 operands[i] = expanded[i];
             }
         }

@@ -6,7 +6,7 @@
 #ifndef VG_KERNELS_CPU_SIMD_MULTIPLY_H
 #define VG_KERNELS_CPU_SIMD_MULTIPLY_H
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/bf16.h"
 
 enum {
     DOT_ROWS = 8,
@@ -66,6 +66,15 @@ INLINE void multiply_run(tile_sums sums, const char *const *a, int64_t offset, c
     }
 }
 
+static void store_bf16_tile(const vg_product *p, int64_t first_row, int64_t rows, const vec *sums) {
+    const int64_t *c_rows = p->c_rows + first_row, vectors = p->vectors;
+    for (int64_t v = 0; v * LANES < p->columns; v++) {
+        const vec bias = p->bias ? load(p->bias + v * sizeof(vec)) : (vec){0};
+        char *c = p->c + v * sizeof(bf16_vec);
+        for (int64_t r = 0; r < rows; r++) store_bf16(c + c_rows[r], sums[r * vectors + v] + bias);
+    }
+}
+
 // Takes the sums from memory, to keep the rare tile at an edge out of the unrolled code.
 static void store_edge_tile(const vg_product *p, int64_t first_row, int64_t rows, const vec *sums) {
     for (int64_t r = 0; r < rows; r++) {
@@ -78,16 +87,19 @@ static void store_edge_tile(const vg_product *p, int64_t first_row, int64_t rows
     }
 }
 
-INLINE void store_tile(const vg_product *p, int64_t first_row, tile_sums sums, int vectors) {
+INLINE void store_tile(const vg_product *p, int64_t first_row, tile_sums sums, int vectors, a_access access) {
     const int rows = TILE_ROWS(vectors);
-    if (p->rows - first_row < rows || p->columns < vectors * LANES) {
+    // A stem's tiles are so short that their stores count. In the others, this code would cost a register.
+    const bool narrows_here = REAL_BITS == 32 && access == A_LISTED && p->gives_bf16;
+    if (p->rows - first_row < rows || p->columns < vectors * LANES || (p->gives_bf16 && !narrows_here)) {
         vec spilled[MOST_SUMS];
         UNROLLED
         for (int r = 0; r < rows; r++) {
             UNROLLED
             for (int v = 0; v < vectors; v++) spilled[r * vectors + v] = sums[r][v];
         }
-        store_edge_tile(p, first_row, vg_min(rows, p->rows - first_row), spilled);
+        (p->gives_bf16 ? store_bf16_tile : store_edge_tile)(p, first_row, vg_min(rows, p->rows - first_row),
+                                                            spilled);
         return;
     }
     static const vec zeros[MOST_VECTORS];
@@ -100,7 +112,7 @@ INLINE void store_tile(const vg_product *p, int64_t first_row, tile_sums sums, i
         const char *start = fixed_start ? fixed_start : c;
         UNROLLED
         for (int v = 0; v < vectors; v++)
-            store(c + v * sizeof(vec), sums[r][v] + load(start + v * sizeof(vec)));
+            store_activation(c, v * LANES, sums[r][v] + load(start + v * sizeof(vec)), LANES, narrows_here);
     }
 }
 
@@ -132,7 +144,7 @@ INLINE void multiply_tiles(const vg_product *p, int vectors, a_access access) {
                     multiply_run(sums, a, i * outer.a_step + j * middle.a_step + k * inner.a_step,
                                  p->b + i * outer.b_step + j * middle.b_step + k * inner.b_step, run, a_step,
                                  vectors, access);
-        store_tile(p, first_row, sums, vectors);
+        store_tile(p, first_row, sums, vectors, access);
     }
 }
 

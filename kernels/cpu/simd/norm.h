@@ -6,7 +6,9 @@
 
 #include <string.h>
 
+#include "kernels/cpu/conv/volumes.h"
 #include "kernels/cpu/simd/activation.h"
+#include "kernels/cpu/simd/bf16.h"
 #include "kernels/cpu/tasks.h"
 
 enum { SLAB_BYTES = 16 << 10, FEWEST_SLAB_ROWS = 64, ROWS_PER_BLOCK = 8 };
@@ -19,8 +21,8 @@ enum { MEAN, SCALE, SLOPE, SHIFT, SAMPLE_VALUES };
 
 typedef struct channel_job {
     const vg_call *call;
-    const real *dy, *x;
-    real *dx, *factors; // forward writes the factors, and backward reads them if it has an activation
+    vg_volume_part dy, x, dx;
+    real *factors; // forward writes the factors, and backward reads them if it has an activation
     vg_map activation;
     int64_t samples, positions, channels;
     int64_t pitch;            // channels, rounded up to whole vectors
@@ -64,40 +66,77 @@ INLINE int64_t rows_of_slab(const channel_job *job, int64_t slab) {
     return vg_min(job->slab_rows, job->positions - slab * job->slab_rows);
 }
 
+// What is fixed when a loop is compiled. If `is_bf16` is not set, the loop asks each operand for its type.
+typedef struct loop_form {
+    vg_map_function function;
+    bool is_bf16;
+} loop_form;
+
+INLINE vec load_from(const vg_volume_part *part, int64_t index, int64_t left, loop_form form) {
+    return load_activation(part->data, index, left, form.is_bf16 || vg_part_is_bf16(part));
+}
+
+// A block's factors stay in registers while memory is read nearly in order.
+INLINE int64_t rows_per_block(loop_form form) {
+    return form.is_bf16 ? 2 * ROWS_PER_BLOCK : ROWS_PER_BLOCK;
+}
+
+INLINE bool all_are_bf16(const channel_job *job) {
+    return REAL_BITS == 32 && vg_part_is_bf16(&job->x) && (!job->dy.data || vg_part_is_bf16(&job->dy)) &&
+           (!job->dx.data || vg_part_is_bf16(&job->dx));
+}
+
+// Runs the call with the job's `form` as a constant.
+#define WITH_FORM_OF(job, ...)                                 \
+    do {                                                       \
+        if ((job)->activation.function == VG_MAP_LEAKY_RELU)   \
+            WITH_TYPE_OF(job, VG_MAP_LEAKY_RELU, __VA_ARGS__); \
+        else if ((job)->activation.function == VG_MAP_RELU)    \
+            WITH_TYPE_OF(job, VG_MAP_RELU, __VA_ARGS__);       \
+        else                                                   \
+            WITH_TYPE_OF(job, VG_MAP_COPY, __VA_ARGS__);       \
+    } while (0)
+#define WITH_TYPE_OF(job, function, call, ...)                          \
+    (all_are_bf16(job) ? call(__VA_ARGS__, (loop_form){function, true}) \
+                       : call(__VA_ARGS__, (loop_form){function, false}))
+
 // The gradient at the norm's own output.
 INLINE vec through_activation(const channel_job *job, vg_map_function function, vec dy, vec x,
                               channel_factors factors) {
     return activate(function, broadcast((real)job->activation.constant), dy, normalize(x, factors));
 }
 
-INLINE channel_factors activation_factors(const channel_job *job, vg_map_function function, int64_t sample,
-                                          int64_t c) {
-    if (function == VG_MAP_COPY) return (channel_factors){0};
-    return load_factors(job->factors + 3 * sample * job->channels + c, job->channels, job->channels - c);
+INLINE channel_factors activation_factors(const channel_job *job, loop_form form, int64_t sample, int64_t c) {
+    if (form.function == VG_MAP_COPY) return (channel_factors){0};
+    return load_factors(job->factors + 3 * sample * job->channels + c, job->channels,
+                        form.is_bf16 ? LANES : job->channels - c);
 }
 
 // With v = x - centre: the sum of x; that of v and of v v; or that of dy and of dy v.
 typedef enum slab_sums { SUMS_OF_X, SUMS_AROUND_CENTRE, SUMS_OF_GRADIENT } slab_sums;
 
 INLINE void sum_slab(const channel_job *job, int64_t sample, int64_t slab, slab_sums kind, const real *centre,
-                     vg_map_function function) {
+                     loop_form form) {
+    const vg_map_function function = form.function;
     int64_t channels = job->channels, rows = rows_of_slab(job, slab);
     int64_t start = (sample * job->positions + slab * job->slab_rows) * channels;
     real *sums = slab_value(job, sample, slab, SUM), *product_sums = slab_value(job, sample, slab, PRODUCT_SUM);
     memset(sums, 0, 2 * (size_t)job->pitch * sizeof(real));
-    for (int64_t first = 0; first < rows; first += ROWS_PER_BLOCK) {
+    const int64_t block_rows = rows_per_block(form);
+    for (int64_t first = 0; first < rows; first += block_rows) {
         for (int64_t c = 0; c < channels; c += LANES) {
             vec sum = {0}, product_sum = {0}, middle = kind == SUMS_OF_X ? (vec){0} : load(centre + c);
-            channel_factors forward = activation_factors(job, function, sample, c);
+            channel_factors forward = activation_factors(job, form, sample, c);
             int64_t i = start + first * channels + c;
-            for (int64_t left = vg_min(ROWS_PER_BLOCK, rows - first); left > 0; left--, i += channels) {
-                vec x = load_up_to(job->x + i, channels - c), v = kind == SUMS_OF_X ? x : x - middle;
-                vec u =
-                    kind == SUMS_OF_GRADIENT
-                        ? through_activation(job, function, load_up_to(job->dy + i, channels - c), x, forward)
-                        : v;
+            for (int64_t left = vg_min(block_rows, rows - first); left > 0; left--, i += channels) {
+                vec x = load_from(&job->x, i, channels - c, form), v = kind == SUMS_OF_X ? x : x - middle;
+                vec u = kind == SUMS_OF_GRADIENT
+                            ? through_activation(job, function, load_from(&job->dy, i, channels - c, form), x,
+                                                 forward)
+                            : v;
                 sum += u;
-                if (kind == SUMS_AROUND_CENTRE) __builtin_prefetch(job->x + i + rows * channels);
+                if (kind == SUMS_AROUND_CENTRE)
+                    __builtin_prefetch(job->x.data + (i + rows * channels) * job->x.element_bytes);
                 if (kind != SUMS_OF_X) product_sum = fused(u, v, product_sum);
             }
             store(sums + c, load(sums + c) + sum);
@@ -116,7 +155,7 @@ static double total_over_slabs(const channel_job *job, int64_t sample, int which
 // the end. As in sum_slab, short sums keep the rounding low.
 INLINE void sum_flat_slab(const channel_job *job, int64_t sample, int64_t slab, const real *centre) {
     const int64_t channels = job->channels, count = rows_of_slab(job, slab) * channels;
-    const real *x = job->x + (sample * job->positions + slab * job->slab_rows) * channels;
+    const real *x = (const real *)job->x.data + (sample * job->positions + slab * job->slab_rows) * channels;
     vec middle = {0}, sums = {0}, square_sums = {0};
     for (int lane = 0; centre && lane < LANES; lane++) middle[lane] = centre[lane & (channels - 1)];
     for (int64_t first = 0; first < count; first += ROWS_PER_BLOCK * LANES) {
@@ -137,19 +176,19 @@ INLINE void sum_flat_slab(const channel_job *job, int64_t sample, int64_t slab, 
 
 // Two passes: squares are taken around the slab's own mean, so a large offset does not swamp the variance. The
 // second fetches the next slab.
-INLINE void measure_slab(const channel_job *job, int64_t sample, int64_t slab) {
+INLINE void measure_slab(const channel_job *job, int64_t sample, int64_t slab, loop_form form) {
     const bool is_flat = job->channels < LANES && LANES % job->channels == 0;
     real *centre = slab_value(job, sample, slab, CENTRE), rows = (real)rows_of_slab(job, slab);
     if (is_flat)
         sum_flat_slab(job, sample, slab, NULL);
     else
-        sum_slab(job, sample, slab, SUMS_OF_X, NULL, VG_MAP_COPY);
+        sum_slab(job, sample, slab, SUMS_OF_X, NULL, form);
     for (int64_t c = 0; c < job->pitch; c += LANES)
         store(centre + c, load(slab_value(job, sample, slab, SUM) + c) / rows);
     if (is_flat)
         sum_flat_slab(job, sample, slab, centre);
     else
-        sum_slab(job, sample, slab, SUMS_AROUND_CENTRE, centre, VG_MAP_COPY);
+        sum_slab(job, sample, slab, SUMS_AROUND_CENTRE, centre, form);
 }
 
 INLINE vg_cut cut_slabs(const channel_job *job) {
@@ -163,7 +202,7 @@ static void moments_task(const void *argument, int64_t task, int thread) {
     const vg_cut cut = cut_slabs(job);
     task = cut.count - 1 - task; // the end was written last, and may still be in the cache
     for (int64_t i = task * cut.size; i < task * cut.size + vg_cut_size(&cut, task); i++)
-        measure_slab(job, i / job->slabs, i % job->slabs);
+        WITH_TYPE_OF(job, VG_MAP_COPY, measure_slab, job, i / job->slabs, i % job->slabs);
 }
 
 typedef struct moments {
@@ -237,7 +276,7 @@ static void combine_slabs(vg_context *ctx, const channel_job *job, vg_task_funct
 }
 
 static void measure_norm(vg_context *ctx, const vg_call *call, void *factors) {
-    channel_job job = {call, .x = input(call, 0), .factors = factors};
+    channel_job job = {call, .x = vg_stored_part(&call->in[0]), .factors = factors};
     if (!begin_channel_job(ctx, &job, call)) return;
     if (!call->params.norm.fixed) vg_parallel(ctx, cut_slabs(&job).count, moments_task, &job);
     combine_slabs(ctx, &job, factors_task);
@@ -249,12 +288,7 @@ static void gradient_sums_task(const void *argument, int64_t task, int thread) {
     const channel_job job = *(const channel_job *)argument;
     int64_t sample = task / job.slabs, slab = task % job.slabs;
     const real *mean = sample_value(&job, sample, MEAN);
-    if (job.activation.function == VG_MAP_LEAKY_RELU)
-        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_LEAKY_RELU);
-    else if (job.activation.function == VG_MAP_RELU)
-        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_RELU);
-    else
-        sum_slab(&job, sample, slab, SUMS_OF_GRADIENT, mean, VG_MAP_COPY);
+    WITH_FORM_OF(&job, sum_slab, &job, sample, slab, SUMS_OF_GRADIENT, mean);
 }
 
 // Sets the factors of one group's input gradient, and its sample's share in the gradients of weight and bias.
@@ -288,21 +322,25 @@ static void gradient_factors_task(const void *argument, int64_t task, int thread
 
 // With fixed statistics, x has no part in the gradient but through the activation.
 INLINE void input_grad_rows(const channel_job *job, int64_t sample, int64_t begin, int64_t end,
-                            vg_map_function function) {
+                            loop_form form) {
+    const vg_map_function function = form.function;
     const int64_t channels = job->channels;
     const bool fixed = job->call->params.norm.fixed;
-    for (int64_t first = begin; first < end; first += ROWS_PER_BLOCK) {
+    const int64_t block_rows = rows_per_block(form);
+    for (int64_t first = begin; first < end; first += block_rows) {
         for (int64_t c = 0; c < channels; c += LANES) {
             vec scale = load(sample_value(job, sample, SCALE) + c);
-            channel_factors forward = activation_factors(job, function, sample, c);
+            channel_factors forward = activation_factors(job, form, sample, c);
             channel_factors pull = {load(sample_value(job, sample, MEAN) + c),
                                     load(sample_value(job, sample, SLOPE) + c),
                                     load(sample_value(job, sample, SHIFT) + c)};
             int64_t i = (sample * job->positions + first) * channels + c;
-            for (int64_t left = vg_min(ROWS_PER_BLOCK, end - first); left > 0; left--, i += channels) {
-                vec x = load_up_to(job->x + i, channels - c);
-                vec dy = through_activation(job, function, load_up_to(job->dy + i, channels - c), x, forward);
-                store_up_to(job->dx + i, fused(dy, scale, fixed ? (vec){0} : normalize(x, pull)), channels - c);
+            for (int64_t left = vg_min(block_rows, end - first); left > 0; left--, i += channels) {
+                vec x = load_from(&job->x, i, channels - c, form);
+                vec dy =
+                    through_activation(job, function, load_from(&job->dy, i, channels - c, form), x, forward);
+                store_activation(job->dx.data, i, fused(dy, scale, fixed ? (vec){0} : normalize(x, pull)),
+                                 channels - c, form.is_bf16 || vg_part_is_bf16(&job->dx));
             }
         }
     }
@@ -321,17 +359,16 @@ static void input_grad_task(const void *argument, int64_t task, int thread) {
     task = input_grad_tasks(&job) - 1 - task;
     int64_t sample = task / per_sample, begin = task % per_sample * task_rows,
             end = vg_min(begin + task_rows, job.positions);
-    if (job.activation.function == VG_MAP_LEAKY_RELU)
-        input_grad_rows(&job, sample, begin, end, VG_MAP_LEAKY_RELU);
-    else if (job.activation.function == VG_MAP_RELU)
-        input_grad_rows(&job, sample, begin, end, VG_MAP_RELU);
-    else
-        input_grad_rows(&job, sample, begin, end, VG_MAP_COPY);
+    WITH_FORM_OF(&job, input_grad_rows, &job, sample, begin, end);
 }
 
 static void norm_grad(vg_context *ctx, const vg_call *call, const void *factors, const vg_map *activation) {
-    channel_job job = {
-        call, input(call, 0), input(call, 1), output(call, 0), (real *)factors, .activation = *activation};
+    channel_job job = {call,
+                       vg_stored_part(&call->in[0]),
+                       vg_stored_part(&call->in[1]),
+                       vg_stored_part(&call->out[0]),
+                       (real *)factors,
+                       .activation = *activation};
     if (!begin_channel_job(ctx, &job, call)) return;
     for (int64_t sample = 0; sample < job.samples; sample++)
         memcpy(sample_value(&job, sample, MEAN), input(call, 2) + 2 * sample * job.channels,
@@ -346,7 +383,7 @@ static void norm_grad(vg_context *ctx, const vg_call *call, const void *factors,
             output(call, 1 + which)[c] = (real)total;
         }
     }
-    if (job.dx) vg_parallel(ctx, input_grad_tasks(&job), input_grad_task, &job);
+    if (job.dx.data) vg_parallel(ctx, input_grad_tasks(&job), input_grad_task, &job);
     vg_give_data(ctx, job.totals, job.scratch_bytes);
 }
 

@@ -10,7 +10,7 @@ enum { ROW_BLOCK = 16 * LANES, COLUMN_BLOCK = 8, COLUMN_PART = 256, STRIP = 512 
 
 // NaN if either is.
 INLINE vec larger(vec a, vec b) {
-    return choose(b >= -INFINITY, choose(b > a, b, a), b);
+    return choose((b > a) | ~(b >= -INFINITY), b, a);
 }
 
 INLINE vec add_or_max(bool takes_max, vec a, vec b) {
@@ -21,8 +21,12 @@ INLINE double sum_of_row(const real *x, int64_t count) {
     double total = 0;
     for (int64_t first = 0; first < count; first += ROW_BLOCK) {
         vec block = {0};
-        for (int64_t i = first; i < vg_min(first + ROW_BLOCK, count); i += LANES)
-            block += load_up_to(x + i, count - i);
+        if (count - first >= ROW_BLOCK) {
+            UNROLLED
+            for (int i = 0; i < ROW_BLOCK; i += LANES) block += load(x + first + i);
+        } else {
+            for (int64_t i = first; i < count; i += LANES) block += load_up_to(x + i, count - i);
+        }
         total += add_across(block);
     }
     return total;
@@ -60,13 +64,20 @@ INLINE void reduce_columns(const vg_reduce_pass *pass, bool takes_max, const rea
     for (int64_t first = 0; first < rows; first += COLUMN_BLOCK) {
         for (int64_t c = 0; c < columns; c += LANES) {
             vec block = nothing;
-            for (int64_t row = first; row < vg_min(first + COLUMN_BLOCK, rows); row++)
-                block = add_or_max(takes_max, block, load_up_to(x + row * pitch + c, columns - c));
+            if (rows - first >= COLUMN_BLOCK && columns - c >= LANES) {
+                UNROLLED
+                for (int row = 0; row < COLUMN_BLOCK; row++)
+                    block = add_or_max(takes_max, block, load(x + (first + row) * pitch + c));
+            } else {
+                for (int64_t row = first; row < vg_min(first + COLUMN_BLOCK, rows); row++)
+                    block = add_or_max(takes_max, block, load_up_to(x + row * pitch + c, columns - c));
+            }
             totals[c / LANES] = add_or_max(takes_max, totals[c / LANES], block);
         }
     }
     for (int64_t c = 0; c < columns; c += LANES)
-        store_up_to(y + c, totals[c / LANES] / (real)pass->divisor, columns - c);
+        store_up_to(y + c, pass->divisor == 1 ? totals[c / LANES] : totals[c / LANES] / (real)pass->divisor,
+                    columns - c);
 }
 
 // A piece is one part of one `outer`. A task takes a strip of the columns of a few pieces.

@@ -43,6 +43,7 @@ typedef struct resample_job {
     int64_t lines, task_lines;
     char *scratch; // an input line per thread
     int64_t thread_bytes;
+    int64_t run_first, run_end; // for copies: the longest run of outputs on W whose inputs follow each other
 } resample_job;
 
 static void resample_task(const void *argument, int64_t task, int thread) {
@@ -56,6 +57,49 @@ static void resample_task(const void *argument, int64_t task, int thread) {
     }
 }
 
+// Nearest interpolation and padding only copy: each output has one tap, of weight 1.
+static bool only_copies(const vg_tap_table *table) {
+    for (int64_t i = 0; i < table->to[0] + table->to[1] + table->to[2]; i++)
+        if (table->starts[i + 1] != i + 1 || table->taps[i].weight != 1) return false;
+    return true;
+}
+
+static void find_run(resample_job *job) {
+    const vg_tap *w = taps_on_w(&job->table, 0).first;
+    for (int64_t first = 0, end = 1; end <= job->table.to[2]; end++) {
+        if (end < job->table.to[2] && w[end].index == w[end - 1].index + 1) continue;
+        if (end - first > job->run_end - job->run_first) job->run_first = first, job->run_end = end;
+        first = end;
+    }
+}
+
+// Planar lines are short, so this finds them without dividing.
+static void copy_task(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const resample_job job = *(const resample_job *)argument;
+    const vg_tap_table *p = &job.table;
+    const vg_tap *on_d = p->taps, *on_h = on_d + p->to[0], *on_w = on_h + p->to[1];
+    const int64_t first = task * job.task_lines, width = p->to[2];
+    int64_t h = first % p->to[1], d = first / p->to[1] % p->to[0], volume = first / p->to[1] / p->to[0];
+    real *to = output(job.call, 0) + first * width;
+    const real *x = input(job.call, 0), *before = NULL;
+    for (int64_t left = vg_min(job.task_lines, job.lines - first); left > 0; left--, to += width) {
+        const real *from =
+            x + ((volume * p->from[0] + on_d[d].index) * p->from[1] + on_h[h].index) * p->from[2];
+        if (from == before) {
+            memcpy(to, to - width, (size_t)width * sizeof(real));
+        } else {
+            for (int64_t w = 0; w < job.run_first; w++) to[w] = from[on_w[w].index];
+            memcpy(to + job.run_first, from + on_w[job.run_first].index,
+                   (size_t)(job.run_end - job.run_first) * sizeof(real));
+            for (int64_t w = job.run_end; w < width; w++) to[w] = from[on_w[w].index];
+        }
+        before = from;
+        if (++h == p->to[1]) h = 0, d++;
+        if (d == p->to[0]) d = 0, volume++;
+    }
+}
+
 static void run_lines(vg_context *ctx, const vg_call *call, line_function run) {
     vg_stored_taps tables = vg_index_taps(ctx, call);
     if (!tables.block) return;
@@ -64,7 +108,10 @@ static void run_lines(vg_context *ctx, const vg_call *call, line_function run) {
                         .thread_bytes = vg_round_up(p->from[2] * p->inner * (int64_t)sizeof(real), 128)};
     job.task_lines = vg_ceil_div(job.lines, vg_max(flat_tasks(&call->in[0]), flat_tasks(&call->out[0])));
     int64_t bytes = vg_saturating_mul(ctx->thread_count, job.thread_bytes);
-    if ((job.scratch = vg_take_data(ctx, bytes, call->op))) {
+    if (call->kernel == VG_KERNEL_RESAMPLE && p->inner == 1 && only_copies(p)) {
+        find_run(&job);
+        vg_parallel(ctx, vg_ceil_div(job.lines, job.task_lines), copy_task, &job);
+    } else if ((job.scratch = vg_take_data(ctx, bytes, call->op))) {
         vg_parallel(ctx, vg_ceil_div(job.lines, job.task_lines), resample_task, &job);
         vg_give_data(ctx, job.scratch, bytes);
     }

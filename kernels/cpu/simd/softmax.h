@@ -51,6 +51,23 @@ INLINE vec *class_scratch(const class_job *job, int thread) {
     return (vec *)(job->scratch + thread * job->thread_bytes);
 }
 
+enum { FEW_CLASSES = 4, MOST_VECTORS_PER_CLASS = 4 };
+
+// Defines a task from a function of the job, the task's number and its scratch vectors. A few classes get loops
+// of their own, in which those vectors are registers. f64 is for checking, and gets none.
+#define CLASS_TASK(name, function)                                     \
+    static void name(const void *argument, int64_t task, int thread) { \
+        class_job job = *(const class_job *)argument;                  \
+        vec few[FEW_CLASSES * MOST_VECTORS_PER_CLASS];                 \
+        switch (REAL_BITS == 32 ? job.classes : 0) {                   \
+        case 1: job.classes = 1, function(&job, task, few); break;     \
+        case 2: job.classes = 2, function(&job, task, few); break;     \
+        case 3: job.classes = 3, function(&job, task, few); break;     \
+        case 4: job.classes = 4, function(&job, task, few); break;     \
+        default: function(&job, task, class_scratch(&job, thread));    \
+        }                                                              \
+    }
+
 INLINE bundle first_bundle(const class_job *job, int64_t task) {
     int64_t position = task % job->tasks_per_sample * job->task_positions;
     return (bundle){task / job->tasks_per_sample, position,
@@ -66,7 +83,7 @@ INLINE int64_t bundle_offset(const class_job *job, bundle at) {
 }
 
 // Lanes without a position get zeros.
-static void gather_bundle(const class_job *job, bundle at, const real *array, vec *values) {
+INLINE void gather_bundle(const class_job *job, bundle at, const real *array, vec *values) {
     int64_t step = job->position_step;
     for (int64_t c = 0; c < job->classes; c++) {
         const real *from = array + bundle_offset(job, at) + c * job->class_step;
@@ -83,25 +100,31 @@ static void gather_bundle(const class_job *job, bundle at, const real *array, ve
     }
 }
 
-static void scatter_bundle(const class_job *job, bundle at, const vec *values, real *array) {
+INLINE void scatter_lanes(real *to, int64_t step, vec x, int64_t count) {
+    real lanes[LANES];
+    store(lanes, x);
+    for (int lane = 0; lane < count; lane++) to[lane * step] = lanes[lane];
+}
+
+INLINE void scatter_bundle(const class_job *job, bundle at, const vec *values, real *array) {
     int64_t step = job->position_step, count = vg_min(LANES, at.left);
     for (int64_t c = 0; c < job->classes; c++) {
         real *to = array + bundle_offset(job, at) + c * job->class_step;
         if (step == 1)
             store_up_to(to, values[c], count);
         else
-            for (int lane = 0; lane < count; lane++) to[lane * step] = values[c][lane];
+            scatter_lanes(to, step, values[c], count);
     }
 }
 
 // Subtracts the largest value from all, so that no exponential overflows.
-static void subtract_largest(vec *values, int64_t classes) {
+INLINE void subtract_largest(vec *values, int64_t classes) {
     vec largest = values[0];
     for (int64_t c = 1; c < classes; c++) largest = choose(values[c] > largest, values[c], largest);
     for (int64_t c = 0; c < classes; c++) values[c] -= largest;
 }
 
-static void gather_log_probabilities(const class_job *job, bundle at, vec *values) {
+INLINE void gather_log_probabilities(const class_job *job, bundle at, vec *values) {
     gather_bundle(job, at, input(job->call, 0), values);
     subtract_largest(values, job->classes);
     vec sum = {0};
@@ -110,7 +133,7 @@ static void gather_log_probabilities(const class_job *job, bundle at, vec *value
     for (int64_t c = 0; c < job->classes; c++) values[c] -= logarithm;
 }
 
-static void gather_probabilities(const class_job *job, bundle at, vec *values) {
+INLINE void gather_probabilities(const class_job *job, bundle at, vec *values) {
     gather_bundle(job, at, input(job->call, 0), values);
     subtract_largest(values, job->classes);
     vec sum = {0};
@@ -120,13 +143,13 @@ static void gather_probabilities(const class_job *job, bundle at, vec *values) {
 }
 
 // Turns the gradients by the probabilities into those by the logits.
-static void through_softmax(const vec *probabilities, vec *gradients, int64_t classes) {
+INLINE void through_softmax(const vec *probabilities, vec *gradients, int64_t classes) {
     vec expected = {0};
     for (int64_t c = 0; c < classes; c++) expected = fused(probabilities[c], gradients[c], expected);
     for (int64_t c = 0; c < classes; c++) gradients[c] = probabilities[c] * (gradients[c] - expected);
 }
 
-static void through_log_softmax(const vec *logarithms, vec *gradients, int64_t classes) {
+INLINE void through_log_softmax(const vec *logarithms, vec *gradients, int64_t classes) {
     vec sum = {0};
     for (int64_t c = 0; c < classes; c++) sum += gradients[c];
     for (int64_t c = 0; c < classes; c++) gradients[c] -= exp_of_negative(logarithms[c]) * sum;
@@ -137,7 +160,8 @@ INLINE bool runs_along_classes(const class_job *job) {
 }
 
 // Each step runs over a bundle's rows before the next, so that their sums take one logarithm or division.
-static void softmax_rows(const class_job *job, bundle at) {
+static void softmax_rows(class_job copy, bundle at) {
+    const class_job *job = &copy;
     const int64_t rows = vg_min(LANES, at.left), length = job->classes;
     const real *x = input(job->call, 0) + bundle_offset(job, at);
     real *y = output(job->call, 0) + bundle_offset(job, at);
@@ -157,7 +181,8 @@ static void softmax_rows(const class_job *job, bundle at) {
                         length - c);
 }
 
-static void softmax_grad_rows(const class_job *job, bundle at) {
+static void softmax_grad_rows(class_job copy, bundle at) {
+    const class_job *job = &copy;
     const int64_t length = job->classes;
     bool logarithm = job->call->params.along.logarithm;
     for (int64_t r = 0, start = bundle_offset(job, at); r < vg_min(LANES, at.left); r++, start += length) {
@@ -176,39 +201,46 @@ static void softmax_grad_rows(const class_job *job, bundle at) {
     }
 }
 
-static void softmax_task(const void *argument, int64_t task, int thread) {
-    const class_job *job = argument;
-    vec *values = class_scratch(job, thread);
+INLINE void softmax_bundles(const class_job *job, int64_t task, vec *scratch) {
+    vec *values = scratch;
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
         if (runs_along_classes(job)) {
-            softmax_rows(job, at);
+            softmax_rows(*job, at);
             continue;
         }
-        (job->call->params.along.logarithm ? gather_log_probabilities : gather_probabilities)(job, at, values);
+        if (job->call->params.along.logarithm)
+            gather_log_probabilities(job, at, values);
+        else
+            gather_probabilities(job, at, values);
         scatter_bundle(job, at, values, output(job->call, 0));
     }
 }
+
+CLASS_TASK(softmax_task, softmax_bundles)
 
 static void softmax(vg_context *ctx, const vg_call *call) {
     class_job job = make_class_job(call, call->params.along.axis, false);
     run_class_job(ctx, &job, 1, softmax_task);
 }
 
-static void softmax_grad_task(const void *argument, int64_t task, int thread) {
-    const class_job *job = argument;
-    vec *gradients = class_scratch(job, thread), *probabilities = gradients + job->classes;
+INLINE void softmax_grad_bundles(const class_job *job, int64_t task, vec *scratch) {
+    vec *gradients = scratch, *probabilities = gradients + job->classes;
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
         if (runs_along_classes(job)) {
-            softmax_grad_rows(job, at);
+            softmax_grad_rows(*job, at);
             continue;
         }
         gather_bundle(job, at, input(job->call, 0), gradients);
         gather_bundle(job, at, input(job->call, 1), probabilities);
-        (job->call->params.along.logarithm ? through_log_softmax : through_softmax)(probabilities, gradients,
-                                                                                    job->classes);
+        if (job->call->params.along.logarithm)
+            through_log_softmax(probabilities, gradients, job->classes);
+        else
+            through_softmax(probabilities, gradients, job->classes);
         scatter_bundle(job, at, gradients, output(job->call, 0));
     }
 }
+
+CLASS_TASK(softmax_grad_task, softmax_grad_bundles)
 
 static void softmax_grad(vg_context *ctx, const vg_call *call) {
     class_job job = make_class_job(call, call->params.along.axis, false);

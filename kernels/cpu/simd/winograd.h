@@ -10,6 +10,24 @@
 
 typedef vec line_values[VG_MOST_POINTS];
 
+// Runs CALL(points, values) with both as constants, so that each size gets a loop of its own. A transform of
+// inputs depends on its points alone, so it passes INPUT_VALUES, and the other cases are not compiled.
+// clang-format off
+#define SWITCH_ON_SIZES(points, values, CALL) \
+    if ((points) == 1) CALL(1, 1);            \
+    else if ((values) == 2 && (points) == 3) CALL(3, 2); \
+    else if ((values) == 2 && (points) == 4) CALL(4, 2); \
+    else if ((values) == 2 && (points) == 5) CALL(5, 2); \
+    else if ((values) == 2) CALL(6, 2);                  \
+    else if ((values) == 3 && (points) == 4) CALL(4, 3); \
+    else if ((values) == 3 && (points) == 5) CALL(5, 3); \
+    else if ((values) == 3) CALL(6, 3);                  \
+    else if ((values) == 4 && (points) == 5) CALL(5, 4); \
+    else if ((values) == 4) CALL(6, 4);                  \
+    else CALL(6, 5);
+// clang-format on
+enum { INPUT_VALUES = 2 };
+
 INLINE int pairs_among(int points) {
     return (points - 1) / 2;
 }
@@ -97,23 +115,30 @@ INLINE void scale_points(line_values values, int points) {
     for (int point = 0; point < points; point++) values[point] *= point_scale(points, point);
 }
 
+INLINE void transform_values(line_values to, line_values from, vg_transform_kind kind, int points, int values) {
+    if (kind == VG_TRANSFORM_FILTER_GRAD) scale_points(from, points);
+    if (points == 1)
+        to[0] = from[0];
+    else if (kind == VG_TRANSFORM_INPUT)
+        transform_input(to, from, points);
+    else if (vg_transform_gathers(kind))
+        gather_from_points(to, from, points, values);
+    else
+        evaluate_at_points(to, from, points, values);
+    if (kind == VG_TRANSFORM_FILTER) scale_points(to, points);
+}
+
 INLINE void transform_vectors(char *target, int64_t target_step, const char *source, int64_t source_step,
                               vg_transform_kind kind, int points, int values) {
     const bool gathers = vg_transform_gathers(kind);
     const int loaded = gathers ? points : values, stored = gathers ? values : points;
     line_values from, to;
     UNROLLED
-    for (int i = 0; i < loaded; i++) from[i] = load(source + i * source_step);
-    if (kind == VG_TRANSFORM_FILTER_GRAD) scale_points(from, points);
-    if (points == 1)
-        to[0] = from[0];
-    else if (kind == VG_TRANSFORM_INPUT)
-        transform_input(to, from, points);
-    else if (gathers)
-        gather_from_points(to, from, points, values);
-    else
-        evaluate_at_points(to, from, points, values);
-    if (kind == VG_TRANSFORM_FILTER) scale_points(to, points);
+    for (int i = 0; i < loaded; i++) {
+        from[i] = load(source + i * source_step);
+        KEEP_IN_REGISTER(from[i]);
+    }
+    transform_values(to, from, kind, points, values);
     UNROLLED
     for (int i = 0; i < stored; i++) store(target + i * target_step, to[i]);
 }
@@ -137,42 +162,22 @@ INLINE void transform_lines(const vg_transform *t, vg_transform_kind kind, int p
     }
 }
 
-INLINE void transform_with_points(const vg_transform *t, vg_transform_kind kind, int points) {
-    if (kind == VG_TRANSFORM_INPUT)
-        transform_lines(t, kind, points, points);
-    else if (t->values == 2)
-        transform_lines(t, kind, points, 2);
-    else if (t->values == 3 && points > 3)
-        transform_lines(t, kind, points, 3);
-    else if (t->values == 4 && points > 4)
-        transform_lines(t, kind, points, 4);
-    else if (points > 5)
-        transform_lines(t, kind, points, 5);
-}
-
 INLINE void transform_of_kind(const vg_transform *t, vg_transform_kind kind) {
-    switch (t->points) {
-    case 3: transform_with_points(t, kind, 3); break;
-    case 4: transform_with_points(t, kind, 4); break;
-    case 5: transform_with_points(t, kind, 5); break;
-    default: transform_with_points(t, kind, 6); break;
-    }
+#define TRANSFORM(points, values) \
+    transform_lines(t, kind, points, kind == VG_TRANSFORM_INPUT ? (points) : (values))
+    SWITCH_ON_SIZES(t->points, kind == VG_TRANSFORM_INPUT ? INPUT_VALUES : t->values, TRANSFORM)
+#undef TRANSFORM
 }
 
-static void transform(const vg_transform *t) {
+static inline void transform(const vg_transform *t) {
     if (t->points == 1 && t->plain.data == t->at_points.data) return;
-    if (t->points == 1 && vg_transform_gathers(t->kind))
-        transform_lines(t, VG_TRANSFORM_OUTPUT, 1, 1);
-    else if (t->points == 1)
-        transform_lines(t, VG_TRANSFORM_INPUT, 1, 1);
-    else
-        switch (t->kind) {
-        case VG_TRANSFORM_INPUT: transform_of_kind(t, VG_TRANSFORM_INPUT); break;
-        case VG_TRANSFORM_FILTER: transform_of_kind(t, VG_TRANSFORM_FILTER); break;
-        case VG_TRANSFORM_OUTPUT_GRAD: transform_of_kind(t, VG_TRANSFORM_OUTPUT_GRAD); break;
-        case VG_TRANSFORM_OUTPUT: transform_of_kind(t, VG_TRANSFORM_OUTPUT); break;
-        case VG_TRANSFORM_FILTER_GRAD: transform_of_kind(t, VG_TRANSFORM_FILTER_GRAD); break;
-        }
+    switch (t->kind) {
+    case VG_TRANSFORM_INPUT: transform_of_kind(t, VG_TRANSFORM_INPUT); break;
+    case VG_TRANSFORM_FILTER: transform_of_kind(t, VG_TRANSFORM_FILTER); break;
+    case VG_TRANSFORM_OUTPUT_GRAD: transform_of_kind(t, VG_TRANSFORM_OUTPUT_GRAD); break;
+    case VG_TRANSFORM_OUTPUT: transform_of_kind(t, VG_TRANSFORM_OUTPUT); break;
+    case VG_TRANSFORM_FILTER_GRAD: transform_of_kind(t, VG_TRANSFORM_FILTER_GRAD); break;
+    }
 }
 
 #endif

@@ -22,17 +22,17 @@ AVX512 = [
 
 variant(
     name = "avx512",
-    srcs = glob(
-        ["x86_64/avx512_*.c"],
-        exclude = ["*/*_q4k.c"],
-    ),
+    srcs = glob(["x86_64/avx512_f*.c"]),
     copts = AVX512,
     cpu = "//bazel:x86_64",
 )
 
 variant(
     name = "avx512_vnni",
-    srcs = ["x86_64/avx512_q4k.c"],
+    srcs = [
+        "x86_64/avx512_int16.c",
+        "x86_64/avx512_q4k.c",
+    ],
     copts = AVX512 + [
         "-mavx512bw",
         "-mavx512vnni",

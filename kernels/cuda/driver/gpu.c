@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/precision.h"
 #include "voxgrad/cuda.h"
 
 // What the embedded PTX needs.
@@ -209,8 +210,9 @@ int64_t vg_device_memory(const vg_context *ctx) {
 }
 
 vg_precision vg_device_precision(vg_context *ctx) {
-    if (vg_get_precision(ctx) == VG_PRECISION_F32 || !vg_runs_on_device(ctx) ||
-        vg_gpu_of(ctx)->sm < FIRST_SM_WITH_TF32_AND_BF16 || vg_precision_is_set_aside(ctx))
+    if (!ctx || !vg_runs_on_device(ctx)) return vg_host_precision(ctx);
+    if (vg_get_precision(ctx) == VG_PRECISION_F32 || vg_gpu_of(ctx)->sm < FIRST_SM_WITH_TF32_AND_BF16 ||
+        vg_precision_is_set_aside(ctx))
         return VG_PRECISION_F32;
     return vg_gpu_can_compile(vg_gpu_of(ctx)) ? ctx->precision : VG_PRECISION_TF32;
 }

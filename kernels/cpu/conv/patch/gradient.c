@@ -7,12 +7,13 @@ enum { MOST_X_COLUMNS = 256, DY_STRIP_COLUMNS = 4 * VG_WHOLE_TILES };
 
 typedef struct gradient_job {
     const vg_simd *simd;
+    const vg_int16 *int16; // NULL if the products are of floats
     vg_matrix x, dy;
     int64_t taps, panel_columns, block_rows;
     vg_cut stretches;
     vg_slices slices;
     char *scratch;
-    int64_t sum_bytes, x_bytes, thread_bytes;
+    int64_t sum_bytes, x_bytes, scale_bytes, thread_bytes;
 } gradient_job;
 
 // A submatrix as strips of a few columns.
@@ -20,6 +21,7 @@ typedef struct strips {
     const char *data;
     int64_t row_step, strip_step;
     vg_cut columns;
+    const float *scales; // of integers, for each column
 } strips;
 
 // The product walks down the strips, so those of a wide matrix are each stored on their own. It reads past the
@@ -29,16 +31,27 @@ static strips read_strips(const gradient_job *job, vg_submatrix w, int64_t width
     const vg_cut columns = {w.columns, width, vg_ceil_div(w.columns, width)};
     if (w.of->columns <= MOST_X_COLUMNS) {
         vg_grid whole = vg_submatrix_in_place(&w);
-        if (!whole.data || w.first_row + w.rows + vg_max(job->simd->lanes, VG_SCRATCH_SPARE_ROWS) > w.of->rows)
+        if (!whole.data || job->int16 ||
+            w.first_row + w.rows + vg_max(job->simd->lanes, VG_SCRATCH_SPARE_ROWS) > w.of->rows)
             whole = vg_read_submatrix(&w, scratch, w.of->pitch);
-        return (strips){whole.data, whole.row_step, strip_bytes, columns};
+        return (strips){whole.data, whole.row_step, strip_bytes, columns, NULL};
     }
     for (int64_t strip = 0; strip < columns.count; strip++) {
         w.first_column = first + strip * width;
         w.columns = vg_cut_size(&columns, strip);
         vg_read_submatrix(&w, scratch + strip * w.rows * strip_bytes, strip_bytes);
     }
-    return (strips){scratch, strip_bytes, w.rows * strip_bytes, columns};
+    return (strips){scratch, strip_bytes, w.rows * strip_bytes, columns, NULL};
+}
+
+// In place, which for integers is in scratch memory.
+static void round_strips(const gradient_job *job, strips *values, int64_t rows, float *scales) {
+    for (int64_t i = 0; i < values->columns.count; i++) {
+        const vg_grid strip = {(char *)values->data + i * values->strip_step, .row_step = values->row_step};
+        job->int16->round_columns(strip, scales + i * values->columns.size, strip, rows,
+                                  vg_cut_size(&values->columns, i));
+    }
+    values->scales = scales;
 }
 
 // sums [dy's columns, x's columns] = dy' x, plus what is there if `accumulate` is set.
@@ -50,7 +63,7 @@ static void multiply_block(const gradient_job *job, int64_t rows, strips dy, str
         for (int64_t j = 0; j < x.columns.count; j++) {
             vg_scratch_product product = {
                 .rows = vg_cut_size(&dy.columns, i),
-                .depth = rows,
+                .depth = job->int16 ? vg_ceil_div(rows, 2) : rows,
                 .row_bytes = vg_round_up(vg_cut_size(&x.columns, j), job->simd->lanes) * element,
                 .a = dy.data + i * dy.strip_step,
                 .b = x.data + j * x.strip_step,
@@ -61,7 +74,11 @@ static void multiply_block(const gradient_job *job, int64_t rows, strips dy, str
                 .transposed = true};
             if (accumulate) product.start = product.c, product.start_step = product.c_step;
             vg_take_prefetches(prefetches, &product);
-            job->simd->multiply_in_scratch(&product);
+            if (job->int16) {
+                product.row_scales = dy.scales + i * dy.columns.size;
+                product.column_scales = x.scales + j * x.columns.size;
+            }
+            (job->int16 ? job->int16->multiply : job->simd->multiply_in_scratch)(&product);
         }
     }
 }
@@ -98,6 +115,11 @@ static void gradient_task(const void *argument, int64_t task, int thread) {
             read_strips(job, vg_submatrix_at(&job->x, x_range, first, next), job->panel_columns, x_scratch);
         strips dy = read_strips(job, vg_submatrix_at(&job->dy, dy_range, first, next), DY_STRIP_COLUMNS,
                                 x_scratch + job->x_bytes);
+        if (job->int16) {
+            float *scales = (float *)(memory + job->thread_bytes - job->scale_bytes);
+            round_strips(job, &x, next - first, scales);
+            round_strips(job, &dy, next - first, scales + columns);
+        }
         vg_clear_prefetches(&prefetches);
         vg_prefetch_submatrix(&prefetches, vg_submatrix_at(&job->x, x_range, next, after));
         vg_prefetch_submatrix(&prefetches, vg_submatrix_at(&job->dy, dy_range, next, after));
@@ -131,12 +153,14 @@ static void blocking(gradient_job *job, int64_t threads) {
     job->sum_bytes =
         vg_round_up((job->dy.ranges.size + VG_SCRATCH_SPARE_ROWS) * job->x.pitch, 2 * VG_CACHE_LINE);
     job->x_bytes = block_bytes(job, &job->x);
-    job->thread_bytes = job->sum_bytes + job->x_bytes + block_bytes(job, &job->dy);
+    job->scale_bytes = vg_round_up(job->x.pitch + job->dy.pitch + VG_CACHE_LINE, 2 * VG_CACHE_LINE);
+    job->thread_bytes = job->sum_bytes + job->x_bytes + block_bytes(job, &job->dy) + job->scale_bytes;
 }
 
 void vg_cpu_patch_gradient(vg_context *ctx, const vg_call *call) {
     const int64_t taps = vg_volume(call->params.conv.kernel);
-    gradient_job job = {vg_simd_for_columns(ctx, call, taps * call->params.conv.group_in), .taps = taps};
+    gradient_job job = {vg_simd_for_columns(ctx, call, taps * call->params.conv.group_in),
+                        vg_patch_int16(ctx, call), .taps = taps};
     vg_open_matrix(call, job.simd, &call->in[0], true, &job.x);
     vg_open_matrix(call, job.simd, &call->in[1], false, &job.dy);
     blocking(&job, ctx->thread_count);

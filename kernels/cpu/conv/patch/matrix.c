@@ -99,6 +99,15 @@ void vg_write_submatrix(const vg_submatrix *submatrix, vg_grid scratch) {
     move(submatrix, scratch, true);
 }
 
+const vg_int16 *vg_patch_int16(const vg_context *ctx, const vg_call *call) {
+    const vg_conv *c = &call->params.conv;
+    const int64_t lanes = vg_simd_for(ctx, call)->lanes, columns = vg_volume(c->kernel) * c->group_in;
+    const bool suits = columns % lanes == 0 && c->group_out % lanes == 0 &&
+                       vg_min(columns, c->group_out) >= 32 &&
+                       c->batch * vg_volume(c->out) >= VG_PATCH_BLOCK_ROWS / 2;
+    return suits ? vg_int16_for(ctx, call) : NULL;
+}
+
 // Few channels with many taps would be gathered a value at a time.
 vg_fit vg_cpu_patch_fit(const vg_context *ctx, const vg_call *call) {
     const vg_conv *c = &call->params.conv;

@@ -51,6 +51,9 @@ vg_grid vg_submatrix_in_place(const vg_submatrix *submatrix);
 vg_grid vg_read_submatrix(const vg_submatrix *submatrix, char *scratch, int64_t pitch);
 void vg_write_submatrix(const vg_submatrix *submatrix, vg_grid scratch);
 
+// NULL unless the call may multiply integers, and has the columns on both sides to repay the rounding.
+const vg_int16 *vg_patch_int16(const vg_context *ctx, const vg_call *call);
+
 void vg_prefetch_submatrix(vg_prefetch_list *list, vg_submatrix submatrix);
 
 #endif

@@ -3,20 +3,23 @@
 
 #include "kernels/cpu/conv/blocking.h"
 #include "kernels/cpu/conv/patch/matrix.h"
-#include "kernels/cpu/move/transpose.h"
+#include "kernels/cpu/conv/weights.h"
 
 // 256 steps of a panel stay in the first-level cache. A thin layer takes more rows into a block.
 enum { MOST_DEPTH = 256, BLOCK_ELEMENTS = 48 << 10, MOST_BLOCK_ROWS = 384 };
+enum { SCALE_BYTES = VG_MOST_TILE_VECTORS * VG_CACHE_LINE };
 
 typedef struct product_job {
     const vg_simd *simd;
+    const vg_int16 *int16; // NULL if the products are of floats
     bool backwards;
     vg_matrix from, to;
-    const char *weights, *bias;
+    const vg_array *weights;
+    const char *bias;
     int64_t panel_columns, block_rows;
     vg_cut stretches, depths;
     char *scratch;
-    int64_t weight_bytes, read_bytes, thread_bytes;
+    int64_t weight_bytes, read_bytes, written_bytes, thread_bytes;
 } product_job;
 
 // A thread's scratch memory starts with the number of the range whose weights it holds, or -1.
@@ -27,7 +30,7 @@ typedef struct thread_memory {
 
 static thread_memory memory_of(const product_job *job, int64_t thread) {
     char *start = job->scratch + thread * job->thread_bytes,
-         *weights = start + VG_CACHE_LINE + vg_round_up(job->to.pitch, VG_CACHE_LINE);
+         *weights = start + VG_CACHE_LINE + vg_round_up(job->to.pitch, VG_CACHE_LINE) + SCALE_BYTES;
     return (thread_memory){(int64_t *)start, start + VG_CACHE_LINE, weights, weights + job->weight_bytes,
                            weights + job->weight_bytes + job->read_bytes};
 }
@@ -46,6 +49,16 @@ static void pack_columns(const product_job *job, vg_grid target, vg_grid source,
     }
 }
 
+// In place, each panel becomes its pairs. Their scales go into the row before them, which the panel before has
+// given up.
+static void round_weights(const product_job *job, int64_t columns, const thread_memory *memory) {
+    const int64_t row_bytes = job->panel_columns * (int64_t)sizeof(float), depth = job->from.columns;
+    vg_grid panel = {memory->weights, .row_step = row_bytes};
+    for (int64_t done = 0; done < columns; done += job->panel_columns, panel.data += depth * row_bytes)
+        job->int16->round_columns(panel, (float *)(panel.data - row_bytes), panel, depth,
+                                  vg_min(job->panel_columns, columns - done));
+}
+
 // Packs as [panel][depth][panel columns]. The weights are [out][in][tap].
 static void pack_weights(const product_job *job, const vg_submatrix *written, const thread_memory *memory) {
     const vg_matrix *x = job->backwards ? &job->to : &job->from;
@@ -53,7 +66,7 @@ static void pack_weights(const product_job *job, const vg_submatrix *written, co
                   depth = job->from.columns;
     const int64_t taps = vg_volume(x->kernel), out_step = x->columns * element;
     int64_t *offsets = (int64_t *)memory->read;
-    char *packed = memory->weights, *weights = (char *)job->weights;
+    char *packed = memory->weights, *weights = vg_array_data(job->weights);
     if (!job->backwards) vg_list_weight_rows(offsets, x->channels, taps, row_bytes, false);
     for (int64_t done = 0; done < written->columns; done += job->panel_columns, packed += depth * row_bytes) {
         int64_t count = vg_min(job->panel_columns, written->columns - done),
@@ -63,9 +76,10 @@ static void pack_weights(const product_job *job, const vg_submatrix *written, co
             pack_columns(job, (vg_grid){packed, .row_step = row_bytes},
                          (vg_grid){weights, out_step, taps * element}, element, depth, first, count);
         else
-            vg_transpose((vg_rows){packed, .offsets = offsets},
-                         (vg_rows){weights + first * out_step, .step = out_step}, count, depth, element);
+            vg_pack_weights(job->simd, (vg_rows){packed, .offsets = offsets}, job->weights, first, count, 0,
+                            depth);
     }
+    if (job->int16) round_weights(job, written->columns, memory);
     if (!job->bias) return;
     memset(memory->bias, 0, (size_t)job->to.pitch);
     pack_columns(job, (vg_grid){.data = memory->bias}, (vg_grid){(char *)job->bias, 0, element}, 0, 1,
@@ -104,6 +118,35 @@ static void multiply_block(const product_job *job, const vg_submatrix *written, 
     }
 }
 
+// The same in integers, as a row of tiles of one voxel each.
+static void multiply_integers(const product_job *job, const vg_submatrix *written, const thread_memory *memory,
+                              vg_grid a, vg_grid c, vg_prefetch_list *prefetches) {
+    const int64_t row_bytes = job->panel_columns * (int64_t)sizeof(float), depth = job->from.columns;
+    const int64_t strips = vg_ceil_div(written->rows, 2 * VG_STRIP_TILES);
+    vg_row_convolution rows = {1,
+                               1,
+                               1,
+                               .read = {.column_step = a.row_step},
+                               .written = {.column_step = c.row_step},
+                               .depth = depth,
+                               .column_bytes = written->columns * (int64_t)sizeof(float),
+                               .filters = memory->weights - row_bytes,
+                               .filter_row_bytes = row_bytes,
+                               .filter_panel_bytes = depth * row_bytes,
+                               .scratch = memory->written + job->written_bytes};
+    vg_share_prefetches(prefetches, strips);
+    for (int64_t row = 0; row < written->rows; row += rows.row_tiles) {
+        rows.row_tiles = vg_min(2 * VG_STRIP_TILES, written->rows - row);
+        rows.read.data = a.data + row * a.row_step, rows.written.data = c.data + row * c.row_step;
+        for (int i = 0; i < VG_PREFETCH_STREAMS; i++)
+            rows.prefetch[i] = vg_next_prefetch(prefetches, rows.scratch);
+        job->int16->convolve_rows(&rows);
+        const vg_grid sums = {rows.written.data, .row_step = c.row_step};
+        if (job->bias)
+            job->simd->add(sums, sums, (vg_grid){.data = memory->bias}, rows.row_tiles, written->columns);
+    }
+}
+
 // A product runs on to the end of a tile and of a vector. It may do so into rows that this task writes later.
 static bool can_write_in_place(const product_job *job, const vg_submatrix *w, int64_t end) {
     bool rows_follow =
@@ -131,7 +174,7 @@ static void product_task(const void *argument, int64_t task, int thread) {
         vg_clear_prefetches(&prefetches);
         vg_prefetch_submatrix(&prefetches, in_place ? vg_submatrix_at(&job->to, range, next, after) : written);
         vg_prefetch_submatrix(&prefetches, vg_submatrix_at(&job->from, 0, next, after));
-        multiply_block(job, &written, &memory, a, c, &prefetches);
+        (job->int16 ? multiply_integers : multiply_block)(job, &written, &memory, a, c, &prefetches);
         if (!in_place) vg_write_submatrix(&written, c);
     }
 }
@@ -145,6 +188,7 @@ static void blocking(product_job *job, int64_t threads) {
     job->panel_columns =
         vg_min(job->simd->scratch_vectors * lanes,
                vg_round_up(vg_ceil_div(job->to.columns, vg_ceil_div(wanted_ranges, 2)), lanes));
+    if (job->int16) job->panel_columns = job->simd->scratch_vectors * lanes;
     job->depths = vg_cut_evenly(depth, MOST_DEPTH, 16);
     vg_cut_columns(&job->from, depth, 1);
     vg_cut_columns(
@@ -162,8 +206,10 @@ static void blocking(product_job *job, int64_t threads) {
     job->weight_bytes =
         vg_round_up(vg_round_up(job->to.ranges.size, job->panel_columns) * depth * element, VG_CACHE_LINE);
     job->read_bytes = vg_round_up(scratch_rows * job->from.pitch, VG_CACHE_LINE);
-    job->thread_bytes = vg_round_up(2 * VG_CACHE_LINE + job->weight_bytes + job->read_bytes +
-                                        (scratch_rows + 1) * job->to.pitch,
+    job->written_bytes = vg_round_up(scratch_rows * job->to.pitch, VG_CACHE_LINE);
+    const int64_t strip_bytes = job->int16 ? VG_STRIP_TILES * depth * element : 0;
+    job->thread_bytes = vg_round_up(2 * VG_CACHE_LINE + job->to.pitch + SCALE_BYTES + job->weight_bytes +
+                                        job->read_bytes + job->written_bytes + strip_bytes,
                                     2 * VG_CACHE_LINE);
 }
 
@@ -178,7 +224,7 @@ void vg_cpu_patch_product(vg_context *ctx, const vg_call *call) {
     const bool backwards = call->kernel == VG_KERNEL_CONV_INPUT_GRAD;
     product_job job = {
         vg_simd_for_columns(ctx, call, backwards ? vg_volume(c->kernel) * c->group_in : c->group_out),
-        backwards, .weights = vg_array_data(&call->in[1]), .bias = vg_array_data(&call->in[2])};
+        vg_patch_int16(ctx, call), backwards, .weights = &call->in[1], .bias = vg_array_data(&call->in[2])};
     vg_open_matrix(call, job.simd, &call->in[0], !backwards, &job.from);
     vg_open_matrix(call, job.simd, &call->out[0], backwards, &job.to);
     blocking(&job, ctx->thread_count);

@@ -1,10 +1,24 @@
 #include "kernels/cpu/conv/winograd/blocking.h"
+
 #include <math.h>
 
-// A block transforms the weights for itself, which takes as long as multiplying five tiles, and the voxels once
-// for each chunk and range. These sizes keep both at a tenth of the time; larger ones lose as much in the
-// caches.
-enum { MOST_CHANNELS = 64, MOST_GROUP_CHANNELS = 32, BLOCK_VOXELS = 3072, MOST_BLOCK_TILES = 256 };
+#include "kernels/cpu/conv/winograd/filters.h"
+
+// A block that transforms the weights for itself takes as long for that as for multiplying five tiles, and it
+// transforms the voxels once for each chunk and range. These sizes keep both at a tenth of the time; larger
+// ones lose as much in the caches. Stored filters let a block take most layers' channels at once; the limit is
+// that of the error in integers, which grows with the length of a sum.
+enum { MOST_CHANNELS = 64, MOST_STORED_CHANNELS = 256, MOST_GROUP_CHANNELS = 32 };
+enum { BLOCK_VOXELS = 3072, MOST_BLOCK_TILES = 256 };
+_Static_assert((int)MOST_CHANNELS <= (int)VG_MOST_ROUNDED_COLUMNS,
+               "a weight gradient's block keeps its scales");
+
+// A store pays once several blocks read it, and while the last-level cache holds it.
+enum { FEWEST_POSITIONS_TO_STORE = 1000, MOST_STORE_BYTES = 16 << 20 };
+
+// With fewer channels on either side, rounding to integers takes longer than it saves.
+enum { FEWEST_INT16_CHANNELS = 16 };
+
 enum { MOST_TAPS = VG_MOST_POINTS - 1 };
 
 static bool block_axis(const vg_conv *c, int axis, bool backwards, vg_winograd_axis *blocked) {
@@ -69,8 +83,9 @@ static void cut_channels(vg_winograd_blocking *blocking) {
     const vg_conv *c = blocking->conv;
     int64_t read = blocking->backwards ? c->group_out : c->group_in,
             written = blocking->backwards ? c->group_in : c->group_out;
-    blocking->chunks = vg_cut_evenly(read, MOST_CHANNELS, blocking->simd->lanes);
-    blocking->ranges = vg_cut_evenly(written, MOST_CHANNELS, blocking->simd->lanes);
+    const int64_t most = blocking->stores_filters ? MOST_STORED_CHANNELS : MOST_CHANNELS;
+    blocking->chunks = vg_cut_evenly(read, most, blocking->simd->lanes);
+    blocking->ranges = vg_cut_evenly(written, most, blocking->simd->lanes);
     blocking->groups = vg_cut_evenly(c->groups, MOST_GROUP_CHANNELS / vg_max(read, written), 1);
     set_pitches(blocking);
 }
@@ -78,8 +93,13 @@ static void cut_channels(vg_winograd_blocking *blocking) {
 static int64_t tiles_per_block(const vg_winograd_blocking *blocking) {
     int64_t tile_voxels = 1;
     for (int axis = 0; axis < 3; axis++) tile_voxels *= blocking->axes[axis].tile;
-    bool is_light = blocking->pieces == 1 && blocking->read_pitch + blocking->written_pitch < MOST_CHANNELS;
-    return vg_min(MOST_BLOCK_TILES, (is_light ? 2 : 1) * BLOCK_VOXELS / tile_voxels);
+    // A strided layer's pieces have up to eight times the matrices' rows, and the weight gradient has its
+    // filters to take back after each block.
+    const bool is_light = blocking->read_pitch + blocking->written_pitch < MOST_CHANNELS;
+    int64_t voxels = is_light && blocking->pieces == 1 ? 2 * BLOCK_VOXELS : BLOCK_VOXELS;
+    if (blocking->pieces > 1 && blocking->stores_filters) voxels /= 2;
+    if (blocking->pieces == 1 && blocking->of_weights) voxels = 2 * BLOCK_VOXELS;
+    return vg_min(MOST_BLOCK_TILES, voxels / tile_voxels);
 }
 
 // Larger tiles multiply less, but waste more at the edges and have more weights to transform.
@@ -99,6 +119,16 @@ static void choose_tiles(vg_winograd_blocking *blocking) {
                 double cycles = vg_winograd_cycles(&trial);
                 if (cycles < best) *blocking = trial, best = cycles;
             }
+}
+
+static void cut_work(vg_winograd_blocking *blocking, bool may_store) {
+    const vg_conv *c = blocking->conv;
+    const bool joins_groups = c->groups > 1 && 2 * vg_max(c->group_in, c->group_out) <= MOST_GROUP_CHANNELS;
+    if (joins_groups) blocking->int16 = NULL;
+    blocking->in_strips = !blocking->of_weights && !joins_groups && blocking->simd->convolve_rows;
+    blocking->stores_filters = blocking->in_strips && may_store;
+    cut_channels(blocking);
+    choose_tiles(blocking);
 }
 
 // ---- Tasks ----
@@ -126,8 +156,12 @@ bool vg_block_winograd(const vg_context *ctx, const vg_call *call, vg_winograd_b
         blocking->pieces *= blocking->axes[axis].piece_count;
         blocking->volumes.total *= blocking->axes[axis].used_lattices;
     }
-    cut_channels(blocking);
-    choose_tiles(blocking);
+    if (blocking->simd == vg_simd_for(ctx, call) && vg_min(c->group_in, c->group_out) >= FEWEST_INT16_CHANNELS)
+        blocking->int16 = vg_int16_for(ctx, call);
+    cut_work(blocking, c->batch * vg_volume(c->out) >= FEWEST_POSITIONS_TO_STORE);
+    if (blocking->stores_filters &&
+        vg_filter_store_for(blocking).bytes > vg_min(MOST_STORE_BYTES, ctx->workspace_limit))
+        cut_work(blocking, false);
     blocking->slices = slices_of_blocks(blocking);
     return true;
 }
@@ -135,6 +169,17 @@ bool vg_block_winograd(const vg_context *ctx, const vg_call *call, vg_winograd_b
 int64_t vg_winograd_tasks(const vg_winograd_blocking *blocking) {
     return blocking->groups.count * blocking->ranges.count *
            (blocking->of_weights ? blocking->slices * blocking->chunks.count : blocking->blocks);
+}
+
+int64_t vg_winograd_points(const vg_winograd_blocking *blocking) {
+    int64_t points = 1;
+    for (const vg_winograd_axis *axis = blocking->axes; axis < blocking->axes + 3; axis++) {
+        int64_t on_axis = 0;
+        for (const vg_piece *piece = axis->pieces; piece < axis->pieces + axis->piece_count; piece++)
+            on_axis += piece->taps == 1 ? 1 : axis->tile + piece->taps - 1;
+        points *= on_axis;
+    }
+    return points;
 }
 
 // Tasks run in rounds, and as they are uneven, a part of one more is lost.

@@ -28,8 +28,11 @@ typedef struct vg_winograd_axis {
 typedef struct vg_winograd_blocking {
     const vg_simd *simd;
     const vg_conv *conv;
-    bool backwards;  // the input gradient, which reads y's channels and writes x's
-    bool of_weights; // the weight gradient, whose blocking is otherwise that of the forward pass
+    bool backwards;        // the input gradient, which reads y's channels and writes x's
+    bool of_weights;       // the weight gradient, whose blocking is otherwise that of the forward pass
+    const vg_int16 *int16; // NULL if the products are of floats
+    bool in_strips;        // the last level runs as a vg_row_convolution
+    bool stores_filters;   // see filters.h
     vg_winograd_axis axes[3];
     int64_t taps, pieces; // over all three axes
     vg_cut volumes, box[3];
@@ -48,6 +51,9 @@ bool vg_block_winograd(const vg_context *ctx, const vg_call *call, vg_winograd_b
 void vg_spread_winograd(vg_winograd_blocking *blocking, int64_t threads);
 
 int64_t vg_winograd_tasks(const vg_winograd_blocking *blocking);
+
+// Of a tile, over all pieces.
+int64_t vg_winograd_points(const vg_winograd_blocking *blocking);
 
 // Estimated times on one core, of the blocking and of the direct kernels on the same layer.
 double vg_winograd_cycles(const vg_winograd_blocking *blocking);

@@ -1,5 +1,6 @@
 // Estimates of the time on one core, in cycles. Each is a sum of counted work, with weights fitted to random
-// layers on Zen 4, whose vectors do 16 multiply-adds per cycle with either instruction set.
+// layers on Zen 4, whose vectors do 16 multiply-adds per cycle with either instruction set. The rate for
+// integers is that of AVX2, measured on Zen 3.
 #include <math.h>
 
 #include "kernels/cpu/conv/winograd/blocking.h"
@@ -33,8 +34,12 @@ double vg_winograd_cycles(const vg_winograd_blocking *blocking) {
     double multiplying = filters * fmax(rows + products, 4 * products);
     double transforming = pitches * (rows + (planes + volumes * d.rows * h.rows) * w.voxels);
     double copying = pitches * planes * w.voxels, lines = planes * (double)blocking->box[2].count;
-    double cycles = multiplying / 15 + filters * (0.3 * products + 1.5 * (double)blocking->taps) +
-                    0.22 * transforming + 1.1 * copying + 30 * lines;
+    // Stored filters are transformed once, but go through memory.
+    const double filter_points =
+        blocking->stores_filters ? 2.0 * (double)vg_winograd_points(blocking) : products;
+    double cycles = multiplying / (blocking->int16 ? 23 : 15) +
+                    filters * (0.3 * filter_points + 1.5 * (double)blocking->taps) + 0.22 * transforming +
+                    1.1 * copying + 30 * lines;
     return cycles * (double)(blocking->groups.count * blocking->chunks.count * blocking->ranges.count);
 }
 

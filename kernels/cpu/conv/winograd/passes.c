@@ -4,18 +4,16 @@
 // Forward and for the input gradient, a task takes one block and one range of the channels that are written,
 // and adds up chunks and pieces in order. For the weight gradient it takes one chunk and one range over a slice
 // of the blocks, and a second pass adds the slices in order.
-#include <string.h>
-
-#include "kernels/cpu/conv/winograd/stages.h"
-#include "kernels/cpu/move/transpose.h"
+#include "kernels/cpu/conv/winograd/filters.h"
 
 typedef struct winograd_job {
     vg_winograd_blocking blocking;
     vg_volumes read, written; // for the weight gradient, x and dy
-    char *weights;            // or their gradient
+    const vg_array *weights;  // or their gradient
     const char *bias;
     bool is_prefilled;
     int64_t *weight_rows;
+    vg_filter_store store;
     vg_slices slices;
     char *scratch;
     int64_t threads, thread_bytes;
@@ -24,79 +22,73 @@ typedef struct winograd_job {
 // What a task is working on.
 typedef struct work {
     const vg_winograd_blocking *blocking;
+    const vg_filter_store *store;
     vg_winograd_scratch scratch;
-    int64_t first_group, groups, first_read, depth, first_written, columns; // channels within a group
+    vg_channel_block channels;
     vg_side read, written;
     vg_tiling tiling;
     vg_prefetch_list *prefetches;
+    const char *stored; // the next of the stored filters, if there are any
+    // For a weight gradient in integers: those of x's and dy's channels at each point.
+    float scales[2][VG_MOST_POINTS][VG_MOST_ROUNDED_COLUMNS + VG_SCRATCH_SPARE_ROWS];
 } work;
 
 static void select_channels(const winograd_job *job, work *w, int64_t groups, int64_t chunk, int64_t range) {
     const vg_winograd_blocking *blocking = w->blocking;
-    w->first_group = groups * blocking->groups.size, w->groups = vg_cut_size(&blocking->groups, groups);
-    w->first_read = chunk * blocking->chunks.size, w->depth = vg_cut_size(&blocking->chunks, chunk);
-    w->first_written = range * blocking->ranges.size, w->columns = vg_cut_size(&blocking->ranges, range);
-    w->read = (vg_side){&job->read,           w->first_group * blocking->chunks.total + w->first_read,
-                        w->groups * w->depth, blocking->read_pitch,
-                        VG_TRANSFORM_INPUT,   &w->scratch.read};
+    const vg_channel_block c = w->channels = vg_channel_block_at(blocking, groups, chunk, range);
+    w->read = (vg_side){&job->read,         c.first_group * blocking->chunks.total + c.first_read,
+                        c.groups * c.depth, blocking->read_pitch,
+                        VG_TRANSFORM_INPUT, &w->scratch.read};
     w->written = (vg_side){&job->written,
-                           w->first_group * blocking->ranges.total + w->first_written,
-                           w->groups * w->columns,
+                           c.first_group * blocking->ranges.total + c.first_written,
+                           c.groups * c.columns,
                            blocking->written_pitch,
                            job->blocking.of_weights ? VG_TRANSFORM_OUTPUT_GRAD : VG_TRANSFORM_OUTPUT,
                            &w->scratch.written};
 }
 
-// Between the task's packed weights and `weights`, which are [out][in][tap].
-static void exchange_weights(const winograd_job *job, const work *w, char *weights) {
-    const vg_winograd_blocking *blocking = w->blocking;
-    const vg_conv *c = blocking->conv;
-    const int64_t element = blocking->simd->element_bytes, in_step = blocking->taps * element,
-                  out_step = c->group_in * in_step;
-    const int64_t row_bytes = blocking->range_pitch * element;
-    for (int64_t g = 0; g < w->groups; g++) {
-        vg_rows packed = {w->scratch.packed + g * blocking->chunks.size * row_bytes,
-                          .offsets = job->weight_rows};
-        vg_rows plain = {weights + (w->first_group + g) * c->group_out * out_step,
-                         .step = blocking->backwards ? in_step : out_step};
-        plain.data +=
-            w->first_written * plain.step + w->first_read * (blocking->backwards ? out_step : in_step);
-        if (job->blocking.of_weights)
-            vg_transpose(plain, packed, w->depth * blocking->taps, w->columns, element);
-        else if (!blocking->backwards)
-            vg_transpose(packed, plain, w->columns, w->depth * blocking->taps, element);
-        else
-            vg_transpose_each(packed, row_bytes, plain, out_step, w->depth, w->columns, blocking->taps,
-                              element);
-    }
-}
-
-// Groups go in order, because each product may write past its own place into the next one's.
-static void multiply_at(const work *w, int point) {
+// The product of the first group at the first point along W.
+static vg_scratch_product first_product(const work *w) {
     const vg_winograd_blocking *blocking = w->blocking;
     const int64_t element = blocking->simd->element_bytes, tiles = vg_volume(w->tiling.tiles);
-    vg_grid read = {vg_slot_at(&w->scratch.read, 2, point), .row_step = blocking->read_pitch * element};
-    vg_grid written = {vg_slot_at(&w->scratch.written, 2, point),
-                       .row_step = blocking->written_pitch * element};
-    vg_grid filters = {vg_slot_at(&w->scratch.filters, 2, point), .row_step = blocking->range_pitch * element};
+    const vg_grid written = {w->scratch.written.slots[2], .row_step = blocking->written_pitch * element};
+    const vg_grid filters = {w->scratch.filters.slots[2], .row_step = blocking->range_pitch * element};
     const vg_grid *b = blocking->of_weights ? &written : &filters,
                   *c = blocking->of_weights ? &filters : &written;
-    for (int64_t g = 0; g < w->groups; g++) {
-        vg_scratch_product product = {.rows = blocking->of_weights ? w->depth : tiles,
-                                      .depth = blocking->of_weights ? tiles : w->depth,
-                                      .row_bytes = vg_round_up(w->columns, blocking->simd->lanes) * element,
-                                      .a = read.data,
-                                      .b = b->data,
-                                      .c = c->data,
-                                      .a_step = read.row_step,
-                                      .b_step = b->row_step,
-                                      .c_step = c->row_step,
-                                      .transposed = blocking->of_weights};
-        vg_take_prefetches(w->prefetches, &product);
-        blocking->simd->multiply_in_scratch(&product);
-        read.data += w->depth * element;
-        written.data += w->columns * element;
-        filters.data += blocking->chunks.size * filters.row_step;
+    return (vg_scratch_product){.rows = blocking->of_weights ? w->channels.depth : tiles,
+                                .depth = blocking->of_weights ? tiles : w->channels.depth,
+                                .row_bytes = vg_round_up(w->channels.columns, blocking->simd->lanes) * element,
+                                .a = w->scratch.read.slots[2],
+                                .b = b->data,
+                                .c = c->data,
+                                .a_step = blocking->read_pitch * element,
+                                .b_step = b->row_step,
+                                .c_step = c->row_step,
+                                .transposed = blocking->of_weights};
+}
+
+// Moves the product to this point and group.
+static void place_product(const work *w, int point, int64_t group, vg_scratch_product *product) {
+    const vg_winograd_blocking *blocking = w->blocking;
+    const int64_t element = blocking->simd->element_bytes;
+    char *written = vg_slot_at(&w->scratch.written, 2, point) + group * w->channels.columns * element;
+    char *filters = vg_slot_at(&w->scratch.filters, 2, point) +
+                    group * blocking->chunks.size * blocking->range_pitch * element;
+    product->a = vg_slot_at(&w->scratch.read, 2, point) + group * w->channels.depth * element;
+    product->b = blocking->of_weights ? written : filters;
+    product->c = blocking->of_weights ? filters : written;
+    vg_take_prefetches(w->prefetches, product);
+}
+
+// At each point along W. Groups go in order, because each product may write past its own place into the next
+// one's.
+static void multiply_points(const work *w) {
+    vg_scratch_product product = first_product(w);
+    for (int point = 0; point < w->tiling.points[2]; point++) {
+        for (int64_t group = 0; group < w->channels.groups; group++) {
+            place_product(w, point, group, &product);
+            w->blocking->simd->multiply_in_scratch(&product);
+        }
     }
 }
 
@@ -114,21 +106,60 @@ static void list_prefetches(const work *w, int64_t block, int64_t piece, int64_t
     if (writes && (piece == 0 || blocking->backwards))
         vg_prefetch_planes(blocking, &w->tiling, &w->written, w->prefetches);
     const int *points = w->tiling.points;
-    vg_share_prefetches(w->prefetches, w->groups * points[0] * points[1] * points[2]);
+    const int64_t products = points[0] * points[1] * (blocking->in_strips ? 1 : w->channels.groups * points[2]);
+    vg_cut_prefetches(w->prefetches, blocking->stores_filters ? products : VG_PREFETCH_STREAMS * products);
 }
 
 // ---- Forward, and the input gradient ----
 
-static void convolve_from(const work *w, int axis, int above, char *filters) {
+static void convolve_strips(work *w, int point) {
+    const vg_winograd_blocking *blocking = w->blocking;
+    const vg_filter_store *store = w->store;
     const vg_tiling *t = &w->tiling;
-    if (axis > 0) vg_cross_axis(w->blocking, t, &w->read, axis, above);
-    vg_cross_filters(w->blocking, t, &w->scratch, VG_TRANSFORM_FILTER, axis, filters);
-    for (int point = 0; point < t->points[axis]; point++) {
-        if (axis == 2)
-            multiply_at(w, point);
-        else
-            convolve_from(w, axis + 1, point, vg_slot_at(&w->scratch.filters, axis, point));
+    vg_row_convolution rows = {t->points[2],
+                               t->outputs[2],
+                               t->tiles[0] * t->tiles[1],
+                               t->tiles[2],
+                               vg_rows_at(blocking, t, &w->read, point),
+                               vg_rows_at(blocking, t, &w->written, point),
+                               w->channels.depth,
+                               vg_round_up(w->channels.columns, blocking->simd->lanes) * (int64_t)sizeof(float),
+                               w->stored,
+                               store->row_bytes,
+                               store->point_bytes,
+                               t->points[2] * store->point_bytes,
+                               w->scratch.strip,
+                               {vg_next_prefetch(w->prefetches, w->scratch.strip), {0}}};
+    if (w->stored) {
+        w->stored += store->panels * rows.filter_panel_bytes;
+    } else if (blocking->int16) {
+        char *target = w->scratch.rounded_filters;
+        rows.filters = target;
+        for (int64_t first = 0; first < rows.column_bytes;
+             first += store->row_bytes, target += rows.filter_panel_bytes)
+            vg_store_panel(blocking, store, target, &w->scratch.filters, rows.points, rows.depth, first);
+    } else {
+        rows.filters = w->scratch.filters.slots[2];
+        rows.filter_row_bytes = blocking->range_pitch * (int64_t)sizeof(float);
+        rows.filter_point_bytes = w->scratch.filters.slot_bytes[2];
+        rows.filter_panel_bytes = store->row_bytes;
     }
+    rows.prefetch[1] = w->stored ? (vg_range){w->stored, store->panels * rows.filter_panel_bytes}
+                                 : vg_next_prefetch(w->prefetches, w->scratch.strip);
+    (blocking->int16 ? blocking->int16->convolve_rows : blocking->simd->convolve_rows)(&rows);
+}
+
+static void convolve_from(work *w, int axis, int above, char *filters) {
+    const vg_tiling *t = &w->tiling;
+    if (!w->stored) vg_cross_filters(w->blocking, t, &w->scratch, VG_TRANSFORM_FILTER, axis, filters);
+    if (axis == 2 && w->blocking->in_strips) {
+        convolve_strips(w, above);
+        return;
+    }
+    if (axis > 0) vg_cross_axis(w->blocking, t, &w->read, axis, above);
+    if (axis == 2) multiply_points(w);
+    for (int point = 0; point < t->points[axis] && axis < 2; point++)
+        convolve_from(w, axis + 1, point, vg_slot_at(&w->scratch.filters, axis, point));
     if (axis > 0) vg_cross_axis(w->blocking, t, &w->written, axis, above);
 }
 
@@ -143,20 +174,22 @@ static void convolve_task(const void *argument, int64_t task, int thread) {
     const winograd_job *job = argument;
     const vg_winograd_blocking *blocking = &job->blocking;
     vg_prefetch_list prefetches;
-    work w = {blocking, vg_winograd_scratch_in(blocking, job->scratch + thread * job->thread_bytes, false),
+    work w = {blocking, &job->store,
+              vg_winograd_scratch_in(blocking, job->scratch + thread * job->thread_bytes),
               .prefetches = &prefetches};
     int64_t block = task % blocking->blocks, channels = task / blocking->blocks;
     for (int64_t chunk = 0; chunk < blocking->chunks.count; chunk++) {
-        select_channels(job, &w, channels / blocking->ranges.count, chunk, channels % blocking->ranges.count);
-        if (*w.scratch.packed_source != channels * blocking->chunks.count + chunk) {
-            if (w.columns < blocking->range_pitch || w.depth < blocking->chunks.size ||
-                w.groups < blocking->groups.size)
-                memset(w.scratch.packed, 0, (size_t)(blocking->taps * w.scratch.tap_bytes));
-            exchange_weights(job, &w, job->weights);
+        const int64_t groups = channels / blocking->ranges.count, range = channels % blocking->ranges.count;
+        select_channels(job, &w, groups, chunk, range);
+        if (blocking->stores_filters) {
+            w.stored = vg_stored_block(blocking, &job->store, groups, chunk, range);
+        } else if (*w.scratch.packed_source != channels * blocking->chunks.count + chunk) {
+            vg_pack_filters(blocking, &w.channels, &w.scratch, job->weight_rows, job->weights);
             *w.scratch.packed_source = channels * blocking->chunks.count + chunk;
         }
         for (int64_t piece = 0; piece < blocking->pieces; piece++) {
             vg_next_tiling(blocking, block, piece, &w.tiling);
+            vg_arrange_levels(blocking, &w.tiling, &w.scratch);
             vg_load_planes(blocking, &w.tiling, &w.read);
             list_prefetches(&w, block, piece, block + job->threads); // if the threads keep taking turns
             convolve_from(&w, 0, 0, w.scratch.packed + w.tiling.first_tap * w.scratch.tap_bytes);
@@ -168,17 +201,36 @@ static void convolve_task(const void *argument, int64_t task, int thread) {
 
 // ---- The weight gradient ----
 
+// From slot `above` of the rows to the gradient at each point along W.
+static void correlate_integers(work *w, int above) {
+    const vg_winograd_blocking *blocking = w->blocking;
+    const vg_side *sides[] = {&w->read, &w->written};
+    for (int i = 0; i < 2; i++) {
+        const vg_transform transform = vg_axis_transform(blocking, &w->tiling, sides[i], 2, above);
+        blocking->int16->transform_and_round(
+            &transform, (vg_grid){(char *)w->scales[i], .row_step = sizeof **w->scales}, w->scratch.strip);
+    }
+    vg_scratch_product product = first_product(w);
+    product.depth = vg_ceil_div(product.depth, 2);
+    for (int point = 0; point < w->tiling.points[2]; point++) {
+        place_product(w, point, 0, &product);
+        product.row_scales = w->scales[0][point], product.column_scales = w->scales[1][point];
+        blocking->int16->multiply(&product);
+    }
+}
+
 // Leaves the gradient at each point of `axis` in that level's slots.
-static void correlate_from(const work *w, int axis) {
+static void correlate_from(work *w, int axis, int above) {
     const vg_tiling *t = &w->tiling;
-    for (int point = 0; point < t->points[axis]; point++) {
-        if (axis == 2) {
-            multiply_at(w, point);
-            continue;
-        }
-        vg_cross_axis(w->blocking, t, &w->read, axis + 1, point);
-        vg_cross_axis(w->blocking, t, &w->written, axis + 1, point);
-        correlate_from(w, axis + 1);
+    if (axis == 2 && w->blocking->int16) {
+        correlate_integers(w, above);
+        return;
+    }
+    if (axis > 0) vg_cross_axis(w->blocking, t, &w->read, axis, above);
+    if (axis > 0) vg_cross_axis(w->blocking, t, &w->written, axis, above);
+    if (axis == 2) multiply_points(w);
+    for (int point = 0; point < t->points[axis] && axis < 2; point++) {
+        correlate_from(w, axis + 1, point);
         vg_cross_filters(w->blocking, t, &w->scratch, VG_TRANSFORM_FILTER_GRAD, axis + 1,
                          vg_slot_at(&w->scratch.filters, axis, point));
     }
@@ -206,7 +258,8 @@ static void correlate_task(const void *argument, int64_t task, int thread) {
     const winograd_job *job = argument;
     const vg_winograd_blocking *blocking = &job->blocking;
     vg_prefetch_list prefetches;
-    work w = {blocking, vg_winograd_scratch_in(blocking, job->scratch + thread * job->thread_bytes, true),
+    work w = {blocking, &job->store,
+              vg_winograd_scratch_in(blocking, job->scratch + thread * job->thread_bytes),
               .prefetches = &prefetches};
     int64_t range = task % blocking->ranges.count,
             chunk = task / blocking->ranges.count % blocking->chunks.count;
@@ -218,17 +271,18 @@ static void correlate_task(const void *argument, int64_t task, int thread) {
     for (int64_t block = first_block; block < end_block; block++) {
         for (int64_t piece = 0; piece < blocking->pieces; piece++) {
             vg_next_tiling(blocking, block, piece, &w.tiling);
+            vg_arrange_levels(blocking, &w.tiling, &w.scratch);
             vg_load_planes(blocking, &w.tiling, &w.read);
             vg_load_planes(blocking, &w.tiling, &w.written);
             list_prefetches(&w, block, piece,
                             block + 1 < end_block
                                 ? block + 1
                                 : (slice + job->threads) * blocking->blocks / blocking->slices);
-            correlate_from(&w, 0);
+            correlate_from(&w, 0, 0);
             add_to_sums(&w, block == first_block);
         }
     }
-    exchange_weights(job, &w, vg_slice_at(&job->slices, slice));
+    vg_unpack_gradient(blocking, &w.channels, &w.scratch, job->weight_rows, vg_slice_at(&job->slices, slice));
 }
 
 // ---- The kernel ----
@@ -253,17 +307,33 @@ void vg_cpu_winograd(vg_context *ctx, const vg_call *call) {
     const vg_array *weights = job.blocking.of_weights ? &call->out[0] : &call->in[1];
     job.read = vg_volumes_of(job.blocking.simd, &call->in[0]);
     job.written = vg_volumes_of(job.blocking.simd, job.blocking.of_weights ? &call->in[1] : &call->out[0]);
-    vg_winograd_scratch sizes = vg_winograd_scratch_in(&job.blocking, NULL, job.blocking.of_weights);
-    job.weights = vg_array_data(weights);
+    vg_winograd_scratch sizes = vg_winograd_scratch_in(&job.blocking, NULL);
+    job.weights = weights;
     job.threads = ctx->thread_count;
     job.thread_bytes = sizes.bytes;
+    job.store = job.blocking.stores_filters ? vg_store_filters(ctx, &job.blocking, job.weights)
+                                            : vg_filter_store_for(&job.blocking);
     job.scratch = vg_take_data(ctx, job.threads * job.thread_bytes, "convolution");
-    job.weight_rows = vg_take_weight_rows(ctx, &job.blocking, sizes.tap_bytes);
+    if (!job.blocking.stores_filters)
+        job.weight_rows = vg_take_weight_rows(ctx, &job.blocking, sizes.tap_bytes);
     if (vg_begin_slices(ctx, &job.slices, weights, job.blocking.of_weights ? job.blocking.slices : 1))
         run_tasks(ctx, &job);
     vg_end_slices(ctx, &job.slices, job.blocking.simd);
     vg_give_data(ctx, job.weight_rows, vg_weight_rows_bytes(&job.blocking));
     vg_give_data(ctx, job.scratch, job.threads * job.thread_bytes);
+    vg_give_data(ctx, job.store.data, job.store.bytes);
+}
+
+// Partial sums are added up in the output, so bf16 takes a layer that has none.
+bool vg_cpu_winograd_gives_bf16(const vg_context *ctx, const vg_call *call) {
+    vg_winograd_blocking blocking;
+    if (!vg_cpu_is_mixed(ctx, call) || !vg_block_winograd(ctx, call, &blocking)) return false;
+    vg_tiling tiling;
+    for (int64_t piece = 0; piece < blocking.pieces; piece++) {
+        vg_next_tiling(&blocking, 0, piece, &tiling);
+        if (!writes_first(&blocking, &tiling)) return false;
+    }
+    return blocking.chunks.count == 1 && (!blocking.backwards || vg_winograd_covers(&blocking));
 }
 
 // It has to be clearly faster, since it rounds more. That matters most going forward, where rounding can flip
@@ -281,8 +351,7 @@ vg_fit vg_cpu_winograd_fit(const vg_context *ctx, const vg_call *call) {
     bool is_wanted = ctx->allows_winograd && call->in[0].dtype == VG_F32;
     vg_winograd_blocking blocking;
     if ((!is_wanted && !call->forced_algorithm) || !vg_block_winograd(ctx, call, &blocking)) return VG_FIT_NONE;
-    if (vg_winograd_scratch_in(&blocking, NULL, blocking.of_weights).bytes > ctx->workspace_limit)
-        return VG_FIT_POOR;
+    if (vg_winograd_scratch_in(&blocking, NULL).bytes > ctx->workspace_limit) return VG_FIT_POOR;
     return vg_winograd_cycles(&blocking) < allowed_share_of_time(call) * vg_direct_cycles(&blocking)
                ? VG_FIT_GOOD
                : VG_FIT_POOR;

@@ -3,7 +3,7 @@
 // The three axes are transformed one inside the other: a block along D, into a slot of planes for each point;
 // one of those slots along H, into slots of rows; one of those along W, into the matrices that are multiplied.
 // So of the 216 matrices of F(4,3) on all axes only six exist at a time, and the more the data has grown, the
-// nearer the cache that holds it. Weights take the same way beside it, and are never stored transformed.
+// nearer the cache that holds it. Weights take the same way beside it, unless filters.h has stored them.
 #ifndef VG_KERNELS_CPU_CONV_WINOGRAD_STAGES_H
 #define VG_KERNELS_CPU_CONV_WINOGRAD_STAGES_H
 
@@ -23,14 +23,19 @@ static inline char *vg_slot_at(const vg_levels *levels, int axis, int point) {
 
 typedef struct vg_winograd_scratch {
     vg_levels read, written, filters;
-    char *packed; // [tap][group][chunk][range]
+    char *packed;                  // [tap][group][chunk][range]
+    char *strip, *rounded_filters; // for the kernels of the last level
     int64_t tap_bytes, bytes;
     int64_t *packed_source; // at the start of the memory: which weights `packed` holds, or -1
 } vg_winograd_scratch;
 
-// Without `memory`, only the sizes are valid. Unless `keeps_both` is set, what is written takes the place of
-// what was read.
-vg_winograd_scratch vg_winograd_scratch_in(const vg_winograd_blocking *blocking, char *memory, bool keeps_both);
+// Without `memory` it gives the sizes, and with it the places of all but the levels.
+vg_winograd_scratch vg_winograd_scratch_in(const vg_winograd_blocking *blocking, char *memory);
+
+// Places the levels for one piece, and returns their size. But for the weight gradient, what is written takes
+// the place of what was read.
+int64_t vg_arrange_levels(const vg_winograd_blocking *blocking, const vg_tiling *tiling,
+                          vg_winograd_scratch *scratch);
 
 // One operand of a task: which of its channels, and how it is transformed.
 typedef struct vg_side {
@@ -53,16 +58,16 @@ void vg_prefetch_planes(const vg_winograd_blocking *blocking, const vg_tiling *t
 void vg_cross_axis(const vg_winograd_blocking *blocking, const vg_tiling *tiling, const vg_side *side, int axis,
                    int point);
 
-// The same for weights or their gradient, on any axis, where `plain` is the slot above.
+// That transform, without running it.
+vg_transform vg_axis_transform(const vg_winograd_blocking *blocking, const vg_tiling *tiling,
+                               const vg_side *side, int axis, int point);
+
+// Slot `point` of the rows, as vg_row_convolution takes it.
+vg_grid vg_rows_at(const vg_winograd_blocking *blocking, const vg_tiling *tiling, const vg_side *side,
+                   int point);
+
+// vg_cross_axis for weights or their gradient, on any axis, where `plain` is the slot above.
 void vg_cross_filters(const vg_winograd_blocking *blocking, const vg_tiling *tiling,
                       const vg_winograd_scratch *scratch, vg_transform_kind kind, int axis, char *plain);
-
-// For each channel of a chunk and each tap, the offset of its row in a group's packed weights. The caller gives
-// the table back to the pool.
-int64_t *vg_take_weight_rows(vg_context *ctx, const vg_winograd_blocking *blocking, int64_t tap_bytes);
-
-static inline int64_t vg_weight_rows_bytes(const vg_winograd_blocking *blocking) {
-    return blocking->chunks.size * blocking->taps * (int64_t)sizeof(int64_t);
-}
 
 #endif
