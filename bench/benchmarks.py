@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import platform
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,9 @@ from programs import CompareError, Program, Programs, Word, note
 
 Result = TypeVar("Result")
 Network = tuple[Word, ...]  # the arguments of vg-bench
+SpeedUps = dict[str, dict[str, float]]  # by our precision, and then by a label for the chart
 
+PRECISIONS = ("f32", "mixed")
 LAYOUTS = ("contiguous", "channels_last")
 FAR_BEHIND = 1.15
 LONG_STEP_MS = 5000  # the runs of one round then span long enough
@@ -78,8 +81,7 @@ def best_conv_times(rounds: Sequence[list[list[str]]]) -> list[list[float]]:
     ]
 
 
-def compare_conv(programs: Programs, shapes: Path, rounds: int) -> dict[str, float]:
-    """Returns the speed-up, under a label for the chart."""
+def compare_conv(programs: Programs, shapes: Path, rounds: int) -> SpeedUps:
     voxgrad, onednn = programs.voxgrad, programs.onednn
     runs = {"voxgrad": lambda: voxgrad.lines("conv", shapes), "oneDNN": lambda: onednn.lines(shapes)}
     results = interleave("conv", rounds, runs)
@@ -97,51 +99,112 @@ def compare_conv(programs: Programs, shapes: Path, rounds: int) -> dict[str, flo
     print_table(["layer", "forward", "input gradient", "weight gradient", "all three", "speed-up"], rows)
     mean = statistics.geometric_mean(ratios)
     print(f"Geometric mean of the speed-ups: **{mean:.2f}**\n", flush=True)
-    return {f"Conv3d, mean of {len(ratios)} layers (oneDNN)": mean}
+    return {"f32": {f"Conv3d, mean of {len(ratios)} layers (oneDNN f32)": mean}}
+
+
+def has_bf16_instructions() -> bool:
+    """Without them, a peer's bf16 is emulated and far slower than its f32."""
+    return bool({"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split())) and (
+        os.environ.get("VOXGRAD_ISA") != "avx2"
+    )
+
+
+def voxgrad_runs(programs: Programs, network: Network) -> dict[str, Callable[[], list[float]]]:
+    return {
+        precision: functools.partial(
+            Program("env", f"VOXGRAD_PRECISION={precision}", *programs.voxgrad.command).numbers, *network
+        )
+        for precision in PRECISIONS
+    }
 
 
 def time_network(programs: Programs, network: Network, rounds: int, *, compiled: bool) -> dict[str, Step]:
-    """The best of each program. A layout that is far behind after one round takes no further turn."""
+    """The best of each run. A setting of PyTorch that is far behind after one round takes no further turn."""
     pytorch = functools.partial(programs.torch_script("torch_time.py").numbers, *network)
-    runs = {"voxgrad": functools.partial(programs.voxgrad.numbers, *network)}
-    runs |= {layout: functools.partial(pytorch, layout) for layout in LAYOUTS}
+    settings = [*LAYOUTS, *(f"{layout} --bf16" for layout in LAYOUTS if has_bf16_instructions())]
+    runs = voxgrad_runs(programs, network) | {
+        name: functools.partial(pytorch, *name.split()) for name in settings
+    }
     title = " ".join(map(str, network))
     best = {name: Step(*numbers) for name, [numbers] in interleave(title, 1, runs).items()}
-    faster, slower = sorted(LAYOUTS, key=best.__getitem__)
-    if best[slower].ms > FAR_BEHIND * best[faster].ms:
-        del runs[slower]
+    fastest = min(settings, key=best.__getitem__)
+    for name in settings:
+        if best[name].ms > FAR_BEHIND * best[fastest].ms:
+            del runs[name]
     if compiled:
         note(f"{title}: torch.compile")
-        best["compiled"] = Step(*pytorch(faster, "--compile"))
-    later = interleave(f"{title}, again", 0 if best[faster].ms > LONG_STEP_MS else rounds - 1, runs)
+        best["compiled"] = Step(*pytorch(*fastest.split(), "--compile"))
+    later = interleave(f"{title}, again", 0 if best[fastest].ms > LONG_STEP_MS else rounds - 1, runs)
     return best | {name: min([best[name], *(Step(*numbers) for numbers in later[name])]) for name in later}
+
+
+def label_of(network: Network) -> str:
+    return f"{NETWORK_TITLES[str(network[0])]} {' '.join(map(str, network[1:]))}"
 
 
 def compare_networks(
     programs: Programs, networks: Sequence[Network], rounds: int, *, compiled: bool
-) -> dict[str, float]:
-    """Returns the speed-ups, under labels for the chart."""
-    rows, speed_ups = [], {}
+) -> SpeedUps:
+    rows = []
+    speed_ups: SpeedUps = {precision: {} for precision in PRECISIONS}
     for network in networks:
         best = time_network(programs, network, rounds, compiled=compiled and network[0] == "step")
-        ours, theirs = best["voxgrad"], min(best[layout] for layout in LAYOUTS)
-        label = f"{NETWORK_TITLES[str(network[0])]} {' '.join(map(str, network[1:]))}"
-        speed_ups[f"{label} (PyTorch)"] = theirs.ms / ours.ms
-        times = [f"{ours.ms:.0f}", " / ".join(f"{best[layout].ms:.0f}" for layout in LAYOUTS)]
-        memory = f"{ours.peak_mib:.0f} / {theirs.peak_mib - theirs.start_up_mib:.0f}"
-        rows.append([label, *times, f"{theirs.ms / ours.ms:.2f}", memory])
+        setting = min((name for name in best if name.startswith(LAYOUTS)), key=best.__getitem__)
+        ours, theirs = [best[precision] for precision in PRECISIONS], best[setting]
+        peer = f"PyTorch {'bf16' if 'bf16' in setting else 'f32'}"
+        for precision in PRECISIONS:
+            speed_ups[precision][f"{label_of(network)} ({peer})"] = theirs.ms / best[precision].ms
+        memory = [*(step.peak_mib for step in ours), theirs.peak_mib - theirs.start_up_mib]
+        rows.append(
+            [
+                label_of(network),
+                " / ".join(f"{step.ms:.0f}" for step in ours),
+                f"{theirs.ms:.0f} ({setting})",
+                " / ".join(f"{theirs.ms / step.ms:.2f}" for step in ours),
+                " / ".join(f"{mib:.0f}" for mib in memory),
+            ]
+        )
         if compiled:
-            ms = best["compiled"].ms if "compiled" in best else None
-            rows[-1].append(f"{ms:.0f} ({ms / ours.ms:.2f})" if ms else "")
+            rows[-1].append(f"{best['compiled'].ms:.0f}" if "compiled" in best else "")
     print(f"## Networks against PyTorch {programs.pytorch.version()}\n")
     print(
-        f"f32, best of {rounds} round(s), or of one for torch.compile and for steps over {LONG_STEP_MS} ms.\n"
-        f"PyTorch's times are {' / '.join(LAYOUTS)}, and the rest uses the faster.\n"
-        "Memory is voxgrad's whole peak RSS / PyTorch's growth over start-up.\n"
+        f"Best of {rounds} round(s), or of one for torch.compile and for steps over {LONG_STEP_MS} ms.\n"
+        f"voxgrad is in {' / '.join(PRECISIONS)}, and PyTorch in its fastest layout and precision.\n"
+        "Memory is voxgrad's whole peak RSS in each / PyTorch's growth over start-up.\n"
     )
     header = ["network", "voxgrad ms", "PyTorch ms", "speed-up", "MiB"]
-    print_table([*header, "compiled ms (speed-up)"] if compiled else header, rows)
+    print_table([*header, "compiled ms"] if compiled else header, rows)
     return speed_ups
+
+
+def compare_openvino(programs: Programs, unets: Sequence[Unet], rounds: int) -> SpeedUps:
+    rows = []
+    speed_ups: SpeedUps = {precision: {} for precision in PRECISIONS}
+    floats = ["f32", "bf16"] if has_bf16_instructions() else ["f32"]
+    for unet in unets:
+        network = ("infer", *unet)
+        runs = voxgrad_runs(programs, network) | {
+            f"OpenVINO {name}": functools.partial(programs.openvino.numbers, name, *unet, programs.scratch)
+            for name in (*floats, "int8")
+        }
+        best = {name: min(results)[0] for name, results in interleave(f"openvino {unet}", rounds, runs).items()}
+        for peer in (min((f"OpenVINO {name}" for name in floats), key=best.__getitem__), "OpenVINO int8"):
+            for precision in PRECISIONS:
+                speed_ups[precision][f"{label_of(network)} ({peer})"] = best[peer] / best[precision]
+            ours = " / ".join(f"{best[precision]:.0f}" for precision in PRECISIONS)
+            ratios = " / ".join(f"{best[peer] / best[precision]:.2f}" for precision in PRECISIONS)
+            rows.append([str(unet), peer, ours, f"{best[peer]:.0f}", ratios])
+    print(f"## U-Net inference against OpenVINO {programs.openvino.version()}\n")
+    print(f"Best of {rounds} round(s). voxgrad is in {' / '.join(PRECISIONS)}.\n")
+    print_table(["width levels batch size", "peer", "voxgrad ms", "peer ms", "speed-up"], rows)
+    return speed_ups
+
+
+def compare_ops(programs: Programs) -> None:
+    lines = programs.torch_script("torch_ops.py").lines(programs.library)
+    print(f"## Ops against PyTorch {programs.pytorch.version()}\n")
+    print("PyTorch's time over voxgrad's in f32, by the number of channels and the layout of both.\n")
+    print_table(["op", "1", "3, planar", "32, planar", "3, last", "32, last"], lines)
 
 
 def compare_scaling(programs: Programs, unets: Sequence[Unet], rounds: int) -> None:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
-WIDTH, LEFT, RIGHT, TOP = 780, 310, 50, 64
+WIDTH, LEFT, RIGHT, TOP = 860, 370, 50, 64
 BAR, GAP = 15, 12
-COLOURS = ("#1f6fb2", "#e08a1e", "#4b9b5f")
+COLOURS = ("#1f6fb2", "#e08a1e", "#4b9b5f", "#a0459c")
 
 
 def text(x: float, y: float, content: str, attributes: str = "") -> str:
@@ -28,7 +28,7 @@ def bar_chart(title: str, series: Mapping[str, Mapping[str, float]]) -> str:
     for row, label in enumerate(labels):
         parts.append(text(LEFT - 8, TOP + (row + 0.5) * row_height - 2, label, 'text-anchor="end"'))
     for index, (name, ratios) in enumerate(series.items()):
-        fill, legend_x = f'fill="{COLOURS[index % len(COLOURS)]}"', LEFT + 100 * index
+        fill, legend_x = f'fill="{COLOURS[index % len(COLOURS)]}"', LEFT + 120 * index
         parts.append(f'<rect x="{legend_x}" y="35" width="12" height="12" {fill}/>')
         parts.append(text(legend_x + 18, 46, name))
         for label, ratio in ratios.items():

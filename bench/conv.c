@@ -1,4 +1,5 @@
-// vg-bench conv, frozen and error: each pass of a convolution alone, reached through the tape as in training.
+// vg-bench conv, frozen, error and rms: each pass of a convolution alone, reached through the tape as in
+// training.
 #include <math.h>
 #include <string.h>
 
@@ -125,6 +126,37 @@ static void print_errors(layer *conv, const conv_shape *shape) {
     }
 }
 
+static double relative_rms(vg_tensor rounded, vg_tensor exact) {
+    vg_tensor error = vg_sub(vg_cast(rounded, VG_F64), exact);
+    return sqrt(vg_item(vg_sum(vg_mul(error, error))) / vg_item(vg_sum(vg_mul(exact, exact))));
+}
+
+// Normal values, each times a power of ten between -6 and 0 that is drawn for every element of `spread`.
+static vg_tensor spread_over(vg_context *ctx, vg_shape shape, vg_shape spread) {
+    return vg_mul(vg_randn(ctx, VG_F32, shape), vg_exp(vg_rand(ctx, VG_F32, spread, log(1e-6), 0)));
+}
+
+static void print_rms_errors(layer *conv, const conv_shape *shape) {
+    static const char *const names[] = {"relu", "mean-1000", "spread-voxels", "spread-channels"};
+    vg_context *ctx = conv->ctx;
+    const vg_shape x = vg_shape_of(conv->input), y = vg_shape_of(conv->output_grad);
+    const vg_shape spreads[] = {VG_SHAPE(y.dims[0], 1, y.dims[2], y.dims[3], y.dims[4]),
+                                VG_SHAPE(y.dims[1], 1, 1, 1)};
+    for (int kind = 0; kind < 4; kind++) {
+        vg_scope scope = vg_scope_begin(ctx);
+        vg_tensor noise = vg_randn(ctx, VG_F32, x), exact[3], rounded[3];
+        conv->input = kind == 1 ? vg_add_scalar(noise, 1000) : vg_relu(noise);
+        conv->output_grad = kind < 2 ? vg_randn(ctx, VG_F32, y) : spread_over(ctx, y, spreads[kind - 2]);
+        solve(conv, VG_F64, (vg_conv_algorithms){0}, exact);
+        solve(conv, VG_F32, (vg_conv_algorithms){0}, rounded);
+        double errors[3];
+        for (int i = 0; i < 3; i++) errors[i] = relative_rms(rounded[i], exact[i]);
+        if (vg_ok(ctx))
+            printf("%s %s %.2e %.2e %.2e\n", shape->name, names[kind], errors[0], errors[1], errors[2]);
+        vg_scope_end(scope);
+    }
+}
+
 static int measure_shapes(vg_context *ctx, const char *path,
                           void (*measure)(layer *conv, const conv_shape *shape)) {
     int count;
@@ -152,4 +184,8 @@ int frozen_command(vg_context *ctx, char **arguments) {
 
 int error_command(vg_context *ctx, char **arguments) {
     return measure_shapes(ctx, arguments[0], print_errors);
+}
+
+int rms_command(vg_context *ctx, char **arguments) {
+    return measure_shapes(ctx, arguments[0], print_rms_errors);
 }

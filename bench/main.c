@@ -19,7 +19,7 @@ typedef struct command {
     int argument_count;
     int (*run)(vg_context *ctx, char **arguments);
     const char *help;
-    const char *flag; // that may follow the arguments; "" lets any one argument follow
+    int most_optional; // further arguments, which the command checks itself
 } command;
 
 static const command COMMANDS[] = {
@@ -28,57 +28,64 @@ static const command COMMANDS[] = {
      "      name  batch cin cout input    kernel stride pad   dilation groups\n"
      "      first 2     1   16   40x56x40 3x3x3  1x1x1  1x1x1 1x1x1    1\n"
      "    Prints for each: name forward_ms input_grad_ms weight_grad_ms\n",
-     NULL},
+     0},
     {"frozen", " FILE", 1, frozen_command,
      "    Times forward plus input gradient of the same layers. Prints for each: name f32_ms q4k_ms ratio\n",
-     NULL},
+     0},
     {"error", " FILE", 1, error_command,
      "    Measures each family of algorithms on the same layers: the largest error in f32, over the largest\n"
      "    result in f64. Prints for each: name family forward input_grad weight_grad\n",
-     NULL},
-    {"step", " WIDTH LEVELS BATCH DxHxW [--checkpoint]", 4, step_command,
+     0},
+    {"rms", " FILE", 1, rms_command,
+     "    Measures the RMS error of the same layers in VOXGRAD_PRECISION, over the RMS of the result in f64:\n"
+     "    for inputs after a ReLU or around 1,000, and for gradients spread over six orders of magnitude.\n"
+     "    Prints for each: name data forward input_grad weight_grad\n",
+     0},
+    {"step", " WIDTH LEVELS BATCH DxHxW [--checkpoint | --lora RANK]", 4, step_command,
      "    Times one training step of a U-Net: soft Dice plus cross-entropy, then AdamW.\n"
      "    With --checkpoint, backward computes most activations again, to save memory.\n"
+     "    With --lora, all convolutions but the head are frozen in Q4_K, and adapters of that rank learn.\n"
      "    Prints: step_ms peak_rss_mib rss_before_model_mib\n",
-     "--checkpoint"},
+     2},
     {"profile", " WIDTH LEVELS BATCH DxHxW", 4, profile_command,
-     "    Prints the time of each kernel in that step, after one step to warm up.\n", NULL},
-    {"infer", " WIDTH LEVELS BATCH DxHxW", 4, infer_command,
-     "    Times that U-Net's forward pass without gradients. Prints the same.\n", NULL},
+     "    Prints the time of each kernel in that step, after one step to warm up.\n", 0},
+    {"infer", " WIDTH LEVELS BATCH DxHxW [--q4k]", 4, infer_command,
+     "    Times that U-Net's forward pass without gradients. Prints the same.\n", 1},
     {"onnx", " FILE [DxHxW]", 1, onnx_command,
      "    Times the forward pass of the network in FILE, on random inputs of this size or else of the size\n"
      "    that it declares. Prints the same.\n",
-     ""},
+     1},
+    {"onnx-step", " FILE [--lora RANK]", 1, onnx_step_command,
+     "    Times that step for the segmentation network in FILE, at its declared size. Prints the same.\n", 2},
     {"resnet", " BATCH DxHxW", 2, resnet_command,
-     "    Times one training step of a ResNet-18: cross-entropy, then AdamW. Prints the same.\n", NULL},
+     "    Times one training step of a ResNet-18: cross-entropy, then AdamW. Prints the same.\n", 0},
     {"op", "", 0, op_command,
      "    Times sums and products of 2x2 tensors, with recording and freeing them.\n"
      "    Prints, per op: forward_us backward_us\n",
-     NULL},
+     0},
     {"gemv", " ROWS COLS BATCH MATRICES", 4, gemv_command,
-     "    Times BATCH inputs through a Q4_K matrix, cycling over MATRICES of them. Prints: ms_per_matrix\n",
-     NULL},
+     "    Times BATCH inputs through a Q4_K matrix, cycling over MATRICES of them. Prints: ms_per_matrix\n", 0},
     {"grid", " CHANNELS BATCH DxHxW", 3, grid_command,
      "    Times vg_grid_sample on a volume that is turned a little, alone and with both gradients.\n"
      "    Prints: forward_ms forward_and_backward_ms\n",
-     NULL},
+     0},
     {"losses", " WIDTH LEVELS FOLDER f32|f64 adamw|one-cycle|sgd", 5, losses_command,
      "    Trains that U-Net from FOLDER/weights.safetensors, one step for each pair of tensors images.N\n"
      "    and labels.N in FOLDER/batches.safetensors. Prints each step's loss.\n",
-     NULL},
+     0},
     {"ptx", " ALGORITHM f32|f64 SM CIN COUT KERNEL STRIDE PAD DILATION GROUPS", 10, ptx_command,
      "    Prints the PTX of im2col3d, direct3d, col2im3d or wgrad3d for one layer and SM version, as in\n"
      "      vg-bench ptx direct3d f32 90 16 32 3x3x3 1x1x1 1x1x1 1x1x1 1\n",
-     NULL},
+     0},
     {"gpu", "", 0, gpu_command, "    Names the GPU and its narrowest precision, or fails if none is in use.\n",
-     NULL},
+     0},
     {"gpu-step", " WIDTH LEVELS BATCH DxHxW STEPS", 5, gpu_step_command,
      "    Takes that many steps of `step` on a GPU. The peak is of the host's and the device's pools "
      "together.\n"
      "    Prints: fastest_step_ms first_step_s peak_mib last_loss\n",
-     NULL},
-    {"check", "", 0, check_command, "    Prints the report of `voxgrad devices --check`.\n", NULL},
-    {"info", "", 0, info_command, "    Prints: version device instruction_set threads\n", NULL},
+     0},
+    {"check", "", 0, check_command, "    Prints the report of `voxgrad devices --check`.\n", 0},
+    {"info", "", 0, info_command, "    Prints: version device instruction_set threads\n", 0},
 };
 enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };
 
@@ -112,9 +119,8 @@ int main(int argc, char **argv) {
     }
     for (const command *row = COMMANDS; argc > 1 && row < COMMANDS + COMMAND_COUNT; row++) {
         if (strcmp(argv[1], row->name) != 0) continue;
-        bool flagged =
-            row->flag && (*row->flag ? strcmp(argv[argc - 1], row->flag) == 0 : argc - 2 > row->argument_count);
-        int status = argc - 2 - flagged == row->argument_count ? run_command(row, argv + 2) : EXIT_USAGE;
+        const int optional = argc - 2 - row->argument_count;
+        int status = optional >= 0 && optional <= row->most_optional ? run_command(row, argv + 2) : EXIT_USAGE;
         if (status == EXIT_USAGE) fprintf(stderr, "Usage: vg-bench %s%s\n", row->name, row->arguments);
         return status;
     }

@@ -15,7 +15,7 @@ ROOT = BENCH.parent
 
 # For each conda prefix: its packages, and a file that shows it is usable.
 PREFIXES = {
-    "torch": (["python=3.12", "pytorch-cpu", "numpy", "safetensors"], "bin/python"),
+    "torch": (["python=3.12", "pytorch-cpu", "numpy", "safetensors", "pip"], "bin/python"),
     "onednn": (["onednn=3.*=omp*"], "include/dnnl.h"),
 }
 
@@ -86,6 +86,13 @@ class Programs:
     def torch_script(self, name: str) -> Program:
         # -I keeps the user's own Python packages out of the peer.
         return Program(self.prefix("torch") / "bin/python", "-I", "-B", BENCH / "peers" / name)
+
+    @functools.cached_property
+    def openvino(self) -> Program:
+        python = self.prefix("torch") / "bin/python"
+        if not self.given_peers:
+            execute([python, "-I", "-m", "pip", "install", "--quiet", "onnx", "openvino", "nncf"])
+        return self.torch_script("openvino_time.py")
 
     @functools.cached_property
     def onednn(self) -> Program:

@@ -1,13 +1,14 @@
 """The Q4_K comparisons of bench/compare. Each prints a section of Markdown."""
 
 import functools
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import interleave, print_table
 from programs import Programs
 
-SHAPES = [(4096, 4096), (11008, 4096), (1000, 2048)]
+SHAPES = [(5120, 3584), (4096, 4096), (11008, 4096), (1000, 2048)]
 BATCHES = (1, 4, 16)
 BYTES_PER_WEIGHT = 144 / 256
 STREAMED_BYTES = 1 << 30
@@ -22,8 +23,8 @@ def gemv_row(programs: Programs, rows: int, columns: int, batch: int, rounds: in
         "ggml": functools.partial(programs.ggml.numbers, *arguments),
     }
     results = interleave(f"gemv {rows}x{columns}, batch {batch}", rounds, runs)
-    [ours], [limit] = min(results["voxgrad"]), max(results["read"])
-    plain, repacked = map(min, zip(*results["ggml"], strict=True))
+    ours, [limit] = statistics.median(ms for [ms] in results["voxgrad"]), max(results["read"])
+    plain, repacked = map(statistics.median, zip(*results["ggml"], strict=True))
     speed = 1e-6 * matrix_bytes / ours
     return [
         f"{rows}x{columns}",
@@ -38,7 +39,7 @@ def gemv_row(programs: Programs, rows: int, columns: int, batch: int, rounds: in
 def compare_gemv(programs: Programs, rounds: int) -> None:
     rows = [gemv_row(programs, *shape, batch, rounds) for shape in SHAPES for batch in BATCHES]
     print(f"## Q4_K products against ggml {programs.ggml.version()}\n")
-    print(f"Milliseconds per matrix, cycling through 1 GiB of them; best of {rounds} round(s).\n")
+    print(f"Milliseconds per matrix, cycling through 1 GiB of them; median of {rounds} round(s).\n")
     print_table(["matrix", "batch", "voxgrad", "ggml plain / repacked", "speed-up", "GB/s of weights"], rows)
 
 

@@ -1,5 +1,7 @@
-// vg-bench step, infer, resnet and op: the time and memory of whole networks, and the cost of an op by itself.
+// vg-bench step, infer, onnx-step, resnet and op: the time and memory of whole networks, and the cost of an op
+// by itself.
 #include <math.h>
+#include <string.h>
 
 #include "bench/commands.h"
 #include "bench/measure.h"
@@ -47,18 +49,39 @@ static int print_profile(vg_context *ctx, training *state) {
     return EXIT_SUCCESS;
 }
 
+static bool is_only_option(char **options, const char *name) {
+    return options[0] && strcmp(options[0], name) == 0 && !options[1];
+}
+
+// The rank is 0 without any options.
+static bool parse_lora(char **options, int64_t *rank) {
+    *rank = 0;
+    return !options[0] ||
+           (strcmp(options[0], "--lora") == 0 && options[1] && parse_argument("RANK", options[1], 1, rank));
+}
+
+static void freeze(vg_context *ctx, vg_module *model, const char *body, int64_t rank) {
+    vg_module_quantize(model, body, NULL);
+    if (rank) vg_lora_add(model, body, &(vg_lora_options){.rank = rank});
+    vg_trim_memory(ctx);
+}
+
 typedef enum measurement { STEP, INFERENCE, PROFILE } measurement;
 
 static int time_unet(vg_context *ctx, char **arguments, measurement wanted) {
     vg_unet_options unet;
     vg_shape shape;
     if (!parse_unet(arguments, &unet) || !parse_images(arguments + 2, &shape)) return EXIT_USAGE;
-    unet.checkpoint = arguments[4] != NULL;
+    int64_t rank = 0;
+    const bool is_q4k = wanted == INFERENCE && is_only_option(arguments + 4, "--q4k");
+    unet.checkpoint = wanted == STEP && is_only_option(arguments + 4, "--checkpoint");
+    if (!is_q4k && !unet.checkpoint && !parse_lora(arguments + 4, &rank)) return EXIT_USAGE;
 
     double start_up_mib = peak_rss_mib();
     const int64_t *size = shape.dims;
     training state = {.model = vg_unet(ctx, UNET_CHANNELS, UNET_CLASSES, &unet),
                       .images = vg_randn(ctx, VG_F32, shape)};
+    if (is_q4k || rank) freeze(ctx, state.model, unet.levels > 1 ? "down|up|merge" : "down", rank);
     if (wanted != INFERENCE) {
         state.optimizer = default_adamw(ctx, vg_parameters(state.model));
         state.labels = vg_randint(ctx, VG_I64, VG_SHAPE(size[0], size[2], size[3], size[4]), 0, UNET_CLASSES);
@@ -77,6 +100,22 @@ int profile_command(vg_context *ctx, char **arguments) {
 
 int infer_command(vg_context *ctx, char **arguments) {
     return time_unet(ctx, arguments, INFERENCE);
+}
+
+int onnx_step_command(vg_context *ctx, char **arguments) {
+    int64_t rank;
+    if (!parse_lora(arguments + 1, &rank)) return EXIT_USAGE;
+    double start_up_mib = peak_rss_mib();
+    training state = {.model = vg_onnx_load(ctx, arguments[0], NULL)};
+    if (!state.model) return EXIT_FAILURE;
+    if (rank) freeze(ctx, state.model, "*", rank);
+    vg_shape shape = vg_onnx_input(state.model, 0).shape;
+    if (shape.dims[0] < 0) shape.dims[0] = 1;
+    state.images = vg_randn(ctx, VG_F32, shape);
+    state.optimizer = default_adamw(ctx, vg_parameters(state.model));
+    state.labels =
+        vg_randint(ctx, VG_I64, VG_SHAPE(shape.dims[0], shape.dims[2], shape.dims[3], shape.dims[4]), 0, 2);
+    return report(ctx, run_step, &state, start_up_mib);
 }
 
 static bool run_resnet_step(void *work) {

@@ -32,11 +32,12 @@ def make_run(options: argparse.Namespace) -> Callable[[], float]:
     labels = torch.randint(0, CLASSES, (options.batch, *(() if is_resnet else options.size)))
 
     def forward() -> Tensor:
-        if options.command == "infer":
-            return model.head(features(model, images)).sum()
-        if is_resnet:
-            return nn.functional.cross_entropy(run_resnet(model, images), labels)
-        return unet_loss(model, images, labels)
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=options.bf16):
+            if options.command == "infer":
+                return model.head(features(model, images)).sum()
+            if is_resnet:
+                return nn.functional.cross_entropy(run_resnet(model, images), labels)
+            return unet_loss(model, images, labels)
 
     compute = torch.compile(forward) if options.compile else forward
     if options.command == "infer":
@@ -57,6 +58,7 @@ def main() -> None:
         command.add_argument("size", type=volume_size, metavar="DxHxW")
         command.add_argument("layout", choices=LAYOUTS)
         command.add_argument("--compile", action="store_true", help="use torch.compile")
+        command.add_argument("--bf16", action="store_true", help="use autocast")
         command.add_argument("--device", default="cpu")
     options = parser.parse_args()
 

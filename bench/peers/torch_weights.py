@@ -8,61 +8,19 @@ import ctypes
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 sys.path.insert(0, str(Path(__file__).parent))
+from torch_binding import INT, POINTER, Handle, Voxgrad
 from torch_resnet import make_resnet, run_resnet
 from torch_unet import CHANNELS, CLASSES, features, make_unet
-
-F32 = 1
-INT = ctypes.c_int64
-POINTER = ctypes.c_void_p
-
-
-class Shape(ctypes.Structure):
-    _fields_ = (("rank", ctypes.c_int), ("dims", INT * 8))
-
-
-class Handle(ctypes.Structure):
-    """A vg_tensor, or a vg_tensors."""
-
-    _fields_ = (("pointer", POINTER), ("rest", INT))
 
 
 class ResnetOptions(ctypes.Structure):
     _fields_ = (("width", INT), ("blocks", ctypes.c_int * 4), ("bottleneck", ctypes.c_bool), ("rest", INT * 23))
-
-
-class Voxgrad:
-    def __init__(self, path: str) -> None:
-        self.library = ctypes.CDLL(path)
-        self.library.vg_context_create.restype = POINTER
-        self.library.vg_error_message.restype = ctypes.c_char_p
-        self.ctx = POINTER(self.library.vg_context_create(None))
-
-    def call(self, name: str, result: Any, *arguments: object) -> Any:  # noqa: ANN401
-        function = self.library[f"vg_{name}"]
-        function.restype = result
-        value = function(*arguments)
-        if message := self.library.vg_error_message(self.ctx):
-            sys.exit(message.decode())
-        return POINTER(value) if result is POINTER else value
-
-    def forward(self, model: POINTER, volume: Tensor, *, training: bool) -> Handle:
-        shape = Shape(volume.dim(), (INT * 8)(*volume.shape))
-        self.call("module_set_training", None, model, training)
-        given = self.call("from_data", Handle, self.ctx, F32, shape, POINTER(volume.data_ptr()))
-        output: Handle = self.call("forward", Handle, model, given)
-        return output
-
-    def difference(self, output: Handle, expected: Tensor) -> float:
-        actual = torch.empty(expected.shape)
-        self.call("read", None, output, F32, POINTER(actual.data_ptr()), INT(actual.numel()))
-        return float((actual - expected).abs().max() / expected.abs().max())
 
 
 def run_unet(model: nn.ModuleDict, volume: Tensor) -> Tensor:
