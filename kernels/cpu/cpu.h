@@ -199,7 +199,7 @@ typedef struct vg_simd {
     // A norm's gradients. That of its output first goes back through `activation`, if there are `factors`.
     void (*norm_grad)(vg_context *ctx, const vg_call *call, const void *factors, const vg_map *activation);
 
-    // These exist in f32 alone.
+    // These exist in f32 alone. The portable code lacks the two for Winograd.
     void (*multiply_narrow)(const vg_narrow_product *product);
     // From `count` voxels, a row each, to a row for each channel. The columns of both are adjacent.
     void (*split_channels)(vg_grid rows, vg_grid voxels, int64_t count, int64_t channels);

@@ -24,6 +24,8 @@
 #if REAL_BITS == 32
 #include "kernels/cpu/simd/channels.h"
 #include "kernels/cpu/simd/narrow.h"
+#endif
+#if IS_TUNED
 #include "kernels/cpu/simd/winograd_planes.h"
 #include "kernels/cpu/simd/winograd_rows.h"
 #endif
@@ -37,8 +39,8 @@
     add_combination, map_values, \
     decode_q4k, decode_q4k_columns, measure_norm, norm_grad, \
     BY_TYPE(multiply_narrow, NULL), BY_TYPE(split_channels, NULL), BY_TYPE(join_channels, NULL), \
-    BY_TYPE(normalize_rows, NULL), BY_TYPE(transform_planes, NULL), BY_TYPE(widen_rows, NULL), \
-    BY_TYPE(narrow_rows, NULL), BY_TYPE(convolve_rows, NULL), { \
+    BY_TYPE(normalize_rows, NULL), IF_TUNED(transform_planes), BY_TYPE(widen_rows, NULL), \
+    BY_TYPE(narrow_rows, NULL), IF_TUNED(convolve_rows), { \
         [VG_KERNEL_MAP] = map,                                                        \
         [VG_KERNEL_REDUCE] = reduce,                                                  \
         [VG_KERNEL_ARGMAX] = argmax,                                                  \

@@ -44,9 +44,9 @@ INLINE void clear_sums(scratch_sums sums, int rows, int vectors) {
     }
 }
 
-// A sum of pairs as the float that it stands for.
-INLINE vec rescaled(vec sum, vec column_scale, real row_scale) {
-    return __builtin_convertvector((int_vec)sum, vec) * column_scale * row_scale;
+// Only a sum of pairs needs its scales.
+INLINE vec as_float(vec sum, vec column_scale, real row_scale) {
+    return OF_PAIRS ? __builtin_convertvector((int_vec)sum, vec) * column_scale * row_scale : sum;
 }
 
 // A trip of a product's loop asks for one address of each stream, which keeps memory evenly busy. It takes

@@ -160,7 +160,7 @@ INLINE void transform_column(const vg_transform *t, int64_t byte, vg_grid scales
 INLINE void transform_columns(const vg_transform *t, vg_grid scales, char *scratch, vg_transform_kind kind) {
     for (int64_t byte = 0; byte < t->run_bytes; byte += sizeof(vec)) {
 #define TRANSFORM(points, values) \
-    transform_column(t, byte, scales, scratch, kind, points, kind == VG_TRANSFORM_INPUT ? (points) : (values))
+    transform_column(t, byte, scales, scratch, kind, points, values_taken(kind, points, values))
         SWITCH_ON_SIZES(t->points, kind == VG_TRANSFORM_INPUT ? INPUT_VALUES : t->values, TRANSFORM)
 #undef TRANSFORM
     }

@@ -82,7 +82,7 @@ INLINE int64_t rows_per_block(loop_form form) {
 }
 
 INLINE bool all_are_bf16(const channel_job *job) {
-    return REAL_BITS == 32 && vg_part_is_bf16(&job->x) && (!job->dy.data || vg_part_is_bf16(&job->dy)) &&
+    return IS_TUNED && vg_part_is_bf16(&job->x) && (!job->dy.data || vg_part_is_bf16(&job->dy)) &&
            (!job->dx.data || vg_part_is_bf16(&job->dx));
 }
 

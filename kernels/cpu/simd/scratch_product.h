@@ -91,7 +91,7 @@ INLINE void scratch_tile(const vg_scratch_product *p, int64_t row, int64_t first
         const real scale = OF_PAIRS ? p->row_scales[row + r] : 0;
         UNROLLED
         for (int v = 0; v < vectors; v++) {
-            vec sum = OF_PAIRS ? rescaled(sums[r][v], scales[v], scale) : sums[r][v];
+            vec sum = as_float(sums[r][v], scales[v], scale);
             if (OF_PAIRS && start) sum += load(start + r * p->start_step + v * sizeof(vec));
             store(c + v * sizeof(vec), sum);
         }

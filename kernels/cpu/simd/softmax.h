@@ -54,12 +54,12 @@ INLINE vec *class_scratch(const class_job *job, int thread) {
 enum { FEW_CLASSES = 4, MOST_VECTORS_PER_CLASS = 4 };
 
 // Defines a task from a function of the job, the task's number and its scratch vectors. A few classes get loops
-// of their own, in which those vectors are registers. f64 is for checking, and gets none.
+// of their own, in which those vectors are registers.
 #define CLASS_TASK(name, function)                                     \
     static void name(const void *argument, int64_t task, int thread) { \
         class_job job = *(const class_job *)argument;                  \
         vec few[FEW_CLASSES * MOST_VECTORS_PER_CLASS];                 \
-        switch (REAL_BITS == 32 ? job.classes : 0) {                   \
+        switch (IS_TUNED ? job.classes : 0) {                          \
         case 1: job.classes = 1, function(&job, task, few); break;     \
         case 2: job.classes = 2, function(&job, task, few); break;     \
         case 3: job.classes = 3, function(&job, task, few); break;     \

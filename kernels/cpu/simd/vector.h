@@ -34,6 +34,15 @@ enum { REGISTERS = 32 };
 enum { REGISTERS = 16 };
 #endif
 
+// Like f64, the portable code gets no loops that are only there for speed, which take long to compile.
+#if REAL_BITS == 32 && (VECTOR_BYTES > 16 || defined(VECTOR_NEON))
+#define IS_TUNED 1
+#define IF_TUNED(function) function
+#else
+#define IS_TUNED 0
+#define IF_TUNED(function) NULL
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #if defined(__clang__)
 #define UNROLLED _Pragma("unroll")

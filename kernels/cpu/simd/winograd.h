@@ -28,6 +28,10 @@ typedef vec line_values[VG_MOST_POINTS];
 // clang-format on
 enum { INPUT_VALUES = 2 };
 
+INLINE int values_taken(vg_transform_kind kind, int points, int values) {
+    return kind == VG_TRANSFORM_INPUT ? points : values;
+}
+
 INLINE int pairs_among(int points) {
     return (points - 1) / 2;
 }
@@ -163,8 +167,7 @@ INLINE void transform_lines(const vg_transform *t, vg_transform_kind kind, int p
 }
 
 INLINE void transform_of_kind(const vg_transform *t, vg_transform_kind kind) {
-#define TRANSFORM(points, values) \
-    transform_lines(t, kind, points, kind == VG_TRANSFORM_INPUT ? (points) : (values))
+#define TRANSFORM(points, values) transform_lines(t, kind, points, values_taken(kind, points, values))
     SWITCH_ON_SIZES(t->points, kind == VG_TRANSFORM_INPUT ? INPUT_VALUES : t->values, TRANSFORM)
 #undef TRANSFORM
 }

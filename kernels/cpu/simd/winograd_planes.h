@@ -104,8 +104,7 @@ INLINE void transform_row_of_size(const vg_plane_transform *t, vg_transform_kind
 }
 
 INLINE void transform_row_of_kind(const vg_plane_transform *t, vg_transform_kind kind) {
-#define TRANSFORM(points, values) \
-    transform_row_of_size(t, kind, points, kind == VG_TRANSFORM_INPUT ? (points) : (values))
+#define TRANSFORM(points, values) transform_row_of_size(t, kind, points, values_taken(kind, points, values))
     SWITCH_ON_SIZES(t->points, kind == VG_TRANSFORM_INPUT ? INPUT_VALUES : t->values, TRANSFORM)
 #undef TRANSFORM
 }

@@ -30,7 +30,7 @@ typedef struct strip {
 INLINE void spread_with_points(const strip *s, int points) {
     const int64_t voxel_bytes = s->job->read.column_step, point_bytes = s->point_bytes;
     const int64_t step = s->rows * (int64_t)sizeof(vec),
-                  bytes = vg_round_up(s->job->depth, LANES) * sizeof(real);
+                  bytes = vg_ceil_div(s->job->depth, LANES) * (int64_t)sizeof(vec);
     for (int row = 0; row < s->rows; row++) {
         char *to = s->job->scratch + row * sizeof(vec);
         for (const char *from = s->read[row], *end = from + bytes; from != end;
@@ -42,9 +42,13 @@ INLINE void spread_with_points(const strip *s, int points) {
 }
 
 static void spread_strip(const strip *s) {
-#define SPREAD(points, values) spread_with_points(s, points)
-    SWITCH_ON_SIZES(s->job->points, INPUT_VALUES, SPREAD)
-#undef SPREAD
+    switch (s->job->points) {
+    case 1: spread_with_points(s, 1); break;
+    case 3: spread_with_points(s, 3); break;
+    case 4: spread_with_points(s, 4); break;
+    case 5: spread_with_points(s, 5); break;
+    default: spread_with_points(s, 6); break;
+    }
 }
 
 #ifdef PRODUCTS_OF_PAIRS
@@ -138,11 +142,13 @@ INLINE void multiply_panel(strip *s, const char *filters, int rows, int vectors)
         }
         UNROLLED
         for (int v = 0; v < vectors; v++) {
-            const vec column_scale = load(filters + v * sizeof(vec));
+            const vec column_scale = OF_PAIRS ? load(filters + v * sizeof(vec)) : (vec){0};
             UNROLLED
-            for (int r = 0; r < rows; r++)
+            for (int r = 0; r < rows; r++) {
+                const real row_scale = OF_PAIRS ? s->scales[point * rows + r] : 0;
                 store(s->sums + point * POINT_SUM_BYTES + r * SUM_ROW_BYTES + v * sizeof(vec),
-                      OF_PAIRS ? rescaled(sums[r][v], column_scale, s->scales[point * rows + r]) : sums[r][v]);
+                      as_float(sums[r][v], column_scale, row_scale));
+            }
         }
     }
     s->cursors = cursors;
