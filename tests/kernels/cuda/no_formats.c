@@ -1,5 +1,6 @@
 // Takes the place of the file formats in gpu-check, whose machine may lack zlib's and Jansson's headers.
 #include "voxgrad/nn.h"
+#include "voxgrad/onnx.h"
 #include "voxgrad/safetensors.h"
 
 vg_safetensors *vg_safetensors_open(vg_context *ctx, const char *path) {
@@ -7,7 +8,18 @@ vg_safetensors *vg_safetensors_open(vg_context *ctx, const char *path) {
     return NULL;
 }
 
+vg_module *vg_onnx_load(vg_context *ctx, const char *path, const vg_onnx_load_options *options) {
+    (void)options;
+    vg_safetensors_open(ctx, path);
+    return NULL;
+}
+
 // vg-bench opens a file first, so the rest run only after that error.
+vg_onnx_port vg_onnx_input(const vg_module *module, int64_t index) {
+    (void)module, (void)index;
+    return (vg_onnx_port){0};
+}
+
 void vg_safetensors_close(vg_safetensors *file) {
     (void)file;
 }
