@@ -157,19 +157,25 @@ static vg_grid planar_rows(vg_grid rows, const span *inside, const segment *s) {
     return rows;
 }
 
-// By way of a block of floats on the stack.
-static void split_bf16(const vg_simd *simd, vg_grid rows, vg_grid stored, int64_t count, int64_t channels) {
+// Reads the rows, or with `writes` adds the bias to them and stores them, by way of a block of floats.
+static void move_bf16(const vg_simd *simd, vg_grid rows, vg_grid stored, int64_t count, int64_t channels,
+                      bool writes, const char *bias) {
     enum { SIDE = 32 };
     float block[SIDE * SIDE];
-    const vg_grid widened = {(char *)block, SIDE * sizeof *block, sizeof *block};
+    const vg_grid floats = {(char *)block, SIDE * sizeof *block, sizeof *block};
     for (int64_t j = 0; j < count; j += SIDE) {
         for (int64_t c = 0; c < channels; c += SIDE) {
             const int64_t height = vg_min(SIDE, count - j), width = vg_min(SIDE, channels - c);
-            vg_grid from = stored, to = rows;
-            from.data += j * stored.row_step + c * stored.column_step;
-            to.data += c * rows.row_step + j * sizeof(float);
-            simd->widen(widened, from, height, width);
-            simd->split_channels(to, widened, height, width);
+            vg_grid voxels = stored, planar = rows;
+            voxels.data += j * stored.row_step + c * stored.column_step;
+            planar.data += c * rows.row_step + j * sizeof(float);
+            if (writes) {
+                simd->join_channels(floats, planar, height, width, bias ? bias + c * sizeof(float) : NULL);
+                simd->narrow(voxels, floats, height, width, NULL);
+            } else {
+                simd->widen(floats, voxels, height, width);
+                simd->split_channels(planar, floats, height, width);
+            }
         }
     }
 }
@@ -180,7 +186,7 @@ void vg_read_line_planar(const vg_volumes *volumes, const vg_line *line, vg_grid
     for (segment s = {0}; inside.count && next_segment(volumes, line, &inside, &s);) {
         vg_grid rows = planar_rows(target, &inside, &s);
         if (vg_part_is_bf16(s.part))
-            split_bf16(simd, rows, s.stored, inside.count, s.channels);
+            move_bf16(simd, rows, s.stored, inside.count, s.channels, false, NULL);
         else
             simd->split_channels(rows, s.stored, inside.count, s.channels);
         if (s.part->factors)
@@ -192,9 +198,14 @@ void vg_read_line_planar(const vg_volumes *volumes, const vg_line *line, vg_grid
 void vg_write_line_planar(const vg_volumes *volumes, const vg_line *line, vg_grid source, const char *bias) {
     const vg_simd *simd = volumes->simd;
     span inside = inside_of(volumes, line);
-    for (segment s = {0}; inside.count && next_segment(volumes, line, &inside, &s);)
-        simd->join_channels(s.stored, planar_rows(source, &inside, &s), inside.count, s.channels,
-                            bias ? bias + (line->first_channel + s.in_line) * simd->element_bytes : NULL);
+    for (segment s = {0}; inside.count && next_segment(volumes, line, &inside, &s);) {
+        const vg_grid rows = planar_rows(source, &inside, &s);
+        const char *shifts = bias ? bias + (line->first_channel + s.in_line) * simd->element_bytes : NULL;
+        if (vg_part_is_bf16(s.part))
+            move_bf16(simd, rows, s.stored, inside.count, s.channels, true, shifts);
+        else
+            simd->join_channels(s.stored, rows, inside.count, s.channels, shifts);
+    }
 }
 
 typedef struct fill_job {

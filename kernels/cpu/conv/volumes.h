@@ -65,8 +65,7 @@ void vg_write_line(const vg_volumes *volumes, const vg_line *line, vg_grid sourc
 void vg_transform_lines(const vg_volumes *volumes, const vg_line *line, int64_t plane_step,
                         const vg_plane_transform *transform);
 
-// The first two with a row for each channel, in f32. Reading leaves the places of voxels outside as they are,
-// and only reading takes bf16.
+// The first two with a row for each channel, in f32. Reading leaves the places of voxels outside as they are.
 void vg_read_line_planar(const vg_volumes *volumes, const vg_line *line, vg_grid target);
 void vg_write_line_planar(const vg_volumes *volumes, const vg_line *line, vg_grid source, const char *bias);
 
