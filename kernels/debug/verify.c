@@ -36,15 +36,13 @@ static double narrow_tolerance(const vg_context *ctx, const vg_call *call) {
                    (call->out[0].buffer && call->out[0].buffer->formula) ||
                    (call->in[0].buffer && call->in[0].buffer->formula) ||
                    (call->in[1].buffer && call->in[1].buffer->formula);
+    if (!narrows) return 0;
+    if (vg_runs_on_device(ctx)) return vg_precision_tolerance(ctx->precision);
     // The cpu may round the input of a Q4_K convolution to 8 bits, which is about three times as coarse as
     // bf16.
-    const double coarseness = !vg_runs_on_device(ctx) && call->kernel == VG_KERNEL_CONV_FORWARD &&
-                                      call->in[1].dtype == VG_Q4_K && !ctx->q4k_exact
-                                  ? 3
-                                  : 1;
-    return narrows ? coarseness * vg_precision_tolerance(vg_runs_on_device(ctx) ? ctx->precision
-                                                                                : vg_host_precision(ctx))
-                   : 0;
+    const bool has_8_bits =
+        call->kernel == VG_KERNEL_CONV_FORWARD && call->in[1].dtype == VG_Q4_K && !ctx->q4k_exact;
+    return (has_8_bits ? 3 : 1) * vg_precision_tolerance(vg_host_precision(ctx));
 }
 
 // A floating-point output is no more exact than the call's first, whatever its own type is.

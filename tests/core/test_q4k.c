@@ -9,17 +9,6 @@ static vg_tensor random_weight(vg_context *ctx, vg_shape shape) {
     return vg_q4k_quantize(vg_randn(ctx, VG_F32, shape));
 }
 
-static double relative_rms(vg_tensor actual, vg_tensor expected) {
-    double *got = values_of(actual), *wanted = values_of(expected), error = 0, size = 0;
-    for (int64_t i = 0; i < vg_numel(expected); i++) {
-        error += (got[i] - wanted[i]) * (got[i] - wanted[i]);
-        size += wanted[i] * wanted[i];
-    }
-    free(got);
-    free(wanted);
-    return sqrt(error / size);
-}
-
 // d = 0.5 and dmin = -2^-24. Sub-block 1 has scale 3 and minimum 5; sub-block 6 has 0x2A and 0x31.
 static void a_block_decodes_as_ggml_lays_it_out(vg_context *ctx, vg_dtype dtype) {
     uint8_t block[VG_Q4K_BLOCK_BYTES] = {

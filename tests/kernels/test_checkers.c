@@ -79,7 +79,7 @@ static void expect_culprit(vg_context *ctx, const vg_backend *faulty, vg_kernel 
     vg_context_destroy(ctx);
 }
 
-// test_mixed.c has these.
+// No fault is planted in these, which f32 never reaches. test_mixed.c checks their results.
 static bool runs_only_in_mixed(const vg_kernel_row *row) {
     return row->name &&
            (strcmp(row->name, "simd_sum_channels") == 0 || strcmp(row->name, "q4k_int8_conv") == 0);

@@ -6,9 +6,6 @@
 #include "tests/support/conv_problems.h"
 #include "tests/support/support.h"
 
-#define CUBE(n) \
-    { n, n, n }
-
 static const conv_problem layers[] = {
     {.batch = 1,
      .group_in = 16,

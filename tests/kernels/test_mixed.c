@@ -1,5 +1,4 @@
 // The precision `mixed` on the cpu: products of 16-bit integers, and activations in bf16.
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/backend/formula.h"
@@ -7,8 +6,6 @@
 #include "tests/support/conv_problems.h"
 #include "tests/support/support.h"
 
-#define CUBE(n) \
-    { n, n, n }
 #define PADDED(...) .kernel = CUBE(3), .options = {.padding = CUBE(1), __VA_ARGS__}
 
 static const double most_rms_error = 3e-3;
@@ -19,8 +16,11 @@ static vg_context *open_mixed(const char *isa, int threads) {
     return ctx;
 }
 
+typedef void (*isa_check)(const char *isa);
+
 // Runs the check on each instruction set that has kernels for `mixed`, and skips the test if none has.
-static void on_each_isa(void (*check)(const char *isa)) {
+static void run_on_each_isa(void **state) {
+    const isa_check check = *(const isa_check *)*state;
     bool has_any = false;
     for (int i = 0; vg_available_isa(i); i++) {
         vg_context *ctx = open_mixed(vg_available_isa(i), 1);
@@ -32,26 +32,12 @@ static void on_each_isa(void (*check)(const char *isa)) {
     if (!has_any) skip();
 }
 
-#define ISA_TEST(check)                                                  \
-    {                                                                    \
-#check, run_on_each_isa, NULL, NULL, &(void (*)(const char *)) { \
-            check                                                        \
-        }                                                                \
+#define ISA_TEST(check)                                     \
+    {                                                       \
+#check, run_on_each_isa, NULL, NULL, &(isa_check) { \
+            check                                           \
+        }                                                   \
     }
-
-static void run_on_each_isa(void **state) {
-    on_each_isa(*(void (**)(const char *)) * state);
-}
-
-static double rms_error(vg_tensor actual, vg_tensor expected) {
-    assert_true(vg_shape_equal(vg_shape_of(actual), vg_shape_of(expected)));
-    double *got = values_of(actual), *wanted = values_of(expected), errors = 0, squares = 0;
-    for (int64_t i = 0; i < vg_numel(expected); i++)
-        errors += (got[i] - wanted[i]) * (got[i] - wanted[i]), squares += wanted[i] * wanted[i];
-    free(got);
-    free(wanted);
-    return errors == 0 ? 0 : sqrt(errors / squares);
-}
 
 static bool is_bf16(vg_tensor tensor) {
     return vg_formula_of(&vg_slot_at(tensor)->array, VG_FORMULA_BF16);
@@ -70,8 +56,9 @@ static double check_problem(const char *isa, conv_problem p, vg_conv_algorithms 
     solve_problem(shared, &p, algorithms, again);
     double largest = 0;
     for (int i = 0; i < RESULTS; i++) {
-        const double error = rms_error(actual[i], expected[i]),
-                     difference = relative_error(again[i], actual[i]);
+        const bool is_exact = relative_error(actual[i], expected[i]) == 0; // perhaps empty, or all zeros
+        const double error = is_exact ? 0 : relative_rms(actual[i], expected[i]);
+        const double difference = relative_error(again[i], actual[i]);
         if (!(error <= (vg_numel(expected[i]) < 256 ? 0x1p-8 : most_rms_error)) || difference != 0) {
             print_problem(&p);
             fail_msg("%s: result %d errs by %g, and by %g between thread counts", isa, i, error, difference);
@@ -156,8 +143,8 @@ static void offsets_and_tiny_gradients_cost_no_accuracy(const char *isa) {
     differentiate(x, w, dy, VG_F64, expected);
     for (int i = 0; i < 3; i++)
         for (int64_t j = 0; j < vg_shape_of(expected[i]).dims[0]; j++)
-            assert_true(rms_error(vg_slice(actual[i], 0, j, j + 1, 1), vg_slice(expected[i], 0, j, j + 1, 1)) <
-                        most_rms_error);
+            assert_true(relative_rms(vg_slice(actual[i], 0, j, j + 1, 1),
+                                     vg_slice(expected[i], 0, j, j + 1, 1)) < most_rms_error);
     expect_ok(ctx);
     vg_context_destroy(ctx);
 }
@@ -186,13 +173,13 @@ static void a_small_q4k_layer_rounds_its_input_unless_it_must_be_exact(const cha
     vg_tensor w = vg_q4k_quantize(vg_randn(ctx, VG_F32, VG_SHAPE(131, 37, 2, 3, 3)));
     vg_tensor expected = vg_conv3d(vg_cast(x, VG_F64), w, vg_cast(bias, VG_F64), &options);
     vg_set_verify(ctx, true);
-    const double error = rms_error(vg_conv3d(x, w, bias, &options), expected);
+    const double error = relative_rms(vg_conv3d(x, w, bias, &options), expected);
     assert_true(error > most_rms_error && error < 1e-2);
     vg_set_q4k_exact(ctx, true);
-    assert_true(rms_error(vg_conv3d(x, w, bias, &options), expected) < most_rms_error);
+    assert_true(relative_rms(vg_conv3d(x, w, bias, &options), expected) < most_rms_error);
     vg_set_q4k_exact(ctx, false);
     vg_set_precision(ctx, VG_PRECISION_F32);
-    assert_true(rms_error(vg_conv3d(x, w, bias, &options), expected) < 1e-5);
+    assert_true(relative_rms(vg_conv3d(x, w, bias, &options), expected) < 1e-5);
     expect_ok(ctx);
     vg_context_destroy(ctx);
 }
@@ -264,9 +251,9 @@ static void every_reader_takes_bf16_for_the_floats_that_it_holds(const char *isa
         vg_tensor expected = read_by(reader, wide);
         vg_backward_from(expected, dy, NULL);
         vg_set_precision(ctx, VG_PRECISION_MIXED);
-        assert_true(rms_error(actual, expected) <=
+        assert_true(relative_rms(actual, expected) <=
                     (reader == 1 || reader == 6 || reader == 9 ? most_rms_error : 1e-4));
-        assert_true(rms_error(vg_grad(narrow), vg_grad(wide)) <= 2 * most_rms_error);
+        assert_true(relative_rms(vg_grad(narrow), vg_grad(wide)) <= 2 * most_rms_error);
         expect_ok(ctx);
         vg_scope_end(scope);
     }
@@ -295,7 +282,7 @@ static void a_unet_has_the_same_bits_when_verified_recomputed_or_shared_out(cons
     vg_set_verify(ctx, true);
     assert_true(relative_error(unet_gradient(ctx, false), gradient) == 0);
     vg_set_precision(shared, VG_PRECISION_F32);
-    const double error = rms_error(gradient, unet_gradient(shared, false));
+    const double error = relative_rms(gradient, unet_gradient(shared, false));
     assert_true(error > 1e-4 && error < 0.1); // rounding flips some activations
     vg_context_destroy(shared);
     vg_context_destroy(ctx);

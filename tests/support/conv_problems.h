@@ -5,6 +5,9 @@
 #include "core/arithmetic.h"
 #include "voxgrad/voxgrad.h"
 
+#define CUBE(n) \
+    { n, n, n }
+
 #define PICK(rng, ...) \
     ((const int64_t[]){__VA_ARGS__})[vg_rng_int(rng, 0, VG_COUNT_OF(((const int64_t[]){__VA_ARGS__})))]
 

@@ -90,6 +90,18 @@ double *values_of(vg_tensor tensor) {
     return values;
 }
 
+double relative_rms(vg_tensor actual, vg_tensor expected) {
+    assert_true(vg_shape_equal(vg_shape_of(actual), vg_shape_of(expected)));
+    double *got = values_of(actual), *wanted = values_of(expected), error = 0, size = 0;
+    for (int64_t i = 0; i < vg_numel(expected); i++) {
+        error += (got[i] - wanted[i]) * (got[i] - wanted[i]);
+        size += wanted[i] * wanted[i];
+    }
+    free(got);
+    free(wanted);
+    return sqrt(error / size);
+}
+
 void check_ok(vg_context *ctx, const char *file, int line) {
     if (vg_ok(ctx)) return;
     print_error("on %s (%s): %s\n", vg_device_name(ctx), vg_isa_name(ctx), vg_error_message(ctx));

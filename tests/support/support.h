@@ -55,6 +55,9 @@ const char *profile_text(vg_context *ctx);
 // The elements in memory that the caller frees.
 double *values_of(vg_tensor tensor);
 
+// The RMS difference over the RMS of what is expected; NaN if both are zero.
+double relative_rms(vg_tensor actual, vg_tensor expected);
+
 #define expect_ok(ctx) check_ok(ctx, __FILE__, __LINE__)
 void check_ok(vg_context *ctx, const char *file, int line);
 

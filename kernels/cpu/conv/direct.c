@@ -155,19 +155,16 @@ static void pack_weights(const direct_job *job, const block *b, int64_t panel) {
     const vg_panels *panels = &channels->panels;
     int64_t depth = vg_chunk_depth(channels, b->chunk), columns = vg_panel_columns(panels, panel);
     const int64_t first_output = b->group * job->conv->group_out, first_column = panel * panels->width;
+    const int64_t first_read = b->chunk * channels->chunk;
     vg_rows target = {weight_block(job, b, panel), .offsets = b->offsets};
     vg_list_weight_rows(b->offsets, depth, job->taps, panels->row_bytes, job->backwards);
     if (columns < panels->width) memset(target.data, 0, (size_t)(depth * job->taps * panels->row_bytes));
-    if (!job->backwards) {
+    if (job->backwards)
+        vg_pack_weights_backwards(job->conv, target, panels->row_bytes, job->weights, first_output + first_read,
+                                  depth, first_column, columns);
+    else
         vg_pack_weights(job->simd, target, job->weights, first_output + first_column, columns,
-                        b->chunk * channels->chunk * job->taps, depth * job->taps);
-        return;
-    }
-    const int64_t element = job->simd->element_bytes, in_step = job->taps * element,
-                  out_step = job->conv->group_in * in_step;
-    vg_rows source = {vg_array_data(job->weights), .step = in_step};
-    source.data += (first_output + b->chunk * channels->chunk) * out_step + first_column * in_step;
-    vg_transpose_each(target, panels->row_bytes, source, out_step, depth, columns, job->taps, element);
+                        first_read * job->taps, depth * job->taps);
 }
 
 static void pack_weights_task(const void *argument, int64_t task, int thread) {

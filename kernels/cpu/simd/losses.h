@@ -58,9 +58,9 @@ INLINE labelled pick_labelled(const class_job *job, int_vec labels, const vec *v
 }
 
 // Leaves the sum of the losses, then that of the weights.
-INLINE void cross_entropy_bundles(const class_job *job, int64_t task, vec *scratch) {
+INLINE void cross_entropy_bundles(const class_job *job, int64_t task, vec *values) {
     const vg_class_loss loss = job->call->params.loss;
-    vec *values = scratch, total = {0}, total_weight = {0};
+    vec total = {0}, total_weight = {0};
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
         int_vec labels = gather_labels(job, at, loss.ignored);
         gather_log_probabilities(job, at, values);
@@ -108,9 +108,8 @@ static vec focal_slope(vec p, vec q, double gamma) {
     return power(q, gamma) * (1 - (real)gamma * only_where((p > 0) & (q > 0), p * log_p / q));
 }
 
-INLINE void cross_entropy_grad_bundles(const class_job *job, int64_t task, vec *scratch) {
+INLINE void cross_entropy_grad_bundles(const class_job *job, int64_t task, vec *values) {
     const vg_class_loss loss = job->call->params.loss;
-    vec *values = scratch;
     bool per_position = loss.reduction == VG_REDUCTION_NONE;
     double scale = per_position ? 1 : (double)*input(job->call, 3) / *input(job->call, 4);
     real spread = (real)(scale * loss.smoothing / (double)job->classes), mass = 0;

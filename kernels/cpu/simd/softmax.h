@@ -159,7 +159,9 @@ INLINE bool runs_along_classes(const class_job *job) {
     return job->class_step == 1 && job->classes >= 2 * LANES;
 }
 
-// Each step runs over a bundle's rows before the next, so that their sums take one logarithm or division.
+// Each step runs over a bundle's rows before the next, so that their sums take one logarithm or division. The
+// job comes by value: a compiler that saw its address leave the task would no longer take the classes for a
+// constant.
 static void softmax_rows(class_job copy, bundle at) {
     const class_job *job = &copy;
     const int64_t rows = vg_min(LANES, at.left), length = job->classes;
@@ -201,8 +203,7 @@ static void softmax_grad_rows(class_job copy, bundle at) {
     }
 }
 
-INLINE void softmax_bundles(const class_job *job, int64_t task, vec *scratch) {
-    vec *values = scratch;
+INLINE void softmax_bundles(const class_job *job, int64_t task, vec *values) {
     for (bundle at = first_bundle(job, task); at.left > 0; at = next_bundle(at)) {
         if (runs_along_classes(job)) {
             softmax_rows(*job, at);

@@ -176,7 +176,7 @@ int64_t vg_winograd_points(const vg_winograd_blocking *blocking) {
     for (const vg_winograd_axis *axis = blocking->axes; axis < blocking->axes + 3; axis++) {
         int64_t on_axis = 0;
         for (const vg_piece *piece = axis->pieces; piece < axis->pieces + axis->piece_count; piece++)
-            on_axis += piece->taps == 1 ? 1 : axis->tile + piece->taps - 1;
+            on_axis += vg_tile_outputs(axis, piece) + piece->taps - 1;
         points *= on_axis;
     }
     return points;
@@ -226,7 +226,7 @@ void vg_next_tiling(const vg_winograd_blocking *blocking, int64_t block, int64_t
         const vg_cut *cut = &blocking->box[axis];
         t->pieces[axis] = &a->pieces[piece % a->piece_count];
         t->taps[axis] = t->pieces[axis]->taps;
-        t->outputs[axis] = t->taps[axis] == 1 ? 1 : a->tile;
+        t->outputs[axis] = vg_tile_outputs(a, t->pieces[axis]);
         t->points[axis] = t->outputs[axis] + t->taps[axis] - 1;
         t->first[axis] = block % cut->count * cut->size;
         t->tiles[axis] = vg_ceil_div(vg_cut_size(cut, block % cut->count), t->outputs[axis]);

@@ -25,6 +25,11 @@ typedef struct vg_winograd_axis {
     vg_piece pieces[VG_MOST_PIECES];
 } vg_winograd_axis;
 
+// A piece of one tap has no multiplications to save, so its tiles are single voxels.
+static inline int vg_tile_outputs(const vg_winograd_axis *axis, const vg_piece *piece) {
+    return piece->taps == 1 ? 1 : axis->tile;
+}
+
 typedef struct vg_winograd_blocking {
     const vg_simd *simd;
     const vg_conv *conv;

@@ -13,7 +13,8 @@ typedef struct axis_load {
 static axis_load load_of(const vg_winograd_axis *axis, const vg_cut *box) {
     axis_load load = {0};
     for (int i = 0; i < axis->piece_count; i++) {
-        int taps = axis->pieces[i].taps, outputs = taps == 1 ? 1 : axis->tile, points = outputs + taps - 1;
+        int taps = axis->pieces[i].taps, outputs = vg_tile_outputs(axis, &axis->pieces[i]),
+            points = outputs + taps - 1;
         int64_t tiles = vg_ceil_div(box->total, outputs);
         load.rows += (double)(tiles * points);
         load.points += (double)(box->count * points);

@@ -30,23 +30,19 @@ static vg_rows packed_group(const vg_winograd_blocking *blocking, const vg_winog
 void vg_pack_filters(const vg_winograd_blocking *blocking, const vg_channel_block *block,
                      const vg_winograd_scratch *scratch, const int64_t *weight_rows, const vg_array *weights) {
     const vg_conv *c = blocking->conv;
-    const int64_t taps = blocking->taps, element = blocking->simd->element_bytes,
-                  out_step = c->group_in * taps * element;
+    const int64_t taps = blocking->taps, row_bytes = blocking->range_pitch * blocking->simd->element_bytes;
     if (block->columns < blocking->range_pitch || block->depth < blocking->chunks.size ||
         block->groups < blocking->groups.size)
         memset(scratch->packed, 0, (size_t)(taps * scratch->tap_bytes));
     for (int64_t g = 0; g < block->groups; g++) {
         const vg_rows packed = packed_group(blocking, scratch, weight_rows, g);
         const int64_t first_output = (block->first_group + g) * c->group_out;
-        if (!blocking->backwards) {
+        if (blocking->backwards)
+            vg_pack_weights_backwards(c, packed, row_bytes, weights, first_output + block->first_read,
+                                      block->depth, block->first_written, block->columns);
+        else
             vg_pack_weights(blocking->simd, packed, weights, first_output + block->first_written,
                             block->columns, block->first_read * taps, block->depth * taps);
-            continue;
-        }
-        vg_rows plain = {vg_array_data(weights), .step = taps * element};
-        plain.data += (first_output + block->first_read) * out_step + block->first_written * plain.step;
-        vg_transpose_each(packed, blocking->range_pitch * element, plain, out_step, block->depth,
-                          block->columns, taps, element);
     }
 }
 
