@@ -65,6 +65,9 @@ struct vg_module {
     // A module has at most one of the two.
     vg_forward_function forward;
     vg_forward_many_function forward_many;
+    // Set if the first output is head(body(input)), where the head is an affine map of each voxel's channels
+    // that takes any size. Prediction then never holds the logits of a whole window.
+    vg_forward_function body, head;
     int64_t input_count, output_count; // a sequence takes them from its children instead
     // While `forward_many` runs: how many outputs the caller takes. It may leave those after them VG_NONE.
     int64_t outputs_wanted;

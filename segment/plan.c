@@ -238,6 +238,11 @@ int64_t vg_plan_patch_bytes(const vg_plan *plan) {
     return (int64_t)fmax(0, fmin(voxels * (double)bytes_per_voxel(plan), 0x1p62));
 }
 
+int64_t vg_plan_outputs(const vg_plan *plan) {
+    if (!plan) return 0;
+    return plan->region_count ? plan->region_count : plan->classes - plan->sigmoid;
+}
+
 const char *vg_plan_body(const vg_plan *plan) {
     if (plan && is_imported(plan)) return NULL;
     return plan && plan->levels == 1 ? "down" : "down|up|merge";
@@ -255,7 +260,10 @@ vg_loader_options vg_plan_loading(const vg_plan *plan) {
 
 vg_predict_options vg_plan_prediction(const vg_plan *plan) {
     if (!plan) return (vg_predict_options){0};
-    vg_predict_options options = {.preprocessing = plan->preprocessing};
+    vg_predict_options options = {.preprocessing = plan->preprocessing,
+                                  .sigmoid = plan->sigmoid,
+                                  .regions = plan->regions,
+                                  .region_count = plan->region_count};
     memcpy(options.patch, plan->patch, sizeof options.patch);
     memcpy(options.flips, plan->augmentation.flips, sizeof options.flips);
     return options;

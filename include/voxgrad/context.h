@@ -76,6 +76,7 @@ typedef enum vg_status {
     VG_ERROR_DEVICE = 10,     // the GPU's driver or cuBLAS reported an error
     VG_ERROR_NAN = 11,        // an op produced NaN while vg_set_detect_nan was on
     VG_ERROR_RANKS = 12,      // ranks are out of step, or have lost each other
+    VG_ERROR_CANCELLED = 13,  // a progress function asked to stop
 } vg_status;
 
 // True while no error is recorded.

@@ -11,7 +11,17 @@ typedef enum vg_normalization {
     VG_NORMALIZE_Z_SCORE = 0,         // to mean 0 and variance 1
     VG_NORMALIZE_NONZERO_Z_SCORE = 1, // the same over the voxels that are not 0; the others stay 0
     VG_NORMALIZE_MIN_MAX = 2,         // the least value to 0 and the greatest to 1
+    // A z-score over the voxels where any channel is not 0, and the holes that those enclose. The others stay
+    // 0.
+    VG_NORMALIZE_MASKED_Z_SCORE = 3,
+    VG_NORMALIZE_NONE = 4,
 } vg_normalization;
+
+// Whose rules a model's scans are preprocessed and its windows blended by; see docs/prediction.md.
+typedef enum vg_convention {
+    VG_CONVENTION_VOXGRAD = 0, // resample linearly, then normalise; blend probabilities
+    VG_CONVENTION_NNUNET = 1,  // crop to what is not 0, normalise, then resample by cubic splines; blend logits
+} vg_convention;
 
 // What happens to a scan before a model sees it. By default, its axes are swapped and reversed so that D, H and
 // W point most nearly up, to the front and to the right. Then it is resampled linearly and normalised.
@@ -28,7 +38,10 @@ typedef struct vg_preprocessing {
     // nibabel and MONAI "xyz".
     char axis_order[4];
     vg_normalization normalization;
-    uint64_t reserved[14];
+    vg_convention convention;
+    // Each that is not 0 is a vg_normalization for its channel, in place of the one above.
+    uint8_t channel_normalizations[VG_MAX_WINDOWS];
+    uint64_t reserved[12];
 } vg_preprocessing;
 
 // All zeros changes nothing.

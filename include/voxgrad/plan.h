@@ -27,8 +27,17 @@ typedef struct vg_plan {
     vg_augmentation augmentation;
     vg_precision precision; // of its training; nothing here applies it, so pass it to vg_set_precision
     vg_network network;
-    uint64_t reserved[31];
+    // What the library puts behind the pointers below lasts as long as the context.
+    const char *const *class_names; // NULL, or `classes` names, any of which may be NULL
+    // As in vg_predict_options. `classes` still counts the labels of a mask, the background among them.
+    bool sigmoid;
+    const vg_region *regions;
+    int64_t region_count;
+    uint64_t reserved[27];
 } vg_plan;
+
+// How many channels the model gives: its classes, its regions, or with `sigmoid` alone all classes but one.
+VG_API int64_t vg_plan_outputs(const vg_plan *plan);
 
 typedef struct vg_plan_options {
     // What a training step may take on each rank: 4 GiB, or half of vg_device_memory for one rank on a GPU.

@@ -8,6 +8,15 @@
 
 VG_BEGIN_C
 
+// What one output of a sigmoid model stands for. Regions may overlap, as a tumour does with its organ.
+typedef struct vg_region {
+    const char *name; // may be NULL
+    int64_t label;    // that a mask gets where the output is above one half, unless a later region claims it
+    const int64_t *members; // the labels that make up the region in training data
+    int64_t member_count;
+    uint64_t reserved[4];
+} vg_region;
+
 typedef struct vg_predict_options {
     int64_t patch[3];               // required; as in training
     vg_preprocessing preprocessing; // as in training
@@ -15,7 +24,10 @@ typedef struct vg_predict_options {
     bool flips[3];                  // also average over the mirror images along these axes
     // 512 MiB, for the class probabilities. A lower limit gives the same mask, but runs some windows again.
     int64_t memory_limit;
-    uint64_t reserved[16];
+    bool sigmoid;             // each output is a region of its own, and none is the background
+    const vg_region *regions; // with `sigmoid`: one for each output. Without them, output k has the label k + 1
+    int64_t region_count;
+    uint64_t reserved[13];
 } vg_predict_options;
 
 // Slides a window over the preprocessed `image` [C, D, H, W], and blends the softmax of the model's logits
