@@ -40,6 +40,16 @@ VG_API bool vg_ranks_mean_scores(vg_context *ctx, const vg_class_score *scores, 
 // The mean Dice of the classes from 1 on that have one; NaN if none has.
 VG_API double vg_foreground_dice(const vg_class_score *scores, int64_t classes);
 
+typedef struct vg_component_options {
+    bool foreground_as_one; // all classes but 0 count as one, whose largest component keeps its classes
+    uint64_t reserved[8];
+} vg_component_options;
+
+// A u8 copy of a mask [D, H, W] in which each class but 0 keeps only its largest connected component; the rest
+// becomes 0. Voxels are connected across faces, edges and corners. Of equal components, the one that starts
+// first in row-major order is kept. Fails if a value is no class.
+VG_API vg_tensor vg_keep_largest_components(vg_tensor mask, const vg_component_options *options);
+
 // Both take `scores` [N, C] for C classes, or logits [N] or [N, 1] for two, and N `labels`. They give NaN on
 // failure, which a NaN score is.
 
