@@ -14,6 +14,7 @@ static void destroy(vg_resource *resource) {
     vg_resource_remove(ctx, resource);
     json_decref(dataset->cases);
     json_decref(dataset->class_names);
+    json_decref(dataset->regions);
     vg_array_drop(ctx, &dataset->images);
     vg_array_drop(ctx, &dataset->labels);
     vg_give_record(ctx, dataset, sizeof *dataset);
@@ -31,6 +32,7 @@ static vg_dataset *empty_like(const vg_dataset *model) {
     *dataset = *model;
     dataset->cases = json_array();
     json_incref(dataset->class_names);
+    json_incref(dataset->regions);
     vg_array_share(&dataset->images);
     vg_array_share(&dataset->labels);
     vg_resource_add(dataset->ctx, &dataset->resource, destroy);

@@ -17,6 +17,7 @@ struct vg_dataset {
     // and the path "labels" if there are any.
     json_t *cases;
     json_t *class_names;       // by the class's number as text; may be NULL
+    json_t *regions;           // as in data/labels.h; may be NULL
     int64_t channels, classes; // 0 unless declared
     bool unlabelled, is_ct[VG_MAX_WINDOWS];
     char warning[2048];

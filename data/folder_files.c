@@ -110,13 +110,15 @@ bool vg_has_channel_files(json_t *scans, const json_t *labels, int64_t channels)
     return firsts > 0 && highest < vg_max(channels, firsts > 1 ? MOST_CHANNELS : MOST_CHANNELS_OF_ONE_NAME);
 }
 
-char *vg_read_text(vg_context *ctx, const char *path) {
+char *vg_read_text(const vg_file *file) {
+    vg_context *ctx = file->ctx;
+    const char *path = file->path;
     if (!vg_ok(ctx) || (!vg_path_exists(path) && (errno == ENOENT || errno == ENOTDIR))) return NULL;
     vg_input input;
-    if (vg_input_open(&input, &(vg_file){ctx, caller, path}) && input.size > LONGEST_TEXT)
+    if (vg_input_open(&input, file) && input.size > LONGEST_TEXT)
         vg_file_fail(&input.file, VG_ERROR_FORMAT, "it has %" PRId64 " bytes, but the limit is %d", input.size,
                      LONGEST_TEXT);
-    char *text = vg_ok(ctx) ? vg_scratch(ctx, caller, input.size + 1, 1) : NULL;
+    char *text = vg_ok(ctx) ? vg_scratch(ctx, file->caller, input.size + 1, 1) : NULL;
     if (text && vg_input_read(&input, text, input.size, "text") && (int64_t)strlen(text) < input.size)
         vg_fail(ctx, VG_ERROR_FORMAT, "%s is not UTF-8 text; save it in that encoding", path);
     vg_input_close(&input);

@@ -3,6 +3,7 @@
 #define VG_DATA_FOLDER_FILES_H
 
 #include "data/dataset.h"
+#include "io/file.h"
 
 // `name` itself if it is absolute. "" on failure.
 const char *vg_join_path(vg_context *ctx, const char *folder, const char *name);
@@ -31,7 +32,7 @@ enum { VG_CHANNEL_SUFFIX = 5 };
 int64_t vg_channel_in(const char *stem);
 
 // A whole text file without its byte order mark; NULL if it does not exist, or on failure.
-char *vg_read_text(vg_context *ctx, const char *path);
+char *vg_read_text(const vg_file *file);
 
 // Each case's fold by its name; NULL if the file does not exist. The caller releases the object.
 json_t *vg_read_folds(vg_context *ctx, const char *path);

@@ -129,7 +129,7 @@ static bool check_line_count(vg_context *ctx, const char *path, const char *text
 }
 
 json_t *vg_read_folds(vg_context *ctx, const char *path) {
-    char *rest = vg_read_text(ctx, path);
+    char *rest = vg_read_text(&(vg_file){ctx, "dataset_open", path});
     if (!rest || !check_line_count(ctx, path, rest)) return NULL;
     json_t *folds = json_object();
     columns at = {0};

@@ -73,14 +73,22 @@ void vg_listing_free(vg_listing *listing) {
     *listing = (vg_listing){0};
 }
 
-bool vg_make_private_folder(const char *path) {
+static bool make_folders(const char *path, mode_t permissions) {
     char parent[VG_PATH_BYTES];
     // A parent that cannot be made shows in the failure of the folder itself.
     for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
         snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
-        mkdir(parent, 0700);
+        mkdir(parent, permissions);
     }
-    return mkdir(path, 0700) == 0 || errno == EEXIST;
+    return mkdir(path, permissions) == 0 || errno == EEXIST;
+}
+
+bool vg_make_folder(const char *path) {
+    return make_folders(path, 0777);
+}
+
+bool vg_make_private_folder(const char *path) {
+    return make_folders(path, 0700);
 }
 
 bool vg_sync_folder_of(const char *path) {

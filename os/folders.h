@@ -20,7 +20,8 @@ bool vg_list_matches(const char *pattern, vg_listing *paths);
 
 void vg_listing_free(vg_listing *listing);
 
-// Makes a folder that only its owner may enter, unless the path exists, and its missing parents likewise.
+// Makes a folder unless the path exists, and its missing parents. Only their owner may enter private ones.
+bool vg_make_folder(const char *path);
 bool vg_make_private_folder(const char *path);
 
 // Waits until the folder that holds `path` is on the disk, so that a rename in it outlasts a power cut.

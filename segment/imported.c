@@ -6,6 +6,7 @@
 #include "core/options.h"
 #include "data/preprocess.h"
 #include "graph/node.h"
+#include "nn/models/staged_unet.h"
 #include "nn/onnx/head.h"
 #include "segment/plan.h"
 #include "voxgrad/autograd.h"
@@ -122,7 +123,9 @@ bool vg_plan_refit(vg_module *model, const vg_plan *plan) {
     if (is_imported != (plan->network == VG_NETWORK_IMPORTED))
         return vg_fail(model->ctx, VG_ERROR_ARGUMENT,
                        "%s: only one of the model and the plan is an imported one", caller);
+    const int64_t outputs = vg_plan_outputs(plan);
+    if (vg_is_staged_unet(model)) return vg_fit_heads(model, caller, outputs);
     int64_t classes = is_imported ? count_classes(caller, model, plan)
                                   : vg_shape_of(vg_parameter(model, "head.weight")).dims[0];
-    return vg_ok(model->ctx) && (classes == plan->classes || vg_replace_head(model, caller, plan->classes));
+    return vg_ok(model->ctx) && (classes == outputs || vg_replace_head(model, caller, outputs));
 }

@@ -8,6 +8,8 @@
 #include "core/options.h"
 #include "data/preprocess.h"
 #include "data/sampler.h"
+#include "nn/models/staged_unet.h"
+#include "segment/plan_classes.h"
 #include "voxgrad/cuda.h"
 #include "voxgrad/finetune.h"
 #include "voxgrad/ranks.h"
@@ -22,6 +24,8 @@ enum {
     FEWEST_STEPS = 500,
     MOST_STEPS = 250000,
     WARMUP_DIVISOR = 20,
+    USUAL_BATCH = 2,
+    BATCH_OF_SLICES = 16,
     LEFT_TO_RIGHT = 2, // among the axes of the world
 };
 
@@ -29,10 +33,24 @@ static bool is_imported(const vg_plan *plan) {
     return plan->network == VG_NETWORK_IMPORTED;
 }
 
+static bool is_staged(const vg_plan *plan) {
+    return plan->network == VG_NETWORK_STAGED_UNET;
+}
+
+static bool follows_nnunet(const vg_plan *plan) {
+    return plan->preprocessing.convention == VG_CONVENTION_NNUNET;
+}
+
+bool vg_plan_is_2d(const vg_plan *plan) {
+    return is_staged(plan) && follows_nnunet(plan) && plan->preprocessing.spacing[0] == 0 &&
+           vg_stays_in_slices(plan->architecture);
+}
+
 // Measured peaks of a U-Net's step are below this. Another network is guessed to need twice as much.
 static int64_t bytes_per_voxel(const vg_plan *plan) {
-    return (int64_t)sizeof(float) *
-           ((is_imported(plan) ? 32 : 16) * plan->width + 4 * plan->classes + plan->channels);
+    int64_t features = is_staged(plan) ? 3 * vg_features_per_voxel(plan->architecture)
+                                       : (is_imported(plan) ? 32 : 16) * plan->width;
+    return (int64_t)sizeof(float) * (features + (plan->sigmoid ? 8 : 4) * plan->classes + plan->channels);
 }
 
 static int64_t levels_for(const int64_t patch[3], bool is_fixed) {
@@ -84,7 +102,8 @@ static vg_augmentation choose_augmentation(const vg_preprocessing *steps, bool m
 // narrower one, such as 0 to 1, or values of which nothing is known.
 static void suit_intensities(vg_augmentation *changes, const vg_preprocessing *steps) {
     const vg_intensity_window *window = &steps->windows[0];
-    double scale = steps->keep_intensities ? 0 : steps->normalization == VG_NORMALIZE_MIN_MAX ? 0.25 : 1;
+    vg_normalization scheme = vg_channel_normalization(steps, 0);
+    double scale = scheme == VG_NORMALIZE_NONE ? 0 : scheme == VG_NORMALIZE_MIN_MAX ? 0.25 : 1;
     if (window->low < window->high)
         scale = window->deviation > 0 ? fmin(1, (window->high - window->low) / window->deviation / 4) : 1;
     changes->shading *= scale;
@@ -98,15 +117,45 @@ static bool is_unset(const vg_augmentation *changes) {
            changes->noise == 0 && changes->spatial_share == 0 && changes->intensity_share == 0;
 }
 
+// nnU-Net's flips are part of the model, since its prediction averages over them.
+static void complete_augmentation(vg_plan *plan, const vg_preprocessing *steps, bool has_sides) {
+    vg_augmentation given = plan->augmentation, *changes = &plan->augmentation;
+    vg_augmentation rest = given;
+    if (follows_nnunet(plan)) memset(rest.flips, 0, sizeof rest.flips);
+    if (!is_unset(&rest)) return;
+    *changes = choose_augmentation(steps, !has_sides && !is_imported(plan));
+    if (follows_nnunet(plan)) memcpy(changes->flips, given.flips, sizeof given.flips);
+    if (is_imported(plan) || follows_nnunet(plan)) suit_intensities(changes, &plan->preprocessing);
+    if (vg_plan_is_2d(plan)) changes->rotation[1] = changes->rotation[2] = 0;
+}
+
+static bool check_stages(vg_context *ctx, const char *caller, const vg_plan *plan) {
+    const int64_t *patch = plan->patch;
+    int64_t multiple[3];
+    if (!vg_check_architecture(ctx, caller, plan->architecture)) return false;
+    vg_total_stride(plan->architecture, multiple);
+    if (patch[0] % multiple[0] || patch[1] % multiple[1] || patch[2] % multiple[2] ||
+        vg_volume(patch) == vg_volume(multiple))
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "%s: the network's strides need a patch whose sides are multiples of %" PRId64 "x%" PRId64
+                "x%" PRId64 ", and larger than that, but it is %" PRId64 "x%" PRId64 "x%" PRId64,
+                caller, multiple[0], multiple[1], multiple[2], patch[0], patch[1], patch[2]);
+    // Its norms would take their statistics over several slices.
+    if (vg_plan_is_2d(plan) && patch[0] != 1)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: a 2d network needs a patch of one slice, but it has %" PRId64,
+                caller, patch[0]);
+    return vg_ok(ctx);
+}
+
 // With `least` 0, fields may still be open.
 static bool check_plan(vg_context *ctx, const char *caller, const vg_plan *plan, int64_t least) {
     if (!plan) return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the plan is NULL", caller);
-    vg_check_int(ctx, caller, "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_IMPORTED);
-    // An imported network has no levels, and may never have been trained here.
-    const int64_t least_of_unet = is_imported(plan) ? 0 : least;
+    vg_check_int(ctx, caller, "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_STAGED_UNET);
+    // The other networks have no levels, and may never have been trained here.
+    const int64_t least_of_unet = plan->network == VG_NETWORK_UNET ? least : 0;
     vg_check_int(ctx, caller, "channels", plan->channels, least, INT32_MAX);
     vg_check_int(ctx, caller, "classes", plan->classes, 2 * least, VG_MAX_CLASSES);
-    vg_check_int(ctx, caller, "width", plan->width, least, 4096);
+    vg_check_int(ctx, caller, "width", plan->width, is_staged(plan) ? 0 : least, 4096);
     vg_check_int(ctx, caller, "levels", plan->levels, least_of_unet, MOST_LEVELS);
     vg_check_int(ctx, caller, "lora_rank", plan->lora_rank, 0, 4096);
     vg_check_int(ctx, caller, "batch", plan->batch, least_of_unet, 1 << 20);
@@ -114,8 +163,12 @@ static bool check_plan(vg_context *ctx, const char *caller, const vg_plan *plan,
     vg_check_real(ctx, caller, "learning_rate", vg_real_option(plan->learning_rate, 0), VG_NOT_NEGATIVE);
     vg_check_real(ctx, caller, "weight_decay", vg_real_option(plan->weight_decay, 0), VG_NOT_NEGATIVE);
     vg_check_int(ctx, caller, "precision", plan->precision, VG_PRECISION_F32, VG_PRECISION_MIXED);
-    if (least || is_imported(plan) || plan->patch[0] || plan->patch[1] || plan->patch[2])
+    if (least || plan->network != VG_NETWORK_UNET || plan->patch[0] || plan->patch[1] || plan->patch[2])
         vg_check_patch(ctx, caller, plan->patch);
+    if (plan->architecture && !is_staged(plan))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: an architecture needs the network VG_NETWORK_STAGED_UNET", caller);
+    if (vg_ok(ctx) && is_staged(plan)) check_stages(ctx, caller, plan);
+    if (vg_ok(ctx) && plan->classes) vg_check_plan_classes(ctx, caller, plan);
     if (!vg_check_preprocessing(ctx, caller, &plan->preprocessing) ||
         !vg_check_augmentation(ctx, caller, &plan->augmentation) || !VG_CHECK_RESERVED(ctx, caller, plan) ||
         !least_of_unet)
@@ -156,12 +209,15 @@ static void choose_sizes(vg_plan *plan, const vg_survey *survey, const double sp
         median[axis] = llround(fmax(1, fmin(extent / spacing[axis], LARGEST_SIDE)));
     }
     int64_t voxels_per_step = vg_int_option(options->memory_limit, 0) / bytes_per_voxel(plan);
-    int64_t own_batch = vg_ceil_div(plan->batch ? plan->batch : 2, ranks);
+    int64_t own_batch = vg_ceil_div(plan->batch           ? plan->batch
+                                    : vg_plan_is_2d(plan) ? BATCH_OF_SLICES
+                                                          : USUAL_BATCH,
+                                    ranks);
     if (!plan->patch[0])
         choose_patch(
             plan, median,
             vg_min(vg_int_option(options->patch_voxels, 128 * 128 * 128), voxels_per_step / own_batch));
-    if (!plan->levels && !is_imported(plan)) plan->levels = levels_for(plan->patch, true);
+    if (!plan->levels && plan->network == VG_NETWORK_UNET) plan->levels = levels_for(plan->patch, true);
     if (!plan->batch)
         plan->batch = ranks * vg_clamp_int(voxels_per_step / vg_volume(plan->patch), 1, own_batch);
     double patches_per_case = fmax(1, (double)vg_volume(median) / (double)vg_volume(plan->patch));
@@ -183,19 +239,18 @@ bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey, c
                        "%s: the model has %" PRId64 " channel(s) and %" PRId64
                        " classes, but the data has %" PRId64 " and %" PRId64,
                        caller, chosen.channels, chosen.classes, survey->channels, survey->classes);
-    chosen.width = vg_int_option(plan->width, USUAL_WIDTH);
+    chosen.width =
+        vg_int_option(plan->width, is_staged(plan) ? plan->architecture->stages[0].width : USUAL_WIDTH);
     chosen.seed = vg_int_option(plan->seed, 0);
     // VG_ZERO stays, so that completing a plan twice changes nothing.
     if (plan->learning_rate == 0) chosen.learning_rate = 5e-3;
     if (plan->weight_decay == 0) chosen.weight_decay = 0.15;
-    // An imported network must see scans as it did in its training, so it only borrows the data's voxel size.
+    // A network from elsewhere must see scans as it did in its training, so it only borrows the data's voxel
+    // size.
     vg_preprocessing steps = plan->preprocessing;
     choose_preprocessing(&steps, survey);
-    if (!is_imported(plan)) chosen.preprocessing = steps;
-    if (is_unset(&plan->augmentation))
-        chosen.augmentation = choose_augmentation(&steps, !survey->has_sides && !is_imported(plan));
-    if (is_unset(&plan->augmentation) && is_imported(plan))
-        suit_intensities(&chosen.augmentation, &plan->preprocessing);
+    if (!is_imported(plan) && !follows_nnunet(plan)) chosen.preprocessing = steps;
+    complete_augmentation(&chosen, &steps, survey->has_sides);
     if (!given.memory_limit) given.memory_limit = default_memory_limit(ctx);
     choose_sizes(&chosen, survey, steps.spacing, &given, vg_rank_count(ctx));
     if (vg_check_plan(ctx, caller, &chosen)) *plan = chosen;
@@ -209,8 +264,10 @@ vg_module *vg_plan_model(vg_context *ctx, const vg_plan *plan) {
                 "plan_model: an imported network comes from its file; see vg_plan_load");
         return NULL;
     }
-    vg_module *model = vg_unet(ctx, plan->channels, plan->classes,
-                               &(vg_unet_options){.width = plan->width, .levels = plan->levels});
+    vg_module *model = is_staged(plan)
+                           ? vg_staged_unet(ctx, plan->channels, vg_plan_outputs(plan), plan->architecture)
+                           : vg_unet(ctx, plan->channels, vg_plan_outputs(plan),
+                                     &(vg_unet_options){.width = plan->width, .levels = plan->levels});
     if (!plan->lora_rank || vg_lora_add(model, vg_plan_body(plan), &(vg_lora_options){.rank = plan->lora_rank}))
         return model;
     vg_module_destroy(model);
@@ -245,6 +302,7 @@ int64_t vg_plan_outputs(const vg_plan *plan) {
 
 const char *vg_plan_body(const vg_plan *plan) {
     if (plan && is_imported(plan)) return NULL;
+    if (plan && is_staged(plan)) return "encoder|decoder.stages|decoder.transpconvs";
     return plan && plan->levels == 1 ? "down" : "down|up|merge";
 }
 

@@ -5,9 +5,12 @@
 // That version passes over keys that it does not know, but refuses any "network" other than "unet". So a plan
 // whose further keys change what the model must be fed goes under another name:
 //
-//   unet       a U-Net with the preprocessing that 1.0.0 knows
-//   unet-2     the same with "orientation", "axis_order" and "normalization"
-//   imported   a network that the file itself holds, also with those keys
+//   unet          a U-Net with the preprocessing and the softmax that 1.0.0 knows
+//   unet-2        the same with further keys, such as "axis_order", "convention" and "sigmoid"
+//   staged-unet   a U-Net from the table of stages under "architecture", also with those keys
+//   imported      a network that the file itself holds, likewise
+//
+// "class_names" changes no mask, so any of them may have it.
 #include <errno.h>
 #include <math.h>
 #include <string.h>
@@ -18,16 +21,24 @@
 #include "io/json/fields.h"
 #include "io/json/json.h"
 #include "nn/files/weights.h"
+#include "nn/models/staged_unet.h"
 #include "nn/onnx/head.h"
+#include "segment/architecture_json.h"
 #include "segment/plan.h"
+#include "segment/plan_classes.h"
+#include "voxgrad/nnunet.h"
 #include "voxgrad/onnx.h"
 
 enum { FORMAT_VERSION = 1 };
-static const char plain_unet[] = "unet", further_unet[] = "unet-2", imported[] = "imported";
+static const char plain_unet[] = "unet", further_unet[] = "unet-2", staged_unet[] = "staged-unet",
+                  imported[] = "imported";
+static const char nnunet_convention[] = "nnunet";
 
 static const char *const normalizations[] = {[VG_NORMALIZE_Z_SCORE] = "z-score",
                                              [VG_NORMALIZE_NONZERO_Z_SCORE] = "nonzero-z-score",
-                                             [VG_NORMALIZE_MIN_MAX] = "min-max"};
+                                             [VG_NORMALIZE_MIN_MAX] = "min-max",
+                                             [VG_NORMALIZE_MASKED_Z_SCORE] = "masked-z-score",
+                                             [VG_NORMALIZE_NONE] = "none"};
 
 static const vg_field plan_fields[] = {
     {"channels", offsetof(vg_plan, channels), VG_FIELD_INTEGER, 1},
@@ -72,19 +83,50 @@ static channel_key key_of(int channel) {
     return key;
 }
 
+static bool has_channel_normalizations(const vg_preprocessing *steps) {
+    return memcmp(steps->channel_normalizations, (uint8_t[VG_MAX_WINDOWS]){0}, VG_MAX_WINDOWS) != 0;
+}
+
 static const char *network_name(const vg_plan *plan) {
     const vg_preprocessing *steps = &plan->preprocessing;
     if (plan->network == VG_NETWORK_IMPORTED) return imported;
+    if (plan->network == VG_NETWORK_STAGED_UNET) return staged_unet;
     bool is_plain = strcmp(vg_orientation(steps), "RAS") == 0 && strcmp(vg_axis_order(steps), "zyx") == 0 &&
-                    steps->normalization == VG_NORMALIZE_Z_SCORE;
+                    steps->normalization == VG_NORMALIZE_Z_SCORE && !has_channel_normalizations(steps) &&
+                    steps->convention == VG_CONVENTION_VOXGRAD && !plan->sigmoid;
     return is_plain ? plain_unet : further_unet;
+}
+
+static json_t *channel_normalizations_json(const vg_preprocessing *steps) {
+    json_t *names = json_object();
+    for (int c = 0; c < VG_MAX_WINDOWS; c++)
+        if (steps->channel_normalizations[c])
+            names = vg_json_with(names, key_of(c).text,
+                                 json_string(normalizations[steps->channel_normalizations[c]]));
+    return names;
 }
 
 static json_t *with_further_steps(json_t *root, const vg_preprocessing *steps) {
     if (!steps->keep_orientation) root = vg_json_with(root, "orientation", json_string(vg_orientation(steps)));
     if (!steps->keep_intensities)
         root = vg_json_with(root, "normalization", json_string(normalizations[steps->normalization]));
+    if (has_channel_normalizations(steps))
+        root = vg_json_with(root, "channel_normalizations", channel_normalizations_json(steps));
+    if (steps->convention == VG_CONVENTION_NNUNET)
+        root = vg_json_with(root, "convention", json_string(nnunet_convention));
     return vg_json_with(root, "axis_order", json_string(vg_axis_order(steps)));
+}
+
+// A plan need not be complete to be written, but whatever is looked up or followed must exist.
+static bool check_writable(vg_context *ctx, const char *caller, const vg_plan *plan) {
+    const vg_preprocessing *steps = &plan->preprocessing;
+    vg_check_int(ctx, caller, "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_STAGED_UNET);
+    vg_check_int(ctx, caller, "convention", steps->convention, VG_CONVENTION_VOXGRAD, VG_CONVENTION_NNUNET);
+    for (int c = 0; c < VG_MAX_WINDOWS; c++)
+        vg_check_int(ctx, caller, "a channel's normalization", steps->channel_normalizations[c], 0,
+                     VG_NORMALIZE_NONE);
+    if (plan->network == VG_NETWORK_STAGED_UNET) vg_check_architecture(ctx, caller, plan->architecture);
+    return vg_check_named_steps(ctx, caller, steps) && vg_check_plan_classes(ctx, caller, plan);
 }
 
 bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t capacity) {
@@ -93,9 +135,7 @@ bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t ca
     if (!vg_precision_name(plan->precision))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: precision %d does not exist", (int)plan->precision);
     text[0] = '\0';
-    if (!vg_check_int(ctx, "plan_to_json", "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_IMPORTED) ||
-        !vg_check_named_steps(ctx, "plan_to_json", &plan->preprocessing))
-        return false;
+    if (!check_writable(ctx, "plan_to_json", plan)) return false;
     const char *network = network_name(plan);
     vg_plan literal = *plan;
     literal.seed = vg_int_option(plan->seed, 0);
@@ -114,12 +154,16 @@ bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t ca
     if (plan->precision != VG_PRECISION_F32)
         root = vg_json_with(root, "precision", json_string(vg_precision_name(plan->precision)));
     if (network != plain_unet) root = with_further_steps(root, &plan->preprocessing);
+    if (network == staged_unet)
+        root = vg_json_with(root, "architecture", vg_architecture_to_json(plan->architecture));
+    root = vg_json_with_classes(root, plan);
     root = vg_json_with(vg_json_with(root, "network", json_string(network)), "version",
                         json_integer(FORMAT_VERSION));
     size_t length = root && vg_ok(ctx) ? vg_dump_json(root, text, capacity) : 0;
     json_decref(root);
     if (length == 0 && errno == ENOMEM) vg_fail(ctx, VG_ERROR_MEMORY, "plan_to_json: out of memory");
-    if (length == 0) vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: a number is not finite");
+    if (length == 0)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: a number is not finite, or a name not UTF-8");
     if (length >= capacity)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "plan_to_json: needs %zu bytes, but there is room for %zu", length + 1,
                 capacity);
@@ -129,7 +173,7 @@ bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t ca
 
 static vg_precision read_precision(const vg_file *file, const json_t *stored) {
     if (!stored) return VG_PRECISION_F32;
-    const char *name = json_is_string(stored) ? json_string_value(stored) : "";
+    const char *name = vg_json_text(stored);
     for (vg_precision precision = VG_PRECISION_F32; vg_precision_name(precision); precision++)
         if (strcmp(name, vg_precision_name(precision)) == 0) return precision;
     vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its precision is \"%s\", not f32, tf32 or mixed", name);
@@ -145,25 +189,52 @@ static void read_letters(const vg_file *file, const json_t *root, const char *ke
 }
 
 static vg_normalization read_normalization(const vg_file *file, const json_t *stored) {
-    const char *name = json_is_string(stored) ? json_string_value(stored) : "";
+    const char *name = vg_json_text(stored);
     for (int i = 0; i < VG_COUNT_OF(normalizations); i++)
         if (strcmp(name, normalizations[i]) == 0) return (vg_normalization)i;
     if (stored) vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its normalization \"%s\" is unknown", name);
     return VG_NORMALIZE_Z_SCORE;
 }
 
+static void read_further_steps(const vg_file *file, const json_t *root, vg_preprocessing *steps) {
+    const json_t *convention = json_object_get(root, "convention"),
+                 *channels = json_object_get(root, "channel_normalizations");
+    read_letters(file, root, "orientation", steps->orientation);
+    read_letters(file, root, "axis_order", steps->axis_order);
+    steps->normalization = read_normalization(file, json_object_get(root, "normalization"));
+    size_t named = 0;
+    for (int c = 0; c < VG_MAX_WINDOWS; c++) {
+        steps->channel_normalizations[c] =
+            (uint8_t)read_normalization(file, json_object_get(channels, key_of(c).text));
+        named += steps->channel_normalizations[c] != 0;
+    }
+    if (channels && (!json_is_object(channels) || json_object_size(channels) != named))
+        vg_file_fail(file, VG_ERROR_FORMAT,
+                     "\"channel_normalizations\" in its metadata must give channels below %d a normalization "
+                     "other than z-score",
+                     VG_MAX_WINDOWS);
+    if (strcmp(vg_json_text(convention), nnunet_convention) == 0)
+        steps->convention = VG_CONVENTION_NNUNET;
+    else if (convention)
+        vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its convention \"%s\" is unknown", vg_json_text(convention));
+}
+
 static bool read_fields(const vg_file *file, const json_t *root, vg_plan *plan) {
     const json_t *network = json_object_get(root, "network");
-    const char *kind = json_is_string(network) ? json_string_value(network) : "";
+    const char *kind = vg_json_text(network);
     if (strcmp(kind, imported) == 0)
         plan->network = VG_NETWORK_IMPORTED;
+    else if (strcmp(kind, staged_unet) == 0)
+        plan->network = VG_NETWORK_STAGED_UNET;
     else if (strcmp(kind, plain_unet) != 0 && strcmp(kind, further_unet) != 0)
-        return vg_file_fail(file, VG_ERROR_UNSUPPORTED, "its network is \"%s\", not \"%s\", \"%s\" or \"%s\"",
-                            kind, plain_unet, further_unet, imported);
-    read_letters(file, root, "orientation", plan->preprocessing.orientation);
-    read_letters(file, root, "axis_order", plan->preprocessing.axis_order);
-    plan->preprocessing.normalization = read_normalization(file, json_object_get(root, "normalization"));
-    vg_fields_from_json(file, plan_fields, root, plan);
+        return vg_file_fail(file, VG_ERROR_UNSUPPORTED,
+                            "its network is \"%s\", not \"%s\", \"%s\", \"%s\" or \"%s\"", kind, plain_unet,
+                            further_unet, staged_unet, imported);
+    read_further_steps(file, root, &plan->preprocessing);
+    if (!vg_fields_from_json(file, plan_fields, root, plan) || !vg_classes_from_json(file, root, plan))
+        return false;
+    if (plan->network == VG_NETWORK_STAGED_UNET)
+        plan->architecture = vg_architecture_from_json(file, json_object_get(root, "architecture"));
     plan->precision = read_precision(file, json_object_get(root, "precision"));
     for (int c = 0; c < VG_MAX_WINDOWS; c++) {
         const json_t *window = json_object_get(json_object_get(root, "windows"), key_of(c).text);
@@ -196,21 +267,33 @@ static double least_weights(const vg_plan *plan) {
     return 27 * ((double)plan->channels * (width + rank) + widest * (widest + rank));
 }
 
+bool vg_check_room_for_plan(const vg_file *file, vg_weight_file stored, const vg_plan *plan) {
+    double count = plan->architecture ? vg_least_weights(plan->architecture, plan->channels, plan->lora_rank)
+                                      : least_weights(plan);
+    return vg_check_room_for_weights(file, stored, "its plan", count);
+}
+
+vg_module *vg_undrawn_plan_model(vg_context *ctx, const vg_plan *plan) {
+    bool was_lazy = vg_set_lazy_init(ctx, true);
+    vg_module *model = vg_plan_model(ctx, plan);
+    vg_set_lazy_init(ctx, was_lazy);
+    return model;
+}
+
 static vg_module *load_unet(const vg_file *file, const vg_plan *plan) {
-    bool was_lazy = vg_set_lazy_init(file->ctx, true);
-    vg_module *model = vg_plan_model(file->ctx, plan);
-    vg_set_lazy_init(file->ctx, was_lazy);
+    vg_module *model = vg_undrawn_plan_model(file->ctx, plan);
     vg_module_load(model, file->path, NULL);
     return model;
 }
 
 static vg_module *load_weights(const vg_file *file, vg_plan *plan) {
     vg_weight_file stored = vg_weight_file_open(file->ctx, file->path);
-    if (read_plan(file, vg_weight_file_metadata(stored, VG_PLAN_KEY), plan) && plan->network == VG_NETWORK_UNET)
-        vg_check_room_for_weights(file, stored, "its plan", least_weights(plan));
+    if (read_plan(file, vg_weight_file_metadata(stored, VG_PLAN_KEY), plan) &&
+        plan->network != VG_NETWORK_IMPORTED)
+        vg_check_room_for_plan(file, stored, plan);
     vg_weight_file_close(stored);
     if (!vg_ok(file->ctx)) return NULL;
-    if (plan->network == VG_NETWORK_UNET) return load_unet(file, plan);
+    if (plan->network != VG_NETWORK_IMPORTED) return load_unet(file, plan);
     vg_module *model = vg_imported_module_load(file->ctx, file->path);
     vg_check_segmenter(file, model);
     return model;
@@ -222,8 +305,20 @@ static vg_module *load_onnx(const vg_file *file, vg_plan *plan) {
     if (model && !text)
         vg_file_fail(file, VG_ERROR_FORMAT, "it has no \"%s\" in its metadata; see vg_plan_import",
                      VG_PLAN_KEY);
-    if (text && read_plan(file, text, plan)) vg_describe_import(file, model, plan);
+    if (!text || !read_plan(file, text, plan)) return model;
+    plan->architecture = NULL;
+    vg_describe_import(file, model, plan);
     return model;
+}
+
+static vg_module *load_only_fold(const vg_file *file, vg_plan *plan) {
+    int64_t folds = vg_nnunet_fold_count(file->ctx, file->path, NULL);
+    if (folds > 1)
+        vg_file_fail(
+            file, VG_ERROR_ARGUMENT,
+            "it has %d folds; name the folder of one, such as fold_0, or load each with vg_nnunet_load",
+            (int)folds);
+    return vg_nnunet_load(file->ctx, file->path, 0, plan, NULL);
 }
 
 vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan) {
@@ -231,6 +326,7 @@ vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan) {
     vg_plan read = {0};
     if (plan) *plan = read;
     if (!vg_check_path(&file)) return NULL;
+    if (vg_is_nnunet_folder(path)) return load_only_fold(&file, plan);
     vg_module *model = vg_module_finish(vg_has_extension(path, ".onnx") ? load_onnx(&file, &read)
                                                                         : load_weights(&file, &read));
     if (model && plan) *plan = read;

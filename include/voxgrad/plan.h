@@ -2,6 +2,7 @@
 #ifndef VOXGRAD_PLAN_H
 #define VOXGRAD_PLAN_H
 
+#include "voxgrad/nn/models.h"
 #include "voxgrad/optim.h"
 #include "voxgrad/predict.h"
 
@@ -9,19 +10,20 @@ VG_BEGIN_C
 
 // The metadata key under which a file of weights holds its plan, and room enough for any plan as text.
 #define VG_PLAN_KEY "voxgrad.plan"
-#define VG_PLAN_BYTES 8192
+#define VG_PLAN_BYTES 65536
 
 typedef enum vg_network {
-    VG_NETWORK_UNET = 0,     // vg_unet, of the plan's width and levels
-    VG_NETWORK_IMPORTED = 1, // from an ONNX file; a file of its weights holds the network too
+    VG_NETWORK_UNET = 0,        // vg_unet, of the plan's width and levels
+    VG_NETWORK_IMPORTED = 1,    // from an ONNX file; a file of its weights holds the network too
+    VG_NETWORK_STAGED_UNET = 2, // vg_staged_unet, of the plan's architecture
 } vg_network;
 
 typedef struct vg_plan {
     int64_t channels, classes;
-    int64_t width, levels; // of the U-Net. An imported network has no levels; its width only estimates memory
+    int64_t width, levels; // of the U-Net. Other networks have no levels, and their width only guides estimates
     int64_t lora_rank;     // of the adapters on its body; 0 for none
     int64_t patch[3];      // like all triples here, along the model's D, H and W
-    int64_t batch, steps, seed; // batch and steps are 0 for an imported network until it is trained here
+    int64_t batch, steps, seed; // batch and steps are 0 for a model from elsewhere until it is trained here
     double learning_rate, weight_decay; // for AdamW; VG_ZERO is none
     vg_preprocessing preprocessing;
     vg_augmentation augmentation;
@@ -33,11 +35,16 @@ typedef struct vg_plan {
     bool sigmoid;
     const vg_region *regions;
     int64_t region_count;
-    uint64_t reserved[27];
+    const vg_unet_architecture *architecture; // of a staged U-Net; else NULL
+    uint64_t reserved[26];
 } vg_plan;
 
 // How many channels the model gives: its classes, its regions, or with `sigmoid` alone all classes but one.
 VG_API int64_t vg_plan_outputs(const vg_plan *plan);
+
+// Gives the plan the class names and the regions in the set's dataset.json, or none if that has none. `sigmoid`
+// is then set just if there are regions.
+VG_API bool vg_plan_name_classes(vg_context *ctx, vg_plan *plan, const vg_dataset *dataset);
 
 typedef struct vg_plan_options {
     // What a training step may take on each rank: 4 GiB, or half of vg_device_memory for one rank on a GPU.
@@ -47,7 +54,8 @@ typedef struct vg_plan_options {
 } vg_plan_options;
 
 // Chooses each field that is zero from the survey, by the rules in docs/command.md; the augmentation is chosen
-// if all of it is zero. An imported network keeps its patch and preprocessing, and gets no flips. Fails if the
+// if all of it is zero. An imported network keeps its patch and preprocessing, and gets no flips. A plan in
+// nnU-Net's convention keeps its preprocessing and its flips. A staged U-Net needs its patch. Fails if the
 // given fields do not fit each other or the data.
 VG_API bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey,
                              const vg_plan_options *options);
@@ -63,7 +71,7 @@ VG_API vg_optimizer *vg_plan_optimizer(vg_context *ctx, const vg_plan *plan, vg_
 // network it is a rough guess.
 VG_API int64_t vg_plan_patch_bytes(const vg_plan *plan);
 
-// The pattern, as in finetune.h, of the U-Net's body: all but its head. The string is static. NULL for an
+// The pattern, as in finetune.h, of the U-Net's body: all but its heads. The string is static. NULL for an
 // imported network, which has vg_onnx_body.
 VG_API const char *vg_plan_body(const vg_plan *plan);
 
@@ -76,7 +84,8 @@ VG_API bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, si
 
 // Builds the model of a file that has a plan under VG_PLAN_KEY, loads its weights, and fills `plan`. NULL if
 // the file has no plan, or one that is malformed or of a later version. A path that ends in ".onnx" is imported
-// as by vg_plan_import, with the plan in its metadata.
+// as by vg_plan_import, with the plan in its metadata. A results folder of nnU-Net is loaded as by
+// vg_nnunet_load, if it has just one fold.
 VG_API vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan);
 
 // Loads a network for segmentation from an ONNX file, and makes `plan` describe it. The caller sets the
@@ -85,9 +94,9 @@ VG_API vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan)
 // first output, without a final softmax. NULL, with `plan` as it was, unless that is logits for each voxel.
 VG_API vg_module *vg_plan_import(vg_context *ctx, const char *path, vg_plan *plan);
 
-// Makes a model from one of those two suit its plan after the patch or the classes have changed. For other
-// classes it gets a new head with random weights; make the optimizer afterwards. Fails if the network cannot
-// take the patch, or needs a new head and does not end in a plain convolution.
+// Makes a model from one of those two suit its plan after the patch or the classes have changed. For another
+// number of outputs it gets new heads with random weights; make the optimizer afterwards. Fails if the network
+// cannot take the patch, or needs a new head and does not end in a plain convolution.
 VG_API bool vg_plan_refit(vg_module *model, const vg_plan *plan);
 
 VG_END_C

@@ -16,6 +16,7 @@
 #include "voxgrad/metrics.h"
 #include "voxgrad/nifti.h"
 #include "voxgrad/nn.h"
+#include "voxgrad/nnunet.h"
 #include "voxgrad/npy.h"
 #include "voxgrad/onnx.h"
 #include "voxgrad/ops.h"

@@ -16,16 +16,25 @@ json_t *vg_json_with(json_t *object, const char *key, json_t *value) {
     return NULL;
 }
 
+json_t *vg_json_then(json_t *array, json_t *value) {
+    if (json_array_append_new(array, value) == 0) return array;
+    json_decref(array);
+    return NULL;
+}
+
+json_t *vg_json_integers(const int64_t *values, int64_t count) {
+    json_t *array = json_array();
+    for (int64_t i = 0; i < count; i++) array = vg_json_then(array, json_integer(values[i]));
+    return array;
+}
+
 json_t *vg_fields_to_json(const vg_field *fields, const void *record) {
     json_t *object = json_object();
     for (const vg_field *field = fields; field->name; field++) {
         const void *values = (const char *)record + field->offset;
         json_t *value = field->count == 1 ? value_of(field, values, 0) : json_array();
-        for (int i = 0; field->count > 1 && i < field->count; i++) {
-            if (json_array_append_new(value, value_of(field, values, i)) == 0) continue;
-            json_decref(value);
-            value = NULL;
-        }
+        for (int i = 0; field->count > 1 && i < field->count; i++)
+            value = vg_json_then(value, value_of(field, values, i));
         object = vg_json_with(object, field->name, value);
     }
     return object;

@@ -20,6 +20,15 @@ typedef struct vg_field {
 json_t *vg_fields_to_json(const vg_field *fields, const void *record);
 json_t *vg_json_with(json_t *object, const char *key, json_t *value);
 
+// The same for the end of an array.
+json_t *vg_json_then(json_t *array, json_t *value);
+json_t *vg_json_integers(const int64_t *values, int64_t count);
+
+// "" unless the value is a string.
+static inline const char *vg_json_text(const json_t *value) {
+    return json_is_string(value) ? json_string_value(value) : "";
+}
+
 // Fails, naming the field, if one is missing or of another kind.
 bool vg_fields_from_json(const vg_file *file, const vg_field *fields, const json_t *object, void *record);
 

@@ -94,11 +94,19 @@ static size_t read_padded(void *buffer, size_t room, void *state) {
 
 // Jansson 2.14 swaps '.' for the first byte of the decimal point that localeconv() leaves in a variable of all
 // threads. So it dumps and parses in the locale that they have in common.
-size_t vg_dump_json(const json_t *root, char *text, size_t capacity) {
+static size_t dump(const json_t *root, char *text, size_t capacity, size_t flags) {
     vg_saved_locale before = vg_enter_process_locale();
-    size_t length = json_dumpb(root, text, capacity, JSON_COMPACT);
+    size_t length = json_dumpb(root, text, capacity, flags);
     vg_leave_locale(before);
     return length;
+}
+
+size_t vg_dump_json(const json_t *root, char *text, size_t capacity) {
+    return dump(root, text, capacity, JSON_COMPACT);
+}
+
+size_t vg_dump_indented_json(const json_t *root, char *text, size_t capacity) {
+    return dump(root, text, capacity, JSON_INDENT(4));
 }
 
 json_t *vg_parse_json(const vg_file *file, const char *what, const char *text, size_t length) {

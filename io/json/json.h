@@ -19,6 +19,9 @@ json_t *vg_parse_json(const vg_file *file, const char *what, const char *text, s
 // Compact JSON, as json_dumpb gives it: the length that it needs, without a terminator, or 0 on failure.
 size_t vg_dump_json(const json_t *root, char *text, size_t capacity);
 
+// The same with a line for each item, for a file that people read.
+size_t vg_dump_indented_json(const json_t *root, char *text, size_t capacity);
+
 // Takes over `value`, which may be NULL, as may `object`. Fails if that or setting it is for lack of memory.
 bool vg_json_set(vg_context *ctx, json_t *object, const char *key, json_t *value);
 

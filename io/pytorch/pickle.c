@@ -387,6 +387,17 @@ const vg_pickled *vg_pickled_item(const vg_pickle *pickle, const vg_pickled *tup
     return vg_pickled_next(pickle, &link);
 }
 
+// Of a key that was set twice, the later value counts.
+const vg_pickled *vg_pickled_value(const vg_pickle *pickle, const vg_pickled *dict, const char *key) {
+    const vg_pickled *found = vg_pickled_at(pickle, 0);
+    for (int32_t link = dict->filled_as == VG_PICKLED_DICT ? dict->first : 0; link;) {
+        bool is_wanted = vg_pickled_is_text(pickle, vg_pickled_next(pickle, &link), key);
+        const vg_pickled *value = vg_pickled_next(pickle, &link);
+        if (is_wanted) found = value;
+    }
+    return found;
+}
+
 bool vg_pickled_is_text(const vg_pickle *pickle, const vg_pickled *object, const char *text) {
     return object->kind == VG_PICKLED_TEXT && (size_t)object->length == strlen(text) &&
            memcmp(pickle->bytes + object->start, text, (size_t)object->length) == 0;

@@ -89,6 +89,9 @@ static inline const vg_pickled *vg_pickled_next(const vg_pickle *pickle, int32_t
 // Absent unless this is a tuple with such an item. It takes `index` steps.
 const vg_pickled *vg_pickled_item(const vg_pickle *pickle, const vg_pickled *tuple, int index);
 
+// Absent unless this is a dict with such a key.
+const vg_pickled *vg_pickled_value(const vg_pickle *pickle, const vg_pickled *dict, const char *key);
+
 bool vg_pickled_is_text(const vg_pickle *pickle, const vg_pickled *object, const char *text);
 
 // A global as "module.name", cut short if need be. Empty for any other object.

@@ -78,6 +78,10 @@ bool vg_pytorch_describe(const vg_pytorch *file, const char *name, vg_shape *sha
     return true;
 }
 
+bool vg_pytorch_unpickle(const vg_pytorch *file, vg_pickle *pickle) {
+    return file && vg_records_unpickle(&file->records, pickle);
+}
+
 // Messages about the data name the tensor, and then its record as a file in the archive.
 static bool read_array(vg_archive *common, int64_t index, vg_array *array) {
     const vg_pytorch *archive = (const vg_pytorch *)common;
