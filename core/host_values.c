@@ -13,6 +13,22 @@ vg_tensor vg_host_tensor(vg_context *ctx, const char *caller, vg_dtype dtype, vg
                                                                 : vg_failed_tensor(ctx);
 }
 
+enum { ZEROS_PER_TASK = 4 << 20 };
+
+static void zero_part(const void *argument, int64_t task, int thread) {
+    (void)thread;
+    const vg_buffer *buffer = argument;
+    const int64_t first = task * ZEROS_PER_TASK;
+    memset((char *)buffer->data + first, 0, (size_t)vg_min(ZEROS_PER_TASK, buffer->bytes - first));
+}
+
+vg_tensor vg_host_zeros(vg_context *ctx, const char *caller, vg_dtype dtype, vg_shape shape) {
+    vg_tensor tensor = vg_host_tensor(ctx, caller, dtype, shape);
+    const vg_buffer *buffer = vg_ok(ctx) ? vg_slot_at(tensor)->array.buffer : NULL;
+    if (buffer) vg_parallel(ctx, vg_ceil_div(buffer->bytes, ZEROS_PER_TASK), zero_part, buffer);
+    return tensor;
+}
+
 vg_tensor vg_on_host(vg_context *ctx, const char *caller, const char *argument, vg_tensor tensor,
                      vg_dtype dtype) {
     const vg_slot *slot = vg_use(ctx, tensor, caller, argument);

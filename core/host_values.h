@@ -8,6 +8,9 @@
 // A new tensor whose values the caller fills in, at vg_host_data.
 vg_tensor vg_host_tensor(vg_context *ctx, const char *caller, vg_dtype dtype, vg_shape shape);
 
+// The same, filled with zeros by all threads, which share the cost of touching fresh pages.
+vg_tensor vg_host_zeros(vg_context *ctx, const char *caller, vg_dtype dtype, vg_shape shape);
+
 // The tensor in this type, planar and on the host. It is not copied if it is so already.
 vg_tensor vg_on_host(vg_context *ctx, const char *caller, const char *argument, vg_tensor tensor,
                      vg_dtype dtype);
@@ -17,7 +20,7 @@ vg_tensor vg_on_host(vg_context *ctx, const char *caller, const char *argument, 
 vg_tensor vg_classes_on_host(vg_context *ctx, const char *caller, const char *argument, vg_tensor tensor,
                              int64_t classes);
 
-// For a tensor from one of those three.
+// For a tensor from one of those.
 void *vg_host_data(vg_tensor tensor);
 
 // Zeroed room for `count` elements of `size` bytes.

@@ -5,6 +5,7 @@ vg_layer(
     used_by = ["segment"],
     deps = [
         "//io",
+        "//metrics",
         "//ops",
     ],
 )

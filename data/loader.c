@@ -7,7 +7,7 @@
 #include "data/dataset.h"
 #include "data/preprocess.h"
 #include "data/sampler.h"
-#include "kernels/cpu/cpu.h"
+#include "data/worker.h"
 #include "os/clock.h"
 #include "os/threads.h"
 #include "voxgrad/ranks.h"
@@ -166,22 +166,11 @@ static void make_slots(vg_loader *loader) {
     store->stats.held_bytes = loader->slot_count * loader->slot_bytes;
 }
 
-// On the cpu back end with no threads of its own, whatever the environment says. The owner's limit keeps a
-// large scan out here too, but its allocator may not expect other threads.
-static vg_context *worker_context(const vg_context *owner) {
-    vg_context *ctx = vg_context_allocate();
-    if (!ctx) return NULL;
-    ctx->backend = &vg_cpu_backend;
-    ctx->isa = owner->isa;
-    vg_context_set_memory(ctx, &(vg_context_options){.memory_limit = owner->memory_limit});
-    return ctx;
-}
-
 static void start_workers(vg_loader *loader) {
     while (loader->worker_count < loader->options.threads && loader->options.sample_count > 0 &&
            vg_ok(loader->ctx)) {
         worker *next = &loader->workers[loader->worker_count];
-        *next = (worker){.loader = loader, .ctx = worker_context(loader->ctx)};
+        *next = (worker){.loader = loader, .ctx = vg_worker_context(loader->ctx)};
         int failure = next->ctx ? vg_thread_start(&next->thread, work, next) : ENOMEM;
         if (failure) {
             vg_fail(loader->ctx, VG_ERROR_MEMORY, "%s: cannot start a thread: %s", caller, strerror(failure));

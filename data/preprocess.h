@@ -1,17 +1,23 @@
-// From a scan's own grid to the one that a model sees: reoriented, resampled and normalised.
+// The grid that a model sees a scan on, and the checks of the steps that lead there.
 #ifndef VG_DATA_PREPROCESS_H
 #define VG_DATA_PREPROCESS_H
 
 #include "data/interpolation.h"
+#include "data/voxels.h"
 #include "voxgrad/loader.h"
 
-// All along the model's axes. Its voxels cover the same box as the scan's.
+// Its voxels span the same space as a box of the scan's, which is the whole scan unless that is cropped.
 typedef struct vg_model_grid {
+    vg_box box; // along the scan's axes, unlike all below
     int64_t size[3];
     double spacing[3];
-    int64_t scan_size[3];
+    int scan_axes[3];
+    int64_t scan_size[3];                 // of the box
     int64_t scan_strides[3], scan_origin; // in the scan's elements; a stride is negative on a reversed axis
     bool resampled;
+    // An axis of thick slices, which are not interpolated between: on the way to the model, and on the way
+    // back. -1 for none.
+    int nearest_axis, nearest_axis_back;
 } vg_model_grid;
 
 bool vg_check_preprocessing(vg_context *ctx, const char *caller, const vg_preprocessing *steps);
@@ -34,34 +40,13 @@ int vg_world_axis(const vg_preprocessing *steps, int axis);
 
 bool vg_check_patch(vg_context *ctx, const char *caller, const int64_t patch[3]);
 
-// `size` is along the scan's axes. Fails if the transform has no inverse, or the grid would be absurdly large.
-bool vg_make_model_grid(vg_context *ctx, const char *caller, const int64_t size[3],
-                        const vg_nifti_geometry *geometry, const vg_preprocessing *steps, vg_model_grid *grid);
+// Reads the voxels only if `steps` crop them. Fails if the transform has no inverse, or the grid would be
+// absurdly large.
+bool vg_make_model_grid(vg_context *ctx, const char *caller, const vg_voxels *voxels,
+                        const vg_preprocessing *steps, vg_model_grid *grid);
 
-// The neighbours, as indices among `to` voxels, of voxel `index` among `from` that span the same length.
-vg_tap vg_tap_between(int64_t index, int64_t from, int64_t to);
-
-typedef struct vg_channel_scaling {
-    vg_intensity_window window; // all filled in
-    bool keeps_zeros;
-} vg_channel_scaling;
-
-// A scan from which any part of the model's grid can be computed.
-typedef struct vg_scan_view {
-    vg_model_grid grid;
-    int64_t channels;
-    const float *image;
-    const uint8_t *labels;        // NULL unless there is one for each voxel
-    vg_channel_scaling *scalings; // by channel
-    vg_tap *taps[3];              // into the scan, by the model's voxel
-} vg_scan_view;
-
-// Takes a checked scan on the host. The view lasts until the current scope ends.
-bool vg_view_scan(vg_context *ctx, const char *caller, const vg_scan *scan, const vg_preprocessing *steps,
-                  vg_scan_view *view);
-
-// Fills `image` [channels, size] and `labels`, which may be NULL, with the box at `corner`; 0 beyond the grid.
-void vg_view_box(const vg_scan_view *view, const int64_t corner[3], const int64_t size[3], float *image,
-                 uint8_t *labels);
+// The neighbours, as indices among `to` voxels, of voxel `index` among `from` that span the same length. With
+// `nearest`, both are the nearest one.
+vg_tap vg_tap_between(int64_t index, int64_t from, int64_t to, bool nearest);
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "core/arithmetic.h"
 #include "data/folder_files.h"
-#include "data/preprocess.h"
+#include "data/resample.h"
 #include "os/files.h"
 #include "voxgrad/metrics.h"
 
@@ -71,14 +71,16 @@ static int64_t pick_anchors(const uint8_t *labels, int64_t voxels, int64_t *end)
 static int64_t prepare(vg_context *ctx, const vg_scan_store *store, int64_t index, vg_stored_scan *scan) {
     const char *source = vg_dataset_source(store->dataset, index, false);
     vg_scan read = vg_dataset_read(ctx, store->dataset, index);
-    vg_scan_view view;
-    if (!vg_view_scan(ctx, source, &read, store->preprocessing, &view)) return 0;
-    if (view.channels != store->channels || (view.labels != NULL) != store->has_masks)
+    const vg_voxels stored = vg_voxels_of(&read);
+    const bool has_mask = vg_shape_of(read.labels).rank == 3;
+    vg_model_grid grid;
+    if (!vg_make_model_grid(ctx, source, &stored, store->preprocessing, &grid)) return 0;
+    if (stored.channels != store->channels || has_mask != store->has_masks)
         return vg_fail(ctx, VG_ERROR_SHAPE, "%s has %" PRId64 " channel(s) and %s, unlike the first case",
-                       source, view.channels, view.labels ? "a label for each voxel" : "one label");
+                       source, stored.channels, has_mask ? "a label for each voxel" : "one label");
     *scan = (vg_stored_scan){.label = *(const uint8_t *)vg_host_data(read.labels)};
-    memcpy(scan->size, view.grid.size, sizeof scan->size);
-    memcpy(scan->spacing, view.grid.spacing, sizeof scan->spacing);
+    memcpy(scan->size, grid.size, sizeof scan->size);
+    memcpy(scan->spacing, grid.spacing, sizeof scan->spacing);
     int64_t voxels = vg_volume(scan->size),
             anchor_room = (int64_t)sizeof(int64_t) * VG_ANCHORS * VG_MAX_CLASSES;
     int64_t bytes = vg_saturating_mul(voxels, store->channels * (int64_t)sizeof(float) + store->has_masks);
@@ -87,7 +89,9 @@ static int64_t prepare(vg_context *ctx, const vg_scan_store *store, int64_t inde
     if (!memory) return 0;
     void *image = memory + anchor_room;
     uint8_t *labels = store->has_masks ? (uint8_t *)image + labels_offset(store, scan) : NULL;
-    vg_view_box(&view, (int64_t[3]){0}, scan->size, image, labels);
+    if (!vg_resample_image(ctx, source, &stored, store->preprocessing, &grid, image) ||
+        (labels && !vg_resample_labels(ctx, source, vg_host_data(read.labels), &grid, labels)))
+        return 0;
     if (labels) scan->classes = pick_anchors(labels, voxels, image);
     scan->memory = (char *)image - image_offset(scan);
     return image_offset(scan) + bytes;

@@ -96,8 +96,9 @@ static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     if (index == 0) all->result.channels = shape.dims[0];
     if (shape.dims[0] != all->result.channels)
         refuse_channels(dataset, index, (int64_t[]){all->result.channels, shape.dims[0]});
+    const vg_voxels stored = vg_voxels_of(&scan);
     vg_model_grid grid;
-    if (!vg_make_model_grid(ctx, source, shape.dims + 1, &scan.geometry, &(vg_preprocessing){0}, &grid)) return;
+    if (!vg_make_model_grid(ctx, source, &stored, &(vg_preprocessing){0}, &grid)) return;
     for (int axis = 0; axis < 3; axis++) {
         all->spacings[axis][index] = grid.spacing[axis];
         all->extents[axis][index] = grid.spacing[axis] * (double)grid.size[axis];

@@ -129,3 +129,12 @@ vg_tensor vg_forward(vg_module *module, vg_tensor input) {
     vg_forward_many(module, (vg_tensors){&input, 1}, &output, 1);
     return output;
 }
+
+vg_tensor vg_forward_part(vg_module *module, vg_forward_function part, vg_tensor input) {
+    vg_context *ctx = module->ctx;
+    vg_scope scope = vg_scope_begin(ctx);
+    ctx->forwards_running++;
+    vg_tensor output = vg_ok(ctx) ? part(module, input) : vg_failed_tensor(ctx);
+    ctx->forwards_running--;
+    return vg_scope_return(scope, output);
+}

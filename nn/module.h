@@ -97,6 +97,9 @@ struct vg_module {
 void vg_module_run(vg_module *module, const vg_tensor *inputs, vg_tensor *outputs, int64_t wanted);
 void vg_module_run_recomputed(vg_module *module, const vg_tensor *inputs, vg_tensor *outputs, int64_t wanted);
 
+// Runs the module's `body` or `head` as vg_forward runs the whole.
+vg_tensor vg_forward_part(vg_module *module, vg_forward_function part, vg_tensor input);
+
 // Puts the module and all beneath it into evaluation, or each back into the mode that it had.
 void vg_evaluate_for_now(vg_module *module, bool begin);
 

@@ -19,7 +19,7 @@ static int64_t declared_size(vg_onnx_port port, int axis) {
     return port.shape.rank == VOLUME_RANK ? port.shape.dims[axis] : -1;
 }
 
-bool vg_check_segmenter(const vg_file *file, vg_module *model) {
+static bool check_segmenter(const vg_file *file, vg_module *model, vg_ending *ending) {
     if (!model) return false;
     vg_onnx_port input = vg_onnx_input(model, 0);
     if (vg_module_input_count(model) != 1)
@@ -31,7 +31,11 @@ bool vg_check_segmenter(const vg_file *file, vg_module *model) {
                             "its input \"%s\" is %s with %d axes, but a scan is floats [N,C,D,H,W]", input.name,
                             vg_dtype_name(input.dtype), input.shape.rank);
     if (input.dtype == VG_F64) vg_module_cast(model, VG_F32);
-    return vg_end_in_logits(file, model);
+    return vg_end_in_logits(file, model, ending);
+}
+
+bool vg_check_segmenter(const vg_file *file, vg_module *model) {
+    return check_segmenter(file, model, &(vg_ending){0});
 }
 
 // What the model gives for a patch: by the file's word if that covers this patch, and else by a run on zeros.
@@ -62,7 +66,7 @@ static vg_shape output_shape(const char *label, vg_module *model, const vg_plan 
 }
 
 // Returns 0 on failure.
-static int64_t count_classes(const char *label, vg_module *model, const vg_plan *plan) {
+static int64_t count_outputs(const char *label, vg_module *model, const vg_plan *plan) {
     vg_context *ctx = model->ctx;
     if (!vg_check_patch(ctx, label, plan->patch)) return 0;
     vg_shape shape = output_shape(label, model, plan);
@@ -74,16 +78,20 @@ static int64_t count_classes(const char *label, vg_module *model, const vg_plan 
                 "[1,classes,%" PRId64 ",%" PRId64 ",%" PRId64 "]",
                 label, name, vg_show_shape(&shape).text, shape.rank == 2 ? ", as a classifier's is" : "",
                 patch[0], patch[1], patch[2]);
-    if (classes < 2 || classes > VG_MAX_CLASSES)
+    if (classes < 1 || classes + plan->sigmoid > VG_MAX_CLASSES)
         vg_fail(ctx, VG_ERROR_UNSUPPORTED,
-                "%s: its output \"%s\" has %" PRId64 " channel(s)%s, but segmentation needs logits for 2 to %d "
-                "classes, the background among them",
-                label, name, classes, classes == 1 ? ", as for a sigmoid or an image" : "", VG_MAX_CLASSES);
+                "%s: its output \"%s\" has %" PRId64 " channels, but a mask holds up to %d classes, the "
+                "background among them",
+                label, name, classes, VG_MAX_CLASSES);
     return vg_ok(ctx) ? classes : 0;
 }
 
 bool vg_describe_import(const vg_file *file, vg_module *model, vg_plan *plan) {
-    if (!vg_check_segmenter(file, model)) return false;
+    vg_ending ending = VG_ENDS_IN_LOGITS;
+    if (!check_segmenter(file, model, &ending)) return false;
+    if (ending == VG_ENDS_IN_SOFTMAX && plan->sigmoid)
+        return vg_file_fail(file, VG_ERROR_ARGUMENT, "it ends in a softmax, so its outputs are no sigmoids");
+    plan->sigmoid |= ending == VG_ENDS_IN_SIGMOID;
     vg_onnx_port input = vg_onnx_input(model, 0);
     plan->network = VG_NETWORK_IMPORTED;
     plan->width = vg_clamp_int(vg_stem_width(model), LEAST_WIDTH, MOST_WIDTH);
@@ -98,7 +106,13 @@ bool vg_describe_import(const vg_file *file, vg_module *model, vg_plan *plan) {
                 file, VG_ERROR_ARGUMENT,
                 "its input \"%s\" has no fixed size, so it needs a patch: the one of its training", input.name);
     vg_file_label label = vg_label_of(file, NULL);
-    plan->classes = count_classes(label.text, model, plan);
+    const int64_t outputs = count_outputs(label.text, model, plan), named = plan->classes;
+    plan->sigmoid |= outputs == 1;
+    if (!plan->region_count) plan->classes = outputs + plan->sigmoid;
+    if (outputs != vg_plan_outputs(plan) || (plan->class_names && plan->classes != named))
+        vg_file_fail(file, VG_ERROR_SHAPE, "it has %" PRId64 " outputs, but the plan names %" PRId64 " %s",
+                     outputs, plan->region_count ? plan->region_count : named,
+                     plan->region_count ? "regions" : "classes");
     return vg_check_plan(file->ctx, label.text, plan);
 }
 
@@ -125,7 +139,7 @@ bool vg_plan_refit(vg_module *model, const vg_plan *plan) {
                        "%s: only one of the model and the plan is an imported one", caller);
     const int64_t outputs = vg_plan_outputs(plan);
     if (vg_is_staged_unet(model)) return vg_fit_heads(model, caller, outputs);
-    int64_t classes = is_imported ? count_classes(caller, model, plan)
+    int64_t classes = is_imported ? count_outputs(caller, model, plan)
                                   : vg_shape_of(vg_parameter(model, "head.weight")).dims[0];
     return vg_ok(model->ctx) && (classes == outputs || vg_replace_head(model, caller, outputs));
 }

@@ -2,6 +2,7 @@
 #ifndef VG_SEGMENT_PLAN_H
 #define VG_SEGMENT_PLAN_H
 
+#include "data/normalize.h"
 #include "nn/files/weights.h"
 #include "voxgrad/plan.h"
 
@@ -10,13 +11,6 @@ bool vg_check_plan(vg_context *ctx, const char *caller, const vg_plan *plan);
 
 // Whether a checked plan is of a network that sees one slice at a time, as nnU-Net's "2d" configuration does.
 bool vg_plan_is_2d(const vg_plan *plan);
-
-// How a channel without a window is normalised.
-static inline vg_normalization vg_channel_normalization(const vg_preprocessing *steps, int64_t channel) {
-    if (channel < VG_MAX_WINDOWS && steps->channel_normalizations[channel])
-        return (vg_normalization)steps->channel_normalizations[channel];
-    return steps->keep_intensities ? VG_NORMALIZE_NONE : steps->normalization;
-}
 
 // Fails if the file is too small for the weights of the plan's U-Net; see vg_check_room_for_weights.
 bool vg_check_room_for_plan(const vg_file *file, vg_weight_file stored, const vg_plan *plan);

@@ -91,7 +91,8 @@ VG_API vg_module *vg_plan_load(vg_context *ctx, const char *path, vg_plan *plan)
 // Loads a network for segmentation from an ONNX file, and makes `plan` describe it. The caller sets the
 // preprocessing that it was trained with, of which `axis_order` is required, and the patch unless the file
 // declares it; another patch than the declared one implies `any_size` (onnx.h). The model gives only the file's
-// first output, without a final softmax. NULL, with `plan` as it was, unless that is logits for each voxel.
+// first output, without a final softmax or sigmoid. The latter sets `sigmoid`, as a single output does. NULL,
+// with `plan` as it was, unless that is logits for each voxel.
 VG_API vg_module *vg_plan_import(vg_context *ctx, const char *path, vg_plan *plan);
 
 // Makes a model from one of those two suit its plan after the patch or the classes have changed. For another

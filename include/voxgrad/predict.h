@@ -22,7 +22,9 @@ typedef struct vg_predict_options {
     vg_preprocessing preprocessing; // as in training
     double overlap;                 // 0.5: the least share of a side that neighbouring windows have in common
     bool flips[3];                  // also average over the mirror images along these axes
-    // 512 MiB, for the class probabilities. A lower limit gives the same mask, but runs some windows again.
+    // For the scores that are being blended. A limit that is too low for them gives the same mask, but runs
+    // some windows again. By default, a quarter of the machine's memory, or most of what the context's limit
+    // leaves.
     int64_t memory_limit;
     bool sigmoid;             // each output is a region of its own, and none is the background
     const vg_region *regions; // with `sigmoid`: one for each output. Without them, output k has the label k + 1
@@ -30,10 +32,11 @@ typedef struct vg_predict_options {
     uint64_t reserved[13];
 } vg_predict_options;
 
-// Slides a window over the preprocessed `image` [C, D, H, W], and blends the softmax of the model's logits
-// [1, classes, D, H, W] with Gaussian weights. Returns each voxel's most likely class as u8 [D, H, W] in the
-// current scope, on the image's own grid: save it with the same `geometry`, which may be NULL. The model must
-// take f32; it runs in evaluation mode, which is undone afterwards. Fails on a voxel or a logit that is NaN.
+// Slides a window over the preprocessed `image` [C, D, H, W], and blends the model's outputs [1, classes, D, H,
+// W] with Gaussian weights; predictor.h does that for ensembles and products. Returns each voxel's most likely
+// class as u8 [D, H, W] in the current scope, on the image's own grid: save it with the same `geometry`, which
+// may be NULL. The model must take f32; it runs in evaluation mode, which is undone afterwards. Fails on a
+// voxel or a logit that is NaN.
 VG_API vg_tensor vg_predict(vg_module *model, vg_tensor image, const vg_nifti_geometry *geometry,
                             const vg_predict_options *options);
 

@@ -24,6 +24,7 @@
 #include "voxgrad/plan.h"
 #include "voxgrad/png.h"
 #include "voxgrad/predict.h"
+#include "voxgrad/predictor.h"
 #include "voxgrad/pytorch.h"
 #include "voxgrad/q4k.h"
 #include "voxgrad/random.h"
@@ -32,5 +33,6 @@
 #include "voxgrad/resume.h"
 #include "voxgrad/safetensors.h"
 #include "voxgrad/tensor.h"
+#include "voxgrad/voxels.h"
 
 #endif

@@ -100,11 +100,19 @@ static vg_tensor through_checkpoints(vg_context *ctx, const unet *self, vg_tenso
 
 // ---- The module ----
 
-static vg_tensor forward(vg_module *module, vg_tensor input) {
+static vg_tensor body(vg_module *module, vg_tensor input) {
     const unet *self = vg_module_state(module);
     check_input(module->ctx, self, vg_shape_of(input));
-    return vg_forward(self->head, self->checkpoint ? through_checkpoints(module->ctx, self, input)
-                                                   : through_level(module->ctx, self, 0, input));
+    return self->checkpoint ? through_checkpoints(module->ctx, self, input)
+                            : through_level(module->ctx, self, 0, input);
+}
+
+static vg_tensor head(vg_module *module, vg_tensor features) {
+    return vg_forward(((const unet *)vg_module_state(module))->head, features);
+}
+
+static vg_tensor forward(vg_module *module, vg_tensor input) {
+    return head(module, body(module, input));
 }
 
 static vg_module *add_list(vg_module *module, const char *name) {
@@ -123,6 +131,8 @@ vg_module *vg_unet(vg_context *ctx, int64_t in_channels, int64_t classes, const 
     vg_module *module = vg_module_create(ctx, forward, &settings, sizeof settings);
     if (!module) return NULL;
 
+    module->body = body;
+    module->head = head;
     unet *self = vg_module_state(module);
     vg_module *down = add_list(module, "down"), *up = add_list(module, "up"),
               *merge = add_list(module, "merge");

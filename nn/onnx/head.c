@@ -134,6 +134,47 @@ void vg_allow_any_size(vg_module *module) {
     vg_program_of_module(module)->any_size = true;
 }
 
+// ---- Stopping before the head ----
+
+static bool has_only(const vg_instruction *instruction, const char *attribute, int64_t value) {
+    vg_ints numbers = vg_ints_attribute(instruction, attribute);
+    for (int64_t i = 0; i < numbers.count; i++)
+        if (numbers.items[i] != value) return false;
+    return true;
+}
+
+// The convolution of single voxels that gives the first output; NULL if something else does.
+static const vg_instruction *pointwise_head(const vg_program *program) {
+    const vg_instruction *at = vg_producer(program->outputs[0]);
+    while (vg_is_op(at, "Identity")) at = vg_producer(at->inputs[0]);
+    if (!vg_is_op(at, "Conv") || !weight_of(at)) return NULL;
+    const vg_value *weight = weight_of(at), *bias = vg_input_of(at, BIAS), *features = at->inputs[0];
+    return weight->shape.rank == VOLUME_RANK && vg_shape_span(&weight->shape, 2, VOLUME_RANK) == 1 &&
+                   weight->groups == 1 && (!bias || bias->role == VG_VALUE_PARAMETER) &&
+                   features->role == VG_VALUE_RESULT && !features->is_static && has_only(at, "strides", 1) &&
+                   has_only(at, "pads", 0)
+               ? at
+               : NULL;
+}
+
+// The interpreter computes only what its outputs need. The head has no static operand, so its cache serves
+// both.
+static vg_tensor run_body(vg_module *module, vg_tensor input) {
+    vg_program *program = vg_program_of_module(module);
+    vg_value *output = program->outputs[0];
+    vg_tensor features = vg_failed_tensor(module->ctx);
+    program->outputs[0] = pointwise_head(program)->inputs[0];
+    vg_program_run(program, &input, &features, 1, vg_module_is_training(module));
+    program->outputs[0] = output;
+    return features;
+}
+
+static vg_tensor run_head(vg_module *module, vg_tensor features) {
+    const vg_instruction *head = pointwise_head(vg_program_of_module(module));
+    const vg_value *bias = vg_input_of(head, BIAS);
+    return vg_conv3d(features, weight_of(head)->tensor, bias ? bias->tensor : VG_NONE, NULL);
+}
+
 // ---- Logits ----
 
 // True for an instruction that only hands its operand on, perhaps with its axes in another order or as other
@@ -171,15 +212,16 @@ static const char *what_it_makes(const vg_instruction *instruction) {
     return instruction->op->flags & VG_OP_GIVES_BOOL ? labels : NULL;
 }
 
-bool vg_end_in_logits(const vg_file *file, vg_module *module) {
+bool vg_end_in_logits(const vg_file *file, vg_module *module, vg_ending *ending) {
     vg_program *program = vg_program_of_module(module);
     int64_t class_axis;
     vg_instruction *last = last_computation(program, &class_axis);
+    *ending = vg_is_op(last, "Sigmoid") ? VG_ENDS_IN_SIGMOID : VG_ENDS_IN_LOGITS;
     if (vg_is_op(last, "Softmax") || vg_is_op(last, "LogSoftmax")) {
         int64_t axis = vg_int_attribute(last, "axis", -1);
-        if (axis == class_axis || axis == class_axis - VOLUME_RANK)
-            vg_rewrite(last, "Identity", VG_VALUES(last->inputs[0]));
+        if (axis == class_axis || axis == class_axis - VOLUME_RANK) *ending = VG_ENDS_IN_SOFTMAX;
     }
+    if (*ending != VG_ENDS_IN_LOGITS) vg_rewrite(last, "Identity", VG_VALUES(last->inputs[0]));
     clear_marks(program);
     program->outputs[0]->readers = 1;
     for (const vg_instruction *at = program->last; at; at = at->previous) {
@@ -187,13 +229,16 @@ bool vg_end_in_logits(const vg_file *file, vg_module *module) {
         for (int i = 0; i < at->output_count; i++) is_after_head |= at->outputs[i] && at->outputs[i]->readers;
         if (!is_after_head || weight_of(at)) continue;
         if (what_it_makes(at))
-            return vg_file_fail(
-                file, VG_ERROR_UNSUPPORTED,
-                "its output \"%s\" comes through %s, and so is %s; segmentation needs logits of "
-                "classes that exclude each other, or just their softmax",
-                program->outputs[0]->name, at->op->name, what_it_makes(at));
+            return vg_file_fail(file, VG_ERROR_UNSUPPORTED,
+                                "its output \"%s\" comes through %s, and so is %s; segmentation needs logits, "
+                                "or just their softmax or sigmoid",
+                                program->outputs[0]->name, at->op->name, what_it_makes(at));
         for (int i = 0; i < at->input_count; i++)
             if (passes_values(at, i)) at->inputs[i]->readers = 1;
+    }
+    if (pointwise_head(program)) {
+        module->body = run_body;
+        module->head = run_head;
     }
     return vg_ok(file->ctx);
 }

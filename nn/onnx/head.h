@@ -12,9 +12,12 @@ vg_module *vg_import_first_output(const vg_file *file);
 // Lets an imported module take other sizes than it declares.
 void vg_allow_any_size(vg_module *module);
 
-// Takes a final softmax over the second axis away. Fails, naming the operator, if the first output still passes
-// through one that makes probabilities or labels.
-bool vg_end_in_logits(const vg_file *file, vg_module *module);
+typedef enum vg_ending { VG_ENDS_IN_LOGITS, VG_ENDS_IN_SOFTMAX, VG_ENDS_IN_SIGMOID } vg_ending;
+
+// Takes a final sigmoid, or a softmax over the second axis, away, and says which it was. Fails, naming the
+// operator, if the first output still passes through one that makes probabilities or labels. If it now ends in
+// a convolution of single voxels, that becomes the module's `head`.
+bool vg_end_in_logits(const vg_file *file, vg_module *module, vg_ending *ending);
 
 // The number of channels that the first convolution gives; 0 if there is none.
 int64_t vg_stem_width(const vg_module *module);

@@ -116,13 +116,13 @@ static void a_final_softmax_and_further_outputs_are_left_out(void **state) {
 static void whatever_is_not_logits_for_each_voxel_is_refused(void **state) {
     vg_context *ctx = *state;
     static const char *const cases[][2] = {
-        {INPUT LOGITS "p = Sigmoid y; out p f32 1,3,4,6,8", "through Sigmoid"},
+        {INPUT LOGITS "p = Sigmoid y; q = Mul p $0.5; out q f32 1,3,4,6,8", "through Sigmoid"},
         {INPUT LOGITS "p = Softmax y axis:4; out p", "through Softmax"},
         {INPUT LOGITS "p = Softmax y axis:1; q = Mul p $0.5; out q", "through Softmax"},
         {INPUT LOGITS "p = ArgMax y axis:1; q = Cast p to:1; out q", "ArgMax, and so is labels"},
         {INPUT LOGITS "p = Greater y $0; q = Cast p to:1; out q", "Greater, and so is labels"},
         {INPUT LOGITS "p = GlobalAveragePool y; q = Flatten p; out q f32 1,3", "[1,3], as a classifier's is"},
-        {INPUT STEM "w one.weight f32 1,4,1,1,1; y = Conv b one.weight; out y f32 1,1,4,6,8", "1 channel(s)"},
+        {INPUT STEM "w many.weight f32 257,4,1,1,1; y = Conv b many.weight; out y", "257 channels"},
         {INPUT STEM "y = Conv b head.weight strides=2,2,2; out y", "is [1,3,2,3,4]"},
         {INPUT "in other f32 1,1,4,6,8;" LOGITS "z = Add y other; out z", "takes 2 inputs"},
         {"in x f32 1,2,8,8; y = Relu x; out y", "with 4 axes"},

@@ -80,7 +80,7 @@ static void a_memory_limit_holds_and_changes_no_voxel(void **state) {
     vg_context *ctx = *state;
     vg_module *model = vg_conv3d_layer(
         ctx, 2, 64, &(vg_conv_layer_options){.kernel_size = {1, 1, 3}, .conv.padding = {0, 0, 1}});
-    vg_tensor image = vg_randn(ctx, VG_F32, VG_SHAPE(2, 13, 40, 30));
+    vg_tensor image = vg_randn(ctx, VG_F32, VG_SHAPE(2, 39, 40, 30));
     vg_predict_options options = {
         .patch = {4, 8, 8}, .preprocessing.spacing = {1.3, 0.8, 1}, .overlap = 0.25, .memory_limit = 400000};
     vg_tensor in_bands = vg_predict(model, image, NULL, &options);

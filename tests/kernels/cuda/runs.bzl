@@ -46,6 +46,7 @@ RUNS = {
     "cuda_optimizers": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_optimizers",
     "cuda_finetune": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_finetune",
     "cuda_resume": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_resume",
+    "cuda_engine": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 test_engine",
     "cuda_nccl": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_POOL=0 VOXGRAD_NCCL=1 test_ranks",
     "cuda_verify": "VOXGRAD_CUDA_NVRTC=0 VOXGRAD_CUDA_SELF_TEST=1 VOXGRAD_VERIFY=1 vg-parity 8 100000 2 8",
     "cuda_parity_specialised": "VOXGRAD_CUDA_NVRTC=1 VOXGRAD_CUDA_POOL=0 vg-parity 16 400000 2 8",
