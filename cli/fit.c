@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "launch.h"
+#include "regions.h"
 #include "run_folder.h"
 #include "run_log.h"
 
@@ -39,9 +40,11 @@ vg_tensor segmentation_loss(vg_tensor logits, vg_tensor labels) {
     return vg_add(dice, vg_cross_entropy(logits, labels, NULL));
 }
 
-// Ranks take whole batches of held-out patches, whose size must not depend on how many ranks there are.
+// Ranks take whole batches of held-out patches, whose size must not depend on how many ranks there are. Two
+// single slices would say too little.
 static int64_t dice_batch(const training_run *run) {
-    return run->plan.batch < DICE_BATCH ? run->plan.batch : DICE_BATCH;
+    return run->plan.batch < DICE_BATCH || (run->plan.architecture && run->plan.patch[0] == 1) ? run->plan.batch
+                                                                                               : DICE_BATCH;
 }
 
 static vg_loader *make_loader(const training_run *run, bool held_out) {
@@ -85,7 +88,9 @@ static vg_tensor loss_on(const trainer *self, vg_batch batch, int64_t first, int
         batch.images = vg_slice(batch.images, 0, first, end, 1);
         batch.labels = slice_labels_on_host(self->run->ctx, batch.labels, first, end);
     }
-    return segmentation_loss(vg_forward(self->run->model, batch.images), batch.labels);
+    const vg_plan *plan = &self->run->plan;
+    vg_tensor logits = vg_forward(self->run->model, batch.images);
+    return plan->sigmoid ? region_loss(plan, logits, batch.labels) : segmentation_loss(logits, batch.labels);
 }
 
 // A rank's share may not fit at once, as when a run resumes on fewer ranks.
@@ -133,18 +138,22 @@ static double take_step(const trainer *self, int64_t step) {
 static double held_out_dice(const training_run *run, vg_loader *loader) {
     const vg_plan *plan = &run->plan;
     vg_portion own = vg_own_portion(run->ctx, 1 + plan->steps * plan->batch / SAMPLES_PER_DICE_BATCH);
-    vg_class_score means[VG_MAX_CLASSES] = {0},
-                   *scores = allocate(run->ctx, own.count * plan->classes, sizeof *scores);
+    const int64_t count = vg_plan_outputs(plan) + plan->sigmoid; // with a place for the background
+    vg_class_score means[VG_MAX_CLASSES] = {0}, *scores = allocate(run->ctx, own.count * count, sizeof *scores);
     for (int64_t i = 0; i < own.count && vg_ok(run->ctx); i++) {
         vg_scope scope = vg_no_grad_begin(run->ctx);
         vg_batch batch = vg_loader_batch(loader, own.first + i);
-        vg_score_mask(vg_argmax(vg_forward(run->model, batch.images), VG_AXES(1), false), batch.labels,
-                      plan->classes, scores + i * plan->classes, &(vg_score_options){.no_distances = true});
+        vg_tensor logits = vg_forward(run->model, batch.images);
+        if (plan->sigmoid)
+            score_regions(plan, logits, batch.labels, scores + i * count);
+        else
+            vg_score_mask(vg_argmax(logits, VG_AXES(1), false), batch.labels, count, scores + i * count,
+                          &(vg_score_options){.no_distances = true});
         vg_scope_end(scope);
     }
-    vg_ranks_mean_scores(run->ctx, scores, own.count, plan->classes, means);
+    vg_ranks_mean_scores(run->ctx, scores, own.count, count, means);
     free(scores);
-    return vg_foreground_dice(means, plan->classes);
+    return vg_foreground_dice(means, count);
 }
 
 // The log goes first, so that it always reaches the checkpoint's step.

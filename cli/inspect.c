@@ -92,6 +92,8 @@ static json_t *inspect_model(vg_context *ctx, const char *path, bool as_text) {
     int64_t done = steps_done(ctx, path);
     if (as_text && vg_ok(ctx)) {
         print_plan(&plan, stdout);
+        print_stages(&plan, stdout);
+        print_classes(&plan, stdout);
         printf("precision %s\n", vg_precision_name(plan.precision));
         if (done >= 0) printf("saved     after step %" PRId64 "\n", done);
         printf("\n");
@@ -101,6 +103,28 @@ static json_t *inspect_model(vg_context *ctx, const char *path, bool as_text) {
                      "precision", vg_precision_name(plan.precision), "parameters", (json_int_t)size.parameters,
                      "bytes", (json_int_t)size.bytes, "steps_done",
                      done >= 0 ? json_integer(done) : json_null());
+}
+
+// The folds share their plans, so the first stands for all.
+static json_t *inspect_nnunet(vg_context *ctx, const char *path, const model_flags *given, bool as_text) {
+    const int64_t count = count_models(ctx, path, given);
+    const opened_model model = open_model_at(ctx, path, 0, given);
+    const model_size size = size_of(model.module);
+    json_t *folds = json_array();
+    for (int64_t i = 0; i < count && vg_ok(ctx); i++) {
+        const file_path checkpoint = weights_of(ctx, path, i, given);
+        json_array_append_new(folds, name_json(checkpoint.text));
+        if (as_text) printf("fold      %s\n", printable(checkpoint.text).text);
+    }
+    if (as_text && vg_ok(ctx)) {
+        print_plan(&model.plan, stdout);
+        print_stages(&model.plan, stdout);
+        print_classes(&model.plan, stdout);
+        printf("size      %" PRId64 " parameters in each fold\n", size.parameters);
+    }
+    return json_pack("{s:s, s:o, s:o, s:I, s:I}", "kind", "nnunet", "folds", folds, "plan",
+                     plan_json(ctx, &model.plan), "parameters", (json_int_t)size.parameters, "bytes",
+                     (json_int_t)size.bytes);
 }
 
 // Anything but a plain folder of scans is training data, in which missing labels are a fault.
@@ -132,19 +156,23 @@ int inspect_command(int argc, char **argv) {
     int64_t classes = 0;
     const flag flags[] = {
         {"classes", "N", "of training data, as for train", .whole = &classes, 2, VG_MAX_CLASSES}, {0}};
+    model_flags chosen = {0};
+    const model_flag_table for_nnunet = fold_flag_rows(&chosen);
     arguments line = read_arguments(
         argc, argv,
         &(syntax){
             "PATH", 1, 1,
-            "Describes a NIfTI scan or a folder of them, a model, an ONNX file or a run; or checks training\n"
-            "data as train does.",
-            .flags = {flags},
+            "Describes a NIfTI scan or a folder of them, a model, an ONNX file, a run or a results folder of\n"
+            "nnU-Net; or checks training data as train does.",
+            .flags = {flags, for_nnunet.rows},
             .examples = "  voxgrad inspect scan.nii.gz\n  voxgrad inspect run --json\n  voxgrad inspect "
                         "Task04_Hippocampus\n"});
     vg_context *ctx = vg_context_create(NULL);
     const char *path = line.operands[0];
     json_t *result;
-    if (is_onnx(path))
+    if (chosen.folds || chosen.checkpoint || (!holds_weights(path) && vg_is_nnunet_folder(path)))
+        result = inspect_nnunet(ctx, path, &chosen, !line.json);
+    else if (is_onnx(path))
         result = inspect_onnx(ctx, path, !line.json);
     else if (is_named(path, "*.safetensors") || is_named(path, "*.gguf") || holds_weights(path))
         result = inspect_model(ctx, find_model(ctx, path).text, !line.json);

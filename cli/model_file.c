@@ -38,8 +38,11 @@ static void import_model(vg_context *ctx, const model_flags *given, opened_model
     model->assumed = (assumptions){!given->orientation, given->spacing[0] == 0, !given->intensities, true};
 }
 
-static void load_model(vg_context *ctx, const model_flags *given, opened_model *model) {
-    model->module = vg_plan_load(ctx, model->path.text, &model->plan);
+static void load_model(vg_context *ctx, int64_t index, const model_flags *given, opened_model *model) {
+    const vg_nnunet_options options = nnunet_options_of(given);
+    const char *path = model->path.text;
+    model->module = vg_is_nnunet_folder(path) ? vg_nnunet_load(ctx, path, index, &model->plan, &options)
+                                              : vg_plan_load(ctx, path, &model->plan);
     if (preprocessing_flag(given))
         vg_fail(ctx, VG_ERROR_ARGUMENT,
                 "%s holds its own preprocessing, so %s does not apply; see voxgrad inspect", model->path.text,
@@ -49,12 +52,48 @@ static void load_model(vg_context *ctx, const model_flags *given, opened_model *
     vg_plan_refit(model->module, &model->plan);
 }
 
-opened_model open_model(vg_context *ctx, const char *operand, const model_flags *given) {
+int64_t count_models(vg_context *ctx, const char *operand, const model_flags *given) {
+    const file_path path = find_model(ctx, operand);
+    const vg_nnunet_options options = nnunet_options_of(given);
+    if (vg_is_nnunet_folder(path.text)) return vg_nnunet_fold_count(ctx, path.text, &options);
+    if ((given->folds || given->checkpoint) && exists(path.text))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s is no results folder of nnU-Net, so %s does not apply", operand,
+                given->folds ? "--folds" : "--checkpoint");
+    return vg_ok(ctx);
+}
+
+opened_model open_model_at(vg_context *ctx, const char *operand, int64_t index, const model_flags *given) {
     opened_model model = {.path = find_model(ctx, operand)};
-    (holds_plan(ctx, model.path.text) ? load_model : import_model)(ctx, given, &model);
+    if (holds_plan(ctx, model.path.text))
+        load_model(ctx, index, given, &model);
+    else
+        import_model(ctx, given, &model);
     if (vg_ok(ctx)) return model;
     vg_module_destroy(model.module);
     return (opened_model){.path = model.path};
+}
+
+void check_one_model(vg_context *ctx, const char *operand, const model_flags *given) {
+    const int64_t count = count_models(ctx, operand, given);
+    if (count > 1)
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "%s has %" PRId64
+                " folds, but this takes one; choose it with --folds K. voxgrad inspect lists them",
+                operand, count);
+}
+
+opened_model open_model(vg_context *ctx, const char *operand, const model_flags *given) {
+    check_one_model(ctx, operand, given);
+    return open_model_at(ctx, operand, 0, given);
+}
+
+file_path weights_of(vg_context *ctx, const char *operand, int64_t index, const model_flags *given) {
+    const file_path path = find_model(ctx, operand);
+    if (!vg_is_nnunet_folder(path.text)) return path;
+    const vg_nnunet_options options = nnunet_options_of(given);
+    file_path checkpoint;
+    vg_nnunet_checkpoint_path(ctx, path.text, index, checkpoint.text, sizeof checkpoint.text, &options);
+    return checkpoint;
 }
 
 const char *body_of(vg_module *model, const vg_plan *plan) {

@@ -1,4 +1,4 @@
-// Opening the MODEL of a subcommand: a run, a file of weights or an ONNX file.
+// Opening the MODEL of a subcommand: a run, a file of weights, an ONNX file or a results folder of nnU-Net.
 #ifndef CLI_MODEL_FILE_H
 #define CLI_MODEL_FILE_H
 
@@ -20,8 +20,19 @@ typedef struct opened_model {
 
 bool is_onnx(const char *path);
 
-// An ONNX file without a plan needs --axes. For any other model, a flag other than --patch is an error.
+// How many models the operand stands for: the chosen folds of a results folder, and else 1. 0 on failure.
+int64_t count_models(vg_context *ctx, const char *operand, const model_flags *given);
+
+// The `index`th of those. An ONNX file without a plan needs --axes; for any other model, the flags of its
+// preprocessing are an error.
+opened_model open_model_at(vg_context *ctx, const char *operand, int64_t index, const model_flags *given);
+
+// The same for a subcommand that takes one model. Both fail if the operand stands for several.
+void check_one_model(vg_context *ctx, const char *operand, const model_flags *given);
 opened_model open_model(vg_context *ctx, const char *operand, const model_flags *given);
+
+// The file that the `index`th model's weights are read from.
+file_path weights_of(vg_context *ctx, const char *operand, int64_t index, const model_flags *given);
 
 // The pattern of the layers that are quantized and adapted.
 const char *body_of(vg_module *model, const vg_plan *plan);

@@ -5,6 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+model_flag_table fold_flag_rows(model_flags *given) {
+    return (model_flag_table){
+        {{"folds", "K,K...", "for nnU-Net: which folds, or \"all\" for fold_all (each that is finished)",
+          .text = &given->folds},
+         {"checkpoint", "NAME", "for nnU-Net: the file in each fold (checkpoint_final.pth)",
+          .text = &given->checkpoint}}};
+}
+
 model_flag_table model_flag_rows(model_flags *given, bool with_patch) {
     model_flag_table table = {
         {{"axes", "ORDER", "needed for ONNX: xyz as MONAI and nibabel feed it, zyx as SimpleITK does",
@@ -17,8 +25,12 @@ model_flag_table model_flag_rows(model_flags *given, bool with_patch) {
           "for ONNX: z-score (the default), nonzero-z-score, min-max, none,\n"
           "                         range:LOW,HIGH (to 0..1) or window:LOW,HIGH,MEAN,DEVIATION",
           .text = &given->intensities}}};
+    const model_flag_table for_nnunet = fold_flag_rows(given);
+    flag *next = table.rows;
+    while (next->name) next++;
+    for (const flag *row = for_nnunet.rows; row->name; row++) *next++ = *row;
     if (with_patch)
-        table.rows[4] =
+        *next =
             (flag){"patch", "DxHxW", "voxels along the model's axes (as its file says)", .patch = given->patch};
     return table;
 }

@@ -1,4 +1,5 @@
-// The flags that say how to feed a model from an ONNX file, which holds no preprocessing.
+// The flags that say more about a model than its path: how to feed one from an ONNX file, which holds no
+// preprocessing, and what to take from a results folder of nnU-Net.
 #ifndef CLI_MODEL_FLAGS_H
 #define CLI_MODEL_FLAGS_H
 
@@ -9,14 +10,22 @@ typedef struct model_flags {
     const char *axes, *orientation, *intensities;
     double spacing[3];
     int64_t patch[3];
+    const char *folds, *checkpoint;
 } model_flags;
 
 typedef struct model_flag_table {
-    flag rows[6];
+    flag rows[8];
 } model_flag_table;
 
 // A table for read_arguments that fills `given`.
 model_flag_table model_flag_rows(model_flags *given, bool with_patch);
+
+// A table of just --folds and --checkpoint.
+model_flag_table fold_flag_rows(model_flags *given);
+
+static inline vg_nnunet_options nnunet_options_of(const model_flags *given) {
+    return (vg_nnunet_options){.folds = given->folds, .checkpoint = given->checkpoint};
+}
 
 // Exits with status 2 if one is malformed.
 void check_model_flags(const model_flags *given);

@@ -16,7 +16,9 @@ static void print_patch(const vg_plan *plan, FILE *stream) {
     const double *spacing = plan->preprocessing.spacing;
     fprintf(stream, "patch     %" PRId64 "x%" PRId64 "x%" PRId64 " voxels of ", plan->patch[0], plan->patch[1],
             plan->patch[2]);
-    if (spacing[0] > 0 || spacing[1] > 0 || spacing[2] > 0)
+    if (spacing[0] == 0 && spacing[1] > 0 && spacing[2] > 0)
+        fprintf(stream, "%.4gx%.4g mm in each slice\n", spacing[1], spacing[2]);
+    else if (spacing[0] > 0 || spacing[1] > 0 || spacing[2] > 0)
         fprintf(stream, "%.4gx%.4gx%.4g mm\n", spacing[0], spacing[1], spacing[2]);
     else
         fprintf(stream, "the scan's own size\n");
@@ -27,48 +29,101 @@ static void print_intensities(const vg_plan *plan, FILE *stream) {
         [VG_NORMALIZE_Z_SCORE] = "scaled to mean 0 and variance 1 over each scan",
         [VG_NORMALIZE_NONZERO_Z_SCORE] =
             "scaled to mean 0 and variance 1 over each scan's voxels that are not 0",
-        [VG_NORMALIZE_MIN_MAX] = "scaled to 0..1 by each scan's least and greatest"};
+        [VG_NORMALIZE_MIN_MAX] = "scaled to 0..1 by each scan's least and greatest",
+        [VG_NORMALIZE_MASKED_Z_SCORE] =
+            "scaled to mean 0 and variance 1 where any channel is not 0, holes included",
+        [VG_NORMALIZE_NONE] = "as they are"};
     const vg_preprocessing *steps = &plan->preprocessing;
-    int64_t windows = 0;
+    int64_t described = 0;
     for (int64_t c = 0; c < plan->channels && c < VG_MAX_WINDOWS; c++) {
         const vg_intensity_window *window = &steps->windows[c];
-        if (window->low >= window->high) continue;
-        windows++;
+        const bool has_window = window->low < window->high;
+        described += has_window || steps->channel_normalizations[c];
+        if (!has_window && steps->channel_normalizations[c])
+            fprintf(stream, "values    of channel %" PRId64 " %s\n", c,
+                    schemes[steps->channel_normalizations[c]]);
+        if (!has_window) continue;
         fprintf(stream, "window    %g to %g in channel %" PRId64 ", ", window->low, window->high, c);
         if (window->deviation > 0)
             fprintf(stream, "then less %g and over %g\n", window->mean, window->deviation);
         else
             fprintf(stream, "scaled to -1..1\n");
     }
-    if (windows < plan->channels)
-        fprintf(stream, "values    %s%s\n", windows ? "of the other channels " : "",
-                steps->keep_intensities ? "as they are" : schemes[steps->normalization]);
+    if (described < plan->channels)
+        fprintf(stream, "values    %s%s\n", described ? "of the other channels " : "",
+                schemes[steps->keep_intensities ? VG_NORMALIZE_NONE : steps->normalization]);
 }
 
 void print_feeding(const vg_plan *plan, FILE *stream) {
     print_axes(plan, stream);
     print_patch(plan, stream);
     print_intensities(plan, stream);
+    if (plan->preprocessing.convention == VG_CONVENTION_NNUNET)
+        fprintf(stream,
+                "order     nnU-Net's: crop to what is not 0, normalise, then resample by cubic splines\n");
 }
 
-static void print_training(const vg_plan *plan, FILE *stream) {
+static void print_flips(const vg_plan *plan, FILE *stream) {
     const char *order = axis_order_of(plan);
     char flips[4] = "";
     for (const char *letter = "xyz"; *letter; letter++)
         if (plan->augmentation.flips[strchr(order, *letter) - order]) flips[strlen(flips)] = *letter;
-    fprintf(stream, "training  %" PRId64 " steps of batch %" PRId64 " at a peak rate of %g; flips: %s\n",
-            plan->steps, plan->batch, plan->learning_rate, *flips ? flips : "none");
+    fprintf(stream, "%s\n", *flips ? flips : "none");
+}
+
+static void print_training(const vg_plan *plan, FILE *stream) {
+    if (plan->steps)
+        fprintf(stream,
+                "training  %" PRId64 " steps of batch %" PRId64 " at a peak rate of %g; flips: ", plan->steps,
+                plan->batch, plan->learning_rate);
+    else if (plan->preprocessing.convention == VG_CONVENTION_NNUNET)
+        fprintf(stream, "flips     ");
+    else
+        return;
+    print_flips(plan, stream);
 }
 
 void print_plan(const vg_plan *plan, FILE *stream) {
     if (plan->network == VG_NETWORK_IMPORTED)
         fprintf(stream, "network   imported");
+    else if (plan->architecture)
+        fprintf(stream, "network   %s U-Net of %" PRId64 " stages",
+                plan->architecture->residual ? "residual" : "plain", plan->architecture->stage_count);
     else
         fprintf(stream, "network   U-Net of width %" PRId64 " with %" PRId64 " levels", plan->width,
                 plan->levels);
     fprintf(stream, ", from %" PRId64 " channel(s) to %" PRId64 " classes", plan->channels, plan->classes);
+    if (plan->sigmoid) fprintf(stream, " by %" PRId64 " sigmoid(s)", vg_plan_outputs(plan));
     if (plan->lora_rank) fprintf(stream, ", with adapters of rank %" PRId64, plan->lora_rank);
     fprintf(stream, "\n");
     print_feeding(plan, stream);
-    if (plan->steps) print_training(plan, stream);
+    print_training(plan, stream);
+}
+
+void print_stages(const vg_plan *plan, FILE *stream) {
+    const vg_unet_architecture *architecture = plan->architecture;
+    for (int64_t i = 0; architecture && i < architecture->stage_count; i++) {
+        const vg_unet_stage *stage = &architecture->stages[i];
+        const int64_t *kernel = stage->kernel_size, *stride = stage->stride;
+        fprintf(stream, "stage %-3d width %3d, kernel %dx%dx%d, stride %dx%dx%d, %d %s down", (int)i,
+                (int)stage->width, (int)kernel[0], (int)kernel[1], (int)kernel[2], (int)stride[0],
+                (int)stride[1], (int)stride[2], (int)stage->encoder_depth,
+                architecture->residual ? "block(s)" : "convolution(s)");
+        if (stage->decoder_depth) fprintf(stream, ", %d convolution(s) up", (int)stage->decoder_depth);
+        fprintf(stream, "\n");
+    }
+}
+
+void print_classes(const vg_plan *plan, FILE *stream) {
+    for (int64_t label = 1; plan->class_names && label < plan->classes; label++)
+        if (plan->class_names[label])
+            fprintf(stream, "class %-3d %s\n", (int)label, printable(plan->class_names[label]).text);
+    for (int64_t k = 0; k < plan->region_count; k++) {
+        const vg_region *region = &plan->regions[k];
+        fprintf(stream, "region    %s%s", printable(region->name).text, region->name ? ": " : "");
+        for (int64_t i = 0; i < region->member_count; i++)
+            fprintf(stream, "%s%d", i ? ", " : "label(s) ", (int)region->members[i]);
+        fprintf(stream, "%soutput %d, painted as %d\n", region->member_count ? "; " : "", (int)k,
+                (int)region->label);
+    }
 }

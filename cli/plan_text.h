@@ -9,6 +9,10 @@ void print_plan(const vg_plan *plan, FILE *stream);
 // The part of it that says what the network must be fed, with the defaults spelled out.
 void print_feeding(const vg_plan *plan, FILE *stream);
 
+// A line for each stage, and for each named class and each region, of a plan that was loaded.
+void print_stages(const vg_plan *plan, FILE *stream);
+void print_classes(const vg_plan *plan, FILE *stream);
+
 // Which of the scan's x, y and z are the model's D, H and W.
 static inline const char *axis_order_of(const vg_plan *plan) {
     return *plan->preprocessing.axis_order ? plan->preprocessing.axis_order : "zyx";

@@ -74,7 +74,7 @@ file_path find_model(vg_context *ctx, const char *path) {
     file_path found;
     for (int i = 0; i < MODELS; i++)
         if (exists((found = path_in(path, run_files[i])).text)) return found;
-    if (is_folder(path))
+    if (is_folder(path) && !vg_is_nnunet_folder(path))
         vg_fail(ctx, VG_ERROR_IO, "%s has no finished model; resume its training, or name its checkpoint file",
                 path);
     return as_path(path);

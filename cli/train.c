@@ -77,14 +77,21 @@ static uint64_t hash_file(vg_context *ctx, const char *path, uint64_t hash) {
     return hash;
 }
 
-// By the hash of its file, so that the model may move between a run and its resumption. PyTorch keeps the
-// weights of NAME.onnx in NAME.onnx.data.
+// By the hash of its files, so that the model may move between a run and its resumption. PyTorch keeps the
+// weights of NAME.onnx in NAME.onnx.data, and nnU-Net the description of a checkpoint two levels up.
 static void identify_base(const train_settings *given, training_run *run) {
-    file_path path = find_model(run->ctx, given->base);
+    check_one_model(run->ctx, given->base, &given->feeding);
+    file_path path = weights_of(run->ctx, given->base, 0, &given->feeding);
     uint64_t hash = hash_file(run->ctx, path.text, 0xcbf29ce484222325);
     char weights[sizeof path.text + sizeof ".data"];
     snprintf(weights, sizeof weights, "%s.data", path.text);
     if (is_onnx(path.text) && exists(weights)) hash = hash_file(run->ctx, weights, hash);
+    if (vg_is_nnunet_folder(find_model(run->ctx, given->base).text)) {
+        const file_path results = parent_of(parent_of(path.text).text);
+        hash = hash_file(run->ctx, path_in(results.text, "dataset.json").text, hash);
+        path = path_in(results.text, "plans.json");
+        hash = hash_file(run->ctx, path.text, hash);
+    }
     snprintf(run->base, sizeof run->base, "{\"version\":1,\"hash\":\"%016" PRIx64 "\",\"float\":%s}", hash,
              given->keep_float ? "true" : "false");
     if (lies_in(path.text, given->out))
@@ -98,6 +105,19 @@ static void stop_mirroring_sides(vg_plan *plan) {
             plan->augmentation.flips[axis] = false;
 }
 
+// Data that declares regions brings its own. Otherwise the model's outputs keep their meaning as far as they
+// can: its regions hold for as many classes as it has, and for another number it gets a softmax.
+static void take_classes(const vg_survey *survey, training_run *run) {
+    vg_plan *plan = &run->plan, declared = *plan;
+    if (!vg_plan_name_classes(run->ctx, &declared, run->training)) return;
+    const bool has_as_many = plan->classes == survey->classes;
+    if (declared.region_count || (plan->region_count && !has_as_many))
+        *plan = declared;
+    else if (plan->class_names && (declared.class_names || !has_as_many))
+        plan->class_names = declared.class_names;
+    plan->classes = survey->classes;
+}
+
 static void start_from_base(const train_settings *given, const vg_survey *survey, training_run *run) {
     vg_context *ctx = run->ctx;
     const opened_model base = open_model(ctx, given->base, &given->feeding);
@@ -105,17 +125,25 @@ static void start_from_base(const train_settings *given, const vg_survey *survey
     run->model = base.module;
     run->assumed = base.assumed;
     *plan = base.plan;
-    plan->classes = plan->batch = plan->steps = plan->seed = 0;
+    take_classes(survey, run);
+    plan->batch = plan->steps = plan->seed = 0;
     plan->learning_rate = 0;
     plan->lora_rank = USUAL_RANK;
-    if (survey->has_sides) stop_mirroring_sides(plan);
+    // nnU-Net mirrors even classes that have a side, and its model has learnt them so.
+    const bool keeps_flips =
+        plan->preprocessing.convention == VG_CONVENTION_NNUNET && plan->classes == base.plan.classes;
+    if (survey->has_sides && !keeps_flips) stop_mirroring_sides(plan);
     complete_plan(given, survey, run);
     if (!given->plan.steps) plan->steps /= FINETUNING_DIVISOR;
 
     if (base.plan.lora_rank) vg_lora_merge(run->model);
-    if (plan->classes != base.plan.classes && vg_plan_refit(run->model, plan))
-        tell(ctx, "the model has %" PRId64 " classes and the data %" PRId64 ", so the head starts anew\n",
-             base.plan.classes, plan->classes);
+    const int64_t outputs = vg_plan_outputs(plan), outputs_before = vg_plan_outputs(&base.plan);
+    if (outputs != outputs_before && vg_plan_refit(run->model, plan))
+        tell(ctx, "the model has %" PRId64 " %s and the data %" PRId64 "%s, so the head starts anew\n",
+             outputs_before, base.plan.sigmoid ? "regions" : "classes", outputs,
+             plan->sigmoid == base.plan.sigmoid ? ""
+             : plan->sigmoid                    ? " regions"
+                                                : " classes");
     const char *body = body_of(run->model, plan);
     if (!given->keep_float) vg_module_quantize(run->model, body, NULL);
     vg_lora_add(run->model, body, &(vg_lora_options){.rank = plan->lora_rank});
@@ -204,6 +232,7 @@ static void prepare(const train_settings *given, training_run *run) {
     } else if (given->base) {
         start_from_base(given, &survey, run);
     } else {
+        take_classes(&survey, run);
         complete_plan(given, &survey, run);
         run->model = vg_plan_model(ctx, &run->plan);
         if (vg_ok(ctx) && leads(ctx) && given->plan.patch[0] && !given->plan.levels)

@@ -21,9 +21,10 @@ static const syntax finetune_syntax = {
     "Freezes MODEL as Q4_K, and trains low-rank adapters, its norms and its head on DATA. It keeps the "
     "model's\n"
     "patch and preprocessing, and gets a new head if DATA has other classes. Ctrl-C saves and stops.\n"
-    "MODEL may be an ONNX file; the result holds its preprocessing, and needs no flags.",
+    "MODEL may be an ONNX file or a results folder of nnU-Net; the result holds its preprocessing.",
     .examples = "  voxgrad finetune run OtherScanner --out tuned\n"
                 "  voxgrad finetune monai.onnx OtherScanner --out tuned --axes xyz --orientation RAS\n"
+                "  voxgrad finetune nnUNetTrainer__nnUNetPlans__3d_fullres OtherScanner --out tuned --folds 0\n"
                 "  voxgrad predict tuned scan.nii.gz --out masks\n"};
 
 static void check_combination(const train_settings *given) {

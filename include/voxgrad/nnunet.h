@@ -37,8 +37,9 @@ VG_API vg_module *vg_nnunet_load(vg_context *ctx, const char *folder, int64_t in
 
 // Writes a staged U-Net in nnU-Net's convention as one fold of a results folder, which is made if need be:
 // `options->folds` names the fold, and is "0" by default. Adapters are merged in and Q4_K is expanded, but the
-// model does not change. Each file is replaced whole or not at all. Fails before writing if nnU-Net has no
-// words for the plan, or if the folder has other checkpoints and describes another model.
+// model does not change. Each file is replaced whole or not at all. Fails before writing if nnU-Net's files
+// cannot express the plan, or if it would change a plans.json or dataset.json while it does not replace the
+// folder's only checkpoint.
 VG_API bool vg_nnunet_save(vg_module *model, const vg_plan *plan, const char *folder,
                            const vg_nnunet_options *options);
 

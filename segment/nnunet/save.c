@@ -124,16 +124,17 @@ static bool find_other_checkpoint(const vg_file *folder, const vg_chosen_folds *
     return is_found;
 }
 
-// All checkpoints in a folder go by the same two files. With other ones, they would load and predict wrongly.
-static bool check_neighbours(const vg_file *folder, const vg_chosen_folds *target,
+// The two files are replaced only along with the one checkpoint that goes by them. With other files, another
+// checkpoint would load and predict wrongly; and without any, dataset.json may be that of training data.
+static bool check_neighbours(const vg_file *folder, const vg_chosen_folds *target, bool replaces,
                              const description *descriptions) {
     vg_path other;
-    if (!find_other_checkpoint(folder, target, &other)) return vg_ok(folder->ctx);
-    for (int i = 0; i < DESCRIPTIONS; i++)
+    const bool has_other = find_other_checkpoint(folder, target, &other);
+    for (int i = 0; i < DESCRIPTIONS && (has_other || !replaces); i++)
         if (would_change(folder, &descriptions[i]))
-            return vg_file_fail(folder, VG_ERROR_IO,
-                                "writing would change %s, which %s depends on; choose another folder",
-                                descriptions[i].path.text, other.text);
+            return vg_file_fail(folder, VG_ERROR_IO, "writing would change %s%s%s; choose another folder",
+                                descriptions[i].path.text, has_other ? ", which describes " : "",
+                                has_other ? other.text : "");
     return vg_ok(folder->ctx);
 }
 
@@ -172,7 +173,8 @@ bool vg_nnunet_save(vg_module *model, const vg_plan *plan, const char *folder,
                      errno == ENOMEM ? "out of memory for the plans" : "a name is not UTF-8");
     const vg_path fold = vg_fold_path(folder, target.folds[0]),
                   checkpoint = vg_path_in(fold.text, target.checkpoint);
-    if (check_neighbours(&file, &target, descriptions) && !vg_make_folder(fold.text))
+    if (check_neighbours(&file, &target, vg_path_exists(checkpoint.text), descriptions) &&
+        !vg_make_folder(fold.text))
         vg_file_fail_errno(&file, "create");
     vg_scope scope = vg_scope_begin(ctx);
     write_checkpoint(&(vg_file){ctx, file.caller, checkpoint.text}, model, plan);
