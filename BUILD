@@ -24,6 +24,7 @@ LAYERS = [
 ]
 
 SYSTEM_LIBRARIES = [
+    "-lisal",
     "-ljansson",
     "-lz",
     "-ldl",

@@ -10,7 +10,7 @@ string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 
 option(VOXGRAD_CUDA "Include the cuda back end" ON)
 option(VOXGRAD_REFERENCE "Include the reference back end, which verify mode needs" ON)
-option(VOXGRAD_FORMATS "Include DLPack and the file formats, which need zlib and Jansson" ON)
+option(VOXGRAD_FORMATS "Include DLPack and the file formats, which need ISA-L, zlib and Jansson" ON)
 option(VOXGRAD_MPI "Build the library voxgrad_mpi, if an MPI is installed" ${top_level})
 option(VOXGRAD_INSTALL "Add the install rules" ${top_level})
 option(VOXGRAD_COMMAND "Build the voxgrad command; needs VOXGRAD_FORMATS" ${top_level})

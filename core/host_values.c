@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,23 +58,76 @@ static void refuse_class(vg_tensor tensor, const char *caller, const char *argum
 // Classes that were stored with a slope, or resampled as floats, are only nearly whole.
 static const float class_tolerance = 0.01f;
 
+typedef struct search {
+    vg_span_check is_sound;
+    const void *job;
+    int64_t count;
+    atomic_bool *has_fault;
+} search;
+
+enum { SPAN = 1 << 18 };
+
+static void check_span(const void *job, int64_t span, int thread) {
+    (void)thread;
+    const search *all = job;
+    if (!all->is_sound(all->job, span * SPAN, vg_min(SPAN, all->count - span * SPAN)))
+        atomic_store(all->has_fault, true);
+}
+
+int64_t vg_first_fault(vg_context *ctx, int64_t count, vg_span_check is_sound, const void *job) {
+    atomic_bool has_fault = false;
+    vg_parallel(ctx, vg_ceil_div(count, SPAN), check_span, &(search){is_sound, job, count, &has_fault});
+    if (!has_fault) return -1;
+    int64_t first = 0;
+    while (first + SPAN < count && is_sound(job, first, SPAN)) first += SPAN;
+    while (first + 1 < count && is_sound(job, first, 1)) first++;
+    return first;
+}
+
+typedef struct rounding {
+    const float *values; // NULL if the classes came as bytes
+    uint8_t *rounded;
+    int64_t classes;
+} rounding;
+
+static bool check_bytes(const void *job, int64_t first, int64_t count) {
+    const rounding *of = job;
+    uint8_t largest = 0;
+    for (int64_t i = first; i < first + count; i++)
+        largest = of->rounded[i] > largest ? of->rounded[i] : largest;
+    return largest < of->classes;
+}
+
+// A value out of range is clamped to a class, and then is too far from it.
+static bool round_floats(const void *job, int64_t first, int64_t count) {
+    const rounding *of = job;
+    const float *restrict values = of->values + first, highest = (float)of->classes - 0.5f;
+    uint8_t *restrict rounded = of->rounded + first;
+    int faults = 0;
+    for (int64_t i = 0; i < count; i++) {
+        float raised = values[i] + 0.5f, positive = raised > 0 ? raised : 0;
+        int32_t whole = (int32_t)(positive < highest ? positive : highest);
+        faults |= !(fabsf(values[i] - (float)whole) <= class_tolerance);
+        rounded[i] = (uint8_t)whole;
+    }
+    return !faults;
+}
+
 vg_tensor vg_classes_on_host(vg_context *ctx, const char *caller, const char *argument, vg_tensor tensor,
                              int64_t classes) {
     bool narrow = vg_use(ctx, tensor, caller, argument) && vg_dtype_of(tensor) == VG_U8;
     vg_tensor given = vg_on_host(ctx, caller, argument, tensor, narrow ? VG_U8 : VG_F32);
     vg_tensor result = narrow ? given : vg_host_tensor(ctx, caller, VG_U8, vg_shape_of(given));
-    const float *values = narrow ? NULL : vg_host_data(given);
-    uint8_t *rounded = vg_host_data(result);
-    char beyond[64];
-    snprintf(beyond, sizeof beyond, "out of range: the classes are 0 to %" PRId64, classes - 1);
-    for (int64_t i = 0, count = rounded ? vg_numel(given) : 0; i < count; i++) {
-        float value = values ? values[i] : (float)rounded[i], whole = values ? rintf(value) : value;
-        bool is_whole = fabsf(value - whole) <= class_tolerance;
-        if (!is_whole || whole < 0 || whole >= (float)classes) {
-            refuse_class(given, caller, argument, i, value, is_whole ? beyond : "not a whole number");
-            break;
-        }
-        if (values) rounded[i] = (uint8_t)whole;
+    rounding job = {narrow ? NULL : vg_host_data(given), vg_host_data(result), classes};
+    int64_t fault = -1;
+    if (job.rounded && (job.values || classes <= UINT8_MAX))
+        fault = vg_first_fault(ctx, vg_numel(given), job.values ? round_floats : check_bytes, &job);
+    if (fault >= 0) {
+        float value = job.values ? job.values[fault] : (float)job.rounded[fault];
+        char beyond[64];
+        snprintf(beyond, sizeof beyond, "out of range: the classes are 0 to %" PRId64, classes - 1);
+        refuse_class(given, caller, argument, fault, value,
+                     fabsf(value - rintf(value)) <= class_tolerance ? beyond : "not a whole number");
     }
     if (!narrow) vg_release(given);
     return vg_ok(ctx) ? result : vg_failed_tensor(ctx);

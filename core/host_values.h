@@ -23,6 +23,11 @@ vg_tensor vg_classes_on_host(vg_context *ctx, const char *caller, const char *ar
 // For a tensor from one of those.
 void *vg_host_data(vg_tensor tensor);
 
+// The first of `count` elements that `is_sound` refuses, or -1. It is asked about long spans on the context's
+// threads, so its loop needs no early exit and can be vectorised; only after a fault is it asked again.
+typedef bool (*vg_span_check)(const void *job, int64_t first, int64_t count);
+int64_t vg_first_fault(vg_context *ctx, int64_t count, vg_span_check is_sound, const void *job);
+
 // Zeroed room for `count` elements of `size` bytes.
 void *vg_scratch(vg_context *ctx, const char *caller, int64_t count, size_t size);
 

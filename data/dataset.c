@@ -1,6 +1,7 @@
 // Lists of cases, and the checks on a case that hold wherever it comes from.
 #include "data/dataset.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -197,18 +198,24 @@ const char *vg_dataset_source(const vg_dataset *dataset, int64_t index, bool of_
     return path ? path : vg_dataset_name(dataset, index);
 }
 
+static bool are_finite(const void *values, int64_t first, int64_t count) {
+    int faults = 0;
+    for (int64_t i = first; i < first + count; i++) faults |= !(fabsf(((const float *)values)[i]) <= FLT_MAX);
+    return !faults;
+}
+
 bool vg_check_voxels(vg_tensor image, const char *source) {
     const float *values = vg_host_data(image);
     if (!values) return vg_ok(image.context);
     vg_shape shape = vg_shape_of(image);
     const int64_t *size = shape.dims + 1;
-    for (int64_t i = 0, count = vg_numel(image); i < count; i++)
-        if (!isfinite(values[i]))
-            return vg_fail(image.context, VG_ERROR_FORMAT,
-                           "%s: channel %" PRId64 " has %s voxels, the first at x=%" PRId64 " y=%" PRId64
-                           " z=%" PRId64,
-                           source, i / vg_volume(size), isnan(values[i]) ? "NaN" : "infinite", i % size[2],
-                           i / size[2] % size[1], i / size[2] / size[1] % size[0]);
+    int64_t i = vg_first_fault(image.context, vg_numel(image), are_finite, values);
+    if (i >= 0)
+        return vg_fail(image.context, VG_ERROR_FORMAT,
+                       "%s: channel %" PRId64 " has %s voxels, the first at x=%" PRId64 " y=%" PRId64
+                       " z=%" PRId64,
+                       source, i / vg_volume(size), isnan(values[i]) ? "NaN" : "infinite", i % size[2],
+                       i / size[2] % size[1], i / size[2] / size[1] % size[0]);
     return true;
 }
 

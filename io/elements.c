@@ -8,8 +8,10 @@
 #include "core/types/convert.h"
 #include "core/types/half.h"
 
-// Elements that need converting pass through a block of doubles, so a read needs no memory but its result.
-enum { BLOCK = 2048, LARGEST_ELEMENT = 8 };
+// Elements that need converting are read a chunk at a time, and pass through a block of doubles, so a read
+// needs little memory beside its result. A chunk fits the cache, and is long enough to be worth handing to a
+// thread.
+enum { BLOCK = 2048, LARGEST_ELEMENT = 8, CHUNK_BYTES = 256 << 10 };
 
 int vg_stored_size(vg_stored_type type) {
     static const int sizes[] = {
@@ -130,23 +132,98 @@ typedef struct run {
     int64_t first, count; // `first` is for messages
 } run;
 
-static bool read_converted(vg_input *input, const vg_encoding *encoding, const run *to) {
-    vg_dtype dtype = to->target.dtype;
-    unsigned char elements[BLOCK * LARGEST_ELEMENT];
-    double values[BLOCK] = {0};
-    for (int64_t done = 0; done < to->count; done += BLOCK) {
-        int64_t count = vg_min(BLOCK, to->count - done);
-        if (!read_little_endian(input, encoding, elements, count)) return false;
-        decode_elements(values, encoding->type, elements, count);
-        if (encoding->scaled)
-            for (int64_t i = 0; i < count; i++) values[i] = values[i] * encoding->slope + encoding->intercept;
-        if (!vg_is_floating(dtype))
-            for (int64_t i = 0; i < count; i++)
-                if (!integer_type_holds(dtype, values[i]))
-                    return fail_inexact(input, to->first + done + i, values[i], dtype);
-        vg_convert(vg_strided_at(to->target, done, 1), (vg_strided){values, VG_F64, 1}, count);
+// Whether every value was a byte. The clamp makes the cast defined, also for NaN.
+static bool store_bytes(uint8_t *restrict bytes, const double *restrict values, int64_t count) {
+    uint64_t differences = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double positive = values[i] > 0 ? values[i] : 0;
+        int32_t whole = (int32_t)(positive < UINT8_MAX ? positive : UINT8_MAX);
+        double difference = fabs(values[i] - whole);
+        uint64_t bits;
+        memcpy(&bits, &difference, sizeof bits);
+        differences |= bits;
+        bytes[i] = (uint8_t)whole;
     }
-    return true;
+    return differences == 0;
+}
+
+// Returns `count`, or the position of the first value that the type cannot hold. Scans and masks have loops of
+// their own, of which the compiler makes vectors.
+static int64_t store_values(vg_strided target, double *values, int64_t count) {
+    if (target.dtype == VG_F32) {
+        for (int64_t i = 0; i < count; i++) ((float *)target.data)[i] = (float)values[i];
+        return count;
+    }
+    if (target.dtype == VG_U8 && store_bytes(target.data, values, count)) return count;
+    if (!vg_is_floating(target.dtype))
+        for (int64_t i = 0; i < count; i++)
+            if (!integer_type_holds(target.dtype, values[i])) return i;
+    vg_convert(target, (vg_strided){values, VG_F64, 1}, count);
+    return count;
+}
+
+// Decompressing cannot be split among threads. So while one reads a chunk, another converts the chunk before
+// it, and with that also takes the page faults of the result.
+typedef struct pipeline {
+    vg_input *input;
+    const vg_encoding *encoding;
+    const run *to;
+    unsigned char *reading, *converting;
+    int64_t chunk, first; // in elements: the length of a chunk, and where the one being read starts
+    struct inexact_element {
+        int64_t index; // negative if there is none
+        double value;
+    } * inexact;
+} pipeline;
+
+static void convert_chunk(const pipeline *job) {
+    const vg_encoding *encoding = job->encoding;
+    const double slope = encoding->slope, intercept = encoding->intercept;
+    int64_t first = job->first - job->chunk, length = vg_min(job->chunk, job->to->count - first);
+    int size = vg_stored_size(encoding->type);
+    if (encoding->big_endian) vg_swap_bytes(job->converting, size, length);
+    double values[BLOCK] = {0};
+    for (int64_t done = 0; done < length; done += BLOCK) {
+        int64_t count = vg_min(BLOCK, length - done);
+        decode_elements(values, encoding->type, job->converting + done * size, count);
+        if (encoding->scaled)
+            for (int64_t i = 0; i < count; i++) values[i] = values[i] * slope + intercept;
+        int64_t stored = store_values(vg_strided_at(job->to->target, first + done, 1), values, count);
+        if (stored == count) continue;
+        *job->inexact = (struct inexact_element){job->to->first + first + done + stored, values[stored]};
+        return;
+    }
+}
+
+// Only the reading task uses the context.
+static void read_or_convert(const void *shared, int64_t task, int thread) {
+    (void)thread;
+    const pipeline *job = shared;
+    int64_t count = vg_min(job->chunk, job->to->count - job->first);
+    if (task == 0)
+        vg_input_read(job->input, job->reading, count * vg_stored_size(job->encoding->type), "data");
+    else
+        convert_chunk(job);
+}
+
+static bool read_converted(vg_input *input, const vg_encoding *encoding, const run *to) {
+    vg_context *ctx = input->file.ctx;
+    if (to->count == 0 || !vg_ok(ctx)) return vg_ok(ctx);
+    int size = vg_stored_size(encoding->type);
+    int64_t chunk = vg_min(to->count, CHUNK_BYTES / size), bytes = chunk * size;
+    unsigned char *chunks = vg_take_data(ctx, 2 * bytes, input->file.caller);
+    if (!chunks) return false;
+    struct inexact_element inexact = {.index = -1};
+    pipeline job = {input, encoding, to, chunks, chunks + bytes, chunk, 0, &inexact};
+    for (; job.first < to->count && vg_ok(ctx) && inexact.index < 0; job.first += chunk) {
+        vg_parallel(ctx, job.first == 0 ? 1 : 2, read_or_convert, &job);
+        unsigned char *full = job.reading;
+        job.reading = job.converting;
+        job.converting = full;
+    }
+    if (vg_ok(ctx) && inexact.index < 0) convert_chunk(&job);
+    vg_give_data(ctx, chunks, 2 * bytes);
+    return inexact.index < 0 ? vg_ok(ctx) : fail_inexact(input, inexact.index, inexact.value, to->target.dtype);
 }
 
 // A double would round the values above 2^53.

@@ -1,19 +1,20 @@
 #include "io/input.h"
 
 #include <inttypes.h>
-#include <zlib.h>
+#include <isa-l/crc.h>
+#include <isa-l/igzip_lib.h>
 
 #include "core/arithmetic.h"
 #include "os/files.h"
 
 // Deflate at its best spends two bits on 258 bytes.
-enum { BEST_DEFLATE_RATIO = 1032, GZIP_WRAPPER = 16, LARGEST_READ = 1 << 30, SKIPPED_AT_ONCE = 4096 };
+enum { BEST_DEFLATE_RATIO = 1032, LARGEST_READ = 1 << 30, SKIPPED_AT_ONCE = 4096 };
 
 // A gzip file is a series of streams, each with a checksum at its end. Most have one; bgzip writes many.
 typedef struct vg_inflater {
-    z_stream stream;
+    struct inflate_state stream;
     int64_t file_offset;
-    bool stream_ended;
+    bool needs_header, stream_ended;
     unsigned char compressed[64 << 10];
 } vg_inflater;
 
@@ -37,10 +38,7 @@ bool vg_input_reopen(vg_input *input, const vg_input *original, const vg_file *f
 }
 
 void vg_input_close(vg_input *input) {
-    if (input->inflater) {
-        inflateEnd(&input->inflater->stream);
-        vg_give_record(input->file.ctx, input->inflater, sizeof *input->inflater);
-    }
+    if (input->inflater) vg_give_record(input->file.ctx, input->inflater, sizeof *input->inflater);
     if (input->descriptor >= 0) vg_close_descriptor(input->descriptor);
     input->inflater = NULL;
     input->descriptor = -1;
@@ -55,17 +53,20 @@ static int64_t read_at(const vg_input *input, void *data, int64_t bytes, int64_t
     return 0;
 }
 
-static bool start_inflater(vg_input *input, int window_bits) {
-    input->inflater = vg_take_record(input->file.ctx, sizeof *input->inflater, input->file.caller);
-    if (!input->inflater) return false;
-    return inflateInit2(&input->inflater->stream, window_bits) == Z_OK ||
-           vg_file_fail(&input->file, VG_ERROR_MEMORY, "out of memory for decompressing");
+static bool start_inflater(vg_input *input, bool gzipped) {
+    vg_inflater *inflater = vg_take_record(input->file.ctx, sizeof *inflater, input->file.caller);
+    input->inflater = inflater;
+    if (!inflater) return false;
+    isal_inflate_init(&inflater->stream);
+    inflater->stream.crc_flag = gzipped ? ISAL_GZIP_NO_HDR_VER : ISAL_DEFLATE;
+    inflater->needs_header = gzipped;
+    return true;
 }
 
 bool vg_input_detect_gzip(vg_input *input) {
     unsigned char magic[2];
     if (read_at(input, magic, 2, 0) < 2 || magic[0] != 0x1f || magic[1] != 0x8b) return vg_ok(input->file.ctx);
-    return start_inflater(input, MAX_WBITS + GZIP_WRAPPER);
+    return start_inflater(input, true);
 }
 
 bool vg_input_enter_member(vg_input *input, const vg_member *member) {
@@ -73,7 +74,7 @@ bool vg_input_enter_member(vg_input *input, const vg_member *member) {
     input->member = *member;
     input->size = member->stored_bytes;
     input->position = 0;
-    return !member->deflated || start_inflater(input, -MAX_WBITS); // negative for a stream with no wrapper
+    return !member->deflated || start_inflater(input, false);
 }
 
 int64_t vg_input_capacity(const vg_input *input) {
@@ -87,6 +88,72 @@ static bool fail_truncated(const vg_input *input, const char *part) {
                         input->inflater ? " of decompressed content" : "");
 }
 
+static bool fail_damaged(const vg_input *input, const char *cause) {
+    return vg_file_fail(&input->file, VG_ERROR_FORMAT, "the %s stream is damaged: %s",
+                        input->in_member ? "deflate" : "gzip", cause);
+}
+
+// False if the file has no more bytes.
+static bool refill(vg_input *input) {
+    vg_inflater *inflater = input->inflater;
+    if (inflater->stream.avail_in > 0) return true;
+    int64_t count = read_at(input, inflater->compressed, sizeof inflater->compressed, inflater->file_offset);
+    inflater->file_offset += count;
+    inflater->stream.next_in = inflater->compressed;
+    inflater->stream.avail_in = (uint32_t)count;
+    return count > 0;
+}
+
+typedef struct gzip_header {
+    vg_input *input;
+    const char *part;
+    uint32_t checksum; // of the bytes taken so far
+} gzip_header;
+
+// The next little-endian number, or 0 once an error is recorded.
+static uint32_t take_field(gzip_header *header, int bytes) {
+    struct inflate_state *stream = &header->input->inflater->stream;
+    uint32_t value = 0;
+    for (int i = 0; i < bytes; i++) {
+        if (!vg_ok(header->input->file.ctx) || !refill(header->input)) {
+            fail_truncated(header->input, header->part);
+            return 0;
+        }
+        header->checksum = crc32_gzip_refl(header->checksum, stream->next_in, 1);
+        value |= (uint32_t)*stream->next_in++ << 8 * i;
+        stream->avail_in--;
+    }
+    return value;
+}
+
+// By RFC 1952. ISA-L can read a header too, but version 2.30 forgets its flags if it spans two buffers.
+static bool skip_gzip_header(vg_input *input, const char *part) {
+    enum { MAGIC = 0x8b1f, DEFLATE = 8, CHECKSUM = 2, EXTRA = 4, NAME = 8, COMMENT = 16, UNKNOWN = 0xe0 };
+    gzip_header header = {input, part, 0};
+    if (take_field(&header, 2) != MAGIC) return fail_damaged(input, "incorrect header check");
+    if (take_field(&header, 1) != DEFLATE) return fail_damaged(input, "unknown compression method");
+    uint32_t flags = take_field(&header, 1);
+    if (flags & UNKNOWN) return fail_damaged(input, "unknown header flags set");
+    take_field(&header, 4); // the time
+    take_field(&header, 2); // the level and the operating system
+    for (uint32_t left = flags & EXTRA ? take_field(&header, 2) : 0; left > 0; left--) take_field(&header, 1);
+    for (uint32_t text = NAME; text <= COMMENT; text *= 2)
+        while ((flags & text) && take_field(&header, 1) != 0) continue;
+    uint32_t checksum = header.checksum & 0xffff;
+    if ((flags & CHECKSUM) && take_field(&header, 2) != checksum)
+        return fail_damaged(input, "incorrect header checksum");
+    return vg_ok(input->file.ctx);
+}
+
+static const char *damage_of(int result) {
+    switch (result) {
+    case ISAL_INVALID_BLOCK: return "invalid block";
+    case ISAL_INVALID_LOOKBACK: return "invalid distance too far back";
+    case ISAL_INCORRECT_CHECKSUM: return "incorrect data check";
+    default: return "invalid code";
+    }
+}
+
 // Both steps read at most `bytes`, advance the position, and record an error rather than stand still.
 static void step_plain(vg_input *input, void *data, int64_t bytes, const char *part) {
     int64_t count = read_at(input, data, bytes, input->position);
@@ -96,27 +163,19 @@ static void step_plain(vg_input *input, void *data, int64_t bytes, const char *p
 
 static void step_compressed(vg_input *input, void *data, int64_t bytes, const char *part) {
     vg_inflater *inflater = input->inflater;
-    z_stream *stream = &inflater->stream;
-    if (inflater->stream_ended) inflateReset(stream);
-    if (stream->avail_in == 0) {
-        int64_t count =
-            read_at(input, inflater->compressed, sizeof inflater->compressed, inflater->file_offset);
-        inflater->file_offset += count;
-        stream->next_in = inflater->compressed;
-        stream->avail_in = (uInt)count;
-    }
+    struct inflate_state *stream = &inflater->stream;
+    if (inflater->stream_ended) isal_inflate_reset(stream);
+    if (inflater->needs_header && !skip_gzip_header(input, part)) return;
+    bool has_input = refill(input);
     stream->next_out = data;
-    stream->avail_out = (uInt)bytes;
-    int result = inflate(stream, Z_NO_FLUSH);
+    stream->avail_out = (uint32_t)bytes;
+    int result = isal_inflate(stream);
     input->position += bytes - stream->avail_out;
-    inflater->stream_ended = result == Z_STREAM_END;
-    if (result == Z_BUF_ERROR)
+    inflater->stream_ended = inflater->needs_header = stream->block_state == ISAL_BLOCK_FINISH;
+    if (result != ISAL_DECOMP_OK)
+        fail_damaged(input, damage_of(result));
+    else if (!has_input && stream->avail_out == bytes && !inflater->stream_ended)
         fail_truncated(input, part);
-    else if (result == Z_MEM_ERROR)
-        vg_file_fail(&input->file, VG_ERROR_MEMORY, "out of memory for decompressing");
-    else if (result != Z_OK && result != Z_STREAM_END)
-        vg_file_fail(&input->file, VG_ERROR_FORMAT, "the %s stream is damaged: %s",
-                     input->in_member ? "deflate" : "gzip", stream->msg ? stream->msg : zError(result));
 }
 
 static bool member_has_ended(const vg_input *input) {
@@ -131,7 +190,7 @@ static void step(vg_input *input, void *data, int64_t bytes, const char *part) {
     else
         (input->inflater ? step_compressed : step_plain)(input, data, vg_min(bytes, LARGEST_READ), part);
     if (input->in_member)
-        input->checksum = (uint32_t)crc32(input->checksum, data, (uInt)(input->position - start));
+        input->checksum = crc32_gzip_refl(input->checksum, data, (uint64_t)(input->position - start));
 }
 
 bool vg_input_read(vg_input *input, void *data, int64_t bytes, const char *part) {

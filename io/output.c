@@ -1,16 +1,21 @@
 #include "io/output.h"
 
 #include <errno.h>
-#include <zlib.h>
+#include <isa-l/crc.h>
+#include <isa-l/igzip_lib.h>
 
 #include "core/arithmetic.h"
 #include "io/elements.h"
 #include "os/folders.h"
 
-enum { LARGEST_WRITE = 1 << 30, GZIP_WRAPPER = 16, ZLIB_MEMORY_LEVEL = 8 };
+enum { LARGEST_WRITE = 1 << 30 };
 
+// ISA-L's level 1 makes masks no larger than zlib's level 1 does. Its higher levels are slower and gain
+// nothing.
 typedef struct vg_deflater {
-    z_stream stream;
+    struct isal_zstream stream;
+    _Alignas(16) unsigned char workspace[ISAL_DEF_LVL1_DEFAULT];
+    bool has_started;
     unsigned char compressed[64 << 10];
 } vg_deflater;
 
@@ -29,12 +34,15 @@ static bool name_new_target(vg_output *output) {
     return vg_file_fail_errno(&output->file, "create");
 }
 
-static void start_deflater(vg_output *output, int window_bits) {
+static void start_deflater(vg_output *output, bool gzipped) {
     vg_deflater *deflater = vg_take_record(output->file.ctx, sizeof *deflater, output->file.caller);
     output->deflater = deflater;
-    if (deflater && deflateInit2(&deflater->stream, Z_BEST_SPEED, Z_DEFLATED, window_bits, ZLIB_MEMORY_LEVEL,
-                                 Z_DEFAULT_STRATEGY) != Z_OK)
-        vg_file_fail(&output->file, VG_ERROR_MEMORY, "out of memory for compressing");
+    if (!deflater) return;
+    isal_deflate_init(&deflater->stream);
+    deflater->stream.gzip_flag = gzipped ? IGZIP_GZIP : IGZIP_DEFLATE;
+    deflater->stream.level = 1;
+    deflater->stream.level_buf = deflater->workspace;
+    deflater->stream.level_buf_size = sizeof deflater->workspace;
 }
 
 void vg_output_open(vg_output *output, const vg_file *file, bool gzipped) {
@@ -51,7 +59,7 @@ void vg_output_open(vg_output *output, const vg_file *file, bool gzipped) {
     }
     // Gives back what the umask took. A file system without permissions may refuse, which does no harm.
     if (exists) vg_set_permissions(output->descriptor, old.permissions);
-    if (gzipped) start_deflater(output, MAX_WBITS + GZIP_WRAPPER);
+    if (gzipped) start_deflater(output, true);
 }
 
 static void write_plain(vg_output *output, const unsigned char *data, int64_t bytes) {
@@ -60,17 +68,29 @@ static void write_plain(vg_output *output, const unsigned char *data, int64_t by
     output->position += bytes;
 }
 
-static void write_compressed(vg_output *output, const unsigned char *data, int64_t bytes, int flush) {
+static void deflate_part(vg_output *output, const unsigned char *data, int64_t bytes, uint16_t flush) {
     vg_deflater *deflater = output->deflater;
-    z_stream *stream = &deflater->stream;
-    stream->next_in = (Bytef *)data;
-    stream->avail_in = (uInt)bytes;
+    struct isal_zstream *stream = &deflater->stream;
+    stream->next_in = (uint8_t *)data;
+    stream->avail_in = (uint32_t)bytes;
+    stream->flush = flush;
     do {
         stream->next_out = deflater->compressed;
         stream->avail_out = sizeof deflater->compressed;
-        deflate(stream, flush); // a stream that was set up cannot fail
+        isal_deflate(stream); // fails only for settings that it does not know
         write_plain(output, deflater->compressed, stream->next_out - deflater->compressed);
-    } while (stream->avail_out == 0 && vg_ok(output->file.ctx));
+    } while ((stream->avail_in > 0 || (stream->end_of_stream && stream->internal_state.state != ZSTATE_END)) &&
+             vg_ok(output->file.ctx));
+}
+
+// When the fast loop of ISA-L 2.30 starts a stream, it hashes the stream's address in place of the third
+// position's bytes, and about one file in a thousand then comes out with other, equally valid, bytes. Flushing
+// the first byte alone keeps that loop from the start.
+static void write_compressed(vg_output *output, const unsigned char *data, int64_t bytes) {
+    int64_t first = output->deflater->has_started ? 0 : 1;
+    if (first) deflate_part(output, data, first, SYNC_FLUSH);
+    output->deflater->has_started = true;
+    deflate_part(output, data + first, bytes - first, NO_FLUSH);
 }
 
 void vg_output_write(vg_output *output, const void *data, int64_t bytes) {
@@ -79,10 +99,10 @@ void vg_output_write(vg_output *output, const void *data, int64_t bytes) {
         int64_t length = vg_min(bytes - done, LARGEST_WRITE);
         if (output->member) {
             output->member->bytes += length;
-            output->member->checksum = (uint32_t)crc32(output->member->checksum, part, (uInt)length);
+            output->member->checksum = crc32_gzip_refl(output->member->checksum, part, (uint64_t)length);
         }
         if (output->deflater)
-            write_compressed(output, part, length, Z_NO_FLUSH);
+            write_compressed(output, part, length);
         else
             write_plain(output, part, length);
     }
@@ -90,8 +110,8 @@ void vg_output_write(vg_output *output, const void *data, int64_t bytes) {
 
 static void finish_deflater(vg_output *output) {
     if (!output->deflater) return;
-    if (vg_ok(output->file.ctx)) write_compressed(output, NULL, 0, Z_FINISH);
-    deflateEnd(&output->deflater->stream);
+    output->deflater->stream.end_of_stream = 1;
+    if (vg_ok(output->file.ctx)) deflate_part(output, (const unsigned char *)"", 0, NO_FLUSH);
     vg_give_record(output->file.ctx, output->deflater, sizeof *output->deflater);
     output->deflater = NULL;
 }
@@ -99,7 +119,7 @@ static void finish_deflater(vg_output *output) {
 void vg_output_begin_member(vg_output *output, vg_member *member) {
     *member = (vg_member){.start = output->position, .deflated = member->deflated};
     output->member = member;
-    if (member->deflated) start_deflater(output, -MAX_WBITS); // negative for a stream with no wrapper
+    if (member->deflated) start_deflater(output, false);
 }
 
 void vg_output_end_member(vg_output *output) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "core/context.h"
 #include "core/tensor/tensor.h"
 #include "tests/support/support.h"
 
@@ -289,6 +290,91 @@ static void gzip_is_recognised_by_content_in_any_number_of_members(void **state)
     store("packed.nii", "a", file.bytes + 100, file.length - 101);
     test_path path = store("packed.nii", "a", file.bytes + file.length - 1, 1);
     expect_values(read_path(*state, path, VG_F32), 0, VALUES(1, 2));
+}
+
+// Adds a member of one stored block, whose header has every optional field. Its name has `letters` letters.
+static void add_full_member(FILE *stream, const void *bytes, uint16_t length, int letters, bool damaged) {
+    static const unsigned char start[] = {0x1f, 0x8b, 8, 0x1e, 0, 0, 0, 0, 0, 3, 3, 0, 'a', 0, 'b'};
+    size_t size = sizeof start + (size_t)letters + sizeof "\0note";
+    unsigned char *header = memset(malloc(size), 'n', size);
+    memcpy(header, start, sizeof start);
+    memcpy(header + size - sizeof "\0note", "\0note", sizeof "\0note");
+    const uint16_t checksum = (uint16_t)(crc32(0, header, (uInt)size) + damaged),
+                   block[] = {length, (uint16_t)~length};
+    const uint32_t trailer[] = {(uint32_t)crc32(0, bytes, length), length};
+    fwrite(header, 1, size, stream);
+    fwrite(&checksum, 1, sizeof checksum, stream);
+    fputc(1, stream);
+    fwrite(block, 1, sizeof block, stream);
+    fwrite(bytes, 1, length, stream);
+    fwrite(trailer, 1, sizeof trailer, stream);
+    free(header);
+}
+
+// The file is read 64 KiB at a time. The name's length moves that boundary through a trailer and a header.
+static void a_gzip_header_may_have_any_field_and_lie_anywhere(void **state) {
+    scan file = one_and_two();
+    test_path path = scratch_path("fields.nii.gz");
+    for (int shift = 0; shift <= 100; shift++) {
+        FILE *stream = fopen(path.text, "wb");
+        add_full_member(stream, file.bytes, 10, (64 << 10) - shift, false);
+        add_full_member(stream, file.bytes + 10, (uint16_t)(file.length - 10), 3, shift == 100);
+        fputs("bytes after the last member are ignored", stream);
+        fclose(stream);
+        vg_tensor read = read_path(*state, path, VG_F32);
+        if (shift < 100) expect_values(read, 0, VALUES(1, 2));
+    }
+    expect_error(*state, VG_ERROR_FORMAT, "gzip stream is damaged: incorrect header checksum");
+    FILE *stream = fopen(store("junk.nii.gz", "w", file.bytes, file.length - 1).text, "ab");
+    fputs("no member", stream);
+    fclose(stream);
+    read_path(*state, scratch_path("junk.nii.gz"), VG_F32);
+    expect_error(*state, VG_ERROR_FORMAT, "gzip stream is damaged: incorrect header check");
+}
+
+static void a_scan_of_many_chunks_is_converted_in_order_on_any_number_of_threads(void **state) {
+    (void)state;
+    enum { COUNT = 7 * 199 * 201 };
+    static int32_t stored[COUNT];
+    static float read[COUNT];
+    for (int i = 0; i < COUNT; i++) stored[i] = i % 251;
+    stored[150000] = 256;
+    stored[COUNT - 1] = -1;
+    test_path path = scratch_path("long.nii.gz");
+    for (int threads = 1; threads <= 3; threads += 2) {
+        vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu", .threads = threads});
+        vg_nifti_write(vg_from_data(ctx, VG_I32, VG_SHAPE(7, 199, 201), stored), path.text, NULL);
+        assert_true(vg_read(read_path(ctx, path, VG_F32), VG_F32, read, COUNT));
+        for (int i = 0; i < COUNT; i++) assert_true(read[i] == (float)stored[i]);
+        read_path(ctx, path, VG_U8);
+        expect_error(ctx, VG_ERROR_ARGUMENT, "element 150000 is 256, which u8 cannot hold");
+        assert_int_equal(truncate(path.text, 3000), 0);
+        read_path(ctx, path, VG_F32);
+        expect_error(ctx, VG_ERROR_FORMAT, "truncated: it ends in the data");
+        vg_context_destroy(ctx);
+    }
+}
+
+// Each write finds the compressor's memory at another address, on which ISA-L's choice of matches can depend.
+static void a_mask_gives_the_same_bytes_each_time_and_zlib_reads_them(void **state) {
+    vg_context *ctx = *state;
+    enum { COUNT = 20 * 30 * 40 };
+    static uint8_t labels[COUNT], unpacked[VOXELS + COUNT + 1];
+    for (int i = 0; i < COUNT; i++) labels[i] = i % 40 > 10 + i / 1200 ? (uint8_t)(i / 3000) : 0;
+    vg_tensor mask = vg_from_data(ctx, VG_U8, VG_SHAPE(20, 30, 40), labels);
+    test_path path = scratch_path("same.nii.gz");
+    assert_true(vg_nifti_write(mask, path.text, NULL));
+    scan first = bytes_of(path.text);
+    assert_in_range(first.length, 1, 700);
+    for (int i = 0; i < sweep_size(5, 3000); i++) {
+        assert_non_null(vg_take_record(ctx, 64, "test"));
+        assert_true(vg_nifti_write(mask, path.text, NULL));
+        assert_memory_equal(bytes_of(path.text).bytes, first.bytes, sizeof first.bytes);
+    }
+    gzFile stream = gzopen(path.text, "r");
+    assert_int_equal(gzread(stream, unpacked, sizeof unpacked), VOXELS + COUNT);
+    assert_int_equal(gzclose(stream), Z_OK);
+    assert_memory_equal(unpacked + VOXELS, labels, COUNT);
 }
 
 static void a_pair_is_read_by_either_name(void **state) {
@@ -658,6 +744,9 @@ int main(void) {
         CONTEXT_TEST(the_line_ends_in_nifti2s_magic_may_be_missing_but_not_converted),
         CONTEXT_TEST(vox_offset_skips_extensions_but_never_points_into_the_header),
         CONTEXT_TEST(gzip_is_recognised_by_content_in_any_number_of_members),
+        CONTEXT_TEST(a_gzip_header_may_have_any_field_and_lie_anywhere),
+        CONTEXT_TEST(a_scan_of_many_chunks_is_converted_in_order_on_any_number_of_threads),
+        CONTEXT_TEST(a_mask_gives_the_same_bytes_each_time_and_zlib_reads_them),
         CONTEXT_TEST(a_pair_is_read_by_either_name),
         CONTEXT_TEST(a_plain_image_may_start_like_gzip),
         CONTEXT_TEST(the_sform_wins_over_the_qform_and_a_saved_prediction_keeps_both),

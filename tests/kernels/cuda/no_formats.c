@@ -1,4 +1,5 @@
-// Takes the place of the file formats in gpu-check, whose machine may lack zlib's and Jansson's headers.
+// Takes the place of the file formats in gpu-check, whose machine may lack the headers of the libraries that
+// they need.
 #include "voxgrad/nn.h"
 #include "voxgrad/onnx.h"
 #include "voxgrad/safetensors.h"

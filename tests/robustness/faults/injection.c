@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <zlib.h>
 
 #include "core/pool.h"
 
@@ -43,11 +42,6 @@ WRAP(void *, mmap64, (void *at, size_t bytes, int access, int flags, int file, o
      (at, bytes, access, flags, file, offset), ENOMEM, MAP_FAILED) // NOLINT(performance-no-int-to-ptr)
 WRAP(int, pthread_create, (pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *), void *argument),
      (thread, how, run, argument), EAGAIN, EAGAIN)
-WRAP(int, inflateInit2_, (z_stream *stream, int bits, const char *version, int size),
-     (stream, bits, version, size), ENOMEM, Z_MEM_ERROR)
-WRAP(int, deflateInit2_,
-     (z_stream *stream, int level, int method, int bits, int memory, int how, const char *version, int size),
-     (stream, level, method, bits, memory, how, version, size), ENOMEM, Z_MEM_ERROR)
 WRAP(ssize_t, pread64, (int file, void *data, size_t bytes, off_t at), (file, data, bytes, at), EIO, -1)
 WRAP(ssize_t, pwrite64, (int file, const void *data, size_t bytes, off_t at), (file, data, bytes, at), ENOSPC, -1)
 WRAP(int, rename, (const char *from, const char *to), (from, to), EIO, -1)
