@@ -1,4 +1,5 @@
 // `evaluate`: scores masks against labels.
+#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -9,6 +10,15 @@
 #include "folds.h"
 #include "paths.h"
 #include "results.h"
+#include "score_csv.h"
+
+// Each case's index by its name.
+static json_t *index_by_name(const vg_dataset *pairs) {
+    json_t *indices = json_object();
+    for (int64_t i = 0; i < vg_dataset_count(pairs); i++)
+        json_object_set_new_nocheck(indices, vg_dataset_name(pairs, i), json_integer(i));
+    return indices;
+}
 
 // As a dataset whose images are the masks, which pairs the files and compares their grids.
 static vg_dataset *open_pairs(vg_context *ctx, const char *masks, const char *labels) {
@@ -38,14 +48,52 @@ static vg_dataset *only_fold(vg_context *ctx, const vg_dataset *pairs, const cha
     vg_dataset *wanted = cases_of_fold(
         ctx, vg_dataset_open(ctx, labels, &(vg_dataset_options){.unlabelled = true}), labels, fold);
     int64_t count = vg_dataset_count(wanted), *indices = allocate(ctx, count, sizeof *indices);
+    json_t *masked = index_by_name(pairs);
     for (int64_t i = 0; indices && i < count; i++) {
-        const char *name = vg_dataset_name(wanted, i), *found;
-        while ((found = vg_dataset_name(pairs, indices[i])) && strcmp(found, name) != 0) indices[i]++;
+        const char *name = vg_dataset_name(wanted, i);
+        const json_t *found = json_object_get(masked, name);
         if (!found) vg_fail(ctx, VG_ERROR_IO, "%s has no mask for case %s of fold %" PRId64, masks, name, fold);
+        indices[i] = json_integer_value(found);
     }
+    json_decref(masked);
     vg_dataset *part = vg_dataset_select(pairs, indices, count);
     free(indices);
     return part;
+}
+
+static int is_scan(const struct dirent *file) {
+    return file->d_name[0] != '.' && (is_named(file->d_name, "*.nii") || is_named(file->d_name, "*.nii.gz"));
+}
+
+// The names of the cases that have labels but no mask.
+static json_t *cases_without_masks(vg_context *ctx, const vg_dataset *pairs) {
+    json_t *missing = json_array();
+    if (!vg_ok(ctx)) return missing;
+    file_path folder = parent_of(vg_dataset_label_file(pairs, 0));
+    struct dirent **files = NULL;
+    int count = scandir(folder.text, &files, is_scan, alphasort);
+    if (count < 0) vg_fail(ctx, VG_ERROR_IO, "cannot list %s: %s", folder.text, strerror(errno));
+    json_t *masked = index_by_name(pairs);
+    for (int i = 0; i < count; i++) {
+        char *name = files[i]->d_name;
+        name[strlen(name) - strlen(is_named(name, "*.gz") ? ".nii.gz" : ".nii")] = '\0';
+        if (!json_object_get(masked, name)) json_array_append_new(missing, name_json(name));
+        free(files[i]);
+    }
+    json_decref(masked);
+    free(files);
+    return missing;
+}
+
+static void warn_of_missing(const json_t *missing) {
+    enum { MOST_NAMED = 10 };
+    size_t count = json_array_size(missing);
+    if (count == 0) return;
+    fprintf(stderr, "voxgrad: warning: %zu labelled case(s) have no mask and are not in the means:", count);
+    for (size_t i = 0; i < count && i < MOST_NAMED; i++)
+        fprintf(stderr, "%s %s", i ? "," : "", printable(json_string_value(json_array_get(missing, i))).text);
+    if (count > MOST_NAMED) fprintf(stderr, " and %zu more, which --json lists", count - MOST_NAMED);
+    fprintf(stderr, "\n");
 }
 
 // One more than the largest class that is scored, and at least 2.
@@ -55,35 +103,43 @@ static int64_t classes_in(const vg_class_score *scores) {
     return classes;
 }
 
-static void score_case(vg_context *ctx, const vg_dataset *pairs, int64_t index, vg_class_score *scores) {
+static void score_case(vg_context *ctx, const vg_dataset *pairs, int64_t index, double tolerance,
+                       vg_class_score *scores) {
     vg_scope scope = vg_scope_begin(ctx);
-    vg_scan pair = vg_dataset_read(ctx, pairs, index);
-    vg_score_options options = {0};
+    vg_scan pair = vg_dataset_read_mask(ctx, pairs, index);
+    vg_score_options options = {.surface_tolerance = tolerance};
     vg_voxel_size(&pair.geometry, options.spacing);
     bool was_read = vg_ok(ctx);
-    if (!vg_score_mask(vg_reshape(pair.image, vg_shape_of(pair.labels)), pair.labels, VG_MAX_CLASSES, scores,
-                       &options) &&
-        was_read)
+    if (!vg_score_mask(pair.image, pair.labels, VG_MAX_CLASSES, scores, &options) && was_read)
         fprintf(stderr, "voxgrad: cannot score %s\n", printable(vg_dataset_image_file(pairs, index, 0)).text);
     vg_scope_end(scope);
 }
 
 int evaluate_command(int argc, char **argv) {
     int64_t fold = NO_FOLD;
+    double tolerance = DEFAULT_TOLERANCE_MM;
+    const char *csv = NULL;
+    bool overwrite = false;
     const flag flags[] = {
-        {"fold", "K", "score just this fold's cases, each of which needs a mask", .fold = &fold}, {0}};
+        {"fold", "K", "score just this fold's cases, each of which needs a mask", .fold = &fold},
+        {"tolerance", "MM", "how far apart surfaces may be for the surface Dice (1)", .positive = &tolerance},
+        {"csv", "FILE", "also write a row for each case and class", .text = &csv},
+        {"overwrite", "", "replace that file if it exists", .on = &overwrite},
+        {0}};
     arguments line = read_arguments(
         argc, argv,
         &(syntax){
             "MASKS LABELS",
             2,
             2,
-            "Prints each class's Dice, IoU and 95% Hausdorff distance, as means over the masks in the folder "
-            "MASKS.\n"
+            "Prints each class's Dice, IoU, 95% Hausdorff distance and surface Dice (NSD), as means over the "
+            "masks in\n"
+            "the folder MASKS.\n"
             "LABELS is a training folder, or a folder of files with the same names. Both may also be single "
             "files.\n"
             "--json adds each case's scores.",
-            "  voxgrad evaluate masks Task04_Hippocampus --fold 0\n  voxgrad evaluate masks labelsTs --json\n",
+            "  voxgrad evaluate masks Task04_Hippocampus --fold 0\n  voxgrad evaluate masks labelsTs "
+            "--tolerance 2 --csv scores.csv\n",
             {flags}});
     vg_context *ctx = vg_context_create(NULL);
     const char *masks = line.operands[0];
@@ -91,19 +147,26 @@ int evaluate_command(int argc, char **argv) {
         fold == NO_FOLD ? as_path(line.operands[1]) : training_folder(line.operands[1], "labelsTr");
     vg_dataset *pairs = open_pairs(ctx, masks, labels.text);
     if (fold != NO_FOLD) pairs = only_fold(ctx, pairs, masks, labels.text, fold);
+    if (csv) check_csv_path(ctx, csv, overwrite, pairs, labels.text);
+    json_t *missing = fold == NO_FOLD && is_folder(masks) ? cases_without_masks(ctx, pairs) : json_array();
 
     vg_class_score means[VG_MAX_CLASSES] = {0}, scores[VG_MAX_CLASSES];
     json_t *cases = json_array();
     for (int64_t i = 0; i < vg_dataset_count(pairs) && vg_ok(ctx); i++) {
-        score_case(ctx, pairs, i, scores);
+        score_case(ctx, pairs, i, tolerance, scores);
         vg_accumulate_scores(means, scores, VG_MAX_CLASSES);
         json_t *entry = scores_json(pairs, scores, classes_in(scores));
         json_object_set_new(entry, "name", name_json(vg_dataset_name(pairs, i)));
         json_array_append_new(cases, entry);
     }
     int64_t classes = classes_in(means);
-    if (vg_ok(ctx) && !line.json) print_scores(pairs, means, classes);
+    if (csv) write_score_csv(ctx, csv, pairs, cases, classes, tolerance);
+    if (vg_ok(ctx) && !line.json) print_scores_at(tolerance, pairs, means, classes);
+    fflush(stdout); // so that the warning is not lost above a long table
+    if (vg_ok(ctx)) warn_of_missing(missing);
     json_t *result = scores_json(pairs, means, classes);
+    json_object_set_new(result, "tolerance", number_json(tolerance));
+    json_object_set_new(result, "missing", missing);
     json_object_set_new(result, "cases", cases);
     emit_json(ctx, line.json, result);
     return finish(ctx);

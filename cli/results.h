@@ -25,6 +25,10 @@ model_size size_of(vg_module *model);
 json_t *scores_json(const vg_dataset *names, const vg_class_score *scores, int64_t classes);
 void print_scores(const vg_dataset *names, const vg_class_score *scores, int64_t classes);
 
+// print_scores for a surface Dice at another tolerance than the library's default.
+enum { DEFAULT_TOLERANCE_MM = 1 };
+void print_scores_at(double tolerance, const vg_dataset *names, const vg_class_score *scores, int64_t classes);
+
 // Releases the result, and first prints it if it is `wanted` and there is no error.
 void emit_json(vg_context *ctx, bool wanted, json_t *result);
 

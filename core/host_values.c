@@ -45,9 +45,10 @@ void *vg_host_data(vg_tensor tensor) {
 static void refuse_class(vg_tensor tensor, const char *caller, const char *argument, int64_t index,
                          double value, const char *fault) {
     vg_shape shape = vg_shape_of(tensor);
-    const int64_t *size = shape.dims;
+    bool is_one_channel = shape.rank == 4 && shape.dims[0] == 1;
+    const int64_t *size = shape.dims + is_one_channel;
     char place[96];
-    if (shape.rank == 3)
+    if (shape.rank == 3 || is_one_channel)
         snprintf(place, sizeof place, "x=%" PRId64 " y=%" PRId64 " z=%" PRId64, index % size[2],
                  index / size[2] % size[1], index / size[2] / size[1]);
     else

@@ -104,7 +104,7 @@ static vg_tensor stack_channels(vg_context *ctx, const volume *first, const json
     return image;
 }
 
-vg_scan vg_read_case_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry) {
+static vg_scan read_case(vg_context *ctx, const vg_dataset *dataset, const json_t *entry, bool is_mask) {
     const json_t *paths = json_object_get(entry, "images");
     const char *path = json_string_value(json_array_get(paths, 0));
     const int64_t files = (int64_t)json_array_size(paths);
@@ -112,11 +112,19 @@ vg_scan vg_read_case_files(vg_context *ctx, const vg_dataset *dataset, const jso
         vg_fail(ctx, VG_ERROR_SHAPE,
                 "%s is the first of %" PRId64 " channel files of case %s, instead of %" PRId64, path, files,
                 vg_case_text(entry, "name"), dataset->channels);
-    volume first = read_volume(ctx, path, VG_F32);
+    volume first = is_mask && files == 1 ? read_labels(ctx, path) : read_volume(ctx, path, VG_F32);
     vg_scan scan = {files > 1 ? stack_channels(ctx, &first, paths) : first.values, .geometry = first.geometry};
     if (dataset->unlabelled) return scan;
     volume labels = read_labels(ctx, vg_case_text(entry, "labels"));
     if (vg_ok(ctx)) check_same_grid(ctx, &first, &labels);
     scan.labels = vg_reshape(labels.values, vg_shape_from(3, labels.shape.dims + 1));
     return scan;
+}
+
+vg_scan vg_read_case_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry) {
+    return read_case(ctx, dataset, entry, false);
+}
+
+vg_scan vg_read_mask_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry) {
+    return read_case(ctx, dataset, entry, true);
 }

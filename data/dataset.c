@@ -219,18 +219,20 @@ bool vg_check_voxels(vg_tensor image, const char *source) {
     return true;
 }
 
-static vg_tensor checked_image(vg_context *ctx, const vg_dataset *dataset, const char *source,
-                               vg_tensor given) {
-    vg_tensor image = vg_on_host(ctx, source, "the image", given, VG_F32);
+static vg_tensor checked_image(vg_context *ctx, const vg_dataset *dataset, const char *source, vg_tensor given,
+                               bool is_mask) {
+    vg_tensor image = is_mask ? vg_classes_on_host(ctx, source, "label", given, VG_MAX_CLASSES)
+                              : vg_on_host(ctx, source, "the image", given, VG_F32);
+    int64_t channels = is_mask ? 1 : dataset->channels;
     vg_shape shape = vg_shape_of(image);
     if (shape.rank != 4 || vg_shape_numel(&shape) == 0)
         vg_fail(ctx, VG_ERROR_SHAPE, "%s: the image must be [C,D,H,W] and not empty, but is %s", source,
                 vg_show_shape(&shape).text);
-    if (dataset->channels && shape.dims[0] != dataset->channels)
+    if (channels && shape.dims[0] != channels)
         vg_fail(ctx, VG_ERROR_SHAPE, "%s has %" PRId64 " channel(s) instead of %" PRId64, source, shape.dims[0],
-                dataset->channels);
+                channels);
     // A file's voxels are checked as it is read, so that the message can name it among several.
-    if (dataset->read != vg_read_case_files) vg_check_voxels(image, source);
+    if (!is_mask && dataset->read != vg_read_case_files) vg_check_voxels(image, source);
     return image;
 }
 
@@ -245,16 +247,29 @@ static vg_tensor checked_labels(vg_context *ctx, const vg_dataset *dataset, cons
     return labels;
 }
 
-vg_scan vg_dataset_read(vg_context *ctx, const vg_dataset *dataset, int64_t index) {
+static vg_scan read_checked(vg_context *ctx, const char *caller, const vg_dataset *dataset, int64_t index,
+                            bool is_mask) {
     const vg_scan failed = {.image = vg_failed_tensor(ctx), .labels = vg_failed_tensor(ctx)};
-    if (!dataset) vg_fail(ctx, VG_ERROR_ARGUMENT, "dataset_read: the dataset is NULL");
-    if (!dataset || !vg_check_int(ctx, "dataset_read", "index", index, 0, vg_dataset_count(dataset) - 1))
-        return failed;
-    vg_scan scan = dataset->read(ctx, dataset, entry_at(dataset, index));
-    VG_CHECK_RESERVED(ctx, "dataset_read", &scan);
-    scan.image = checked_image(ctx, dataset, vg_dataset_source(dataset, index, false), scan.image);
+    if (!dataset) vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the dataset is NULL", caller);
+    if (!dataset || !vg_check_int(ctx, caller, "index", index, 0, vg_dataset_count(dataset) - 1)) return failed;
+    bool as_bytes = is_mask && dataset->read == vg_read_case_files;
+    vg_scan scan = (as_bytes ? vg_read_mask_files : dataset->read)(ctx, dataset, entry_at(dataset, index));
+    VG_CHECK_RESERVED(ctx, caller, &scan);
+    scan.image = checked_image(ctx, dataset, vg_dataset_source(dataset, index, false), scan.image, is_mask);
     scan.labels = dataset->unlabelled
                       ? VG_NONE
                       : checked_labels(ctx, dataset, vg_dataset_source(dataset, index, true), &scan);
+    if (is_mask) {
+        vg_shape shape = vg_shape_of(scan.image);
+        scan.image = vg_reshape(scan.image, vg_shape_from(3, shape.dims + 1));
+    }
     return vg_ok(ctx) ? scan : failed;
+}
+
+vg_scan vg_dataset_read(vg_context *ctx, const vg_dataset *dataset, int64_t index) {
+    return read_checked(ctx, "dataset_read", dataset, index, false);
+}
+
+vg_scan vg_dataset_read_mask(vg_context *ctx, const vg_dataset *dataset, int64_t index) {
+    return read_checked(ctx, "dataset_read_mask", dataset, index, true);
 }

@@ -48,6 +48,9 @@ void vg_list_npz(vg_dataset *dataset, const char *path, const vg_dataset_options
 // Reads the NIfTI files of a folder's case.
 vg_scan vg_read_case_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry);
 
+// The same, but an image in one file comes as bytes if they hold its values.
+vg_scan vg_read_mask_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry);
+
 // Fails if a voxel of an f32 image on the host is NaN or infinite.
 bool vg_check_voxels(vg_tensor image, const char *source);
 

@@ -1,32 +1,32 @@
-// Dice, IoU and surface distance per class, and their means over cases.
+// Dice, IoU and the surface scores per class, and their means over cases.
 #include <math.h>
 #include <string.h>
 
 #include "core/host_values.h"
 #include "core/options.h"
-#include "metrics/hausdorff.h"
+#include "metrics/distances.h"
 #include "voxgrad/metrics.h"
 #include "voxgrad/ranks.h"
 
 static const char caller[] = "score_mask";
-static const vg_class_score no_score = {.dice = NAN, .iou = NAN, .hausdorff95 = NAN};
+static const vg_class_score no_score = {.dice = NAN, .iou = NAN, .hausdorff95 = NAN, .surface_dice = NAN};
 
 static void score_classes(vg_context *ctx, const uint8_t *const masks[2], vg_shape shape, int64_t classes,
                           vg_class_score *scores, const vg_score_options *options) {
-    int64_t predicted[VG_MAX_CLASSES] = {0}, expected[VG_MAX_CLASSES] = {0}, both[VG_MAX_CLASSES] = {0};
-    for (int64_t i = 0, count = vg_shape_numel(&shape); i < count; i++) {
-        predicted[masks[0][i]]++;
-        expected[masks[1][i]]++;
-        both[masks[0][i]] += masks[0][i] == masks[1][i];
-    }
+    const vg_class_census *census = vg_take_census(ctx, caller, masks, &shape, !options->no_distances);
+    if (!census) return;
     for (int c = 0; c < classes; c++) {
-        double sum = (double)(predicted[c] + expected[c]), shared = (double)both[c];
+        double sum = (double)(census[c].voxels[0] + census[c].voxels[1]), shared = (double)census[c].shared;
         if (sum == 0) continue;
-        scores[c] = (vg_class_score){2 * shared / sum, shared / (sum - shared), NAN, .cases = 1};
-        if (c == 0 || options->no_distances || !predicted[c] || !expected[c]) continue;
-        scores[c].hausdorff95 = vg_hausdorff95(ctx, masks, shape.dims, options->spacing, c);
-        scores[c].distance_cases = 1;
+        bool has_surface = c > 0 && !options->no_distances;
+        scores[c] = (vg_class_score){2 * shared / sum,
+                                     shared / (sum - shared),
+                                     NAN,
+                                     .cases = 1,
+                                     .surface_dice = has_surface ? 0 : NAN,
+                                     .surface_dice_cases = has_surface};
     }
+    if (!options->no_distances) vg_score_surfaces(ctx, caller, census, classes, options, scores);
 }
 
 bool vg_score_mask(vg_tensor predicted, vg_tensor expected, int64_t classes, vg_class_score *scores,
@@ -39,6 +39,8 @@ bool vg_score_mask(vg_tensor predicted, vg_tensor expected, int64_t classes, vg_
         given.spacing[axis] = vg_real_option(given.spacing[axis], 1);
         vg_check_real(ctx, caller, "spacing", given.spacing[axis], VG_POSITIVE);
     }
+    given.surface_tolerance = vg_real_option(given.surface_tolerance, 1);
+    vg_check_real(ctx, caller, "surface_tolerance", given.surface_tolerance, VG_NOT_NEGATIVE);
     if (!VG_CHECK_RESERVED(ctx, caller, &given) ||
         !vg_check_int(ctx, caller, "classes", classes, 1, VG_MAX_CLASSES))
         return false;
@@ -69,6 +71,9 @@ void vg_accumulate_scores(vg_class_score *means, const vg_class_score *scores, i
         mean->iou = joint_mean(mean->iou, mean->cases, added->iou, added->cases);
         mean->hausdorff95 =
             joint_mean(mean->hausdorff95, mean->distance_cases, added->hausdorff95, added->distance_cases);
+        mean->surface_dice = joint_mean(mean->surface_dice, mean->surface_dice_cases, added->surface_dice,
+                                        added->surface_dice_cases);
+        mean->surface_dice_cases += added->surface_dice_cases;
         mean->cases += added->cases;
         mean->distance_cases += added->distance_cases;
     }

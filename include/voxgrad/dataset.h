@@ -85,6 +85,11 @@ VG_API const char *vg_dataset_warning(const vg_dataset *dataset);
 // no class, or the files of the case are on different grids.
 VG_API vg_scan vg_dataset_read(vg_context *ctx, const vg_dataset *dataset, int64_t index);
 
+// The same for a set whose images are masks, such as predictions that are paired with their labels: the image
+// comes as u8 classes [D, H, W], ready for vg_score_mask, and files are read in a quarter of the memory. Also
+// fails if the image has several channels, or a value that is no class.
+VG_API vg_scan vg_dataset_read_mask(vg_context *ctx, const vg_dataset *dataset, int64_t index);
+
 #define VG_MAX_WINDOWS 16
 
 // Values are clipped to [low, high] and become (value - mean) / deviation.

@@ -8,24 +8,29 @@ VG_BEGIN_C
 
 #define VG_MAX_CLASSES 256
 
-// How well one class is found. If neither mask has it, the three scores are NaN.
+// How well one class is found. If neither mask has it, its scores are NaN.
 typedef struct vg_class_score {
     double dice, iou;
     // The 95% Hausdorff distance: the larger of the two 95th percentiles of the distances from one surface to
     // the other. A surface is the voxels with a face outside the class. NaN unless both masks have the class.
     double hausdorff95;
     int64_t cases, distance_cases; // how many masks the overlaps, and the distance, are a mean of
-    uint64_t reserved[8];
+    // The normalised surface distance: the share of the voxels of both surfaces that lie within the tolerance
+    // of the other surface. Each voxel counts once, whatever its area. 0 if just one mask has the class.
+    double surface_dice;
+    int64_t surface_dice_cases; // how many masks it is a mean of
+    uint64_t reserved[6];
 } vg_class_score;
 
 typedef struct vg_score_options {
-    double spacing[3]; // {1, 1, 1}: the size of a voxel along D, H and W
-    bool no_distances; // leave hausdorff95 NaN, and take masks of any shape
-    uint64_t reserved[8];
+    double spacing[3];        // {1, 1, 1}: the size of a voxel along D, H and W
+    bool no_distances;        // leave hausdorff95 and surface_dice NaN, and take masks of any shape
+    double surface_tolerance; // 1: of the surface Dice, in the unit of the spacing
+    uint64_t reserved[7];
 } vg_score_options;
 
 // Compares two masks [D, H, W] and fills `scores[0]` to `scores[classes - 1]`. The background, class 0, gets no
-// distance. Fails if the shapes differ or a value is no class.
+// distance and no surface Dice. Fails if the shapes differ or a value is no class.
 VG_API bool vg_score_mask(vg_tensor predicted, vg_tensor expected, int64_t classes, vg_class_score *scores,
                           const vg_score_options *options);
 

@@ -1,0 +1,76 @@
+#include "score_csv.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "paths.h"
+
+// Any scan counts, also one that this run does not read.
+static bool is_input(const char *path, const vg_dataset *pairs, const char *labels) {
+    file_path target = resolved(path);
+    if (is_named(target.text, "*.nii") || is_named(target.text, "*.nii.gz")) return true;
+    if ((ends_in(path, "dataset.json") || ends_in(path, "folds.csv")) && lies_in(path, labels)) return true;
+    bool found = is_same_file(path, path_in(labels, "dataset.json").text) ||
+                 is_same_file(path, path_in(labels, "folds.csv").text);
+    for (int64_t i = 0; i < vg_dataset_count(pairs) && !found; i++)
+        found = is_same_file(path, vg_dataset_image_file(pairs, i, 0)) ||
+                is_same_file(path, vg_dataset_label_file(pairs, i));
+    return found;
+}
+
+void check_csv_path(vg_context *ctx, const char *path, bool overwrite, const vg_dataset *pairs,
+                    const char *labels) {
+    if (!vg_ok(ctx)) return;
+    if (is_input(path, pairs, labels))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "--csv %s names a scan or a file of the data set; choose another name",
+                path);
+    else if (is_folder(path))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "--csv %s is a folder, but must name a file", path);
+    else if (exists(path) && !overwrite)
+        vg_fail(ctx, VG_ERROR_IO, "%s exists already; add --overwrite to replace it", path);
+    else if (access(exists(path) ? path : parent_of(path).text, W_OK) != 0)
+        vg_fail(ctx, VG_ERROR_IO, "cannot write %s: %s", path, strerror(errno));
+}
+
+// A spreadsheet runs a cell that starts like a formula even if it is quoted, but not after an apostrophe.
+static void write_name(FILE *file, const char *name) {
+    file_path shown = printable(name);
+    char first = shown.text[strspn(shown.text, " ")];
+    fputs(first && strchr("=+-@", first) ? "\"'" : "\"", file);
+    for (const char *next = shown.text; *next; next++) {
+        if (*next == '"') fputc('"', file);
+        fputc(*next, file);
+    }
+    fputc('"', file);
+}
+
+static void write_row(FILE *file, const vg_dataset *pairs, int64_t index, int64_t label, const json_t *scores,
+                      double tolerance) {
+    static const char *const keys[] = {"dice", "iou", "hausdorff95", "surface_dice"};
+    write_name(file, vg_dataset_name(pairs, index));
+    fprintf(file, ",%" PRId64 ",", label);
+    write_name(file, vg_dataset_class_name(pairs, label));
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+        const json_t *score = json_object_get(scores, keys[i]);
+        fputc(',', file);
+        if (json_is_number(score)) fprintf(file, "%.10g", json_number_value(score));
+    }
+    fprintf(file, ",%.10g\n", tolerance);
+}
+
+void write_score_csv(vg_context *ctx, const char *path, const vg_dataset *pairs, const json_t *cases,
+                     int64_t classes, double tolerance) {
+    if (!vg_ok(ctx)) return;
+    FILE *file = fopen(path, "w");
+    if (file) fputs("case,class,name,dice,iou,hausdorff95,surface_dice,tolerance\n", file);
+    for (int64_t i = 0; file && i < vg_dataset_count(pairs); i++) {
+        const json_t *scored = json_object_get(json_array_get(cases, (size_t)i), "classes");
+        for (int64_t label = 1; label < classes; label++)
+            write_row(file, pairs, i, label, json_array_get(scored, (size_t)label - 1), tolerance);
+    }
+    bool failed = !file || ferror(file);
+    if ((file && fclose(file) != 0) || failed)
+        vg_fail(ctx, VG_ERROR_IO, "cannot write %s: %s", path, strerror(errno));
+}
