@@ -50,8 +50,11 @@ static void take_value(const flag *f) {
     char option[32];
     snprintf(option, sizeof option, "--%s", f->name);
     if (f->on) *f->on = true;
-    if (f->text && !*optarg) refuse(option, f->placeholder, optarg);
+    if ((f->text || f->list) && !*optarg) refuse(option, f->placeholder, optarg);
     if (f->text) *f->text = optarg;
+    if (f->list && f->list->count == sizeof f->list->items / sizeof *f->list->items)
+        refuse(option, "at most 64 values", optarg);
+    if (f->list) f->list->items[f->list->count++] = optarg;
     if (f->whole) *f->whole = whole_number(option, f->least, f->most);
     if (f->positive) *f->positive = positive_number(option);
     if (f->numbers) read_numbers(option, f);

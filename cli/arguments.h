@@ -6,6 +6,12 @@
 
 enum { NO_FOLD = -1, NO_PRECISION = -1 };
 
+// The values of a flag that may be repeated.
+typedef struct text_list {
+    const char *items[64];
+    int count;
+} text_list;
+
 // Just one of the pointers is set. A table ends with an empty flag.
 typedef struct flag {
     const char *name, *placeholder, *help;
@@ -17,6 +23,7 @@ typedef struct flag {
     int64_t *patch;
     int64_t *fold;   // "all" gives NO_FOLD
     int *precision;  // a vg_precision, by its name
+    text_list *list;
     bool required;   // for text
     bool above_zero; // for numbers
 } flag;

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include "regions.h"
 #include "run_folder.h"
 #include "run_log.h"
+#include "signals.h"
 
 enum {
     SECONDS_BETWEEN_SAVES = 60,
@@ -20,20 +20,6 @@ enum {
     DICE_BATCH = 2,
     SAMPLES_PER_DICE_BATCH = 1000
 };
-
-static volatile sig_atomic_t stop_signal;
-
-static void ask_to_stop(int number) {
-    stop_signal = number;
-}
-
-// A second signal of the same kind ends the process at once.
-static void catch_signals(void (*handler)(int)) {
-    struct sigaction action = {.sa_handler = handler, .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL); // mpirun passes it on, and no SIGKILL follows
-}
 
 vg_tensor segmentation_loss(vg_tensor logits, vg_tensor labels) {
     vg_tensor dice = vg_soft_dice_loss(logits, labels, NULL);
@@ -212,7 +198,7 @@ training_outcome fit(const training_run *run) {
     vg_context *ctx = run->ctx;
     trainer self = {.run = run};
     const int64_t first = set_up(&self), steps = run->plan.steps;
-    catch_signals(ask_to_stop);
+    catch_stop_signals();
     training_outcome outcome = {.done = first};
     double start = seconds_now(), saved_at = start, first_ended = start, recent_loss = 0;
     while (outcome.done < steps && !outcome.signal && vg_ok(ctx)) {
@@ -224,7 +210,7 @@ training_outcome fit(const training_run *run) {
         if (self.held_out && done * DICE_POINTS / steps > (done - 1) * DICE_POINTS / steps)
             row.dice = held_out_dice(run, self.held_out);
         // A signal may have reached only some of the ranks.
-        outcome.signal = (int)largest_of_ranks(ctx, stop_signal);
+        outcome.signal = (int)largest_of_ranks(ctx, stop_signal());
         log_step(&self, row);
         warn_about_device(ctx);
         recent_loss += (row.loss - recent_loss) / fmin((double)(done - first), LOSS_MEMORY);
@@ -246,8 +232,8 @@ training_outcome fit(const training_run *run) {
     if (outcome.done < steps && outcome.done > first && isatty(STDERR_FILENO) && leads(ctx))
         fputc('\n', stderr);
     save(&self, outcome.done);
-    catch_signals(SIG_DFL);
-    if (!outcome.signal) outcome.signal = (int)largest_of_ranks(ctx, stop_signal);
+    release_stop_signals();
+    if (!outcome.signal) outcome.signal = (int)largest_of_ranks(ctx, stop_signal());
 
     if (self.log.file) fclose(self.log.file);
     vg_loader_destroy(self.held_out);

@@ -1,6 +1,7 @@
 #include "model_file.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "plan_text.h"
 #include "run_folder.h"
@@ -30,12 +31,18 @@ static void import_model(vg_context *ctx, const model_flags *given, opened_model
             model->path.text);
     plan->preprocessing.keep_orientation = true;
     apply_model_flags(given, plan);
+    plan->sigmoid = given->outputs && strcmp(given->outputs, "sigmoid") == 0;
     model->module = vg_plan_import(ctx, model->path.text, plan);
     apply_model_flags(given, plan); // again, now that the channels are known
     if (plan->channels > VG_MAX_WINDOWS && plan->preprocessing.windows[0].deviation > 0)
         vg_fail(ctx, VG_ERROR_UNSUPPORTED, "--intensities %s covers up to %d channels, but %s takes %" PRId64,
                 given->intensities, VG_MAX_WINDOWS, model->path.text, plan->channels);
-    model->assumed = (assumptions){!given->orientation, given->spacing[0] == 0, !given->intensities, true};
+    if (plan->sigmoid && given->outputs && strcmp(given->outputs, "softmax") == 0)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s ends in a sigmoid or has one output, so --outputs softmax does not fit",
+                model->path.text);
+    model->is_from_flags = true;
+    model->assumed = (assumptions){!given->orientation, given->spacing[0] == 0, !given->intensities,
+                                   !given->outputs && !plan->sigmoid};
 }
 
 static void load_model(vg_context *ctx, int64_t index, const model_flags *given, opened_model *model) {
@@ -105,7 +112,7 @@ void print_assumptions(assumptions assumed) {
     if (assumed.spacing) fputs("assumed   that scans are not resampled; see --spacing\n", stderr);
     if (assumed.intensities) fputs("assumed   that intensities are z-scores; see --intensities\n", stderr);
     if (assumed.output)
-        fputs("assumed   that the first output scores classes that exclude each other, the background first\n",
+        fputs("assumed   that the first output scores classes that exclude each other, the background first; see --outputs\n",
               stderr);
 }
 
@@ -119,6 +126,6 @@ json_t *assumptions_json(assumptions assumed) {
 }
 
 void show_import(const opened_model *model) {
-    if (model->assumed.output) print_plan(&model->plan, stderr);
+    if (model->is_from_flags) print_plan(&model->plan, stderr);
     print_assumptions(model->assumed);
 }

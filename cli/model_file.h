@@ -15,6 +15,7 @@ typedef struct opened_model {
     vg_module *module; // NULL on failure
     vg_plan plan;
     file_path path;
+    bool is_from_flags; // an ONNX file without a plan
     assumptions assumed;
 } opened_model;
 

@@ -24,7 +24,9 @@ model_flag_table model_flag_rows(model_flags *given, bool with_patch) {
          {"intensities", "HOW",
           "for ONNX: z-score (the default), nonzero-z-score, min-max, none,\n"
           "                         range:LOW,HIGH (to 0..1) or window:LOW,HIGH,MEAN,DEVIATION",
-          .text = &given->intensities}}};
+          .text = &given->intensities},
+         {"outputs", "HOW", "for ONNX: softmax, or sigmoid for classes that may overlap (by its last layer)",
+          .text = &given->outputs}}};
     const model_flag_table for_nnunet = fold_flag_rows(given);
     flag *next = table.rows;
     while (next->name) next++;
@@ -78,6 +80,8 @@ static bool read_intensities(const char *text, int64_t channels, vg_preprocessin
 }
 
 void check_model_flags(const model_flags *given) {
+    if (given->outputs && strcmp(given->outputs, "softmax") != 0 && strcmp(given->outputs, "sigmoid") != 0)
+        refuse("--outputs", "softmax or sigmoid", given->outputs);
     if (given->axes && !has_one_of_each(given->axes, "xX", "yY", "zZ"))
         refuse("--axes", "xyz, zyx or another order of those letters", given->axes);
     if (given->orientation && !has_one_of_each(given->orientation, "RLrl", "APap", "SIsi"))
@@ -94,6 +98,7 @@ const char *preprocessing_flag(const model_flags *given) {
     if (given->axes) return "--axes";
     if (given->orientation) return "--orientation";
     if (given->intensities) return "--intensities";
+    if (given->outputs) return "--outputs";
     return given->spacing[0] > 0 ? "--spacing" : NULL;
 }
 

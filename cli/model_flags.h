@@ -7,14 +7,14 @@
 
 // NULL and zeros say nothing.
 typedef struct model_flags {
-    const char *axes, *orientation, *intensities;
+    const char *axes, *orientation, *intensities, *outputs;
     double spacing[3];
     int64_t patch[3];
     const char *folds, *checkpoint;
 } model_flags;
 
 typedef struct model_flag_table {
-    flag rows[8];
+    flag rows[9];
 } model_flag_table;
 
 // A table for read_arguments that fills `given`.

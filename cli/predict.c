@@ -1,66 +1,59 @@
 // `predict`: a mask for each scan, on the scan's own grid.
+#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "arguments.h"
 #include "commands.h"
 #include "folds.h"
 #include "model_file.h"
-#include "overlay.h"
 #include "precision.h"
+#include "prediction_files.h"
 #include "results.h"
 #include "run_folder.h"
+#include "signals.h"
 
-typedef struct prediction {
+// What the process takes beside the library's pools: code, stacks and the buffers of the C library.
+enum { PROCESS_BYTES = 24 << 20 };
+
+typedef struct batch {
     vg_context *ctx;
-    vg_module *model;
-    vg_predict_options options;
-    const char *out;
-    bool overwrite, png, json;
+    vg_predictor *predictor;
+    prediction_files files;
+    bool json, largest_component, read_ahead;
     int64_t fold;
-    json_t *inputs; // the paths of the files that must stay, by their file_id
-    json_t *written, *failed;
-} prediction;
+    json_t *written, *kept, *failed, *volumes;
+    int64_t cases, finished; // of those that need a prediction
+    double start, last_shown;
+} batch;
 
-static file_path output_path(const prediction *job, const char *name, const char *extension) {
-    char file[NAME_MAX + 16];
-    snprintf(file, sizeof file, "%s%s", name, extension);
-    return path_in(job->out, file);
-}
+// ---- Inputs ----
 
-static bool is_data_folder(const char *path) {
-    static const char *const names[] = {"imagesTr", "labelsTr", "imagesTs", "labelsTs"};
-    for (int i = 0; i < 4; i++)
-        if (ends_in(path, names[i]) || ends_in(resolved(path).text, names[i])) return true;
-    return false;
-}
-
-static void note_input(const prediction *job, const char *input) {
-    if (exists(input)) json_object_set_new(job->inputs, id_of(input).text, json_string_nocheck(input));
-}
-
-// A mask has its scan's name, so beside a scan or its labels it would replace them, or pass for one.
-static void protect(const prediction *job, const char *input) {
-    if (lies_in(input, job->out))
-        vg_fail(job->ctx, VG_ERROR_ARGUMENT, "--out %s is where %s lies; masks need a folder of their own",
-                job->out, input);
-    note_input(job, input);
+// Gives the first model, of which the predictor now has the module.
+static opened_model load_models(const batch *job, const char *operand, const model_flags *feeding) {
+    opened_model first = {0};
+    for (int64_t i = 0, count = count_models(job->ctx, operand, feeding); i < count && vg_ok(job->ctx); i++) {
+        const opened_model model = open_model_at(job->ctx, operand, i, feeding);
+        if (vg_ok(job->ctx) && !vg_predictor_add(job->predictor, model.module, &model.plan))
+            fprintf(stderr, "voxgrad: cannot use %s\n", printable(operand).text);
+        protect_input(&job->files, model.path.text);
+        if (i == 0) first = model;
+    }
+    return first;
 }
 
 // Protects the files of all cases, and returns those to label.
-static vg_dataset *take_input(const prediction *job, vg_dataset *all, const char *path) {
-    note_input(job, path);
-    for (int64_t i = 0; i < vg_dataset_count(all); i++) {
-        for (int64_t number = 0; vg_dataset_image_file(all, i, number); number++)
-            protect(job, vg_dataset_image_file(all, i, number));
-        if (vg_dataset_label_file(all, i)) protect(job, vg_dataset_label_file(all, i));
-    }
+static vg_dataset *take_input(const batch *job, vg_dataset *all, const char *path) {
+    protect_input(&job->files, path);
+    protect_cases(&job->files, all);
     return job->fold == NO_FOLD ? all : cases_of_fold(job->ctx, all, path, job->fold);
 }
 
 // A list that ends with NULL, and that the caller frees. Single files make one set, since they may be the
 // channels of one case.
-static vg_dataset **open_inputs(const prediction *job, char *const *operands, int count, int64_t channels) {
+static vg_dataset **open_inputs(const batch *job, char *const *operands, int count, int64_t channels) {
     vg_context *ctx = job->ctx;
     const vg_dataset_options options = {.unlabelled = true, .channels = channels};
     vg_dataset **sets = allocate(ctx, count, sizeof(vg_dataset *));
@@ -80,66 +73,153 @@ static vg_dataset **open_inputs(const prediction *job, char *const *operands, in
     return sets;
 }
 
-// Writing follows links, so the output's own folder is not all that counts.
-static void check_output(const prediction *job, const char *path) {
-    const char *input = json_string_value(json_object_get(job->inputs, id_of(path).text));
-    file_path target = resolved(path);
-    if (input || is_data_folder(parent_of(target.text).text))
-        vg_fail(job->ctx, VG_ERROR_ARGUMENT, "%s is the same file as %s, which a mask may not replace", path,
-                input ? input : target.text);
-    check_replaceable(job->ctx, path, job->overwrite);
-}
+// ---- Progress ----
 
-// Before any work, so that a clash costs nothing.
-static void check_outputs(const prediction *job, const vg_dataset *scans, json_t *taken) {
-    for (int64_t i = 0; i < vg_dataset_count(scans); i++) {
-        const char *name = vg_dataset_name(scans, i);
-        if (json_object_get(taken, name)) vg_fail(job->ctx, VG_ERROR_ARGUMENT, "two scans are named %s", name);
-        json_object_set_new_nocheck(taken, name, json_true());
-        check_output(job, output_path(job, name, ".nii.gz").text);
-        if (job->png) check_output(job, output_path(job, name, ".png").text);
+// A bar on a terminal. Elsewhere a line now and then, so that a short job prints none.
+static bool show_share(void *user, double share) {
+    enum { SECONDS_BETWEEN_LINES = 15 };
+    batch *job = user;
+    const double now = seconds_now(), done = ((double)job->finished + share) / (double)job->cases;
+    const bool terminal = isatty(STDERR_FILENO);
+    if (now - job->last_shown >= (terminal ? 0.1 : SECONDS_BETWEEN_LINES) && done > 0) {
+        const long long left = llround((now - job->start) * (1 - done) / done);
+        job->last_shown = now;
+        if (terminal) draw_bar(done);
+        fprintf(stderr, "scan %" PRId64 "/%" PRId64 "  %.0f%%  %lld:%02lld:%02lld left%s", job->finished + 1,
+                job->cases, 100 * done, left / 3600, left / 60 % 60, left % 60, terminal ? "" : "\n");
     }
+    return !stop_signal();
 }
 
-static void write_mask(const prediction *job, const char *name, const vg_scan *scan, vg_tensor mask) {
-    file_path path = output_path(job, name, ".nii.gz");
-    if (vg_nifti_write(mask, path.text, &scan->geometry) && !job->json)
-        printf("%s\n", printable(path.text).text);
-    fflush(stdout);
-    if (job->png) draw_overlay(job->ctx, scan, mask, output_path(job, name, ".png").text);
-    json_array_append_new(job->written, name_json(path.text));
+// ---- Cases ----
+
+static void note_volumes(const batch *job, const char *name, vg_tensor mask, const vg_nifti_geometry *geometry) {
+    json_object_set_new_nocheck(job->volumes, printable(name).text,
+                                measure_structures(job->files.structures, mask, geometry));
 }
 
 // A bad scan costs only its own mask. A failure to write stops the batch, since the next would fail too.
-static void predict_case(const prediction *job, const vg_dataset *scans, int64_t index) {
-    vg_scope scope = vg_scope_begin(job->ctx);
+static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
+    vg_context *ctx = job->ctx;
+    vg_scope scope = vg_scope_begin(ctx);
     const char *name = vg_dataset_name(scans, index);
-    vg_scan scan = vg_dataset_read(job->ctx, scans, index);
-    vg_tensor mask = vg_predict(job->model, scan.image, &scan.geometry, &job->options);
-    if (vg_ok(job->ctx)) {
-        write_mask(job, name, &scan, mask);
-    } else {
-        fprintf(stderr, "voxgrad: no mask for %s: %s\n", printable(name).text, vg_error_message(job->ctx));
-        json_array_append_new(job->failed, name_json(name));
-        vg_clear_error(job->ctx);
+    vg_prediction result = vg_predictor_run_case(job->predictor, scans, index,
+                                                 &(vg_prediction_options){.probabilities = job->files.probabilities,
+                                                                          .progress = show_share,
+                                                                          .user = job,
+                                                                          .read_ahead = job->read_ahead});
+    if (job->largest_component) result.mask = vg_keep_largest_components(result.mask, NULL);
+    erase_bar();
+    if (!vg_ok(ctx)) {
+        if (vg_error(ctx) != VG_ERROR_CANCELLED) {
+            fprintf(stderr, "voxgrad: no mask for %s: %s\n", printable(name).text, vg_error_message(ctx));
+            json_array_append_new(job->failed, name_json(name));
+        }
+        vg_clear_error(ctx);
+    } else if (write_case_files(&job->files, scans, index, &result)) {
+        const file_path path = mask_path(&job->files, name);
+        if (!job->json) printf("%s\n", printable(path.text).text);
+        fflush(stdout);
+        json_array_append_new(job->written, name_json(path.text));
+        if (job->files.volumes) note_volumes(job, name, result.mask, &result.geometry);
     }
+    job->finished++;
     vg_scope_end(scope);
 }
 
+// The table of volumes covers the masks of an earlier run too.
+static void keep_case(const batch *job, const char *name) {
+    const file_path path = mask_path(&job->files, name);
+    json_array_append_new(job->kept, name_json(path.text));
+    if (!job->files.volumes) return;
+    vg_scope scope = vg_scope_begin(job->ctx);
+    vg_nifti_geometry geometry;
+    vg_tensor mask = vg_nifti_read(job->ctx, path.text, &geometry, &(vg_nifti_read_options){.dtype = VG_U8});
+    note_volumes(job, name, mask, &geometry);
+    vg_scope_end(scope);
+}
+
+// The cases that still need a prediction; NULL if there is none.
+static vg_dataset *open_cases(batch *job, const vg_dataset *scans) {
+    int64_t count = 0, *indices = allocate(job->ctx, vg_dataset_count(scans), sizeof *indices);
+    for (int64_t i = 0; indices && i < vg_dataset_count(scans); i++) {
+        const char *name = vg_dataset_name(scans, i);
+        check_case_files(&job->files, name);
+        // This fixes the order of the table's rows, whichever run makes each.
+        if (job->files.volumes) json_object_set_new_nocheck(job->volumes, printable(name).text, json_null());
+        if (is_done(&job->files, name))
+            keep_case(job, name);
+        else
+            indices[count++] = i;
+    }
+    vg_dataset *open = count ? vg_dataset_select(scans, indices, count) : NULL;
+    job->cases += count;
+    free(indices);
+    return open;
+}
+
+static void predict_all(batch *job, vg_dataset *const *sets, int count) {
+    catch_stop_signals();
+    job->start = job->last_shown = seconds_now();
+    for (int i = 0; i < count; i++)
+        for (int64_t index = 0; index < vg_dataset_count(sets[i]) && vg_ok(job->ctx) && !stop_signal(); index++)
+            predict_case(job, sets[i], index);
+    release_stop_signals();
+    if (job->files.volumes) write_volume_csv(job->ctx, volumes_path(&job->files).text, job->volumes);
+}
+
+// ---- The command ----
+
+static vg_context *create_context(double gibibytes) {
+    const double bytes = ldexp(fmin(gibibytes, 1e6), 30);
+    return vg_context_create(
+        &(vg_context_options){.memory_limit = gibibytes > 0 ? (int64_t)fmax(bytes - PROCESS_BYTES, bytes / 2) + 1 : 0});
+}
+
+static int conclude(const batch *job, const opened_model *model) {
+    vg_context *ctx = job->ctx;
+    const size_t failures = json_array_size(job->failed), written = json_array_size(job->written);
+    const bool was_stopped = stop_signal() && (int64_t)(written + failures) < job->cases;
+    json_t *result =
+        json_pack("{s:o, s:o, s:o, s:I, s:s, s:s, s:o, s:o}", "masks", job->written, "kept", job->kept, "failed",
+                  job->failed, "models", (json_int_t)vg_predictor_model_count(job->predictor), "precision",
+                  vg_precision_name(vg_get_precision(ctx)), "device_precision",
+                  vg_precision_name(vg_device_precision(ctx)), "plan", plan_json(ctx, &model->plan), "assumed",
+                  assumptions_json(model->assumed));
+    json_object_set_new(result, "volumes", job->files.volumes ? json_incref(job->volumes) : json_null());
+    json_decref(job->volumes);
+    emit_json(ctx, job->json, result);
+    if (was_stopped) fprintf(stderr, "stopped after %zu of %" PRId64 " scans; add --resume to go on\n", written, job->cases);
+    if (failures) vg_fail(ctx, VG_ERROR_IO, "%zu of %" PRId64 " cases have no mask", failures, job->cases);
+    const int status = finish(ctx);
+    return status == 0 && was_stopped ? SIGNAL_STATUS + stop_signal() : status;
+}
+
 int predict_command(int argc, char **argv) {
-    prediction job = {.fold = NO_FOLD};
+    batch job = {.fold = NO_FOLD};
+    prediction_files *files = &job.files;
+    text_list others = {0};
     int64_t overlap = 50;
     int precision = NO_PRECISION;
+    double gibibytes = 0;
     bool no_flips = false;
     const flag flags[] = {
-        {"out", "FOLDER", "where NAME.nii.gz goes for each scan", .text = &job.out, .required = true},
+        {"out", "FOLDER", "where NAME.nii.gz goes for each scan", .text = &files->out, .required = true},
         {"fold", "K", "only the cases that this fold holds out (all)", .fold = &job.fold},
+        {"ensemble", "MODEL", "average with this model too; may be repeated", .list = &others},
         {"overlap", "PERCENT", "between neighbouring windows (50)", .whole = &overlap, 0, 90},
         {"no-flips", "", "faster: do not average over the mirror images of training", .on = &no_flips},
         {"precision", "NAME", "f32, tf32 or mixed, for any model (VOXGRAD_PRECISION, or f32)",
          .precision = &precision},
-        {"png", "", "also draw each mask over its scan, as NAME.png", .on = &job.png},
-        {"overwrite", "", "replace masks that exist", .on = &job.overwrite},
+        {"memory", "GIB", "the most to use; if need be, some windows run twice", .positive = &gibibytes},
+        {"largest-component", "", "keep only the largest connected part of each class", .on = &job.largest_component},
+        {"png", "", "also draw each mask over its scan, as NAME.png", .on = &files->png},
+        {"probabilities", "", "also write probabilities/NAME.nii.gz, a volume for each output",
+         .on = &files->probabilities},
+        {"per-class", "", "also write classes/NAME/CLASS.nii.gz, a mask for each class", .on = &files->per_class},
+        {"volumes", "", "also write volumes.csv, with each class's volume in mL", .on = &files->volumes},
+        {"resume", "", "keep the masks that exist, and make the others", .on = &files->resume},
+        {"overwrite", "", "replace masks that exist", .on = &files->overwrite},
         {0}};
     model_flags feeding = {0};
     const model_flag_table for_model = model_flag_rows(&feeding, true);
@@ -148,49 +228,48 @@ int predict_command(int argc, char **argv) {
         &(syntax){"MODEL SCANS...",
                   2,
                   INT_MAX,
-                  "Labels SCANS: NIfTI files, folders of them, or a training "
-                  "folder. MODEL is a run, a file in one,\nor an ONNX file.",
+                  "Labels SCANS: NIfTI files, folders of them, or a training folder. MODEL is a run, a file in one,\n"
+                  "an ONNX file, or a results folder of nnU-Net, whose folds are averaged.",
                   "  voxgrad predict run scan.nii.gz --out masks --png\n"
                   "  voxgrad predict run Task04_Hippocampus --fold 0 --out masks\n"
+                  "  voxgrad predict nnUNetTrainer__nnUNetPlans__3d_fullres scans --out masks --volumes\n"
+                  "  voxgrad predict run0 scans --ensemble run1 --ensemble run2 --out masks\n"
                   "  voxgrad predict monai.onnx scan.nii.gz --out masks --axes xyz --orientation RAS\n",
                   {flags, for_model.rows}});
     check_model_flags(&feeding);
-    vg_context *ctx = job.ctx = vg_context_create(NULL);
+    if (files->resume && files->overwrite) refuse("predict", "either --resume or --overwrite", "both");
+    vg_context *ctx = job.ctx = files->ctx = create_context(gibibytes);
     if (precision != NO_PRECISION) vg_set_precision(ctx, (vg_precision)precision);
-    opened_model model = open_model(ctx, line.operands[0], &feeding);
-    job.model = model.module;
-    job.options = vg_plan_prediction(&model.plan);
-    job.options.overlap = VG_EXACTLY((double)overlap / 100);
-    if (no_flips) memset(job.options.flips, 0, sizeof job.options.flips);
     job.json = line.json;
-    job.inputs = json_object();
+    job.read_ahead = gibibytes == 0; // the next scan would lie outside the limit
+    job.predictor = vg_predictor_create(
+        ctx, &(vg_predictor_options){.overlap = VG_EXACTLY((double)overlap / 100), .no_flips = no_flips});
     job.written = json_array();
+    job.kept = json_array();
     job.failed = json_array();
+    job.volumes = json_object();
+    files->inputs = json_object();
+    files->names = json_object();
 
-    note_input(&job, model.path.text);
-    if (is_data_folder(job.out))
-        vg_fail(ctx, VG_ERROR_ARGUMENT,
-                "--out %s is a data set's folder of scans or labels; masks need a folder of their own",
-                job.out);
+    const opened_model model = load_models(&job, line.operands[0], &feeding);
+    for (int i = 0; i < others.count; i++) load_models(&job, others.items[i], &feeding);
+    structure_list *structures = list_structures(ctx, vg_predictor_plan(job.predictor));
+    files->structures = structures;
     vg_dataset **sets = open_inputs(&job, line.operands + 1, line.count - 1, model.plan.channels);
-    json_t *taken = json_object();
-    for (int i = 0; sets && sets[i]; i++) check_outputs(&job, sets[i], taken);
-    size_t cases = json_object_size(taken);
-    json_decref(taken);
-    json_decref(job.inputs);
-    if (vg_ok(ctx)) make_folder(ctx, job.out);
+    check_output_folder(files);
+    int set_count = 0;
+    for (; sets && sets[set_count]; set_count++) sets[set_count] = open_cases(&job, sets[set_count]);
+    json_decref(files->names);
+    json_decref(files->inputs);
+    if (vg_ok(ctx)) make_folder(ctx, files->out);
     if (vg_ok(ctx)) show_import(&model);
+    if (vg_ok(ctx) && vg_predictor_model_count(job.predictor) > 1)
+        fprintf(stderr, "ensemble  of %" PRId64 " models\n", vg_predictor_model_count(job.predictor));
+    if (vg_ok(ctx) && json_array_size(job.kept))
+        fprintf(stderr, "resuming  with %zu scans done, and %" PRId64 " to go\n", json_array_size(job.kept), job.cases);
     show_device_and_precision(ctx);
-    for (int i = 0; sets && sets[i]; i++)
-        for (int64_t index = 0; index < vg_dataset_count(sets[i]) && vg_ok(ctx); index++)
-            predict_case(&job, sets[i], index);
+    if (vg_ok(ctx)) predict_all(&job, sets, set_count);
     free(sets);
-    size_t failures = json_array_size(job.failed);
-    emit_json(ctx, line.json,
-              json_pack("{s:o, s:o, s:s, s:s, s:o, s:o}", "masks", job.written, "failed", job.failed,
-                        "precision", vg_precision_name(vg_get_precision(ctx)), "device_precision",
-                        vg_precision_name(vg_device_precision(ctx)), "plan", plan_json(ctx, &model.plan),
-                        "assumed", assumptions_json(model.assumed)));
-    if (failures) vg_fail(ctx, VG_ERROR_IO, "%zu of %zu cases have no mask", failures, cases);
-    return finish(ctx);
+    free(structures);
+    return conclude(&job, &model);
 }

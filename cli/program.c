@@ -57,12 +57,22 @@ double seconds_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+enum { MARKS = 20 };
+
+void erase_bar(void) {
+    if (isatty(STDERR_FILENO)) fputs("\r\033[K", stderr);
+}
+
+void draw_bar(double share) {
+    static const char bar[2 * MARKS + 1] = "====================                    ";
+    erase_bar();
+    fprintf(stderr, "[%.*s] ", MARKS, bar + MARKS - (int)(fmin(share, 1) * MARKS));
+}
+
 void show_progress(int64_t done, int64_t steps, double loss, double seconds_per_step) {
-    static const char bar[] = "====================                    ";
-    enum { MARKS = sizeof bar / 2 };
     bool terminal = isatty(STDERR_FILENO);
     if (!terminal && done * MARKS / steps == (done - 1) * MARKS / steps) return;
-    if (terminal) fprintf(stderr, "\r\033[K[%.*s] ", MARKS, bar + MARKS - done * MARKS / steps);
+    if (terminal) draw_bar((double)done / (double)steps);
     long long left = llround(seconds_per_step * (double)(steps - done));
     fprintf(stderr, "step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f ms/step  %lld:%02lld:%02lld left%s", done,
             steps, loss, 1e3 * seconds_per_step, left / 3600, left / 60 % 60, left % 60,

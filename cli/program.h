@@ -21,6 +21,10 @@ void *allocate(vg_context *ctx, int64_t count, size_t size);
 
 double seconds_now(void);
 
+// Starts the terminal's last line anew with a progress bar, or leaves it empty.
+void draw_bar(double share);
+void erase_bar(void);
+
 // A bar on a terminal, twenty lines elsewhere.
 void show_progress(int64_t done, int64_t steps, double loss, double seconds_per_step);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "csv.h"
 #include "paths.h"
 
 // Any scan counts, also one that this run does not read.
@@ -34,24 +35,12 @@ void check_csv_path(vg_context *ctx, const char *path, bool overwrite, const vg_
         vg_fail(ctx, VG_ERROR_IO, "cannot write %s: %s", path, strerror(errno));
 }
 
-// A spreadsheet runs a cell that starts like a formula even if it is quoted, but not after an apostrophe.
-static void write_name(FILE *file, const char *name) {
-    file_path shown = printable(name);
-    char first = shown.text[strspn(shown.text, " ")];
-    fputs(first && strchr("=+-@", first) ? "\"'" : "\"", file);
-    for (const char *next = shown.text; *next; next++) {
-        if (*next == '"') fputc('"', file);
-        fputc(*next, file);
-    }
-    fputc('"', file);
-}
-
 static void write_row(FILE *file, const vg_dataset *pairs, int64_t index, int64_t label, const json_t *scores,
                       double tolerance) {
     static const char *const keys[] = {"dice", "iou", "hausdorff95", "surface_dice"};
-    write_name(file, vg_dataset_name(pairs, index));
+    write_csv_text(file, vg_dataset_name(pairs, index));
     fprintf(file, ",%" PRId64 ",", label);
-    write_name(file, vg_dataset_class_name(pairs, label));
+    write_csv_text(file, vg_dataset_class_name(pairs, label));
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
         const json_t *score = json_object_get(scores, keys[i]);
         fputc(',', file);
@@ -62,15 +51,11 @@ static void write_row(FILE *file, const vg_dataset *pairs, int64_t index, int64_
 
 void write_score_csv(vg_context *ctx, const char *path, const vg_dataset *pairs, const json_t *cases,
                      int64_t classes, double tolerance) {
-    if (!vg_ok(ctx)) return;
-    FILE *file = fopen(path, "w");
-    if (file) fputs("case,class,name,dice,iou,hausdorff95,surface_dice,tolerance\n", file);
+    FILE *file = open_csv(ctx, path, "case,class,name,dice,iou,hausdorff95,surface_dice,tolerance");
     for (int64_t i = 0; file && i < vg_dataset_count(pairs); i++) {
         const json_t *scored = json_object_get(json_array_get(cases, (size_t)i), "classes");
         for (int64_t label = 1; label < classes; label++)
             write_row(file, pairs, i, label, json_array_get(scored, (size_t)label - 1), tolerance);
     }
-    bool failed = !file || ferror(file);
-    if ((file && fclose(file) != 0) || failed)
-        vg_fail(ctx, VG_ERROR_IO, "cannot write %s: %s", path, strerror(errno));
+    if (file) close_csv(ctx, path, file);
 }

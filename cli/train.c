@@ -12,9 +12,10 @@
 #include "precision.h"
 #include "results.h"
 #include "run_folder.h"
+#include "signals.h"
 #include "train_settings.h"
 
-enum { USUAL_RANK = 4, FINETUNING_DIVISOR = 4, SIGNAL_STATUS = 128 };
+enum { USUAL_RANK = 4, FINETUNING_DIVISOR = 4 };
 
 static vg_survey load_data(const train_settings *given, training_run *run) {
     vg_dataset *all = vg_dataset_open(run->ctx, given->data, &(vg_dataset_options){.classes = given->classes});

@@ -1,0 +1,16 @@
+// Writing tables that a spreadsheet will open.
+#ifndef CLI_CSV_H
+#define CLI_CSV_H
+
+#include "program.h"
+
+// Starts the file with a line of column names. NULL if an error is recorded or arises.
+FILE *open_csv(vg_context *ctx, const char *path, const char *columns);
+
+// A cell that stays text, whatever it holds. NULL is empty.
+void write_csv_text(FILE *file, const char *text);
+
+// Fails if anything could not be written.
+void close_csv(vg_context *ctx, const char *path, FILE *file);
+
+#endif

@@ -1,0 +1,132 @@
+#include "prediction_files.h"
+
+#include "overlay.h"
+#include "run_folder.h"
+
+// ---- Where they go ----
+
+static file_path named_in(const char *folder, const char *name, const char *extension) {
+    char file[NAME_MAX + 16];
+    snprintf(file, sizeof file, "%s%s", name, extension);
+    return path_in(folder, file);
+}
+
+file_path mask_path(const prediction_files *files, const char *name) {
+    return named_in(files->out, name, ".nii.gz");
+}
+
+file_path volumes_path(const prediction_files *files) {
+    return path_in(files->out, "volumes.csv");
+}
+
+// Other volumes than masks have folders of their own, so that `evaluate` and other tools see only the masks.
+static file_path probabilities_path(const prediction_files *files, const char *name) {
+    return named_in(path_in(files->out, "probabilities").text, name, ".nii.gz");
+}
+
+static file_path classes_folder(const prediction_files *files, const char *name) {
+    return path_in(path_in(files->out, "classes").text, name);
+}
+
+// Gives file `number` of those that the case gets; false after the last.
+static bool case_file(const prediction_files *files, const char *name, int64_t number, file_path *path) {
+    if (number-- == 0)
+        *path = mask_path(files, name);
+    else if (files->png && number-- == 0)
+        *path = named_in(files->out, name, ".png");
+    else if (files->probabilities && number-- == 0)
+        *path = probabilities_path(files, name);
+    else if (files->per_class && number < files->structures->count)
+        *path = path_in(classes_folder(files, name).text, files->structures->items[number].file);
+    else
+        return false;
+    return true;
+}
+
+// ---- Checks ----
+
+static bool is_data_folder(const char *path) {
+    static const char *const names[] = {"imagesTr", "labelsTr", "imagesTs", "labelsTs"};
+    for (int i = 0; i < 4; i++)
+        if (ends_in(path, names[i]) || ends_in(resolved(path).text, names[i])) return true;
+    return false;
+}
+
+void protect_input(const prediction_files *files, const char *path) {
+    if (exists(path)) json_object_set_new(files->inputs, id_of(path).text, json_string_nocheck(path));
+}
+
+// A mask has its scan's name, so beside a scan or its labels it would replace them, or pass for one.
+static void protect_scan(const prediction_files *files, const char *input) {
+    if (lies_in(input, files->out))
+        vg_fail(files->ctx, VG_ERROR_ARGUMENT, "--out %s is where %s lies; masks need a folder of their own",
+                files->out, input);
+    protect_input(files, input);
+}
+
+void protect_cases(const prediction_files *files, const vg_dataset *cases) {
+    for (int64_t i = 0; i < vg_dataset_count(cases); i++) {
+        for (int64_t number = 0; vg_dataset_image_file(cases, i, number); number++)
+            protect_scan(files, vg_dataset_image_file(cases, i, number));
+        if (vg_dataset_label_file(cases, i)) protect_scan(files, vg_dataset_label_file(cases, i));
+    }
+}
+
+// Writing follows links, so the output's own folder is not all that counts.
+static void check_output(const prediction_files *files, const char *path) {
+    const char *input = json_string_value(json_object_get(files->inputs, id_of(path).text));
+    file_path target = resolved(path);
+    if (input || is_data_folder(parent_of(target.text).text))
+        vg_fail(files->ctx, VG_ERROR_ARGUMENT, "%s is the same file as %s, which a mask may not replace", path,
+                input ? input : target.text);
+    if (!files->overwrite && !files->resume && exists(path))
+        vg_fail(files->ctx, VG_ERROR_IO, "%s exists; add --overwrite to replace it, or --resume to go on", path);
+}
+
+void check_output_folder(const prediction_files *files) {
+    if (is_data_folder(files->out))
+        vg_fail(files->ctx, VG_ERROR_ARGUMENT,
+                "--out %s is a data set's folder of scans or labels; masks need a folder of their own",
+                files->out);
+    if (files->volumes) check_output(files, volumes_path(files).text);
+}
+
+void check_case_files(const prediction_files *files, const char *name) {
+    if (json_object_get(files->names, name)) vg_fail(files->ctx, VG_ERROR_ARGUMENT, "two scans are named %s", name);
+    json_object_set_new_nocheck(files->names, name, json_true());
+    file_path path;
+    for (int64_t i = 0; vg_ok(files->ctx) && case_file(files, name, i, &path); i++) check_output(files, path.text);
+}
+
+bool is_done(const prediction_files *files, const char *name) {
+    file_path path;
+    for (int64_t i = 0; files->resume && case_file(files, name, i, &path); i++)
+        if (!exists(path.text)) return false;
+    return files->resume;
+}
+
+// ---- Writing ----
+
+bool write_case_files(const prediction_files *files, const vg_dataset *cases, int64_t index,
+                      const vg_prediction *prediction) {
+    vg_context *ctx = files->ctx;
+    const char *name = vg_dataset_name(cases, index);
+    if (files->probabilities) {
+        const file_path path = probabilities_path(files, name);
+        // The fourth axis holds classes, and not the scan's moments in time.
+        vg_nifti_geometry geometry = prediction->geometry;
+        geometry.time_step = 0;
+        make_folder(ctx, parent_of(path.text).text);
+        vg_nifti_write(prediction->probabilities, path.text, &geometry);
+    }
+    if (files->per_class)
+        write_structures(files->structures, prediction->mask, &prediction->geometry, classes_folder(files, name).text);
+    if (files->png) {
+        const vg_scan scan = vg_dataset_read(ctx, cases, index);
+        const char *names[VG_MAX_CLASSES] = {0};
+        for (int64_t i = 0; i < files->structures->count; i++)
+            names[files->structures->items[i].label] = files->structures->items[i].name;
+        draw_overlay(ctx, &scan, prediction->mask, /*N*/named_in(files->out, name, ".png").text);
+    }
+    return vg_nifti_write(prediction->mask, mask_path(files, name).text, &prediction->geometry);
+}

@@ -1,0 +1,116 @@
+#include "structures.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "csv.h"
+#include "results.h"
+
+// A name comes from a stranger's file, so only its plain letters reach the file system. One that leaves none,
+// is too long, or is another's on a file system that ignores case, gives way to the structure's number.
+static void name_file(structure_list *list, int64_t index) {
+    structure *item = &list->items[index];
+    char *file = item->file;
+    const size_t length = item->name ? strlen(item->name) : 0;
+    bool is_usable = length > 0 && length + sizeof ".nii.gz" <= sizeof item->file &&
+                     isalnum((unsigned char)*item->name) && strncasecmp(item->name, "class_", 6) != 0;
+    for (size_t i = 0; is_usable && i < length; i++)
+        file[i] = (char)(isalnum((unsigned char)item->name[i]) || item->name[i] == '-' ? item->name[i] : '_');
+    if (is_usable) memcpy(file + length, ".nii.gz", sizeof ".nii.gz");
+    for (int64_t other = 0; other < index; other++) is_usable &= strcasecmp(file, list->items[other].file) != 0;
+    if (!is_usable) snprintf(file, sizeof item->file, "class_%" PRId64 ".nii.gz", index + 1);
+}
+
+structure_list *list_structures(vg_context *ctx, const vg_plan *plan) {
+    structure_list *list = plan ? allocate(ctx, 1, sizeof *list) : NULL;
+    if (!list) return NULL;
+    list->count = plan->region_count ? plan->region_count : plan->classes - 1;
+    for (int64_t i = 0; i < list->count; i++) {
+        structure *item = &list->items[i];
+        const vg_region *region = plan->region_count ? &plan->regions[i] : NULL;
+        item->label = region ? region->label : i + 1;
+        item->name = region ? region->name : plan->class_names ? plan->class_names[i + 1] : NULL;
+        item->has_label[item->label] = true;
+        for (int64_t k = 0; region && k < region->member_count; k++) item->has_label[region->members[k]] = true;
+        name_file(list, i);
+    }
+    return list;
+}
+
+// In memory that the caller frees; NULL on failure.
+static uint8_t *labels_of(vg_tensor mask) {
+    const int64_t voxels = vg_numel(mask);
+    uint8_t *labels = allocate(vg_context_of(mask), voxels, 1);
+    if (labels && vg_read(mask, VG_U8, labels, voxels)) return labels;
+    free(labels);
+    return NULL;
+}
+
+void write_structures(const structure_list *list, vg_tensor mask, const vg_nifti_geometry *geometry,
+                      const char *folder) {
+    vg_context *ctx = vg_context_of(mask);
+    const int64_t voxels = vg_numel(mask);
+    uint8_t *labels = labels_of(mask), *inside = allocate(ctx, voxels, 1);
+    if (inside) make_folder(ctx, folder);
+    for (const structure *item = list->items; labels && inside && item < list->items + list->count && vg_ok(ctx);
+         item++) {
+        for (int64_t i = 0; i < voxels; i++) inside[i] = item->has_label[labels[i]];
+        vg_tensor own = vg_wrap(ctx, VG_U8, vg_shape_of(mask), inside, NULL);
+        vg_nifti_write(own, path_in(folder, item->file).text, geometry);
+        vg_release(own);
+    }
+    free(labels);
+    free(inside);
+}
+
+// The product of the voxel's sides is too much if its axes are not at right angles, as with a tilted gantry.
+static double voxel_millilitres(const vg_nifti_geometry *geometry) {
+    double m[3][4], sides[3], determinant = 0, volume = 1e-3;
+    vg_nifti_affine(geometry, m);
+    vg_voxel_size(geometry, sides);
+    for (int i = 0; i < 3; i++) {
+        determinant += m[0][i] * (m[1][(i + 1) % 3] * m[2][(i + 2) % 3] - m[1][(i + 2) % 3] * m[2][(i + 1) % 3]);
+        volume *= sides[i] / hypot(hypot(m[0][i], m[1][i]), m[2][i]);
+    }
+    return volume * fabs(determinant);
+}
+
+json_t *measure_structures(const structure_list *list, vg_tensor mask, const vg_nifti_geometry *geometry) {
+    uint8_t *labels = labels_of(mask);
+    if (!labels) return NULL;
+    int64_t counts[VG_MAX_CLASSES] = {0};
+    for (int64_t i = 0, voxels = vg_numel(mask); i < voxels; i++)
+        if (labels[i]) counts[labels[i]]++;
+    free(labels);
+    json_t *rows = json_array();
+    for (const structure *item = list->items; item < list->items + list->count; item++) {
+        int64_t voxels = 0;
+        for (int label = 1; label < VG_MAX_CLASSES; label++) voxels += item->has_label[label] * counts[label];
+        json_array_append_new(rows, json_pack("{s:I, s:o, s:I, s:o}", "class", (json_int_t)item->label, "name",
+                                              name_json(item->name), "voxels", (json_int_t)voxels, "millilitres",
+                                              number_json((double)voxels * voxel_millilitres(geometry))));
+    }
+    return rows;
+}
+
+void write_volume_csv(vg_context *ctx, const char *path, json_t *cases) {
+    FILE *file = open_csv(ctx, path, "case,class,name,voxels,millilitres");
+    if (!file) return;
+    const char *name;
+    json_t *rows, *row;
+    size_t index;
+    json_object_foreach(cases, name, rows) {
+        json_array_foreach(rows, index, row) {
+            write_csv_text(file, name);
+            fprintf(file, ",%lld,", json_integer_value(json_object_get(row, "class")));
+            write_csv_text(file, json_string_value(json_object_get(row, "name")));
+            fprintf(file, ",%lld,%.10g\n", json_integer_value(json_object_get(row, "voxels")),
+                    json_number_value(json_object_get(row, "millilitres")));
+        }
+    }
+    close_csv(ctx, path, file);
+}

@@ -1,0 +1,34 @@
+// The structures that a model finds: its regions if it has any, and else its classes but the background.
+#ifndef CLI_STRUCTURES_H
+#define CLI_STRUCTURES_H
+
+#include <jansson.h>
+
+#include "program.h"
+
+typedef struct structure {
+    const char *name; // may be NULL
+    int64_t label;
+    bool has_label[VG_MAX_CLASSES]; // a region may cover several
+    char file[128];                 // a safe name that no other has, with its extension
+} structure;
+
+typedef struct structure_list {
+    int64_t count;
+    structure items[VG_MAX_CLASSES];
+} structure_list;
+
+// The caller frees it. NULL on failure.
+structure_list *list_structures(vg_context *ctx, const vg_plan *plan);
+
+// A mask of 0 and 1 for each, in the folder.
+void write_structures(const structure_list *list, vg_tensor mask, const vg_nifti_geometry *geometry,
+                      const char *folder);
+
+// An object for each, with its "class", "name", "voxels" and "millilitres". NULL on failure.
+json_t *measure_structures(const structure_list *list, vg_tensor mask, const vg_nifti_geometry *geometry);
+
+// `cases` has such a list under the name of each case.
+void write_volume_csv(vg_context *ctx, const char *path, json_t *cases);
+
+#endif
