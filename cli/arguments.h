@@ -21,8 +21,8 @@ typedef struct flag {
     double *positive;
     double *numbers; // `most` of them, separated by "x" or commas
     int64_t *patch;
-    int64_t *fold;   // "all" gives NO_FOLD
-    int *precision;  // a vg_precision, by its name
+    int64_t *fold;  // "all" gives NO_FOLD
+    int *precision; // a vg_precision, by its name
     text_list *list;
     bool required;   // for text
     bool above_zero; // for numbers

@@ -38,8 +38,8 @@ static void import_model(vg_context *ctx, const model_flags *given, opened_model
         vg_fail(ctx, VG_ERROR_UNSUPPORTED, "--intensities %s covers up to %d channels, but %s takes %" PRId64,
                 given->intensities, VG_MAX_WINDOWS, model->path.text, plan->channels);
     if (plan->sigmoid && given->outputs && strcmp(given->outputs, "softmax") == 0)
-        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s ends in a sigmoid or has one output, so --outputs softmax does not fit",
-                model->path.text);
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "%s ends in a sigmoid or has one output, so --outputs softmax does not fit", model->path.text);
     model->is_from_flags = true;
     model->assumed = (assumptions){!given->orientation, given->spacing[0] == 0, !given->intensities,
                                    !given->outputs && !plan->sigmoid};
@@ -112,7 +112,8 @@ void print_assumptions(assumptions assumed) {
     if (assumed.spacing) fputs("assumed   that scans are not resampled; see --spacing\n", stderr);
     if (assumed.intensities) fputs("assumed   that intensities are z-scores; see --intensities\n", stderr);
     if (assumed.output)
-        fputs("assumed   that the first output scores classes that exclude each other, the background first; see --outputs\n",
+        fputs("assumed   that the first output scores classes that exclude each other, the background first; "
+              "see --outputs\n",
               stderr);
 }
 

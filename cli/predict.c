@@ -93,7 +93,8 @@ static bool show_share(void *user, double share) {
 
 // ---- Cases ----
 
-static void note_volumes(const batch *job, const char *name, vg_tensor mask, const vg_nifti_geometry *geometry) {
+static void note_volumes(const batch *job, const char *name, vg_tensor mask,
+                         const vg_nifti_geometry *geometry) {
     json_object_set_new_nocheck(job->volumes, printable(name).text,
                                 measure_structures(job->files.structures, mask, geometry));
 }
@@ -103,11 +104,12 @@ static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
     vg_context *ctx = job->ctx;
     vg_scope scope = vg_scope_begin(ctx);
     const char *name = vg_dataset_name(scans, index);
-    vg_prediction result = vg_predictor_run_case(job->predictor, scans, index,
-                                                 &(vg_prediction_options){.probabilities = job->files.probabilities,
-                                                                          .progress = show_share,
-                                                                          .user = job,
-                                                                          .read_ahead = job->read_ahead});
+    vg_prediction result =
+        vg_predictor_run_case(job->predictor, scans, index,
+                              &(vg_prediction_options){.probabilities = job->files.probabilities,
+                                                       .progress = show_share,
+                                                       .user = job,
+                                                       .read_ahead = job->read_ahead});
     if (job->largest_component) result.mask = vg_keep_largest_components(result.mask, NULL);
     erase_bar();
     if (!vg_ok(ctx)) {
@@ -172,8 +174,8 @@ static void predict_all(batch *job, vg_dataset *const *sets, int count) {
 
 static vg_context *create_context(double gibibytes) {
     const double bytes = ldexp(fmin(gibibytes, 1e6), 30);
-    return vg_context_create(
-        &(vg_context_options){.memory_limit = gibibytes > 0 ? (int64_t)fmax(bytes - PROCESS_BYTES, bytes / 2) + 1 : 0});
+    return vg_context_create(&(vg_context_options){
+        .memory_limit = gibibytes > 0 ? (int64_t)fmax(bytes - PROCESS_BYTES, bytes / 2) + 1 : 0});
 }
 
 static int conclude(const batch *job, const opened_model *model) {
@@ -181,15 +183,16 @@ static int conclude(const batch *job, const opened_model *model) {
     const size_t failures = json_array_size(job->failed), written = json_array_size(job->written);
     const bool was_stopped = stop_signal() && (int64_t)(written + failures) < job->cases;
     json_t *result =
-        json_pack("{s:o, s:o, s:o, s:I, s:s, s:s, s:o, s:o}", "masks", job->written, "kept", job->kept, "failed",
-                  job->failed, "models", (json_int_t)vg_predictor_model_count(job->predictor), "precision",
-                  vg_precision_name(vg_get_precision(ctx)), "device_precision",
+        json_pack("{s:o, s:o, s:o, s:I, s:s, s:s, s:o, s:o}", "masks", job->written, "kept", job->kept,
+                  "failed", job->failed, "models", (json_int_t)vg_predictor_model_count(job->predictor),
+                  "precision", vg_precision_name(vg_get_precision(ctx)), "device_precision",
                   vg_precision_name(vg_device_precision(ctx)), "plan", plan_json(ctx, &model->plan), "assumed",
                   assumptions_json(model->assumed));
     json_object_set_new(result, "volumes", job->files.volumes ? json_incref(job->volumes) : json_null());
     json_decref(job->volumes);
     emit_json(ctx, job->json, result);
-    if (was_stopped) fprintf(stderr, "stopped after %zu of %" PRId64 " scans; add --resume to go on\n", written, job->cases);
+    if (was_stopped)
+        fprintf(stderr, "stopped after %zu of %" PRId64 " scans; add --resume to go on\n", written, job->cases);
     if (failures) vg_fail(ctx, VG_ERROR_IO, "%zu of %" PRId64 " cases have no mask", failures, job->cases);
     const int status = finish(ctx);
     return status == 0 && was_stopped ? SIGNAL_STATUS + stop_signal() : status;
@@ -212,11 +215,13 @@ int predict_command(int argc, char **argv) {
         {"precision", "NAME", "f32, tf32 or mixed, for any model (VOXGRAD_PRECISION, or f32)",
          .precision = &precision},
         {"memory", "GIB", "the most to use; if need be, some windows run twice", .positive = &gibibytes},
-        {"largest-component", "", "keep only the largest connected part of each class", .on = &job.largest_component},
+        {"largest-component", "", "keep only the largest connected part of each class",
+         .on = &job.largest_component},
         {"png", "", "also draw each mask over its scan, as NAME.png", .on = &files->png},
         {"probabilities", "", "also write probabilities/NAME.nii.gz, a volume for each output",
          .on = &files->probabilities},
-        {"per-class", "", "also write classes/NAME/CLASS.nii.gz, a mask for each class", .on = &files->per_class},
+        {"per-class", "", "also write classes/NAME/CLASS.nii.gz, a mask for each class",
+         .on = &files->per_class},
         {"volumes", "", "also write volumes.csv, with each class's volume in mL", .on = &files->volumes},
         {"resume", "", "keep the masks that exist, and make the others", .on = &files->resume},
         {"overwrite", "", "replace masks that exist", .on = &files->overwrite},
@@ -225,17 +230,18 @@ int predict_command(int argc, char **argv) {
     const model_flag_table for_model = model_flag_rows(&feeding, true);
     arguments line = read_arguments(
         argc, argv,
-        &(syntax){"MODEL SCANS...",
-                  2,
-                  INT_MAX,
-                  "Labels SCANS: NIfTI files, folders of them, or a training folder. MODEL is a run, a file in one,\n"
-                  "an ONNX file, or a results folder of nnU-Net, whose folds are averaged.",
-                  "  voxgrad predict run scan.nii.gz --out masks --png\n"
-                  "  voxgrad predict run Task04_Hippocampus --fold 0 --out masks\n"
-                  "  voxgrad predict nnUNetTrainer__nnUNetPlans__3d_fullres scans --out masks --volumes\n"
-                  "  voxgrad predict run0 scans --ensemble run1 --ensemble run2 --out masks\n"
-                  "  voxgrad predict monai.onnx scan.nii.gz --out masks --axes xyz --orientation RAS\n",
-                  {flags, for_model.rows}});
+        &(syntax){
+            "MODEL SCANS...",
+            2,
+            INT_MAX,
+            "Labels SCANS: NIfTI files, folders of them, or a training folder. MODEL is a run, a file in one,\n"
+            "an ONNX file, or a results folder of nnU-Net, whose folds are averaged.",
+            "  voxgrad predict run scan.nii.gz --out masks --png\n"
+            "  voxgrad predict run Task04_Hippocampus --fold 0 --out masks\n"
+            "  voxgrad predict nnUNetTrainer__nnUNetPlans__3d_fullres scans --out masks --volumes\n"
+            "  voxgrad predict run0 scans --ensemble run1 --ensemble run2 --out masks\n"
+            "  voxgrad predict monai.onnx scan.nii.gz --out masks --axes xyz --orientation RAS\n",
+            {flags, for_model.rows}});
     check_model_flags(&feeding);
     if (files->resume && files->overwrite) refuse("predict", "either --resume or --overwrite", "both");
     vg_context *ctx = job.ctx = files->ctx = create_context(gibibytes);
@@ -266,7 +272,8 @@ int predict_command(int argc, char **argv) {
     if (vg_ok(ctx) && vg_predictor_model_count(job.predictor) > 1)
         fprintf(stderr, "ensemble  of %" PRId64 " models\n", vg_predictor_model_count(job.predictor));
     if (vg_ok(ctx) && json_array_size(job.kept))
-        fprintf(stderr, "resuming  with %zu scans done, and %" PRId64 " to go\n", json_array_size(job.kept), job.cases);
+        fprintf(stderr, "resuming  with %zu scans done, and %" PRId64 " to go\n", json_array_size(job.kept),
+                job.cases);
     show_device_and_precision(ctx);
     if (vg_ok(ctx)) predict_all(&job, sets, set_count);
     free(sets);

@@ -80,7 +80,8 @@ static void check_output(const prediction_files *files, const char *path) {
         vg_fail(files->ctx, VG_ERROR_ARGUMENT, "%s is the same file as %s, which a mask may not replace", path,
                 input ? input : target.text);
     if (!files->overwrite && !files->resume && exists(path))
-        vg_fail(files->ctx, VG_ERROR_IO, "%s exists; add --overwrite to replace it, or --resume to go on", path);
+        vg_fail(files->ctx, VG_ERROR_IO, "%s exists; add --overwrite to replace it, or --resume to go on",
+                path);
 }
 
 void check_output_folder(const prediction_files *files) {
@@ -92,10 +93,12 @@ void check_output_folder(const prediction_files *files) {
 }
 
 void check_case_files(const prediction_files *files, const char *name) {
-    if (json_object_get(files->names, name)) vg_fail(files->ctx, VG_ERROR_ARGUMENT, "two scans are named %s", name);
+    if (json_object_get(files->names, name))
+        vg_fail(files->ctx, VG_ERROR_ARGUMENT, "two scans are named %s", name);
     json_object_set_new_nocheck(files->names, name, json_true());
     file_path path;
-    for (int64_t i = 0; vg_ok(files->ctx) && case_file(files, name, i, &path); i++) check_output(files, path.text);
+    for (int64_t i = 0; vg_ok(files->ctx) && case_file(files, name, i, &path); i++)
+        check_output(files, path.text);
 }
 
 bool is_done(const prediction_files *files, const char *name) {
@@ -120,13 +123,15 @@ bool write_case_files(const prediction_files *files, const vg_dataset *cases, in
         vg_nifti_write(prediction->probabilities, path.text, &geometry);
     }
     if (files->per_class)
-        write_structures(files->structures, prediction->mask, &prediction->geometry, classes_folder(files, name).text);
+        write_structures(files->structures, prediction->mask, &prediction->geometry,
+                         classes_folder(files, name).text);
     if (files->png) {
         const vg_scan scan = vg_dataset_read(ctx, cases, index);
         const char *names[VG_MAX_CLASSES] = {0};
         for (int64_t i = 0; i < files->structures->count; i++)
             names[files->structures->items[i].label] = files->structures->items[i].name;
-        draw_overlay(ctx, &scan, prediction->mask, /*N*/named_in(files->out, name, ".png").text);
+        draw_overlay(ctx, &scan, prediction->mask, names, VG_MAX_CLASSES,
+                     named_in(files->out, name, ".png").text);
     }
     return vg_nifti_write(prediction->mask, mask_path(files, name).text, &prediction->geometry);
 }

@@ -5,7 +5,8 @@
 // A command that a signal has stopped exits with this plus the signal's number, as the shell would report it.
 enum { SIGNAL_STATUS = 128 };
 
-// Between these two, SIGINT, SIGTERM and SIGUSR1 are only noted. A second one of a kind ends the process at once.
+// Between these two, SIGINT, SIGTERM and SIGUSR1 are only noted. A second one of a kind ends the process at
+// once.
 void catch_stop_signals(void);
 void release_stop_signals(void);
 

@@ -56,8 +56,8 @@ void write_structures(const structure_list *list, vg_tensor mask, const vg_nifti
     const int64_t voxels = vg_numel(mask);
     uint8_t *labels = labels_of(mask), *inside = allocate(ctx, voxels, 1);
     if (inside) make_folder(ctx, folder);
-    for (const structure *item = list->items; labels && inside && item < list->items + list->count && vg_ok(ctx);
-         item++) {
+    for (const structure *item = list->items;
+         labels && inside && item < list->items + list->count && vg_ok(ctx); item++) {
         for (int64_t i = 0; i < voxels; i++) inside[i] = item->has_label[labels[i]];
         vg_tensor own = vg_wrap(ctx, VG_U8, vg_shape_of(mask), inside, NULL);
         vg_nifti_write(own, path_in(folder, item->file).text, geometry);
@@ -73,7 +73,8 @@ static double voxel_millilitres(const vg_nifti_geometry *geometry) {
     vg_nifti_affine(geometry, m);
     vg_voxel_size(geometry, sides);
     for (int i = 0; i < 3; i++) {
-        determinant += m[0][i] * (m[1][(i + 1) % 3] * m[2][(i + 2) % 3] - m[1][(i + 2) % 3] * m[2][(i + 1) % 3]);
+        determinant +=
+            m[0][i] * (m[1][(i + 1) % 3] * m[2][(i + 2) % 3] - m[1][(i + 2) % 3] * m[2][(i + 1) % 3]);
         volume *= sides[i] / hypot(hypot(m[0][i], m[1][i]), m[2][i]);
     }
     return volume * fabs(determinant);
@@ -90,9 +91,10 @@ json_t *measure_structures(const structure_list *list, vg_tensor mask, const vg_
     for (const structure *item = list->items; item < list->items + list->count; item++) {
         int64_t voxels = 0;
         for (int label = 1; label < VG_MAX_CLASSES; label++) voxels += item->has_label[label] * counts[label];
-        json_array_append_new(rows, json_pack("{s:I, s:o, s:I, s:o}", "class", (json_int_t)item->label, "name",
-                                              name_json(item->name), "voxels", (json_int_t)voxels, "millilitres",
-                                              number_json((double)voxels * voxel_millilitres(geometry))));
+        json_array_append_new(rows,
+                              json_pack("{s:I, s:o, s:I, s:o}", "class", (json_int_t)item->label, "name",
+                                        name_json(item->name), "voxels", (json_int_t)voxels, "millilitres",
+                                        number_json((double)voxels * voxel_millilitres(geometry))));
     }
     return rows;
 }

@@ -1,4 +1,5 @@
 // Plans for networks from ONNX files, and the preprocessing that such networks come with.
+#include "nn/module.h"
 #include "tests/program/onnx_files.h"
 #include "tests/support/files.h"
 
@@ -113,6 +114,50 @@ static void a_final_softmax_and_further_outputs_are_left_out(void **state) {
     assert_string_equal(vg_onnx_body(vg_onnx_load(ctx, file_of(alike[3]).text, NULL)), "stem.weight");
 }
 
+static void a_sigmoid_or_a_single_output_gives_regions(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor x = vg_randn(ctx, VG_F32, VG_SHAPE(1, 1, 4, 6, 8));
+    vg_plan plan = from_monai;
+    expect_identical(vg_forward(import(ctx, INPUT LOGITS "p = Sigmoid y; out p", &plan), x),
+                     vg_forward(import(ctx, INPUT LOGITS "out y", NULL), x));
+    assert_true(plan.sigmoid && plan.classes == 4 && vg_plan_outputs(&plan) == 3);
+
+    plan = (vg_plan){.preprocessing = {.axis_order = "zyx", .keep_intensities = true}};
+    vg_module *model =
+        import(ctx, INPUT "w head.weight f32 1,1,1,1,1; b = Neg x; y = Conv b head.weight; out y", &plan);
+    char text[VG_PLAN_BYTES];
+    vg_write(vg_parameter(model, "head.weight"), VG_F64, VALUES(2));
+    model = saved_and_loaded(ctx, model, &plan, text);
+    assert_true(plan.sigmoid && plan.classes == 2);
+    const vg_predict_options options = vg_plan_prediction(&plan);
+    expect_identical(vg_predict(model, vg_reshape(x, VG_SHAPE(1, 4, 6, 8)), NULL, &options),
+                     vg_reshape(vg_lt(x, vg_zeros(ctx, VG_F32, VG_SCALAR)), VG_SHAPE(4, 6, 8)));
+
+    plan = from_monai;
+    plan.sigmoid = true;
+    assert_null(import(ctx, INPUT LOGITS "p = Softmax y axis:1; out p", &plan));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "ends in a softmax");
+}
+
+// A head that is padded or wider than a voxel cannot run on parts of a window, and must not be taken for one.
+static void only_a_head_of_single_voxels_runs_apart(void **state) {
+    vg_context *ctx = *state;
+    static const char *const networks[] = {
+        INPUT LOGITS "p = Softmax y axis:1; out p",
+        INPUT STEM "w wide.weight f32 3,4,3,1,1; y = Conv b wide.weight pads=1,0,0,1,0,0; out y",
+        INPUT STEM
+        "c = MaxPool b kernel_shape=3,1,1; y = Conv c head.weight head.bias pads=1,0,0,1,0,0; out y"};
+    vg_tensor image = vg_randn(ctx, VG_F32, VG_SHAPE(1, 4, 6, 8));
+    for (int i = 0; i < COUNT_OF(networks); i++) {
+        vg_plan plan = {.preprocessing = {.axis_order = "zyx", .keep_intensities = true}};
+        vg_module *model = import(ctx, networks[i], &plan);
+        assert_true(model && (model->head != NULL) == (i == 0));
+        const vg_predict_options options = vg_plan_prediction(&plan);
+        for (int again = 0; again < 2; again++)
+            expect_identical(vg_predict(model, image, NULL, &options), labels_of(model, image));
+    }
+}
+
 static void whatever_is_not_logits_for_each_voxel_is_refused(void **state) {
     vg_context *ctx = *state;
     static const char *const cases[][2] = {
@@ -220,6 +265,8 @@ int main(void) {
         CONTEXT_TEST(a_model_gets_the_axes_in_the_order_that_it_states),
         CONTEXT_TEST(the_loader_turns_and_scales_scans_as_told),
         CONTEXT_TEST(a_final_softmax_and_further_outputs_are_left_out),
+        CONTEXT_TEST(a_sigmoid_or_a_single_output_gives_regions),
+        CONTEXT_TEST(only_a_head_of_single_voxels_runs_apart),
         CONTEXT_TEST(whatever_is_not_logits_for_each_voxel_is_refused),
         CONTEXT_TEST(a_patch_comes_from_the_file_or_must_suit_the_network),
         CONTEXT_TEST(other_classes_get_a_new_head_where_that_is_a_plain_convolution),

@@ -85,6 +85,19 @@ static void store_models(void **state) {
     vg_npz_save(ctx, STORED("logits.npz"), stored_models, (vg_tensors){logits, COUNT_OF(logits)}, NULL);
 }
 
+// The scan is larger than the patch, and needs turning and resampling both ways.
+static void store_mask(void **state) {
+    vg_context *ctx = *state;
+    const vg_nifti_geometry turned = {.sform_code = 1, .sform = {{0, -0.7, 0.1}, {0, 0, 1.6}, {1.2, 0, 0}}};
+    vg_tensor scan =
+        vg_interpolate(vg_rand(ctx, VG_F32, VG_SHAPE(1, 1, 4, 6, 5), -1, 2),
+                       &(vg_interpolate_options){.size = {11, 25, 14}, .mode = VG_INTERPOLATE_TRILINEAR});
+    vg_nifti_write(vg_reshape(scan, VG_SHAPE(11, 25, 14)), STORED("scan.nii.gz"), &turned);
+    expect_outcome(
+        RUN("voxgrad", "predict", STORED("model.safetensors"), STORED("scan.nii.gz"), "--out", STORED("masks")),
+        0, STORED("masks"), "");
+}
+
 int main(int argc, char **argv) {
     if (argc != 2 || mkdir(argv[1], 0777) != 0) {
         fputs("usage: store_files FOLDER, which must not exist yet\n", stderr);
@@ -92,6 +105,6 @@ int main(int argc, char **argv) {
     }
     folder = argv[1];
     const struct CMUnitTest steps[] = {CONTEXT_TEST(store_tensors), CONTEXT_TEST(store_small_model),
-                                       CONTEXT_TEST(store_models)};
+                                       CONTEXT_TEST(store_models), CONTEXT_TEST(store_mask)};
     return cmocka_run_group_tests(steps, NULL, NULL);
 }

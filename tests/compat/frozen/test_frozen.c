@@ -44,6 +44,16 @@ static void models_give_the_logits_that_they_gave(void **state) {
     assert_true(plan.augmentation.deformation == 0.05 && plan.augmentation.shading == 0.5);
 }
 
+static void a_model_gives_the_mask_that_it_gave(void **state) {
+    vg_context *ctx = *state;
+    const test_path masks = scratch_path("masks");
+    expect_outcome(RUN("voxgrad", "predict", STORED("model.safetensors"), STORED("scan.nii.gz"), "--out",
+                       masks.text, "--overwrite"),
+                   0, masks.text, "");
+    expect_identical(vg_nifti_read(ctx, path_within(masks.text, "scan.nii.gz").text, NULL, NULL),
+                     vg_nifti_read(ctx, STORED("masks/scan.nii.gz"), NULL, NULL));
+}
+
 static void adapters_optimizers_and_schedules_go_on_as_they_did(void **state) {
     vg_context *ctx = *state;
     for (int file = 0; file < COUNT_OF(small_files); file++) {
@@ -115,6 +125,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(tensors_have_their_values),
         CONTEXT_TEST(models_give_the_logits_that_they_gave),
+        CONTEXT_TEST(a_model_gives_the_mask_that_it_gave),
         CONTEXT_TEST(adapters_optimizers_and_schedules_go_on_as_they_did),
         CONTEXT_TEST(a_checkpoint_loses_nothing_on_its_way_through_an_optimizer),
         cmocka_unit_test(stopped_runs_resume),
