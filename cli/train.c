@@ -254,7 +254,7 @@ static void draw_preview(const training_run *run, const vg_predict_options *opti
     vg_scope scope = vg_scope_begin(run->ctx);
     vg_scan scan = vg_dataset_read(run->ctx, run->held_out ? run->held_out : run->training, 0);
     draw_overlay(run->ctx, &scan, vg_predict(run->model, scan.image, &scan.geometry, options),
-                 path_in(run->folder, "preview.png").text);
+                 names_in(run->training).by_label, VG_MAX_CLASSES, path_in(run->folder, "preview.png").text);
     vg_scope_end(scope);
 }
 

@@ -78,7 +78,7 @@ static float square_of(const double *spacing, int32_t dz, int32_t dy, int32_t dx
     return (float)(x * x + y * y + z * z);
 }
 
-static float square_to_box(const search *state, int64_t node) {
+static inline float square_to_box(const search *state, int64_t node) {
     const vg_point_box *box = &state->tree->boxes[node];
     int32_t apart[3];
     for (int axis = 0; axis < 3; axis++)

@@ -304,6 +304,36 @@ static void a_survey_notices_a_class_that_keeps_to_one_side(void **state) {
     assert_false(vg_dataset_survey(vg_dataset_create(*state, 20, read_dot, &(int){3}, NULL)).has_sides);
 }
 
+static void images_that_are_masks_are_read_as_bytes(void **state) {
+    vg_context *ctx = *state;
+    make_scan_folder(ctx, "masks");
+    vg_scan pair = vg_dataset_read_mask(ctx, vg_dataset_open(ctx, in_folder("").text, NULL), 1);
+    expect_identical(pair.image, pair.labels);
+    pair = vg_dataset_read_mask(ctx, vg_dataset_create(ctx, 1, read_dot, &(int){1}, NULL), 0);
+    expect_identical(pair.image, pair.labels);
+    split_into_channels(ctx);
+    vg_dataset_read_mask(ctx, vg_dataset_open(ctx, in_folder("").text, NULL), 1);
+    expect_error(ctx, VG_ERROR_SHAPE, "c1_0000.nii.gz has 2 channel(s) instead of 1");
+}
+
+// Two faults, far enough apart for different threads to find.
+static vg_scan read_faults(vg_context *ctx, int64_t index, void *user) {
+    (void)user;
+    static float values[100 * 100 * 100];
+    values[400321] = index ? 2.5f : NAN;
+    values[999999] = index ? 256 : INFINITY;
+    vg_tensor volume = vg_from_data(ctx, VG_F32, VG_SHAPE(100, 100, 100), values);
+    return (vg_scan){.image = vg_reshape(volume, VG_SHAPE(1, 100, 100, 100)), .labels = volume};
+}
+
+static void the_first_fault_of_a_large_scan_is_the_one_named(void **state) {
+    vg_dataset *faulty = vg_dataset_create(*state, 2, read_faults, NULL, NULL);
+    vg_dataset_read(*state, faulty, 0);
+    expect_error(*state, VG_ERROR_FORMAT, "NaN voxels, the first at x=21 y=3 z=40");
+    vg_dataset_read(*state, faulty, 1);
+    expect_error(*state, VG_ERROR_FORMAT, "label 2.5 at x=21 y=3 z=40 is not a whole number");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(an_untidy_folder_reads_like_a_clean_one),
@@ -318,6 +348,8 @@ int main(void) {
         CONTEXT_TEST(files_that_belong_to_no_case_get_a_warning),
         CONTEXT_TEST(an_npz_file_has_a_case_in_each_row),
         CONTEXT_TEST(a_survey_notices_a_class_that_keeps_to_one_side),
+        CONTEXT_TEST(images_that_are_masks_are_read_as_bytes),
+        CONTEXT_TEST(the_first_fault_of_a_large_scan_is_the_one_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

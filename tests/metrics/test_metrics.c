@@ -1,5 +1,6 @@
 // Scores of masks and of classifiers.
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/support/support.h"
 
@@ -14,11 +15,17 @@ static void overlap_is_scored_by_class_and_averaged_over_cases(void **state) {
     expect_near(scores[1].iou, 0.4, 1e-15);
     expect_near(scores[1].hausdorff95, 1.85, 1e-6); // of 0, 0, 1 and 2
     assert_true(isnan(scores[2].dice) && scores[3].dice == 0 && isnan(scores[3].hausdorff95));
+    expect_near(scores[1].surface_dice, 6.0 / 7, 1e-15);
+    assert_true(isnan(scores[0].surface_dice) && isnan(scores[2].surface_dice) && scores[3].surface_dice == 0);
     vg_accumulate_scores(means, scores, 4);
     vg_score_mask(expected, expected, 4, scores, NULL);
     vg_accumulate_scores(means, scores, 4);
     assert_true(means[1].cases == 2 && means[3].cases == 1 && isnan(means[2].iou));
     expect_near(means[1].hausdorff95, 0.925, 1e-6);
+    expect_near(means[1].surface_dice, 13.0 / 14, 1e-15);
+    vg_score_mask(predicted, expected, 4, scores, &(vg_score_options){.no_distances = true});
+    assert_true(scores[1].cases == 1 && isnan(scores[1].surface_dice) && scores[1].surface_dice_cases == 0);
+    assert_true(means[1].surface_dice_cases == 2 && means[3].surface_dice_cases == 1);
     expect_near(vg_foreground_dice(means, 4), 11.0 / 28, 1e-15);
 
     assert_false(vg_score_mask(predicted, expected, 3, scores, NULL));
@@ -27,54 +34,160 @@ static void overlap_is_scored_by_class_and_averaged_over_cases(void **state) {
     expect_error(ctx, VG_ERROR_SHAPE, "[1,1,8] and [1,8,1]");
 }
 
-enum { D = 7, H = 8, W = 9, VOXELS = D * H * W };
-static const double spacing[3] = {2.5, 1, 0.7};
+static void a_distance_equal_to_the_tolerance_is_within_it(void **state) {
+    vg_context *ctx = *state;
+    vg_tensor predicted = tensor_of(ctx, VG_U8, VG_SHAPE(1, 1, 5), VALUES(1, 0, 0, 1, 0));
+    vg_tensor expected = tensor_of(ctx, VG_U8, VG_SHAPE(1, 1, 5), VALUES(1, 0, 0, 0, 0));
+    const double tolerances[] = {VG_ZERO, 2.399, 2.4}, shares[] = {2.0 / 3, 2.0 / 3, 1};
+    vg_class_score scores[2];
+    for (int i = 0; i < COUNT_OF(tolerances); i++) {
+        vg_score_options options = {.spacing = {1, 1, 0.8f}, .surface_tolerance = tolerances[i]};
+        assert_true(vg_score_mask(predicted, expected, 2, scores, &options));
+        expect_near(scores[1].surface_dice, shares[i], 0);
+    }
+    vg_score_mask(predicted, expected, 2, scores, &(vg_score_options){.surface_tolerance = -1});
+    expect_error(ctx, VG_ERROR_ARGUMENT, "surface_tolerance");
+}
 
-static bool is_surface(const uint8_t *mask, int i) {
-    int z = i / (H * W), y = i / W % H, x = i % W;
-    return mask[i] && (z == 0 || z == D - 1 || y == 0 || y == H - 1 || x == 0 || x == W - 1 || !mask[i - 1] ||
-                       !mask[i + 1] || !mask[i - W] || !mask[i + W] || !mask[i - H * W] || !mask[i + H * W]);
+typedef struct mask_pair {
+    int depth, height, width;
+    uint8_t voxels[2][30 * 50 * 60];
+    vg_score_options options;
+} mask_pair;
+
+static void score_pair(vg_context *ctx, const mask_pair *pair, int classes, vg_class_score *scores) {
+    vg_shape shape = VG_SHAPE(pair->depth, pair->height, pair->width);
+    assert_true(vg_score_mask(vg_from_data(ctx, VG_U8, shape, pair->voxels[0]),
+                              vg_from_data(ctx, VG_U8, shape, pair->voxels[1]), classes, scores,
+                              &pair->options));
+}
+
+enum { MOST_POINTS = 1 << 14 };
+
+typedef struct surface {
+    int count;
+    double points[MOST_POINTS][3];
+} surface;
+
+static void list_surface(const mask_pair *pair, int mask, int label, surface *list) {
+    const int size[3] = {pair->depth, pair->height, pair->width}, steps[3] = {size[1] * size[2], size[2], 1};
+    const uint8_t *voxels = pair->voxels[mask];
+    list->count = 0;
+    for (int i = 0; i < size[0] * steps[0]; i++) {
+        bool is_surface = false;
+        for (int axis = 0; axis < 3 && voxels[i] == label; axis++) {
+            int at = i / steps[axis] % size[axis];
+            is_surface |= at == 0 || at == size[axis] - 1 || voxels[i - steps[axis]] != label ||
+                          voxels[i + steps[axis]] != label;
+            list->points[list->count][axis] = at * pair->options.spacing[axis];
+        }
+        list->count += is_surface;
+        assert_true(list->count < MOST_POINTS);
+    }
 }
 
 static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double by_all_pairs(const uint8_t *from, const uint8_t *to) {
-    double distances[VOXELS + 1] = {0};
-    int count = 0;
-    for (int i = 0; i < VOXELS; i++) {
-        if (!is_surface(from, i)) continue;
+// The 95th percentile. Adds the number of voxels within the tolerance to `within`.
+static double by_all_pairs(const surface *from, const surface *to, double tolerance, int *within) {
+    static double distances[MOST_POINTS];
+    for (int i = 0; i < from->count; i++) {
         double nearest = INFINITY;
-        for (int j = 0; j < VOXELS; j++) {
-            int z = i / (H * W) - j / (H * W), y = i / W % H - j / W % H, x = i % W - j % W;
-            if (is_surface(to, j))
-                nearest = fmin(nearest, hypot(hypot(z * spacing[0], y * spacing[1]), x * spacing[2]));
+        for (int j = 0; j < to->count; j++) {
+            const double *a = from->points[i], *b = to->points[j];
+            double z = a[0] - b[0], y = a[1] - b[1], x = a[2] - b[2], square = z * z + y * y + x * x;
+            if (square < nearest) nearest = square;
         }
-        distances[count++] = nearest;
+        distances[i] = sqrt(nearest);
+        *within += distances[i] <= tolerance + 1e-9;
     }
-    qsort(distances, (size_t)count, sizeof *distances, by_value);
-    double rank = 0.95 * (count - 1), beyond = rank - floor(rank);
+    qsort(distances, (size_t)from->count, sizeof *distances, by_value);
+    double rank = 0.95 * (from->count - 1), beyond = rank - floor(rank);
     return distances[(int)rank] * (1 - beyond) + distances[(int)rank + 1] * beyond;
 }
 
-static void the_hausdorff_distance_agrees_with_a_search_of_all_pairs(void **state) {
-    vg_context *ctx = *state;
+static void expect_scores_of_all_pairs(vg_context *ctx, const mask_pair *pair, int classes) {
+    static surface a, b;
+    vg_class_score scores[VG_MAX_CLASSES];
+    score_pair(ctx, pair, classes, scores);
+    for (int label = 1; label < classes; label++) {
+        int within = 0, both = 0, either = 0;
+        for (int i = 0; i < pair->depth * pair->height * pair->width; i++) {
+            both += pair->voxels[0][i] == label && pair->voxels[1][i] == label;
+            either += pair->voxels[0][i] == label || pair->voxels[1][i] == label;
+        }
+        list_surface(pair, 0, label, &a);
+        list_surface(pair, 1, label, &b);
+        double tolerance = pair->options.surface_tolerance;
+        double there = by_all_pairs(&a, &b, tolerance, &within),
+               back = by_all_pairs(&b, &a, tolerance, &within);
+        expect_near(scores[label].iou, (double)both / either, 0);
+        expect_near(scores[label].hausdorff95, fmax(there, back), 1e-5);
+        expect_near(scores[label].surface_dice, (double)within / (a.count + b.count), 0);
+    }
+}
+
+static void the_scores_of_noise_agree_with_a_search_of_all_pairs(void **state) {
     static const double densities[] = {0.01, 0.1, 0.9};
+    static mask_pair pair = {7, 8, 9, .options.spacing = {2.5, 1, 0.7}};
     for (int trial = 0; trial < sweep_size(18, 900); trial++) {
         vg_rng rng = {.seed = (uint64_t)trial};
-        uint8_t masks[2][VOXELS];
-        for (int i = 0; i < VOXELS; i++)
+        for (int i = 0; i < 7 * 8 * 9; i++)
             for (int m = 0; m < 2; m++)
-                masks[m][i] = i == 100 + m || (vg_rng_uniform(&rng) < densities[(m ? trial / 3 : trial) % 3] &&
-                                               i % W >= trial % 2 * 3);
-        vg_class_score scores[2];
-        vg_score_mask(vg_from_data(ctx, VG_U8, VG_SHAPE(D, H, W), masks[0]),
-                      vg_from_data(ctx, VG_U8, VG_SHAPE(D, H, W), masks[1]), 2, scores,
-                      &(vg_score_options){.spacing = {spacing[0], spacing[1], spacing[2]}});
-        expect_near(scores[1].hausdorff95,
-                    fmax(by_all_pairs(masks[0], masks[1]), by_all_pairs(masks[1], masks[0])), 1e-5);
+                pair.voxels[m][i] =
+                    i == 100 + m ||
+                    (vg_rng_uniform(&rng) < densities[(m ? trial / 3 : trial) % 3] && i % 9 >= trial % 2 * 3);
+        pair.options.surface_tolerance = 0.7 * (1 + trial % 5);
+        expect_scores_of_all_pairs(*state, &pair, 2);
     }
+}
+
+// Three balls that may touch each other and the border, and a few stray voxels. The volume is several tasks
+// long, and the surfaces are large enough for their percentile to be bracketed by a sample.
+static const mask_pair *random_balls(int trial) {
+    static mask_pair pair = {30, 50, 60, .options.spacing = {1.5, 0.8, 0.7}};
+    vg_rng rng = {.seed = (uint64_t)trial};
+    memset(pair.voxels, 0, sizeof pair.voxels);
+    for (int ball = 0; ball < 6; ball++) {
+        int label = 1 + ball / 2;
+        double x = label * 15, y = 25 + (vg_rng_uniform(&rng) - 0.5) * (trial % 2 ? 40 : 3);
+        double radius = 12 + 3 * vg_rng_uniform(&rng);
+        for (int i = 0; i < 30 * 50 * 60; i++) {
+            int at[3] = {i / 3000, i / 60 % 50, i % 60};
+            if (hypot(hypot(at[0] - 18, at[1] - y), at[2] - x) < radius || vg_rng_uniform(&rng) < 1e-4)
+                pair.voxels[ball % 2][i] = (uint8_t)label;
+        }
+    }
+    pair.options.surface_tolerance = trial % 3 == 2 ? 17.3 : 1.5 + trial % 3 * 2.8;
+    return &pair;
+}
+
+static void the_scores_of_balls_agree_with_a_search_of_all_pairs(void **state) {
+    for (int trial = 0; trial < sweep_size(6, 120); trial++)
+        expect_scores_of_all_pairs(*state, random_balls(trial), 4);
+}
+
+// Every 64th voxel of the line is sampled, and each of those lies in both masks.
+static void a_misleading_sample_does_not_change_the_percentile(void **state) {
+    static mask_pair pair = {1, 1, 4096, .options = {{1, 1, 1}, .surface_tolerance = 3}};
+    for (int i = 0; i < pair.width; i++) pair.voxels[0][i] = 1, pair.voxels[1][i] = i % 64 < 16;
+    expect_scores_of_all_pairs(*state, &pair, 2);
+    // Here they are the farthest from the other mask, and too few to count.
+    for (int i = 0; i < pair.width; i++) pair.voxels[1][i] = i % 64 != 0;
+    expect_scores_of_all_pairs(*state, &pair, 2);
+}
+
+static void scores_have_the_same_bits_on_any_number_of_threads(void **state) {
+    (void)state;
+    vg_class_score scores[2][4];
+    for (int i = 0; i < 2; i++) {
+        vg_context *ctx = vg_context_create(&(vg_context_options){.device = "cpu", .threads = 1 + 4 * i});
+        score_pair(ctx, random_balls(1), 4, scores[i]);
+        vg_context_destroy(ctx);
+    }
+    assert_memory_equal(scores[0], scores[1], sizeof scores[0]);
 }
 
 static void accuracy_and_auc_count_ties_as_documented(void **state) {
@@ -99,7 +212,11 @@ static void accuracy_and_auc_count_ties_as_documented(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(overlap_is_scored_by_class_and_averaged_over_cases),
-        CONTEXT_TEST(the_hausdorff_distance_agrees_with_a_search_of_all_pairs),
+        CONTEXT_TEST(a_distance_equal_to_the_tolerance_is_within_it),
+        CONTEXT_TEST(the_scores_of_noise_agree_with_a_search_of_all_pairs),
+        CONTEXT_TEST(the_scores_of_balls_agree_with_a_search_of_all_pairs),
+        CONTEXT_TEST(a_misleading_sample_does_not_change_the_percentile),
+        CONTEXT_TEST(scores_have_the_same_bits_on_any_number_of_threads),
         CONTEXT_TEST(accuracy_and_auc_count_ties_as_documented),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

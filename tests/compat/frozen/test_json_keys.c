@@ -14,7 +14,8 @@
 
 static const char score_keys[] =
     "mean_dice:number classes.0.class:number classes.0.name:string classes.0.dice:number classes.0.iou:number "
-    "classes.0.hausdorff95:number classes.0.cases:number classes.0.distance_cases:number";
+    "classes.0.hausdorff95:number classes.0.cases:number classes.0.distance_cases:number "
+    "classes.0.surface_dice:number";
 
 static const char *type_of(const json_t *value) {
     if (json_is_number(value)) return "number";
@@ -68,6 +69,7 @@ static void training_predicting_and_scoring(void **state) {
     expect_keys(&result, "", score_keys);
     expect_keys(&result, "cases.0", score_keys);
     expect_keys(&result, "cases.0", "name:string");
+    expect_keys(&result, "", "tolerance:number");
 }
 
 static void inspecting_data(void **state) {

@@ -374,6 +374,8 @@ static void from_a_folder_to_scores(fixture *self) {
     vg_class_score means[3] = {0};
     vg_evaluate(self->model, one, 3, means, &(vg_predict_options){.patch = {DEPTH, HEIGHT, WIDTH}});
     note_bytes(self, &means[1].dice, sizeof(double));
+    vg_tensor mask = vg_dataset_read_mask(self->ctx, one, 0).image;
+    note(self, vg_keep_largest_components(mask, NULL));
 }
 
 // Whichever rank and thread the fault hits, all must end, and with an error unless they have the usual result.
