@@ -6,6 +6,8 @@
 // A function that returns a bool tells of its success, unless it asks a question or turns a setting on or off:
 // those return the setting that they replace.
 //
+// A function of the caller's that the library calls must return: no C++ exception and no longjmp may leave it.
+//
 // Option structs may be NULL, unless a field is marked as required. A field left at zero takes its default, and
 // `reserved` must stay zero: later versions put new fields there.
 #ifndef VOXGRAD_BASE_H

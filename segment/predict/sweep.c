@@ -195,13 +195,14 @@ static void choose_axes(vg_sweep *sweep) {
     sweep->planes = ring_planes(sweep, best);
 }
 
-// `network_peak` is the most that the host's pool held during the first pass. Under a limit, a quarter of what
-// that leaves is set aside for the holes between the pool's blocks.
-static int64_t usual_limit(const vg_sweep *sweep, int64_t network_peak) {
-    const vg_context *ctx = sweep->ctx;
+// `network_peak` is the most that the host's pool held during the first pass. Under a limit, the ring may need
+// a segment of its own, and a quarter of what is left is set aside for the holes between the pool's blocks.
+static int64_t usual_limit(vg_context *ctx, int64_t network_peak) {
     if (ctx->device) return vg_device_memory(ctx) / 2;
-    int64_t limit = vg_max(LEAST_USUAL_LIMIT, vg_machine_memory() / 4);
-    return ctx->memory_limit ? vg_min(limit, (ctx->memory_limit - network_peak) / 4 * 3) : limit;
+    const int64_t limit = vg_max(LEAST_USUAL_LIMIT, vg_machine_memory() / 4);
+    if (!ctx->memory_limit) return limit;
+    vg_trim_memory(ctx);
+    return vg_min(limit, vg_min(ctx->memory_limit - network_peak, ctx->memory_room) / 4 * 3);
 }
 
 static void choose_rows(vg_sweep *sweep, int64_t network_peak) {
@@ -209,7 +210,7 @@ static void choose_rows(vg_sweep *sweep, int64_t network_peak) {
     const int64_t row_bytes =
         sweep->planes * size[sweep->axes[VG_COLUMNS]] * sweep->channels * (int64_t)sizeof(float);
     const int64_t given = sweep->group->options.memory_limit;
-    const int64_t usual = usual_limit(sweep, network_peak) / sweep->blender->ring_copies;
+    const int64_t usual = given ? 0 : usual_limit(sweep->ctx, network_peak) / sweep->blender->ring_copies;
     sweep->rows = vg_min(all, given ? given / row_bytes : vg_max(least, usual / row_bytes));
     if (sweep->rows < least)
         vg_fail(sweep->ctx, VG_ERROR_MEMORY,

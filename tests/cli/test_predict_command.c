@@ -77,11 +77,11 @@ static void a_regions_file_covers_all_of_its_labels(void **state) {
     make_scan_folder(ctx, "regions");
     const vg_region regions[] = {{"organ", 1, (const int64_t[]){1, 2}, .member_count = 2},
                                  {"tumour", 2, (const int64_t[]){2}, .member_count = 1}};
-    save_model(ctx, "model.gguf", 2,
+    save_model(ctx, "model.gguf", 3,
                (vg_plan){.classes = 3, .sigmoid = true, .regions = regions, .region_count = 2});
     expect_outcome(PREDICT("model.gguf", "out", "--per-class"), 0, in_folder("out").text, "");
     vg_tensor mask = volume_in(ctx, "out/c0.nii.gz"), tumour = where_it_is(mask, 2);
-    assert_true(vg_item(vg_sum(tumour)) > 0);
+    assert_true(vg_item(vg_sum(tumour)) > 0 && vg_item(vg_sum(where_it_is(mask, 1))) > 0);
     expect_identical(volume_in(ctx, "out/classes/c0/tumour.nii.gz"), tumour);
     expect_identical(volume_in(ctx, "out/classes/c0/organ.nii.gz"), vg_add(tumour, where_it_is(mask, 1)));
 }

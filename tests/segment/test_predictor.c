@@ -190,9 +190,9 @@ static vg_scan read_numbered(vg_context *ctx, int64_t index, void *user) {
     vg_context **readers = user;
     readers[index] = ctx;
     if (index == 3) vg_fail(ctx, VG_ERROR_IO, "the third case is broken");
-    return (vg_scan){.image = vg_add_scalar(tensor_of(ctx, VG_F32, VG_SHAPE(1, 1, 1, 6),
-                                                      VALUES(-0.5, -1.5, -2.5, -3.5, -4.5, -5.5)),
-                                            (double)index)};
+    const float values[] = {-0.5f, -1.5f, -2.5f, -3.5f, -4.5f, -5.5f};
+    return (vg_scan){.image =
+                         vg_add_scalar(vg_from_data(ctx, VG_F32, VG_SHAPE(1, 1, 1, 6), values), (double)index)};
 }
 
 static void the_next_case_is_read_meanwhile(void **state) {

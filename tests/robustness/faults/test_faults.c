@@ -378,6 +378,30 @@ static void from_a_folder_to_scores(fixture *self) {
     note(self, vg_keep_largest_components(mask, NULL));
 }
 
+// One model takes the late head of nnU-Net's convention, and the other has a grid of its own.
+static void an_ensemble_over_a_folder(fixture *self) {
+    vg_context *ctx = self->ctx;
+    vg_predictor *predictor = vg_predictor_create(ctx, NULL);
+    vg_seed(ctx, 0);
+    for (int i = 0; i < 2; i++) {
+        const vg_plan plan = {.channels = 1,
+                              .classes = 3,
+                              .patch = {4, HEIGHT, WIDTH},
+                              .preprocessing = {.spacing = {2.5, 1.2, 0.6},
+                                                .normalization = VG_NORMALIZE_MASKED_Z_SCORE,
+                                                .convention = (vg_convention)i}};
+        vg_module *model = vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 1, .levels = 1});
+        if (!vg_predictor_add(predictor, model, &plan)) vg_module_destroy(model);
+    }
+    vg_dataset *cases = vg_dataset_of_files(
+        ctx, (const char *[]){in_folder("imagesTr/c0.nii.gz").text, in_folder("imagesTr/c1.nii.gz").text}, 2,
+        NULL);
+    for (int i = 0; i < 2; i++)
+        note(self,
+             vg_predictor_run_case(predictor, cases, i, &(vg_prediction_options){.read_ahead = true}).mask);
+    vg_predictor_destroy(predictor);
+}
+
 // Whichever rank and thread the fault hits, all must end, and with an error unless they have the usual result.
 static bool train_as_a_rank(vg_context *ctx, const void *nth) {
     vg_module *model = vg_sequential(ctx, (vg_module *[]){vg_batch_norm_layer(ctx, 1, NULL)}, 1);
@@ -491,6 +515,7 @@ int main(void) {
         SWEEP(NULL, exporting_a_model, NULL),
         SWEEP(NULL, a_model_with_its_plan, NULL),
         SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
+        SWEEP(describe_a_folder, an_ensemble_over_a_folder, NULL),
         cmocka_unit_test(json_tokens_of_any_length_are_parsed_whole_or_not_at_all),
         cmocka_unit_test(json_parsing_fails_cleanly_when_only_large_blocks_are_refused),
         cmocka_unit_test(two_ranks),
