@@ -29,7 +29,7 @@ static vg_module *with_one_output(vg_context *ctx, vg_module *model) {
 }
 
 static bool save_onnx(vg_context *ctx, vg_module *model, const vg_plan *plan, const char *path) {
-    char text[VG_PLAN_BYTES];
+    char text[VG_MAX_PLAN_BYTES];
     const int64_t *patch = plan->patch;
     vg_tensor example = vg_zeros(ctx, VG_F32, VG_SHAPE(1, plan->channels, patch[0], patch[1], patch[2]));
     return vg_plan_to_json(ctx, plan, text, sizeof text) &&

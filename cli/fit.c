@@ -21,16 +21,23 @@ enum {
     SAMPLES_PER_DICE_BATCH = 1000
 };
 
-vg_tensor segmentation_loss(vg_tensor logits, vg_tensor labels) {
-    vg_tensor dice = vg_soft_dice_loss(logits, labels, NULL);
+static vg_tensor class_loss(vg_tensor logits, vg_tensor labels, bool over_batch) {
+    vg_tensor dice = vg_soft_dice_loss(logits, labels, &(vg_soft_dice_loss_options){.over_batch = over_batch});
     return vg_add(dice, vg_cross_entropy(logits, labels, NULL));
+}
+
+vg_tensor segmentation_loss(vg_tensor logits, vg_tensor labels) {
+    return class_loss(logits, labels, false);
+}
+
+static bool trains_on_slices(const vg_plan *plan) {
+    return plan->architecture && plan->patch[0] == 1;
 }
 
 // Ranks take whole batches of held-out patches, whose size must not depend on how many ranks there are. Two
 // single slices would say too little.
 static int64_t dice_batch(const training_run *run) {
-    return run->plan.batch < DICE_BATCH || (run->plan.architecture && run->plan.patch[0] == 1) ? run->plan.batch
-                                                                                               : DICE_BATCH;
+    return run->plan.batch < DICE_BATCH || trains_on_slices(&run->plan) ? run->plan.batch : DICE_BATCH;
 }
 
 static vg_loader *make_loader(const training_run *run, bool held_out) {
@@ -76,7 +83,10 @@ static vg_tensor loss_on(const trainer *self, vg_batch batch, int64_t first, int
     }
     const vg_plan *plan = &self->run->plan;
     vg_tensor logits = vg_forward(self->run->model, batch.images);
-    return plan->sigmoid ? region_loss(plan, logits, batch.labels) : segmentation_loss(logits, batch.labels);
+    // Most slices lack a class, and their own Dice would hardly count false positives of it.
+    const bool over_batch = trains_on_slices(plan);
+    return plan->sigmoid ? region_loss(plan, logits, batch.labels, over_batch)
+                         : class_loss(logits, batch.labels, over_batch);
 }
 
 // A rank's share may not fit at once, as when a run resumes on fewer ranks.
@@ -146,7 +156,7 @@ static double held_out_dice(const training_run *run, vg_loader *loader) {
 static void save(const trainer *self, int64_t done) {
     const training_run *run = self->run;
     if (!leads(run->ctx)) return;
-    char plan[VG_PLAN_BYTES];
+    char plan[VG_MAX_PLAN_BYTES];
     const char *metadata[] = {VG_PLAN_KEY, plan, RUN_KEY, run->identity, *run->base ? BASE_KEY : NULL,
                               run->base,   NULL};
     sync_log(&self->log);

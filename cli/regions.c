@@ -31,9 +31,10 @@ static vg_tensor targets_of(const vg_plan *plan, vg_tensor labels) {
     return result;
 }
 
-vg_tensor region_loss(const vg_plan *plan, vg_tensor logits, vg_tensor labels) {
+vg_tensor region_loss(const vg_plan *plan, vg_tensor logits, vg_tensor labels, bool over_batch) {
     vg_tensor targets = targets_of(plan, labels);
-    vg_tensor dice = vg_sigmoid_dice_loss(logits, targets, NULL);
+    vg_tensor dice =
+        vg_sigmoid_dice_loss(logits, targets, &(vg_sigmoid_dice_loss_options){.over_batch = over_batch});
     return vg_add(dice, vg_binary_cross_entropy_with_logits(logits, targets, NULL));
 }
 

@@ -4,8 +4,8 @@
 
 #include "program.h"
 
-// Sigmoid Dice plus binary cross-entropy, for labels [N, D, H, W].
-vg_tensor region_loss(const vg_plan *plan, vg_tensor logits, vg_tensor labels);
+// Sigmoid Dice plus binary cross-entropy, for labels [N, D, H, W]. `over_batch` is that of the Dice loss.
+vg_tensor region_loss(const vg_plan *plan, vg_tensor logits, vg_tensor labels, bool over_batch);
 
 // Fills `scores[1]` on with a score for each region, so that vg_foreground_dice gives their mean.
 void score_regions(const vg_plan *plan, vg_tensor logits, vg_tensor labels, vg_class_score *scores);

@@ -19,7 +19,7 @@ json_t *name_json(const char *name) {
 }
 
 json_t *plan_json(vg_context *ctx, const vg_plan *plan) {
-    char text[VG_PLAN_BYTES];
+    char text[VG_MAX_PLAN_BYTES];
     return vg_plan_to_json(ctx, plan, text, sizeof text) ? json_loads(text, 0, NULL) : json_null();
 }
 

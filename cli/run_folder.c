@@ -81,7 +81,7 @@ file_path find_model(vg_context *ctx, const char *path) {
 }
 
 bool save_model(vg_context *ctx, vg_module *model, const vg_plan *plan, const char *path) {
-    char text[VG_PLAN_BYTES];
+    char text[VG_MAX_PLAN_BYTES];
     return vg_plan_to_json(ctx, plan, text, sizeof text) &&
            vg_module_save(model, path,
                           &(vg_save_options){.metadata = (const char *[]){VG_PLAN_KEY, text, NULL}});

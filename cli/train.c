@@ -152,7 +152,7 @@ static void start_from_base(const train_settings *given, const vg_survey *survey
 
 // Only the keys that this version writes are compared.
 static void check_unchanged(const training_run *run, const char *key, const char *wanted, const char *other) {
-    char stored[VG_PLAN_BYTES];
+    char stored[VG_MAX_PLAN_BYTES];
     if (!vg_read_metadata(run->ctx, run->checkpoint.text, key, stored, sizeof stored)) return;
     json_t *before = json_loads(stored, 0, NULL), *now = json_loads(wanted, 0, NULL), *value;
     if (!json_equal(json_object_get(before, "version"), json_object_get(now, "version")))
@@ -240,7 +240,7 @@ static void prepare(const train_settings *given, training_run *run) {
             warn_of_few_levels(&run->plan);
     }
     vg_set_precision(ctx, run->plan.precision);
-    char plan[VG_PLAN_BYTES] = "";
+    char plan[VG_MAX_PLAN_BYTES] = "";
     vg_plan_to_json(ctx, &run->plan, plan, sizeof plan);
     if (!vg_ranks_check_same(ctx, "the plan", plan) || !leads(ctx)) return;
     fprintf(stderr, "data       %" PRId64 " cases to train on, %" PRId64 " held out\n",

@@ -7,8 +7,7 @@
 #include "data/dataset.h"
 #include "segment/interning.h"
 
-// The rest of a plan takes under 8 KiB as text.
-enum { ROOM_FOR_CLASSES = VG_PLAN_BYTES - 8192, MOST_REGIONS = VG_MAX_CLASSES - 1 };
+enum { ROOM_FOR_CLASSES = VG_MAX_PLAN_BYTES - VG_PLAN_BYTES, MOST_REGIONS = VG_MAX_CLASSES - 1 };
 
 // ---- Checking ----
 

@@ -5,7 +5,7 @@
 #include "io/json/fields.h"
 #include "voxgrad/plan.h"
 
-// Fails unless they fit the number of classes, and take little enough room for VG_PLAN_BYTES to hold.
+// Fails unless they fit the number of classes, and take little enough room for VG_MAX_PLAN_BYTES to hold.
 bool vg_check_plan_classes(vg_context *ctx, const char *caller, const vg_plan *plan);
 
 // Adds the keys for those that a checked plan has, as vg_json_with does.

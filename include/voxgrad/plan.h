@@ -8,9 +8,12 @@
 
 VG_BEGIN_C
 
-// The metadata key under which a file of weights holds its plan, and room enough for any plan as text.
+// The metadata key under which a file of weights holds its plan.
 #define VG_PLAN_KEY "voxgrad.plan"
-#define VG_PLAN_BYTES 65536
+
+// Room enough for the text of a plan without class names and regions, and for that of any plan.
+#define VG_PLAN_BYTES 8192
+#define VG_MAX_PLAN_BYTES 65536
 
 typedef enum vg_network {
     VG_NETWORK_UNET = 0,        // vg_unet, of the plan's width and levels

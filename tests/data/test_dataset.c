@@ -163,6 +163,9 @@ static void dataset_json_declares_classes_and_cases(void **state) {
         {"{\"labels\": {\"1.5\": \"a\"}}", "label \"1.5\" must be a whole number"},
         {"{\"labels\": {\"a\": 1.5}}", "label \"a\" must be a whole number"},
         {"{\"labels\": {\"a\": 256}}", "label \"a\" must be a whole number from 0 to 255"},
+        {"{\"labels\": {\"a\": [1, 2]}}", "\"regions_class_order\" must list as many labels"},
+        {"{\"labels\": {\"a\": [1, 2]}, \"regions_class_order\": [-1]}", "label \"a\" must be a whole number"},
+        {"{\"labels\": {\"a\": []}}", "label \"a\" must be a whole number"},
         {"{\n\"labels\": ", "line 2"},
         {"{\"training\": [{\"image\": \"imagesTr/c0.nii.gz\", \"label\": \"labelsTr/c0.nii.gz\"},"
          "{\"image\": \"./imagesTr/c0.nii.gz\", \"label\": \"labelsTr/c0.nii.gz\"}]}",

@@ -11,6 +11,7 @@
 #include "tests/nn/replica/threads.h"
 #include "tests/program/onnx_files.h"
 #include "tests/robustness/faults/injection.h"
+#include "tests/support/nnunet_folder.h"
 #include "tests/support/scan_folder.h"
 
 typedef struct fixture {
@@ -348,6 +349,27 @@ static void a_model_with_its_plan(fixture *self) {
     note_bytes(self, plan.preprocessing.windows, sizeof plan.preprocessing.windows);
 }
 
+static void write_an_nnunet_folder(fixture *self) {
+    static bool is_made;
+    if (!is_made) make_nnunet_folder(self->ctx, "nnunet");
+    is_made = true;
+}
+
+// Through a file of weights too, whose plan then has stages, names and regions.
+static void loading_and_saving_an_nnunet_folder(fixture *self) {
+    static char text[VG_MAX_PLAN_BYTES];
+    const test_path copy = scratch_path("nnunet-copy"), weights = scratch_path("staged.safetensors");
+    vg_plan plan;
+    vg_module *model = vg_plan_load(self->ctx, scratch_path("nnunet").text, &plan);
+    vg_plan_to_json(self->ctx, &plan, text, sizeof text);
+    vg_module_save(model, weights.text,
+                   &(vg_save_options){.metadata = (const char *[]){VG_PLAN_KEY, text, NULL}});
+    model = vg_plan_load(self->ctx, weights.text, &plan);
+    vg_nnunet_save(model, &plan, copy.text, NULL);
+    note_model(self, vg_nnunet_load(self->ctx, copy.text, 0, &plan, NULL));
+    if (vg_plan_to_json(self->ctx, &plan, text, sizeof text)) note_text(self, text);
+}
+
 static void describe_a_folder(fixture *self) {
     static bool is_made;
     if (!is_made) {
@@ -514,6 +536,7 @@ int main(void) {
         SWEEP(write_onnx_files, an_imported_model, NULL),
         SWEEP(NULL, exporting_a_model, NULL),
         SWEEP(NULL, a_model_with_its_plan, NULL),
+        SWEEP(write_an_nnunet_folder, loading_and_saving_an_nnunet_folder, NULL),
         SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
         SWEEP(describe_a_folder, an_ensemble_over_a_folder, NULL),
         cmocka_unit_test(json_tokens_of_any_length_are_parsed_whole_or_not_at_all),
