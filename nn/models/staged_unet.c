@@ -65,7 +65,7 @@ static void check_input(vg_context *ctx, const staged_unet *self, vg_shape shape
 static vg_tensor features_of(vg_module *module, vg_tensor input, vg_tensor *logits, int64_t wanted) {
     const staged_unet *self = vg_module_state(module);
     const int64_t last = self->architecture.stage_count - 1;
-    vg_tensor skips[VG_MAX_UNET_STAGES], features = input;
+    vg_tensor skips[VG_MAX_UNET_STAGES] = {0}, features = input;
     check_input(module->ctx, self, vg_shape_of(input));
     for (int64_t i = 0; i <= last; i++) features = skips[i] = encode(self, i, features);
     for (int64_t i = last - 1; i >= 0; i--) {

@@ -41,18 +41,18 @@ void prepare(vg_context *ctx) {
 }
 
 // A context keeps every plan's names until it ends, so each input gets one of its own.
-void try_input(vg_context *shared, bytes input) {
-    (void)shared;
+void try_input(vg_context *ctx, bytes input) {
+    (void)ctx;
     static char text[VG_MAX_PLAN_BYTES];
     write_file("given/dataset.json", take_part(&input));
     write_file("given/plans.json", input);
-    vg_context *ctx = open_small_context(64 << 20);
+    vg_context *own = open_small_context(64 << 20);
     vg_plan plan, again;
-    vg_module *model = vg_plan_load(ctx, "given", &plan);
-    if (check_outcome(ctx, model)) {
-        require(vg_plan_to_json(ctx, &plan, text, sizeof text));
-        require(vg_nnunet_save(model, &plan, "written", NULL) && vg_plan_load(ctx, "written", &again));
+    vg_module *model = vg_plan_load(own, "given", &plan);
+    if (check_outcome(own, model)) {
+        require(vg_plan_to_json(own, &plan, text, sizeof text));
+        require(vg_nnunet_save(model, &plan, "written", NULL) && vg_plan_load(own, "written", &again));
         require(vg_plan_outputs(&again) == vg_plan_outputs(&plan) && again.sigmoid == plan.sigmoid);
     }
-    vg_context_destroy(ctx);
+    vg_context_destroy(own);
 }
