@@ -5,7 +5,6 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "core/context.h"
 #include "core/tensor/tensor.h"
 #include "tests/support/support.h"
 
@@ -355,7 +354,6 @@ static void a_scan_of_many_chunks_is_converted_in_order_on_any_number_of_threads
     }
 }
 
-// Each write finds the compressor's memory at another address, on which ISA-L's choice of matches can depend.
 static void a_mask_gives_the_same_bytes_each_time_and_zlib_reads_them(void **state) {
     vg_context *ctx = *state;
     enum { COUNT = 20 * 30 * 40 };
@@ -366,11 +364,11 @@ static void a_mask_gives_the_same_bytes_each_time_and_zlib_reads_them(void **sta
     assert_true(vg_nifti_write(mask, path.text, NULL));
     scan first = bytes_of(path.text);
     assert_in_range(first.length, 1, 700);
-    for (int i = 0; i < sweep_size(5, 3000); i++) {
-        assert_non_null(vg_take_record(ctx, 64, "test"));
-        assert_true(vg_nifti_write(mask, path.text, NULL));
-        assert_memory_equal(bytes_of(path.text).bytes, first.bytes, sizeof first.bytes);
-    }
+    assert_true(vg_nifti_write(mask, path.text, NULL));
+    assert_memory_equal(bytes_of(path.text).bytes, first.bytes, sizeof first.bytes);
+    // ISA-L varies its bytes too seldom to be caught at it, so look for the early flush that keeps it from
+    // that.
+    assert_non_null(memmem(first.bytes + 10, 24, "\0\0\xff\xff", 4));
     gzFile stream = gzopen(path.text, "r");
     assert_int_equal(gzread(stream, unpacked, sizeof unpacked), VOXELS + COUNT);
     assert_int_equal(gzclose(stream), Z_OK);

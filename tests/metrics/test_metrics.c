@@ -169,14 +169,18 @@ static void the_scores_of_balls_agree_with_a_search_of_all_pairs(void **state) {
         expect_scores_of_all_pairs(*state, random_balls(trial), 4);
 }
 
-// Every 64th voxel of the line is sampled, and each of those lies in both masks.
+// Of each 64 voxels of a line, one of the first 16 is sampled.
 static void a_misleading_sample_does_not_change_the_percentile(void **state) {
-    static mask_pair pair = {1, 1, 4096, .options = {{1, 1, 1}, .surface_tolerance = 3}};
+    static mask_pair pair = {1, 1, 1 << 16, .options.spacing = {1, 1, 1}};
+    vg_class_score scores[2];
+    // Those are all in both masks, while the others are up to 24 away.
     for (int i = 0; i < pair.width; i++) pair.voxels[0][i] = 1, pair.voxels[1][i] = i % 64 < 16;
-    expect_scores_of_all_pairs(*state, &pair, 2);
-    // Here they are the farthest from the other mask, and too few to count.
-    for (int i = 0; i < pair.width; i++) pair.voxels[1][i] = i % 64 != 0;
-    expect_scores_of_all_pairs(*state, &pair, 2);
+    score_pair(*state, &pair, 2, scores);
+    expect_near(scores[1].hausdorff95, 23, 0);
+    // An eighth of those are in a gap of the other mask, but less than a twentieth of all.
+    for (int i = 0; i < pair.width; i++) pair.voxels[1][i] = (i + 4) % 512 >= 24;
+    score_pair(*state, &pair, 2, scores);
+    expect_near(scores[1].hausdorff95, 0, 0);
 }
 
 static void scores_have_the_same_bits_on_any_number_of_threads(void **state) {
