@@ -27,7 +27,8 @@ static vg_dataset *open_pairs(vg_context *ctx, const char *masks, const char *la
         if (!exists(paths[i])) vg_fail(ctx, VG_ERROR_IO, "cannot open %s: %s", paths[i], strerror(errno));
         if (is_named(paths[i], "*.npz"))
             vg_fail(ctx, VG_ERROR_UNSUPPORTED,
-                    "%s: evaluate reads NIfTI files only; train scores the held-out fold of an npz file",
+                    "%s: evaluate reads NRRD, MetaImage and NIfTI files only; train scores the held-out fold "
+                    "of an npz file",
                     paths[i]);
     }
     if (is_folder(masks) != is_folder(labels))
@@ -62,7 +63,7 @@ static vg_dataset *only_fold(vg_context *ctx, const vg_dataset *pairs, const cha
 }
 
 static int is_scan(const struct dirent *file) {
-    return file->d_name[0] != '.' && (is_named(file->d_name, "*.nii") || is_named(file->d_name, "*.nii.gz"));
+    return file->d_name[0] != '.' && vg_image_extension(file->d_name);
 }
 
 // The names of the cases that have labels but no mask.
@@ -76,8 +77,9 @@ static json_t *cases_without_masks(vg_context *ctx, const vg_dataset *pairs) {
     json_t *masked = index_by_name(pairs);
     for (int i = 0; i < count; i++) {
         char *name = files[i]->d_name;
-        name[strlen(name) - strlen(is_named(name, "*.gz") ? ".nii.gz" : ".nii")] = '\0';
+        name[strlen(name) - strlen(vg_image_extension(name))] = '\0';
         if (!json_object_get(masked, name)) json_array_append_new(missing, name_json(name));
+        json_object_set_new_nocheck(masked, name, json_null()); // it may be there in a second format
         free(files[i]);
     }
     json_decref(masked);
@@ -94,6 +96,17 @@ static void warn_of_missing(const json_t *missing) {
         fprintf(stderr, "%s %s", i ? "," : "", printable(json_string_value(json_array_get(missing, i))).text);
     if (count > MOST_NAMED) fprintf(stderr, " and %zu more, which --json lists", count - MOST_NAMED);
     fprintf(stderr, "\n");
+}
+
+// All but the set's warning of labels with no scan, which here are the missing masks.
+static void warn_about_pairs(const vg_dataset *pairs) {
+    for (const char *line = vg_dataset_warning(pairs); *line; line += *line == '\n') {
+        const int length = (int)strcspn(line, "\n");
+        const char *of_missing = strstr(line, "labels have no scan");
+        if (!of_missing || of_missing > line + length)
+            fprintf(stderr, "voxgrad: warning: %.*s\n", length, line);
+        line += length;
+    }
 }
 
 // One more than the largest class that is scored, and at least 2.
@@ -146,6 +159,7 @@ int evaluate_command(int argc, char **argv) {
     file_path labels =
         fold == NO_FOLD ? as_path(line.operands[1]) : training_folder(line.operands[1], "labelsTr");
     vg_dataset *pairs = open_pairs(ctx, masks, labels.text);
+    warn_about_pairs(pairs);
     if (fold != NO_FOLD) pairs = only_fold(ctx, pairs, masks, labels.text, fold);
     if (csv) check_csv_path(ctx, csv, overwrite, pairs, labels.text);
     json_t *missing = fold == NO_FOLD && is_folder(masks) ? cases_without_masks(ctx, pairs) : json_array();

@@ -5,11 +5,13 @@
 
 #include "arguments.h"
 #include "commands.h"
+#include "dicom.h"
 #include "inspect_onnx.h"
 #include "model_file.h"
 #include "plan_text.h"
 #include "results.h"
 #include "run_folder.h"
+#include "signals.h"
 
 // Of the finite voxels.
 typedef struct intensities {
@@ -34,9 +36,31 @@ static intensities intensities_of(vg_context *ctx, vg_tensor image) {
     return found;
 }
 
+// NRRD and MetaImage have one transform, which the geometry holds as an sform.
+static const char *transform_of(const char *path, const vg_nifti_geometry *geometry) {
+    if (vg_image_extension(path) && !is_named(path, "*.nii") && !is_named(path, "*.nii.gz")) return "header";
+    if (geometry->sform_code > 0 && !geometry->stale_sform) return "sform";
+    return geometry->qform_code > 0 ? "qform" : geometry->sform_code > 0 ? "pixdim" : "none";
+}
+
+// The names that a file of 3D Slicer gives its labels.
+static json_t *segments_of(const vg_dataset *pair, bool as_text) {
+    json_t *segments = json_array();
+    for (int64_t label = 1; label < VG_MAX_CLASSES; label++) {
+        const char *name = vg_dataset_class_name(pair, label);
+        if (!name) continue;
+        if (as_text) printf("segment   %" PRId64 " %s\n", label, printable(name).text);
+        json_array_append_new(segments,
+                              json_pack("{s:I, s:o}", "label", (json_int_t)label, "name", name_json(name)));
+    }
+    return segments;
+}
+
 static json_t *inspect_scan(vg_context *ctx, const char *path, bool as_text) {
     vg_nifti_geometry geometry;
-    vg_tensor image = vg_nifti_read(ctx, path, &geometry, NULL);
+    vg_tensor image = vg_image_read(ctx, path, &geometry, NULL);
+    // A set with the file as its own labels tells what else the header says.
+    const vg_dataset *pair = warn_about(vg_dataset_open(ctx, path, &(vg_dataset_options){.labels = path}));
     vg_shape shape = vg_shape_of(image);
     const int64_t *size = shape.dims;
     intensities values = intensities_of(ctx, image);
@@ -50,7 +74,7 @@ static json_t *inspect_scan(vg_context *ctx, const char *path, bool as_text) {
             if (fabs(affine[row][column]) > fabs(affine[nearest][column])) nearest = row;
         orientation[column] = (affine[nearest][column] < 0 ? "LPI" : "RAS")[nearest];
     }
-    const char *transform = geometry.sform_code > 0 ? "sform" : geometry.qform_code > 0 ? "qform" : "none";
+    const char *transform = transform_of(path, &geometry);
     if (as_text && vg_ok(ctx)) {
         printf("size      x %" PRId64 ", y %" PRId64 ", z %" PRId64 " in %" PRId64 " channel(s)\n", size[3],
                size[2], size[1], size[0]);
@@ -62,13 +86,25 @@ static json_t *inspect_scan(vg_context *ctx, const char *path, bool as_text) {
             printf("%20.4f %10.4f %10.4f %10.4f\n", affine[row][0], affine[row][1], affine[row][2],
                    affine[row][3]);
     }
-    return json_pack(
-        "{s:s, s:[I,I,I], s:I, s:o, s:s, s:s, s:[o,o,o], s:o, s:o, s:o, s:I}", "kind", "scan", "size_xyz",
-        (json_int_t)size[3], (json_int_t)size[2], (json_int_t)size[1], "channels", (json_int_t)size[0],
-        "spacing_xyz", numbers_json((double[]){spacing[2], spacing[1], spacing[0]}, 3), "orientation",
-        orientation, "transform", transform, "affine", numbers_json(affine[0], 4), numbers_json(affine[1], 4),
-        numbers_json(affine[2], 4), "min", number_json(values.low), "max", number_json(values.high), "mean",
-        number_json(values.mean), "not_finite", (json_int_t)values.others);
+    return json_pack("{s:s, s:[I,I,I], s:I, s:o, s:s, s:s, s:[o,o,o], s:o, s:o, s:o, s:I, s:o}", "kind", "scan",
+                     "size_xyz", (json_int_t)size[3], (json_int_t)size[2], (json_int_t)size[1], "channels",
+                     (json_int_t)size[0], "spacing_xyz",
+                     numbers_json((double[]){spacing[2], spacing[1], spacing[0]}, 3), "orientation",
+                     orientation, "transform", transform, "affine", numbers_json(affine[0], 4),
+                     numbers_json(affine[1], 4), numbers_json(affine[2], 4), "min", number_json(values.low),
+                     "max", number_json(values.high), "mean", number_json(values.mean), "not_finite",
+                     (json_int_t)values.others, "segments", segments_of(pair, as_text));
+}
+
+// A stop waits for the temporary files to be removed.
+static json_t *inspect_dicom(dicom_scans *dicom, const char *folder, bool as_text) {
+    catch_stop_signals();
+    const char *path = add_dicom_folder(dicom, folder);
+    convert_dicom_scan(dicom, path);
+    json_t *result = inspect_scan(dicom->ctx, path, as_text);
+    remove_dicom_scans(dicom);
+    release_stop_signals();
+    return result;
 }
 
 // The steps that a checkpoint has done; -1 for any other file.
@@ -154,20 +190,23 @@ static json_t *inspect_dataset(vg_context *ctx, const char *path, int64_t classe
 
 int inspect_command(int argc, char **argv) {
     int64_t classes = 0;
+    dicom_scans dicom = {0};
     const flag flags[] = {
-        {"classes", "N", "of training data, as for train", .whole = &classes, 2, VG_MAX_CLASSES}, {0}};
+        {"classes", "N", "of training data, as for train", .whole = &classes, 2, VG_MAX_CLASSES},
+        series_flag(&dicom.series),
+        {0}};
     model_flags chosen = {0};
     const model_flag_table for_nnunet = fold_flag_rows(&chosen);
     arguments line = read_arguments(
         argc, argv,
         &(syntax){
             "PATH", 1, 1,
-            "Describes a NIfTI scan or a folder of them, a model, an ONNX file, a run or a results folder of\n"
-            "nnU-Net; or checks training data as train does.",
+            "Describes a scan or a folder of them, a DICOM folder, a model, an ONNX file, a run or a results\n"
+            "folder of nnU-Net; or checks training data as train does.",
             .flags = {flags, for_nnunet.rows},
             .examples = "  voxgrad inspect scan.nii.gz\n  voxgrad inspect run --json\n  voxgrad inspect "
                         "Task04_Hippocampus\n"});
-    vg_context *ctx = vg_context_create(NULL);
+    vg_context *ctx = dicom.ctx = vg_context_create(NULL);
     const char *path = line.operands[0];
     json_t *result;
     if (chosen.folds || chosen.checkpoint || (!holds_weights(path) && vg_is_nnunet_folder(path)))
@@ -176,6 +215,8 @@ int inspect_command(int argc, char **argv) {
         result = inspect_onnx(ctx, path, !line.json);
     else if (is_named(path, "*.safetensors") || is_named(path, "*.gguf") || holds_weights(path))
         result = inspect_model(ctx, find_model(ctx, path).text, !line.json);
+    else if (is_dicom_folder(path))
+        result = inspect_dicom(&dicom, path, !line.json);
     else if (is_folder(path) || is_named(path, "*.npz"))
         result = inspect_dataset(ctx, path, classes, !line.json);
     else

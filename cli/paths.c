@@ -40,6 +40,12 @@ file_path as_path(const char *text) {
     return path;
 }
 
+file_path named_in(const char *folder, const char *name, const char *extension) {
+    char file[NAME_MAX + 16];
+    snprintf(file, sizeof file, "%s%s", name, extension);
+    return path_in(folder, file);
+}
+
 file_path parent_of(const char *path) {
     file_path copy = as_path(path);
     return as_path(dirname(copy.text));

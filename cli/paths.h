@@ -20,6 +20,9 @@ bool is_same_file(const char *first, const char *second);
 
 file_path as_path(const char *text);
 
+// The path of NAME.EXTENSION in the folder; `extension` starts with its dot.
+file_path named_in(const char *folder, const char *name, const char *extension);
+
 // The folder that a path names before its last part.
 file_path parent_of(const char *path);
 

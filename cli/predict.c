@@ -7,6 +7,7 @@
 
 #include "arguments.h"
 #include "commands.h"
+#include "dicom.h"
 #include "folds.h"
 #include "model_file.h"
 #include "precision.h"
@@ -22,6 +23,7 @@ typedef struct batch {
     vg_context *ctx;
     vg_predictor *predictor;
     prediction_files files;
+    dicom_scans dicom;
     bool json, largest_component, read_ahead;
     int64_t fold;
     json_t *written, *kept, *failed, *volumes;
@@ -51,24 +53,41 @@ static vg_dataset *take_input(const batch *job, vg_dataset *all, const char *pat
     return job->fold == NO_FOLD ? all : cases_of_fold(job->ctx, all, path, job->fold);
 }
 
+// With a mask in it, the folder would pass for one of NIfTI scans the next time.
+static const char *take_dicom(batch *job, const char *folder) {
+    if (is_same_file(folder, job->files.out))
+        vg_fail(job->ctx, VG_ERROR_ARGUMENT,
+                "--out %s is where the DICOM files lie; masks need a folder of their own", job->files.out);
+    return add_dicom_folder(&job->dicom, folder);
+}
+
 // A list that ends with NULL, and that the caller frees. Single files make one set, since they may be the
-// channels of one case.
-static vg_dataset **open_inputs(const batch *job, char *const *operands, int count, int64_t channels) {
+// channels of one case, and so do folders of DICOM.
+static vg_dataset **open_inputs(batch *job, char *const *operands, int count, int64_t channels) {
     vg_context *ctx = job->ctx;
     const vg_dataset_options options = {.unlabelled = true, .channels = channels};
     vg_dataset **sets = allocate(ctx, count, sizeof(vg_dataset *));
-    const char **files = allocate(ctx, count, sizeof *files);
-    int set_count = 0, file_count = 0;
-    for (int i = 0; sets && files && i < count; i++) {
+    const char **files = allocate(ctx, count, sizeof *files), **series = allocate(ctx, count, sizeof *series);
+    int set_count = 0, file_count = 0, series_count = 0;
+    for (int i = 0; sets && files && series && i < count; i++) {
         file_path path = job->fold == NO_FOLD ? as_path(operands[i]) : training_folder(operands[i], "imagesTr");
-        if (is_folder(path.text) || is_named(path.text, "*.npz"))
+        if (is_dicom_folder(path.text))
+            series[series_count++] = take_dicom(job, operands[i]);
+        else if (is_folder(path.text) || is_named(path.text, "*.npz"))
             sets[set_count++] =
                 take_input(job, warn_about(vg_dataset_open(ctx, path.text, &options)), path.text);
         else
             files[file_count++] = operands[i];
     }
     if (file_count)
-        sets[set_count] = take_input(job, vg_dataset_of_files(ctx, files, file_count, &options), files[0]);
+        sets[set_count++] =
+            take_input(job, warn_about(vg_dataset_of_files(ctx, files, file_count, &options)), files[0]);
+    if (series_count)
+        sets[set_count] =
+            take_input(job, vg_dataset_of_files(ctx, series, series_count, &options), "a DICOM folder");
+    else if (job->dicom.series)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "--series is for folders of DICOM files, but none is given");
+    free(series);
     free(files);
     return sets;
 }
@@ -104,12 +123,16 @@ static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
     vg_context *ctx = job->ctx;
     vg_scope scope = vg_scope_begin(ctx);
     const char *name = vg_dataset_name(scans, index);
-    vg_prediction result =
-        vg_predictor_run_case(job->predictor, scans, index,
-                              &(vg_prediction_options){.probabilities = job->files.probabilities,
-                                                       .progress = show_share,
-                                                       .user = job,
-                                                       .read_ahead = job->read_ahead});
+    for (int64_t i = 0; vg_dataset_image_file(scans, index, i); i++)
+        convert_dicom_scan(&job->dicom, vg_dataset_image_file(scans, index, i));
+    vg_prediction result = vg_predictor_run_case(
+        job->predictor, scans, index,
+        &(vg_prediction_options){.probabilities = job->files.probabilities,
+                                 .progress = show_share,
+                                 .user = job,
+                                 .read_ahead =
+                                     job->read_ahead &&
+                                     !is_dicom_scan(&job->dicom, vg_dataset_image_file(scans, index, 0))});
     if (job->largest_component) result.mask = vg_keep_largest_components(result.mask, NULL);
     erase_bar();
     if (!vg_ok(ctx)) {
@@ -125,6 +148,8 @@ static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
         json_array_append_new(job->written, name_json(path.text));
         if (job->files.volumes) note_volumes(job, name, result.mask, &result.geometry);
     }
+    for (int64_t i = 0; vg_dataset_image_file(scans, index, i); i++)
+        remove_dicom_scan(&job->dicom, vg_dataset_image_file(scans, index, i));
     job->finished++;
     vg_scope_end(scope);
 }
@@ -136,7 +161,7 @@ static void keep_case(const batch *job, const char *name) {
     if (!job->files.volumes) return;
     vg_scope scope = vg_scope_begin(job->ctx);
     vg_nifti_geometry geometry;
-    vg_tensor mask = vg_nifti_read(job->ctx, path.text, &geometry, &(vg_nifti_read_options){.dtype = VG_U8});
+    vg_tensor mask = vg_image_read(job->ctx, path.text, &geometry, &(vg_image_read_options){.dtype = VG_U8});
     note_volumes(job, name, mask, &geometry);
     vg_scope_end(scope);
 }
@@ -146,7 +171,7 @@ static vg_dataset *open_cases(batch *job, const vg_dataset *scans) {
     int64_t count = 0, *indices = allocate(job->ctx, vg_dataset_count(scans), sizeof *indices);
     for (int64_t i = 0; indices && i < vg_dataset_count(scans); i++) {
         const char *name = vg_dataset_name(scans, i);
-        check_case_files(&job->files, name);
+        check_case_files(&job->files, name, vg_dataset_image_file(scans, i, 0));
         // This fixes the order of the table's rows, whichever run makes each.
         if (job->files.volumes) json_object_set_new_nocheck(job->volumes, printable(name).text, json_null());
         if (is_done(&job->files, name))
@@ -207,7 +232,10 @@ int predict_command(int argc, char **argv) {
     double gibibytes = 0;
     bool no_flips = false;
     const flag flags[] = {
-        {"out", "FOLDER", "where NAME.nii.gz goes for each scan", .text = &files->out, .required = true},
+        {"out", "FOLDER", "where each scan's mask goes, under its name", .text = &files->out, .required = true},
+        {"format", "NAME", "of the masks: nii.gz, nrrd, seg.nrrd or mha (each scan's own)",
+         .text = &files->format},
+        series_flag(&job.dicom.series),
         {"fold", "K", "only the cases that this fold holds out (all)", .fold = &job.fold},
         {"ensemble", "MODEL", "average with this model too; may be repeated", .list = &others},
         {"overlap", "PERCENT", "between neighbouring windows (50)", .whole = &overlap, 0, 90},
@@ -218,10 +246,9 @@ int predict_command(int argc, char **argv) {
         {"largest-component", "", "keep only the largest connected part of each class",
          .on = &job.largest_component},
         {"png", "", "also draw each mask over its scan, as NAME.png", .on = &files->png},
-        {"probabilities", "", "also write probabilities/NAME.nii.gz, a volume for each output",
+        {"probabilities", "", "also write probabilities/NAME, a volume for each output",
          .on = &files->probabilities},
-        {"per-class", "", "also write classes/NAME/CLASS.nii.gz, a mask for each class",
-         .on = &files->per_class},
+        {"per-class", "", "also write classes/NAME/CLASS, a mask for each class", .on = &files->per_class},
         {"volumes", "", "also write volumes.csv, with each class's volume in mL", .on = &files->volumes},
         {"resume", "", "keep the masks that exist, and make the others", .on = &files->resume},
         {"overwrite", "", "replace masks that exist", .on = &files->overwrite},
@@ -230,21 +257,23 @@ int predict_command(int argc, char **argv) {
     const model_flag_table for_model = model_flag_rows(&feeding, true);
     arguments line = read_arguments(
         argc, argv,
-        &(syntax){
-            "MODEL SCANS...",
-            2,
-            INT_MAX,
-            "Labels SCANS: NIfTI files, folders of them, or a training folder. MODEL is a run, a file in one,\n"
-            "an ONNX file, or a results folder of nnU-Net, whose folds are averaged.",
-            "  voxgrad predict run scan.nii.gz --out masks --png\n"
-            "  voxgrad predict run Task04_Hippocampus --fold 0 --out masks\n"
-            "  voxgrad predict nnUNetTrainer__nnUNetPlans__3d_fullres scans --out masks --volumes\n"
-            "  voxgrad predict run0 scans --ensemble run1 --ensemble run2 --out masks\n"
-            "  voxgrad predict monai.onnx scan.nii.gz --out masks --axes xyz --orientation RAS\n",
-            {flags, for_model.rows}});
+        &(syntax){"MODEL SCANS...",
+                  2,
+                  INT_MAX,
+                  "Labels SCANS: NIfTI, NRRD or MetaImage files, folders of them, a training folder, or DICOM "
+                  "folders.\n"
+                  "MODEL is a run, a file in one, an ONNX file, or a results folder of nnU-Net, whose folds "
+                  "are averaged.",
+                  "  voxgrad predict run scan.nii.gz --out masks --png\n"
+                  "  voxgrad predict run Task04_Hippocampus --fold 0 --out masks\n"
+                  "  voxgrad predict nnUNetTrainer__nnUNetPlans__3d_fullres scans --out masks --volumes\n"
+                  "  voxgrad predict run0 scans --ensemble run1 --ensemble run2 --out masks\n"
+                  "  voxgrad predict monai.onnx scan.nii.gz --out masks --axes xyz --orientation RAS\n",
+                  {flags, for_model.rows}});
     check_model_flags(&feeding);
     if (files->resume && files->overwrite) refuse("predict", "either --resume or --overwrite", "both");
-    vg_context *ctx = job.ctx = files->ctx = create_context(gibibytes);
+    if (files->format) files->format = mask_format_named(files->format);
+    vg_context *ctx = job.ctx = files->ctx = job.dicom.ctx = create_context(gibibytes);
     if (precision != NO_PRECISION) vg_set_precision(ctx, (vg_precision)precision);
     job.json = line.json;
     job.read_ahead = gibibytes == 0; // the next scan would lie outside the limit
@@ -255,7 +284,7 @@ int predict_command(int argc, char **argv) {
     job.failed = json_array();
     job.volumes = json_object();
     files->inputs = json_object();
-    files->names = json_object();
+    files->extensions = json_object();
 
     const opened_model model = load_models(&job, line.operands[0], &feeding);
     for (int i = 0; i < others.count; i++) load_models(&job, others.items[i], &feeding);
@@ -265,7 +294,6 @@ int predict_command(int argc, char **argv) {
     check_output_folder(files);
     int set_count = 0;
     for (; sets && sets[set_count]; set_count++) sets[set_count] = open_cases(&job, sets[set_count]);
-    json_decref(files->names);
     json_decref(files->inputs);
     if (vg_ok(ctx)) make_folder(ctx, files->out);
     if (vg_ok(ctx)) show_import(&model);
@@ -276,6 +304,8 @@ int predict_command(int argc, char **argv) {
                 job.cases);
     show_device_and_precision(ctx);
     if (vg_ok(ctx)) predict_all(&job, sets, set_count);
+    remove_dicom_scans(&job.dicom);
+    json_decref(files->extensions);
     free(sets);
     free(structures);
     return conclude(&job, &model);

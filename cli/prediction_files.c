@@ -1,18 +1,38 @@
 #include "prediction_files.h"
 
+#include <strings.h>
+
 #include "overlay.h"
 #include "run_folder.h"
 
 // ---- Where they go ----
 
-static file_path named_in(const char *folder, const char *name, const char *extension) {
-    char file[NAME_MAX + 16];
-    snprintf(file, sizeof file, "%s%s", name, extension);
-    return path_in(folder, file);
+const char *mask_format_named(const char *name) {
+    static const char *const formats[] = {".nii.gz", ".nrrd", ".seg.nrrd", ".mha"};
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        if (strcasecmp(name + (*name == '.'), formats[i] + 1) == 0) return formats[i];
+    refuse("--format", "nii.gz, nrrd, seg.nrrd or mha", name);
+}
+
+// A mask is one compressed file in its scan's format.
+static const char *extension_for(const char *scan) {
+    if (!scan) return ".nii.gz";
+    if (is_named(scan, "*.nrrd") || is_named(scan, "*.nhdr")) return ".nrrd";
+    return is_named(scan, "*.mh[ad]") ? ".mha" : ".nii.gz";
+}
+
+static const char *mask_extension(const prediction_files *files, const char *name) {
+    const char *extension = json_string_value(json_object_get(files->extensions, name));
+    return extension ? extension : ".nii.gz";
+}
+
+// Only the mask itself is a segmentation to Slicer.
+static const char *volume_extension(const prediction_files *files, const char *name) {
+    return extension_for(mask_extension(files, name));
 }
 
 file_path mask_path(const prediction_files *files, const char *name) {
-    return named_in(files->out, name, ".nii.gz");
+    return named_in(files->out, name, mask_extension(files, name));
 }
 
 file_path volumes_path(const prediction_files *files) {
@@ -21,7 +41,7 @@ file_path volumes_path(const prediction_files *files) {
 
 // Other volumes than masks have folders of their own, so that `evaluate` and other tools see only the masks.
 static file_path probabilities_path(const prediction_files *files, const char *name) {
-    return named_in(path_in(files->out, "probabilities").text, name, ".nii.gz");
+    return named_in(path_in(files->out, "probabilities").text, name, volume_extension(files, name));
 }
 
 static file_path classes_folder(const prediction_files *files, const char *name) {
@@ -37,7 +57,8 @@ static bool case_file(const prediction_files *files, const char *name, int64_t n
     else if (files->probabilities && number-- == 0)
         *path = probabilities_path(files, name);
     else if (files->per_class && number < files->structures->count)
-        *path = path_in(classes_folder(files, name).text, files->structures->items[number].file);
+        *path = named_in(classes_folder(files, name).text, files->structures->items[number].file,
+                         volume_extension(files, name));
     else
         return false;
     return true;
@@ -92,10 +113,11 @@ void check_output_folder(const prediction_files *files) {
     if (files->volumes) check_output(files, volumes_path(files).text);
 }
 
-void check_case_files(const prediction_files *files, const char *name) {
-    if (json_object_get(files->names, name))
+void check_case_files(const prediction_files *files, const char *name, const char *scan) {
+    if (json_object_get(files->extensions, name))
         vg_fail(files->ctx, VG_ERROR_ARGUMENT, "two scans are named %s", name);
-    json_object_set_new_nocheck(files->names, name, json_true());
+    json_object_set_new_nocheck(files->extensions, name,
+                                json_string(files->format ? files->format : extension_for(scan)));
     file_path path;
     for (int64_t i = 0; vg_ok(files->ctx) && case_file(files, name, i, &path); i++)
         check_output(files, path.text);
@@ -120,18 +142,19 @@ bool write_case_files(const prediction_files *files, const vg_dataset *cases, in
         vg_nifti_geometry geometry = prediction->geometry;
         geometry.time_step = 0;
         make_folder(ctx, parent_of(path.text).text);
-        vg_nifti_write(prediction->probabilities, path.text, &geometry);
+        vg_image_write(prediction->probabilities, path.text, &geometry, NULL);
     }
     if (files->per_class)
         write_structures(files->structures, prediction->mask, &prediction->geometry,
-                         classes_folder(files, name).text);
+                         classes_folder(files, name).text, volume_extension(files, name));
+    const char *names[VG_MAX_CLASSES] = {0};
+    for (int64_t i = 0; i < files->structures->count; i++)
+        names[files->structures->items[i].label] = files->structures->items[i].name;
     if (files->png) {
         const vg_scan scan = vg_dataset_read(ctx, cases, index);
-        const char *names[VG_MAX_CLASSES] = {0};
-        for (int64_t i = 0; i < files->structures->count; i++)
-            names[files->structures->items[i].label] = files->structures->items[i].name;
         draw_overlay(ctx, &scan, prediction->mask, names, VG_MAX_CLASSES,
                      named_in(files->out, name, ".png").text);
     }
-    return vg_nifti_write(prediction->mask, mask_path(files, name).text, &prediction->geometry);
+    return vg_image_write(prediction->mask, mask_path(files, name).text, &prediction->geometry,
+                          &(vg_image_write_options){.class_names = names, .class_count = VG_MAX_CLASSES});
 }

@@ -11,7 +11,9 @@
 // Any scan counts, also one that this run does not read.
 static bool is_input(const char *path, const vg_dataset *pairs, const char *labels) {
     file_path target = resolved(path);
-    if (is_named(target.text, "*.nii") || is_named(target.text, "*.nii.gz")) return true;
+    if (vg_image_extension(target.text) || is_named(target.text, "*.raw") || is_named(target.text, "*.zraw") ||
+        is_named(target.text, "*.raw.gz"))
+        return true;
     if ((ends_in(path, "dataset.json") || ends_in(path, "folds.csv")) && lies_in(path, labels)) return true;
     bool found = is_same_file(path, path_in(labels, "dataset.json").text) ||
                  is_same_file(path, path_in(labels, "folds.csv").text);

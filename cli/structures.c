@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "csv.h"
+#include "paths.h"
 #include "results.h"
 
 // A name comes from a stranger's file, so only its plain letters reach the file system. One that leaves none,
@@ -16,13 +17,13 @@ static void name_file(structure_list *list, int64_t index) {
     structure *item = &list->items[index];
     char *file = item->file;
     const size_t length = item->name ? strlen(item->name) : 0;
-    bool is_usable = length > 0 && length + sizeof ".nii.gz" <= sizeof item->file &&
-                     isalnum((unsigned char)*item->name) && strncasecmp(item->name, "class_", 6) != 0;
+    bool is_usable = length > 0 && length < sizeof item->file && isalnum((unsigned char)*item->name) &&
+                     strncasecmp(item->name, "class_", 6) != 0;
     for (size_t i = 0; is_usable && i < length; i++)
         file[i] = (char)(isalnum((unsigned char)item->name[i]) || item->name[i] == '-' ? item->name[i] : '_');
-    if (is_usable) memcpy(file + length, ".nii.gz", sizeof ".nii.gz");
+    if (is_usable) file[length] = '\0';
     for (int64_t other = 0; other < index; other++) is_usable &= strcasecmp(file, list->items[other].file) != 0;
-    if (!is_usable) snprintf(file, sizeof item->file, "class_%" PRId64 ".nii.gz", index + 1);
+    if (!is_usable) snprintf(file, sizeof item->file, "class_%" PRId64, index + 1);
 }
 
 structure_list *list_structures(vg_context *ctx, const vg_plan *plan) {
@@ -51,7 +52,7 @@ static uint8_t *labels_of(vg_tensor mask) {
 }
 
 void write_structures(const structure_list *list, vg_tensor mask, const vg_nifti_geometry *geometry,
-                      const char *folder) {
+                      const char *folder, const char *extension) {
     vg_context *ctx = vg_context_of(mask);
     const int64_t voxels = vg_numel(mask);
     uint8_t *labels = labels_of(mask), *inside = allocate(ctx, voxels, 1);
@@ -60,7 +61,7 @@ void write_structures(const structure_list *list, vg_tensor mask, const vg_nifti
          labels && inside && item < list->items + list->count && vg_ok(ctx); item++) {
         for (int64_t i = 0; i < voxels; i++) inside[i] = item->has_label[labels[i]];
         vg_tensor own = vg_wrap(ctx, VG_U8, vg_shape_of(mask), inside, NULL);
-        vg_nifti_write(own, path_in(folder, item->file).text, geometry);
+        vg_image_write(own, named_in(folder, item->file, extension).text, geometry, NULL);
         vg_release(own);
     }
     free(labels);

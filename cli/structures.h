@@ -10,7 +10,7 @@ typedef struct structure {
     const char *name; // may be NULL
     int64_t label;
     bool has_label[VG_MAX_CLASSES]; // a region may cover several
-    char file[128];                 // a safe name that no other has, with its extension
+    char file[121];                 // a safe name that no other has, without an extension
 } structure;
 
 typedef struct structure_list {
@@ -23,7 +23,7 @@ structure_list *list_structures(vg_context *ctx, const vg_plan *plan);
 
 // A mask of 0 and 1 for each, in the folder.
 void write_structures(const structure_list *list, vg_tensor mask, const vg_nifti_geometry *geometry,
-                      const char *folder);
+                      const char *folder, const char *extension);
 
 // An object for each, with its "class", "name", "voxels" and "millilitres". NULL on failure.
 json_t *measure_structures(const structure_list *list, vg_tensor mask, const vg_nifti_geometry *geometry);

@@ -1,21 +1,18 @@
-// Reads the NIfTI files of one case, and checks that they lie on one grid.
+// Reads the files of one case, and checks that they lie on one grid.
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 #include "core/arithmetic.h"
 #include "data/dataset.h"
+#include "data/segmentations.h"
+#include "voxgrad/image.h"
 
-typedef struct volume {
-    const char *path;
-    vg_tensor values;
-    vg_shape shape;
-    vg_nifti_geometry geometry;
-} volume;
+typedef vg_file_volume volume;
 
 static volume read_volume(vg_context *ctx, const char *path, vg_dtype dtype) {
     volume read = {.path = path};
-    read.values = vg_nifti_read(ctx, path, &read.geometry, &(vg_nifti_read_options){.dtype = dtype});
+    read.values = vg_image_read(ctx, path, &read.geometry, &(vg_image_read_options){.dtype = dtype});
     read.shape = vg_shape_of(read.values);
     if (dtype == VG_F32) vg_check_voxels(read.values, path);
     return read;
@@ -25,9 +22,12 @@ static volume read_volume(vg_context *ctx, const char *path, vg_dtype dtype) {
 static volume read_labels(vg_context *ctx, const char *path) {
     bool was_ok = vg_ok(ctx);
     volume labels = read_volume(ctx, path, VG_U8);
-    if (!was_ok || vg_error(ctx) != VG_ERROR_ARGUMENT) return labels;
-    vg_clear_error(ctx);
-    return read_volume(ctx, path, VG_F32);
+    if (was_ok && vg_error(ctx) == VG_ERROR_ARGUMENT) {
+        vg_clear_error(ctx);
+        labels = read_volume(ctx, path, VG_F32);
+    }
+    vg_refuse_layers(ctx, &labels);
+    return labels;
 }
 
 static bool is_placed(const vg_nifti_geometry *geometry) {
@@ -35,10 +35,11 @@ static bool is_placed(const vg_nifti_geometry *geometry) {
 }
 
 // In units of the shortest side of a voxel. Two affine maps are farthest apart at a corner.
-static double farthest_apart(const volume *first, const volume *second) {
+static double farthest_apart(const volume *first, const volume *second,
+                             void (*affine_of)(const vg_nifti_geometry *, double[3][4])) {
     double a[3][4], b[3][4], voxel = INFINITY, farthest = 0;
-    vg_nifti_affine(&first->geometry, a);
-    vg_nifti_affine(&second->geometry, b);
+    affine_of(&first->geometry, a);
+    affine_of(&second->geometry, b);
     for (int axis = 0; axis < 3; axis++) voxel = fmin(voxel, hypot(hypot(a[0][axis], a[1][axis]), a[2][axis]));
     for (int corner = 0; corner < 8; corner++) {
         double distance = 0;
@@ -81,8 +82,10 @@ static bool check_same_grid(vg_context *ctx, const volume *first, const volume *
                        other->path, first->path, b[3], b[2], b[1], a[3], a[2], a[1]);
     if (!is_placed(&first->geometry) || !is_placed(&other->geometry))
         return check_same_spacing(ctx, first, other);
-    double apart = farthest_apart(first, other);
-    return apart <= grid_tolerance ||
+    // Labels that NiBabel has made for a scan have its sform, even a stale one, and no other trace of its
+    // header.
+    double apart = farthest_apart(first, other, vg_nifti_affine);
+    return apart <= grid_tolerance || farthest_apart(first, other, vg_declared_affine) <= grid_tolerance ||
            vg_fail(ctx, VG_ERROR_FORMAT, "%s is on another grid than %s, up to %.3g voxels away", other->path,
                    first->path, apart);
 }
@@ -113,12 +116,16 @@ static vg_scan read_case(vg_context *ctx, const vg_dataset *dataset, const json_
                 "%s is the first of %" PRId64 " channel files of case %s, instead of %" PRId64, path, files,
                 vg_case_text(entry, "name"), dataset->channels);
     volume first = is_mask && files == 1 ? read_labels(ctx, path) : read_volume(ctx, path, VG_F32);
-    vg_scan scan = {files > 1 ? stack_channels(ctx, &first, paths) : first.values, .geometry = first.geometry};
-    if (dataset->unlabelled) return scan;
+    if (files > 1) first.values = stack_channels(ctx, &first, paths);
+    if (dataset->unlabelled) return (vg_scan){first.values, .geometry = first.geometry};
     volume labels = read_labels(ctx, vg_case_text(entry, "labels"));
+    vg_uncrop_segmentation(ctx, &labels, &first);
+    if (is_mask && files == 1) vg_uncrop_segmentation(ctx, &first, &labels);
     if (vg_ok(ctx)) check_same_grid(ctx, &first, &labels);
-    scan.labels = vg_reshape(labels.values, vg_shape_from(3, labels.shape.dims + 1));
-    return scan;
+    // If just the labels know that the sform of both is stale, then distances must go by them.
+    const bool by_labels = is_mask && labels.geometry.stale_sform && !first.geometry.stale_sform;
+    return (vg_scan){first.values, vg_reshape(labels.values, vg_shape_from(3, labels.shape.dims + 1)),
+                     .geometry = by_labels ? labels.geometry : first.geometry};
 }
 
 vg_scan vg_read_case_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry) {

@@ -20,7 +20,8 @@ struct vg_dataset {
     json_t *regions;           // as in data/labels.h; may be NULL
     int64_t channels, classes; // 0 unless declared
     bool unlabelled, is_ct[VG_MAX_WINDOWS];
-    char warning[2048];
+    const char *file_ending; // dataset.json's, as vg_image_extension gives it; may be NULL
+    char warning[4096];
     // Gives the case before its checks.
     vg_scan (*read)(vg_context *ctx, const vg_dataset *dataset, const json_t *entry);
     vg_scan_reader reader;
@@ -45,11 +46,18 @@ void vg_list_folder(vg_dataset *dataset, const char *path, const vg_dataset_opti
 void vg_list_files(vg_dataset *dataset, const char *const *paths, int64_t count);
 void vg_list_npz(vg_dataset *dataset, const char *path, const vg_dataset_options *options);
 
-// Reads the NIfTI files of a folder's case.
+// Reads the files of a folder's case.
 vg_scan vg_read_case_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry);
 
 // The same, but an image in one file comes as bytes if they hold its values.
 vg_scan vg_read_mask_files(vg_context *ctx, const vg_dataset *dataset, const json_t *entry);
+
+// The transform that a header puts first, whether or not it is stale.
+static inline void vg_declared_affine(const vg_nifti_geometry *geometry, double affine[3][4]) {
+    vg_nifti_geometry declared = *geometry;
+    declared.stale_sform = 0;
+    vg_nifti_affine(&declared, affine);
+}
 
 // Fails if a voxel of an f32 image on the host is NaN or infinite.
 bool vg_check_voxels(vg_tensor image, const char *source);

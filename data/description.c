@@ -5,6 +5,7 @@
 #include "data/folder_files.h"
 #include "data/labels.h"
 #include "io/json/json.h"
+#include "voxgrad/image.h"
 
 static void read_classes(vg_dataset *dataset, const char *path, json_t *description) {
     vg_labels labels = vg_read_labels(dataset->ctx, path, description);
@@ -44,6 +45,7 @@ json_t *vg_read_description(vg_dataset *dataset, const char *path) {
     read_classes(dataset, path, description);
     read_channels(dataset, json_object_get(description, "modality"));
     read_channels(dataset, json_object_get(description, "channel_names"));
+    dataset->file_ending = vg_image_extension(json_string_value(json_object_get(description, "file_ending")));
     json_decref(description);
     return pairs;
 }

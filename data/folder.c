@@ -1,24 +1,13 @@
 // Finds the cases of a folder: each one's images, labels and fold.
 #include <inttypes.h>
-#include <stdarg.h>
 #include <string.h>
 
-#include "core/text.h"
 #include "data/folder_files.h"
 #include "io/json/json.h"
 #include "os/files.h"
 
 static bool is_kind(const char *path, vg_path_kind kind) {
     return vg_inspect_path(path).kind == kind;
-}
-
-VG_PRINTF(2) static void warn(vg_dataset *dataset, const char *format, ...) {
-    size_t used = strlen(dataset->warning);
-    if (used && used + 1 < sizeof dataset->warning) dataset->warning[used++] = '\n';
-    va_list arguments;
-    va_start(arguments, format);
-    vg_format_message(dataset->warning + used, sizeof dataset->warning - used, format, arguments);
-    va_end(arguments);
 }
 
 static void add_image(vg_dataset *dataset, json_t *entry, const char *path) {
@@ -64,7 +53,7 @@ static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels
         if (json_object_get(labels, name))
             add_labels(dataset, entry, vg_case_text(labels, name));
         else if (!dataset->unlabelled)
-            vg_fail(ctx, VG_ERROR_IO, "%s has no labels: %s/%s.nii.gz is missing", path, label_folder, name);
+            vg_refuse_unlabelled_scan(ctx, path, label_folder, name);
     }
 }
 
@@ -111,8 +100,8 @@ static void warn_of_unused(vg_dataset *dataset, json_t *files, bool of_labels, c
         vg_scope_end(scope);
     }
     if (json_object_size(files))
-        warn(dataset, "%zu %s, such as %s", json_object_size(files), fault,
-             json_string_value(json_object_iter_value(json_object_iter(files))));
+        vg_dataset_warn(dataset, "%zu %s, such as %s", json_object_size(files), fault,
+                        json_string_value(json_object_iter_value(json_object_iter(files))));
 }
 
 static void drop_folds(vg_dataset *dataset) {
@@ -131,12 +120,12 @@ static void assign_folds(vg_dataset *dataset, const char *path) {
         vg_json_set(dataset->ctx, json_array_get(dataset->cases, (size_t)i), "fold", json_incref(fold));
     }
     // Each scan has a line of its own, so any other line has no scan.
-    if (missing > 0) warn(dataset, "%s lists %" PRId64 " case(s) with no scan", path, missing);
+    if (missing > 0) vg_dataset_warn(dataset, "%s lists %" PRId64 " case(s) with no scan", path, missing);
     json_decref(folds);
 }
 
-static json_t *scans_if_any(vg_context *ctx, const char *folder, bool required) {
-    return required || is_kind(folder, VG_PATH_FOLDER) ? vg_scans_in(ctx, folder) : NULL;
+static json_t *scans_if_any(vg_dataset *dataset, const char *folder, bool required, bool may_be_masks) {
+    return required || is_kind(folder, VG_PATH_FOLDER) ? vg_scans_in(dataset, folder, may_be_masks) : NULL;
 }
 
 void vg_list_files(vg_dataset *dataset, const char *const *paths, int64_t count) {
@@ -145,6 +134,7 @@ void vg_list_files(vg_dataset *dataset, const char *const *paths, int64_t count)
     for (int64_t i = 0; i < count; i++) vg_add_scan(dataset->ctx, images, paths[i]);
     pair_files(dataset, images, NULL, "");
     drop_folds(dataset);
+    vg_look_at_headers(dataset);
     json_decref(images);
 }
 
@@ -160,6 +150,7 @@ void vg_list_folder(vg_dataset *dataset, const char *path, const vg_dataset_opti
         add_image(dataset, entry, path);
         add_labels(dataset, entry, options->labels);
         drop_folds(dataset);
+        vg_look_at_headers(dataset);
         return;
     }
     json_t *pairs = vg_read_description(dataset, vg_find_file(ctx, path, "dataset.json"));
@@ -169,8 +160,8 @@ void vg_list_folder(vg_dataset *dataset, const char *path, const vg_dataset_opti
     bool is_plain =
         dataset->unlabelled && !options->images && !is_listed && !is_kind(image_folder, VG_PATH_FOLDER);
     if (is_plain) image_folder = path;
-    json_t *images = scans_if_any(ctx, image_folder, !is_listed);
-    json_t *labels = scans_if_any(ctx, label_folder, !is_listed && !dataset->unlabelled);
+    json_t *images = scans_if_any(dataset, image_folder, !is_listed, options->images && !dataset->unlabelled);
+    json_t *labels = scans_if_any(dataset, label_folder, !is_listed && !dataset->unlabelled, true);
     if (is_listed)
         add_listed(dataset, path, pairs, images, labels);
     else
@@ -183,6 +174,7 @@ void vg_list_folder(vg_dataset *dataset, const char *path, const vg_dataset_opti
     if (is_plain) drop_folds(dataset);
     // The folds of the training scans say nothing of those in another folder.
     if (!options->images) assign_folds(dataset, vg_find_file(ctx, path, "folds.csv"));
+    vg_look_at_headers(dataset);
     json_decref(images);
     json_decref(labels);
     json_decref(pairs);

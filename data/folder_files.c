@@ -2,15 +2,18 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/arithmetic.h"
+#include "core/text.h"
 #include "core/words.h"
 #include "io/input.h"
 #include "io/json/json.h"
 #include "os/files.h"
 #include "os/folders.h"
+#include "voxgrad/image.h"
 
 // A higher number is taken for that of a case: sooner if all scans have one name, as numbered cases do.
 enum { MOST_CHANNELS = 16, MOST_CHANNELS_OF_ONE_NAME = 4 };
@@ -40,9 +43,8 @@ const char *vg_find_file(vg_context *ctx, const char *folder, const char *name) 
 }
 
 size_t vg_stem_length(const char *name) {
-    return strlen(name) - strlen(vg_has_extension(name, ".nii.gz") ? ".nii.gz"
-                                 : vg_has_extension(name, ".nii")  ? ".nii"
-                                                                   : "");
+    const char *extension = vg_image_extension(name);
+    return strlen(name) - (extension ? strlen(extension) : 0);
 }
 
 const char *vg_stem_of(vg_context *ctx, const char *path) {
@@ -52,19 +54,6 @@ const char *vg_stem_of(vg_context *ctx, const char *path) {
     return stem ? memcpy(stem, name, length) : "";
 }
 
-// Names with a leading dot are other programs' notes, such as the "._" files in the Decathlon's archives.
-static bool is_scan(const char *name) {
-    return name[0] != '.' && vg_stem_length(name) < strlen(name);
-}
-
-// Neither the locale nor the extension may change the order, which decides folds and batches.
-static int by_stem(const void *first, const void *second) {
-    const char *one = *(char *const *)first, *other = *(char *const *)second;
-    size_t a = vg_stem_length(one), b = vg_stem_length(other);
-    int order = memcmp(one, other, a < b ? a : b);
-    return order ? order : (a > b) - (a < b);
-}
-
 void vg_add_scan(vg_context *ctx, json_t *scans, const char *path) {
     const char *stem = vg_stem_of(ctx, path);
     if (json_object_get(scans, stem))
@@ -72,20 +61,13 @@ void vg_add_scan(vg_context *ctx, json_t *scans, const char *path) {
     vg_json_set(ctx, scans, stem, json_string_nocheck(path));
 }
 
-json_t *vg_scans_in(vg_context *ctx, const char *folder) {
-    vg_listing names;
-    if (!vg_list_names(folder, &names))
-        vg_fail(ctx, errno == ENOMEM ? VG_ERROR_MEMORY : VG_ERROR_IO, "cannot find scans in %s: %s", folder,
-                strerror(errno));
-    if (names.count > 1) qsort(names.items, names.count, sizeof *names.items, by_stem);
-    json_t *scans = json_object();
-    for (size_t i = 0; i < names.count; i++)
-        if (is_scan(names.items[i])) vg_add_scan(ctx, scans, vg_join_path(ctx, folder, names.items[i]));
-    vg_listing_free(&names);
-    if (!scans) vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for listing %s", folder);
-    if (json_object_size(scans) == 0)
-        vg_fail(ctx, VG_ERROR_IO, "cannot find scans in %s: it has no .nii or .nii.gz file", folder);
-    return scans;
+void vg_dataset_warn(vg_dataset *dataset, const char *format, ...) {
+    size_t used = strlen(dataset->warning);
+    if (used && used + 1 < sizeof dataset->warning) dataset->warning[used++] = '\n';
+    va_list arguments;
+    va_start(arguments, format);
+    vg_format_message(dataset->warning + used, sizeof dataset->warning - used, format, arguments);
+    va_end(arguments);
 }
 
 int64_t vg_channel_in(const char *stem) {

@@ -105,7 +105,7 @@ static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     }
     int64_t fold = vg_dataset_fold(dataset, index);
     double affine[3][4];
-    vg_nifti_affine(&scan.geometry, affine);
+    vg_declared_affine(&scan.geometry, affine); // as version 1.0.0 did, whose runs must find the same checksum
     add_to_checksum(all, affine, sizeof affine);
     add_to_checksum(all, &fold, sizeof fold);
     add_to_checksum(all, vg_host_data(scan.image), vg_storage_bytes(scan.image));

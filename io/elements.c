@@ -162,6 +162,11 @@ static int64_t store_values(vg_strided target, double *values, int64_t count) {
     return count;
 }
 
+bool vg_store_element(const vg_input *input, const vg_array *array, int64_t index, double value) {
+    const vg_strided target = vg_strided_at((vg_strided){array->buffer->data, array->dtype, 1}, index, 1);
+    return store_values(target, &value, 1) == 1 || fail_inexact(input, index, value, array->dtype);
+}
+
 // Decompressing cannot be split among threads. So while one reads a chunk, another converts the chunk before
 // it, and with that also takes the page faults of the result.
 typedef struct pipeline {

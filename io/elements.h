@@ -56,6 +56,9 @@ double vg_decode_element(vg_stored_type type, const void *element);
 void vg_widen_elements(const vg_array *array, int64_t first, vg_stored_type type, const void *elements,
                        int64_t count);
 
+// Sets one element of a planar array to a value from the input. Fails like the function below.
+bool vg_store_element(const vg_input *input, const vg_array *array, int64_t index, double value);
+
 // Fills a planar array from the input's position. Fails if its type is an integer that cannot hold a value.
 bool vg_read_elements(vg_input *input, const vg_encoding *encoding, const vg_array *array);
 

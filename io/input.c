@@ -10,11 +10,12 @@
 // Deflate at its best spends two bits on 258 bytes.
 enum { BEST_DEFLATE_RATIO = 1032, LARGEST_READ = 1 << 30, SKIPPED_AT_ONCE = 4096 };
 
-// A gzip file is a series of streams, each with a checksum at its end. Most have one; bgzip writes many.
+// A gzip file is a series of streams, each with a checksum at its end. Most have one; bgzip writes many. In
+// zlib's format there is just one.
 typedef struct vg_inflater {
     struct inflate_state stream;
     int64_t file_offset;
-    bool needs_header, stream_ended;
+    bool needs_header, stream_ended, is_zlib;
     unsigned char compressed[64 << 10];
 } vg_inflater;
 
@@ -69,6 +70,31 @@ bool vg_input_detect_gzip(vg_input *input) {
     return start_inflater(input, true);
 }
 
+bool vg_input_start_at(vg_input *input, int64_t start) {
+    input->member.start = start;
+    input->size -= start;
+    input->position = 0;
+    return vg_ok(input->file.ctx);
+}
+
+// By RFC 1950, zlib's two bytes name deflate, ask for no dictionary, and are a multiple of 31.
+bool vg_input_expect_stream(vg_input *input) {
+    enum { METHOD = 0x0f, DEFLATE = 8, DICTIONARY = 0x20 };
+    unsigned char magic[2];
+    if (!vg_input_detect_gzip(input) || input->inflater) return vg_ok(input->file.ctx);
+    if (read_at(input, magic, 2, 0) < 2 || (magic[0] & METHOD) != DEFLATE || (magic[1] & DICTIONARY) ||
+        (magic[0] << 8 | magic[1]) % 31 != 0)
+        return vg_file_fail(
+            &input->file, VG_ERROR_FORMAT,
+            "its data should be compressed, but there is no gzip or zlib stream at byte %" PRId64,
+            input->member.start);
+    if (!start_inflater(input, false)) return false;
+    input->inflater->stream.crc_flag = ISAL_ZLIB_NO_HDR_VER;
+    input->inflater->file_offset = sizeof magic;
+    input->inflater->is_zlib = true;
+    return true;
+}
+
 bool vg_input_enter_member(vg_input *input, const vg_member *member) {
     input->in_member = true;
     input->member = *member;
@@ -90,7 +116,10 @@ static bool fail_truncated(const vg_input *input, const char *part) {
 
 static bool fail_damaged(const vg_input *input, const char *cause) {
     return vg_file_fail(&input->file, VG_ERROR_FORMAT, "the %s stream is damaged: %s",
-                        input->in_member ? "deflate" : "gzip", cause);
+                        input->in_member           ? "deflate"
+                        : input->inflater->is_zlib ? "zlib"
+                                                   : "gzip",
+                        cause);
 }
 
 // False if the file has no more bytes.
@@ -178,9 +207,10 @@ static void step_compressed(vg_input *input, void *data, int64_t bytes, const ch
         fail_truncated(input, part);
 }
 
+// A member and a zlib stream have an end of their own, wherever the file's is.
 static bool member_has_ended(const vg_input *input) {
-    return input->in_member &&
-           (input->inflater ? input->inflater->stream_ended : input->position == input->size);
+    return input->inflater ? input->inflater->stream_ended && (input->in_member || input->inflater->is_zlib)
+                           : input->in_member && input->position == input->size;
 }
 
 static void step(vg_input *input, void *data, int64_t bytes, const char *part) {
@@ -206,6 +236,21 @@ bool vg_input_seek(vg_input *input, int64_t position, const char *part) {
     while (input->position < position && vg_ok(input->file.ctx))
         vg_input_read(input, skipped, vg_min(position - input->position, sizeof skipped), part);
     return vg_ok(input->file.ctx);
+}
+
+// Bytes after the last stream, such as a line end or padding, are passed over as gzip itself does.
+static bool has_more_streams(vg_input *input) {
+    enum { FIRST_BYTE_OF_GZIP = 0x1f };
+    return !input->inflater->is_zlib && refill(input) && *input->inflater->stream.next_in == FIRST_BYTE_OF_GZIP;
+}
+
+int64_t vg_input_skip_to_end(vg_input *input, int64_t enough) {
+    char skipped[SKIPPED_AT_ONCE];
+    const int64_t start = input->position;
+    while (vg_ok(input->file.ctx) && input->position - start < enough &&
+           (!input->inflater->stream_ended || has_more_streams(input)))
+        step_compressed(input, skipped, sizeof skipped, "compressed data");
+    return input->position - start;
 }
 
 static bool verify_member(vg_input *input) {

@@ -24,6 +24,12 @@ void vg_input_close(vg_input *input);
 // Called before the first read: if the file starts as gzip does, what is read is its decompressed content.
 bool vg_input_detect_gzip(vg_input *input);
 
+// From here on, the content is the rest of a plain file from `start` on, which is at most its size.
+bool vg_input_start_at(vg_input *input, int64_t start);
+
+// Called before the first read of that: fails unless it is a gzip or a zlib stream, which is then decompressed.
+bool vg_input_expect_stream(vg_input *input);
+
 // From here on, the content is the member's.
 bool vg_input_enter_member(vg_input *input, const vg_member *member);
 
@@ -35,6 +41,10 @@ bool vg_input_read(vg_input *input, void *data, int64_t bytes, const char *part)
 
 // In compressed content, only forwards. A member that is not compressed cannot be verified afterwards.
 bool vg_input_seek(vg_input *input, int64_t position, const char *part);
+
+// Passes over the rest of such a stream and its checksum, and returns how many bytes that had. It may stop once
+// they are `enough`.
+int64_t vg_input_skip_to_end(vg_input *input, int64_t enough);
 
 // Called after the last read: goes on to the checksum that covers what was read, if there is one.
 bool vg_input_verify(vg_input *input);

@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <isa-l/crc.h>
 #include <isa-l/igzip_lib.h>
+#include <stdarg.h>
+#include <string.h>
 
 #include "core/arithmetic.h"
 #include "io/elements.h"
 #include "os/folders.h"
+#include "os/locale.h"
 
 enum { LARGEST_WRITE = 1 << 30 };
 
@@ -34,12 +37,15 @@ static bool name_new_target(vg_output *output) {
     return vg_file_fail_errno(&output->file, "create");
 }
 
-static void start_deflater(vg_output *output, bool gzipped) {
+void vg_output_begin_stream(vg_output *output, vg_stream_format format) {
+    static const uint16_t wrappers[] = {
+        [VG_STREAM_DEFLATE] = IGZIP_DEFLATE, [VG_STREAM_GZIP] = IGZIP_GZIP, [VG_STREAM_ZLIB] = IGZIP_ZLIB};
+    if (!vg_ok(output->file.ctx)) return;
     vg_deflater *deflater = vg_take_record(output->file.ctx, sizeof *deflater, output->file.caller);
     output->deflater = deflater;
     if (!deflater) return;
     isal_deflate_init(&deflater->stream);
-    deflater->stream.gzip_flag = gzipped ? IGZIP_GZIP : IGZIP_DEFLATE;
+    deflater->stream.gzip_flag = wrappers[format];
     deflater->stream.level = 1;
     deflater->stream.level_buf = deflater->workspace;
     deflater->stream.level_buf_size = sizeof deflater->workspace;
@@ -59,7 +65,7 @@ void vg_output_open(vg_output *output, const vg_file *file, bool gzipped) {
     }
     // Gives back what the umask took. A file system without permissions may refuse, which does no harm.
     if (exists) vg_set_permissions(output->descriptor, old.permissions);
-    if (gzipped) start_deflater(output, true);
+    if (gzipped) vg_output_begin_stream(output, VG_STREAM_GZIP);
 }
 
 static void write_plain(vg_output *output, const unsigned char *data, int64_t bytes) {
@@ -108,7 +114,18 @@ void vg_output_write(vg_output *output, const void *data, int64_t bytes) {
     }
 }
 
-static void finish_deflater(vg_output *output) {
+void vg_output_print(vg_output *output, const char *format, ...) {
+    char text[1024];
+    const vg_saved_locale before = vg_enter_c_locale();
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    vg_leave_locale(before);
+    vg_output_write(output, text, (int64_t)strlen(text));
+}
+
+void vg_output_end_stream(vg_output *output) {
     if (!output->deflater) return;
     output->deflater->stream.end_of_stream = 1;
     if (vg_ok(output->file.ctx)) deflate_part(output, (const unsigned char *)"", 0, NO_FLUSH);
@@ -119,11 +136,11 @@ static void finish_deflater(vg_output *output) {
 void vg_output_begin_member(vg_output *output, vg_member *member) {
     *member = (vg_member){.start = output->position, .deflated = member->deflated};
     output->member = member;
-    if (member->deflated) start_deflater(output, false);
+    if (member->deflated) vg_output_begin_stream(output, VG_STREAM_DEFLATE);
 }
 
 void vg_output_end_member(vg_output *output) {
-    finish_deflater(output);
+    vg_output_end_stream(output);
     output->member->stored_bytes = output->position - output->member->start;
     output->member = NULL;
 }
@@ -139,7 +156,7 @@ void vg_output_write_array(vg_output *output, const vg_array *array) {
 bool vg_output_close(vg_output *output) {
     const vg_file *file = &output->file;
     if (output->descriptor < 0) return false;
-    finish_deflater(output);
+    vg_output_end_stream(output);
     if (vg_ok(file->ctx) && !vg_sync_descriptor(output->descriptor)) vg_file_fail_errno(file, "write");
     if (!vg_close_descriptor(output->descriptor)) vg_file_fail_errno(file, "write");
     if (vg_ok(file->ctx) && rename(output->temporary, output->target) != 0) vg_file_fail_errno(file, "create");

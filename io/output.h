@@ -21,6 +21,14 @@ void vg_output_open(vg_output *output, const vg_file *file, bool gzipped);
 
 void vg_output_write(vg_output *output, const void *data, int64_t bytes);
 
+// Writes up to 1,023 bytes of text, with numbers as in the C locale.
+void vg_output_print(vg_output *output, const char *format, ...) VG_PRINTF(2);
+
+// What is written between these two is a compressed stream within a file that is not gzipped.
+typedef enum vg_stream_format { VG_STREAM_DEFLATE, VG_STREAM_GZIP, VG_STREAM_ZLIB } vg_stream_format;
+void vg_output_begin_stream(vg_output *output, vg_stream_format format);
+void vg_output_end_stream(vg_output *output);
+
 // What is written between these two is a member of a file that is not gzipped. The caller sets
 // `member->deflated`, and these the rest.
 void vg_output_begin_member(vg_output *output, vg_member *member);

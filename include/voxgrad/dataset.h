@@ -34,9 +34,9 @@ typedef struct vg_dataset_options {
 // twice or lacks a file, or dataset.json or folds.csv is malformed. See docs/data.md.
 VG_API vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_options *options);
 
-// An unlabelled set of the scans at `count` paths, which are not read yet. NAME_0000, NAME_0001... are the
-// channels of one case, as in a folder. Only `options->channels` applies. NULL if a case occurs twice or skips
-// a channel.
+// An unlabelled set of the scans at `count` paths, of which only the headers are read yet. NAME_0000,
+// NAME_0001... are the channels of one case, as in a folder. Only `options->channels` applies. NULL if a case
+// occurs twice or skips a channel.
 VG_API vg_dataset *vg_dataset_of_files(vg_context *ctx, const char *const *paths, int64_t count,
                                        const vg_dataset_options *options);
 
@@ -74,10 +74,11 @@ VG_API const char *vg_dataset_label_file(const vg_dataset *dataset, int64_t inde
 // files or a plain folder without folds.csv, whose order says nothing of what a model was trained on.
 VG_API int64_t vg_dataset_fold(const vg_dataset *dataset, int64_t index);
 
-// The name that dataset.json gives a class; NULL if none.
+// The name that dataset.json gives a class, or failing that the labels' segments from 3D Slicer; NULL if none.
 VG_API const char *vg_dataset_class_name(const vg_dataset *dataset, int64_t label);
 
-// What the user should hear but is no error, such as labels with no scan, one matter to a line; else "".
+// What the user should hear but is no error, such as labels with no scan, a file in a format that is not read
+// or a header that contradicts itself, one matter to a line; else "".
 VG_API const char *vg_dataset_warning(const vg_dataset *dataset);
 
 // Reads a case into the current scope of `ctx`, as an f32 image and u8 labels. That may be any context, so

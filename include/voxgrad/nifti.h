@@ -1,4 +1,4 @@
-// Scans in the NIfTI format, plain or gzipped.
+// Scans in the NIfTI format, plain or gzipped. image.h has the same calls for any format.
 #ifndef VOXGRAD_NIFTI_H
 #define VOXGRAD_NIFTI_H
 
@@ -18,9 +18,10 @@ typedef struct vg_nifti_geometry {
     double qfac;
     int sform_code;
     double sform[3][4];
-    int64_t axes; // of a file with one volume, as in [x,y] or [x,y,z,1]; 0 for the usual 3
-    bool nifti2;  // the file is NIfTI-2, which keeps these numbers as doubles
-    uint64_t reserved[14];
+    int64_t axes;        // of a file with one volume, as in [x,y] or [x,y,z,1]; 0 for the usual 3
+    bool nifti2;         // the file is NIfTI-2, which keeps these numbers as doubles
+    int64_t stale_sform; // 1 if reading found that the sform contradicts the spacing, which then counts instead
+    uint64_t reserved[13];
 } vg_nifti_geometry;
 
 typedef struct vg_nifti_read_options {
@@ -40,7 +41,8 @@ VG_API vg_tensor vg_nifti_read(vg_context *ctx, const char *path, vg_nifti_geome
 VG_API bool vg_nifti_write(vg_tensor volume, const char *path, const vg_nifti_geometry *geometry);
 
 // The map from voxel (x, y, z, 1) to world coordinates: the sform if it is set, else the qform, else the
-// spacing. A transform is set if its code is positive. `geometry` may be NULL.
+// spacing. A transform is set if its code is positive. A stale sform gives way to the qform, and without one
+// its axes are scaled to the spacing. `geometry` may be NULL.
 VG_API void vg_nifti_affine(const vg_nifti_geometry *geometry, double affine[3][4]);
 
 VG_END_C

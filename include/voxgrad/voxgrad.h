@@ -12,6 +12,7 @@
 #include "voxgrad/finetune.h"
 #include "voxgrad/gguf.h"
 #include "voxgrad/gradcheck.h"
+#include "voxgrad/image.h"
 #include "voxgrad/loader.h"
 #include "voxgrad/metrics.h"
 #include "voxgrad/nifti.h"

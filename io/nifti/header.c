@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "core/arithmetic.h"
+#include "io/nifti/contradiction.h"
 
 // In a single file, four bytes after the header say whether extensions follow.
 enum { NIFTI1_BYTES = 348, NIFTI2_BYTES = 540, EXTENSION_FLAG_BYTES = 4 };
@@ -174,9 +175,9 @@ static bool parse_scaling(const vg_file *file, const raw_header *raw, vg_encodin
 
 static bool parse_voxel_offset(const vg_file *file, const raw_header *raw, vg_nifti_header *header) {
     double offset = get(raw, raw->version->vox_offset, 0);
-    if (!(offset >= 0 && offset <= 0x1p53) || offset != floor(offset))
+    if (!(offset >= 0 && offset <= 0x1p53))
         return vg_file_fail(file, VG_ERROR_FORMAT, "vox_offset is %g, which is no offset", offset);
-    // The standard takes an offset inside the header to mean its end.
+    // The standard drops a fraction, as NiBabel does, and takes an offset inside the header to mean its end.
     int64_t earliest = header->paired ? 0 : raw->version->header_bytes + EXTENSION_FLAG_BYTES;
     header->voxel_offset = vg_max((int64_t)offset, earliest);
     return true;
@@ -219,8 +220,10 @@ bool vg_nifti_read_header(vg_input *input, vg_nifti_header *header) {
                             NIFTI2_BYTES);
     if (!vg_input_read(input, raw.bytes + first, raw.version->header_bytes - first, "header")) return false;
     *header = (vg_nifti_header){.encoding.big_endian = raw.big_endian, .geometry = parse_geometry(&raw)};
-    return parse_magic(file, &raw, &header->paired) && parse_shape(file, &raw, header) &&
-           parse_datatype(file, &raw, &header->encoding.type) && parse_scaling(file, &raw, &header->encoding) &&
+    if (!parse_magic(file, &raw, &header->paired) || !parse_shape(file, &raw, header)) return false;
+    header->geometry.stale_sform =
+        vg_find_contradiction(&header->geometry, &header->shape).kind == VG_STALE_SFORM;
+    return parse_datatype(file, &raw, &header->encoding.type) && parse_scaling(file, &raw, &header->encoding) &&
            parse_voxel_offset(file, &raw, header);
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/options.h"
 #include "core/tensor/tensor.h"
+#include "io/nifti/contradiction.h"
 #include "io/nifti/header.h"
 #include "os/files.h"
 
@@ -111,33 +112,48 @@ static bool complete_geometry(vg_context *ctx, const char *caller, vg_nifti_geom
     vg_check_int(ctx, caller, "geometry.qform_code", geometry->qform_code, 0, INT16_MAX);
     vg_check_int(ctx, caller, "geometry.sform_code", geometry->sform_code, 0, INT16_MAX);
     vg_check_int(ctx, caller, "geometry.axes", geometry->axes, 0, VG_NIFTI_MOST_AXES);
+    vg_check_int(ctx, caller, "geometry.stale_sform", geometry->stale_sform, 0, 1);
     for (int axis = 0; axis < 3; axis++) {
         vg_check_real(ctx, caller, "geometry.spacing", geometry->spacing[axis], VG_NOT_NEGATIVE);
         if (geometry->spacing[axis] != 0) continue;
-        geometry->spacing[axis] = 1;
+        // Any other size than the sform's would make a header that contradicts itself.
+        const double step =
+            geometry->sform_code > 0 && geometry->qform_code == 0 ? vg_sform_step(geometry, axis) : 0;
+        geometry->spacing[axis] = step > 0 ? step : 1;
         if (!geometry->units) geometry->units = UNITS_MILLIMETRE;
     }
     return vg_ok(ctx);
 }
 
+const vg_array *vg_check_volume_to_write(const vg_file *file, vg_tensor volume,
+                                         const vg_nifti_geometry *geometry, vg_shape *shape,
+                                         vg_nifti_geometry *completed) {
+    *completed = geometry ? *geometry : (vg_nifti_geometry){0};
+    const vg_slot *slot = vg_use(file->ctx, volume, file->caller, "volume");
+    if (!slot || !vg_check_dtype(file->ctx, file->caller, slot->array.dtype) || !vg_check_path(file) ||
+        !complete_geometry(file->ctx, file->caller, completed))
+        return NULL;
+    const vg_shape *given = &slot->array.shape;
+    if ((given->rank != 3 && given->rank != 4) || vg_shape_numel(given) == 0) {
+        vg_file_fail(file, VG_ERROR_SHAPE, "volume must be [D,H,W] or [C,D,H,W] and not empty, but is %s",
+                     vg_show_shape(given).text);
+        return NULL;
+    }
+    *shape = given->rank == 4 ? *given : VG_SHAPE(1, given->dims[0], given->dims[1], given->dims[2]);
+    return &slot->array;
+}
+
 bool vg_nifti_write(vg_tensor volume, const char *path, const vg_nifti_geometry *geometry) {
     vg_file file = {volume.context, "nifti_write", path};
-    vg_nifti_geometry placement = geometry ? *geometry : (vg_nifti_geometry){0};
-    const vg_slot *slot = vg_use(file.ctx, volume, file.caller, "volume");
-    if (!slot || !vg_check_dtype(file.ctx, file.caller, slot->array.dtype) || !vg_check_path(&file) ||
-        !complete_geometry(file.ctx, file.caller, &placement))
-        return false;
-    vg_shape shape = slot->array.shape;
-    if ((shape.rank != 3 && shape.rank != 4) || vg_shape_numel(&shape) == 0)
-        return vg_file_fail(&file, VG_ERROR_SHAPE,
-                            "volume must be [D,H,W] or [C,D,H,W] and not empty, but is %s",
-                            vg_show_shape(&shape).text);
+    vg_nifti_geometry placement;
+    vg_shape shape;
+    const vg_array *array = vg_check_volume_to_write(&file, volume, geometry, &shape, &placement);
+    if (!array) return false;
     if (names_pair_header(path) || names_pair_image(path))
         return vg_file_fail(&file, VG_ERROR_UNSUPPORTED, "pairs cannot be written: use .nii or .nii.gz");
-    if (shape.rank == 3) shape = VG_SHAPE(1, shape.dims[0], shape.dims[1], shape.dims[2]);
     vg_output output;
     vg_output_open(&output, &file, vg_has_extension(path, ".gz"));
-    vg_nifti_write_header(&output, &shape, vg_type_in_files(slot->array.dtype), &placement);
-    vg_output_write_array(&output, &slot->array);
+    vg_nifti_write_header(&output, &shape, vg_type_in_files(array->dtype), &placement);
+    vg_output_write_array(&output, array);
     return vg_output_close(&output);
 }

@@ -9,6 +9,7 @@
 
 #include "core/options.h"
 #include "os/folders.h"
+#include "voxgrad/image.h"
 
 enum { MOST_FOLD_DIGITS = 6 };
 
@@ -78,9 +79,9 @@ typedef struct candidates {
 
 // A folder of scans, training data and a run have meanings of their own, even if a model lies in them.
 static bool has_other_meaning(const vg_listing *names) {
-    static const char *const extensions[] = {".nii", ".nii.gz", ".gguf", ".safetensors"};
+    static const char *const extensions[] = {".gguf", ".safetensors"};
     for (size_t i = 0; i < names->count; i++) {
-        if (strcmp(names->items[i], "imagesTr") == 0) return true;
+        if (strcmp(names->items[i], "imagesTr") == 0 || vg_image_extension(names->items[i])) return true;
         for (int k = 0; k < VG_COUNT_OF(extensions); k++)
             if (vg_has_extension(names->items[i], extensions[k])) return true;
     }

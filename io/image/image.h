@@ -1,0 +1,19 @@
+// What an image's header says beside its voxels and their geometry.
+#ifndef VG_IO_IMAGE_IMAGE_H
+#define VG_IO_IMAGE_IMAGE_H
+
+#include <jansson.h>
+
+#include "io/file.h"
+#include "io/nifti/contradiction.h"
+
+typedef struct vg_image_notes {
+    vg_contradiction contradiction;
+    json_t *segments; // as in io/nrrd/segments.h; may be NULL. The caller releases it
+} vg_image_notes;
+
+// Reads only the header. A file that cannot be read has no notes, and its fault is left for vg_image_read to
+// report. So only a lack of memory is an error.
+vg_image_notes vg_read_image_notes(const vg_file *file);
+
+#endif
