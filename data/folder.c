@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "data/folder_files.h"
+#include "io/image/formats.h"
 #include "io/json/json.h"
 #include "os/files.h"
 
@@ -26,6 +27,10 @@ static const char *channel_file(const json_t *images, const char *name, int64_t 
     return vg_case_text(images, stem);
 }
 
+static bool is_nifti(const char *path) {
+    return vg_image_kind_of(path).format == VG_FORMAT_NIFTI;
+}
+
 // nnU-Net keeps each channel in a file of its own, from NAME_0000 on. Cases may be numbered with four digits
 // too; the name of the labels tells which it is, and without them the folder's names do.
 static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels, const char *label_folder) {
@@ -33,6 +38,11 @@ static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels
     bool by_channel = vg_has_channel_files(images, labels, dataset->channels);
     const char *stem;
     json_t *file;
+    // Version 1.0.0 saw only the NIfTI scans of a folder. Others without labels must not stop it from working.
+    bool has_nifti = false;
+    const char *stray = NULL;
+    size_t strays = 0;
+    json_object_foreach(images, stem, file) has_nifti |= is_nifti(json_string_value(file));
     json_object_foreach(images, stem, file) {
         const char *path = json_string_value(file);
         int64_t channel = json_object_get(labels, stem) ? -1 : vg_channel_in(stem);
@@ -47,6 +57,11 @@ static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels
         if (channel == 0 && json_object_get(images, name))
             vg_fail(ctx, VG_ERROR_FORMAT, "case %s occurs twice: %s and %s", name, vg_case_text(images, name),
                     path);
+        if (has_nifti && !is_nifti(path) && !dataset->unlabelled && !json_object_get(labels, name)) {
+            if (!stray) stray = path;
+            strays++;
+            continue;
+        }
         json_t *entry = vg_dataset_add(dataset, name);
         for (const char *next = path; next; next = channel < 0 ? NULL : channel_file(images, name, ++channel))
             add_image(dataset, entry, next);
@@ -55,6 +70,8 @@ static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels
         else if (!dataset->unlabelled)
             vg_refuse_unlabelled_scan(ctx, path, label_folder, name);
     }
+    if (stray)
+        vg_dataset_warn(dataset, "%zu scan(s) have no labels and are passed over, such as %s", strays, stray);
 }
 
 // dataset.json may name a file that is there with another extension, or in other case.

@@ -4,8 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/text.h"
 #include "data/folder_files.h"
 #include "io/image/image.h"
+#include "io/json/fields.h"
 #include "io/json/json.h"
 #include "io/text_input.h"
 
@@ -32,15 +34,20 @@ static bool is_default_name(const char *name) {
 // case and the tumour in the next, and training would go on without a sign of it.
 static void compare_name(findings *all, const char *name, int64_t label, const char *path) {
     vg_context *ctx = all->dataset->ctx;
-    char key[256];
+    char key[256], pair[sizeof key + 24];
     snprintf(key, sizeof key, "%s", name);
     for (char *letter = key; *letter; letter++)
         if (*letter >= 'A' && *letter <= 'Z') *letter += 'a' - 'A';
+    // The first file with a name may give it several labels. No name has a line break, so such keys are free.
+    snprintf(pair, sizeof pair, "%s\n%" PRId64, key, label);
     const json_t *seen = json_object_get(all->segments, key);
-    if (!seen)
-        vg_json_set(ctx, all->segments, key,
-                    json_pack("{s:I, s:o}", "label", (json_int_t)label, "path", json_string_nocheck(path)));
-    else if (vg_case_number(seen, "label") != label && strcmp(vg_case_text(seen, "path"), path) != 0)
+    if (!seen) {
+        json_t *first = vg_json_with(json_object(), "label", json_integer(label));
+        vg_json_set(ctx, all->segments, key, vg_json_with(first, "path", json_string_nocheck(path)));
+    }
+    if (!seen || strcmp(vg_case_text(seen, "path"), path) == 0)
+        vg_json_set(ctx, all->segments, pair, json_true());
+    else if (!json_object_get(all->segments, pair))
         vg_fail(ctx, VG_ERROR_FORMAT,
                 "\"%s\" is label %" PRId64 " in %s, but label %" PRId64
                 " in %s; a segment needs the same label in every case",
@@ -92,7 +99,8 @@ void vg_look_at_headers(vg_dataset *dataset) {
     const char *label;
     json_t *name;
     json_object_foreach(dataset->class_names, label, name) {
-        compare_name(&all, json_string_value(name), strtoll(label, NULL, 10), "dataset.json");
+        compare_name(&all, vg_show_name(json_string_value(name)).text, strtoll(label, NULL, 10),
+                     "dataset.json");
     }
     for (int64_t i = 0; i < vg_dataset_count(dataset) && vg_ok(dataset->ctx); i++) {
         for (int64_t number = 0; vg_dataset_image_file(dataset, i, number); number++)

@@ -73,7 +73,7 @@ bool vg_is_same_name(const char *first, const char *second) {
     }
 }
 
-bool vg_set_field(const vg_file *file, vg_field *field, const char *name, const vg_line *line,
+bool vg_set_field(const vg_file *file, vg_header_field *field, const char *name, const vg_line *line,
                   const char *value) {
     value = vg_skip_space(value);
     if (line->is_cut)
@@ -88,7 +88,7 @@ bool vg_set_field(const vg_file *file, vg_field *field, const char *name, const 
     return true;
 }
 
-bool vg_refuse_field(const vg_file *file, const vg_field *field, const char *wanted) {
+bool vg_refuse_field(const vg_file *file, const vg_header_field *field, const char *wanted) {
     return vg_file_fail(file, VG_ERROR_FORMAT, "\"%s\" must be %s, but is \"%.200s\"", field->name, wanted,
                         field->text);
 }
@@ -97,7 +97,7 @@ static bool ends_a_number(const char *start, const char *end) {
     return end > start && (!*end || vg_is_space(*end));
 }
 
-bool vg_parse_reals(const vg_file *file, const vg_field *field, double *values, int count) {
+bool vg_parse_reals(const vg_file *file, const vg_header_field *field, double *values, int count) {
     if (!field->name) return true;
     const char *next = field->text;
     int found = 0;
@@ -111,7 +111,8 @@ bool vg_parse_reals(const vg_file *file, const vg_field *field, double *values, 
     return vg_refuse_field(file, field, wanted);
 }
 
-bool vg_parse_integers(const vg_file *file, const vg_field *field, int64_t *values, int count, int64_t least) {
+bool vg_parse_integers(const vg_file *file, const vg_header_field *field, int64_t *values, int count,
+                       int64_t least) {
     if (!field->name) return true;
     const char *next = field->text;
     int found = 0;

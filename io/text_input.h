@@ -46,21 +46,22 @@ vg_word vg_take_word(const char **rest);
 bool vg_is_same_name(const char *first, const char *second);
 
 // A field of a header. All zeros stands for one that the header lacks.
-typedef struct vg_field {
+typedef struct vg_header_field {
     const char *name;
     char text[VG_LINE_BYTES];
-} vg_field;
+} vg_header_field;
 
 // `value` lies in `line`. Fails if that is cut, or if the field has another value already.
-bool vg_set_field(const vg_file *file, vg_field *field, const char *name, const vg_line *line,
+bool vg_set_field(const vg_file *file, vg_header_field *field, const char *name, const vg_line *line,
                   const char *value);
 
 // Records that the field must be `wanted`, and what it is. Returns false.
-bool vg_refuse_field(const vg_file *file, const vg_field *field, const char *wanted);
+bool vg_refuse_field(const vg_file *file, const vg_header_field *field, const char *wanted);
 
 // Both fail unless the field is just `count` numbers, and leave `values` alone if it is absent. The first takes
 // NaN and infinity too. The caller must be in the C locale.
-bool vg_parse_reals(const vg_file *file, const vg_field *field, double *values, int count);
-bool vg_parse_integers(const vg_file *file, const vg_field *field, int64_t *values, int count, int64_t least);
+bool vg_parse_reals(const vg_file *file, const vg_header_field *field, double *values, int count);
+bool vg_parse_integers(const vg_file *file, const vg_header_field *field, int64_t *values, int count,
+                       int64_t least);
 
 #endif

@@ -18,7 +18,7 @@ static bool is_pattern(const char *name) {
            strchr("0123456789", name[strlen(name) - 1]);
 }
 
-bool vg_set_data_file(const vg_file *file, const vg_field *field, vg_image_header *header) {
+bool vg_set_data_file(const vg_file *file, const vg_header_field *field, vg_image_header *header) {
     const char *rest = field->text;
     const bool is_list = strcmp(vg_take_word(&rest).text, "LIST") == 0;
     if (is_list || is_pattern(field->text))

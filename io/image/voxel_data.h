@@ -24,7 +24,7 @@ typedef struct vg_image_header {
 } vg_image_header;
 
 // Takes a field that names the data file. Fails if it lists several, or gives a pattern for their names.
-bool vg_set_data_file(const vg_file *file, const vg_field *field, vg_image_header *header);
+bool vg_set_data_file(const vg_file *file, const vg_header_field *field, vg_image_header *header);
 
 // Gives `volume`, whose type is set, its shape and values. `input` is the header's file.
 bool vg_read_voxel_data(vg_input *input, const vg_image_header *header, vg_array *volume);

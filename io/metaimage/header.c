@@ -9,14 +9,15 @@
 enum { MOST_AXES = 4 };
 
 typedef struct field_list {
-    vg_field object_type, axes, sizes, channels, type, is_binary, is_big_endian, is_compressed, header_size;
-    vg_field spacing, element_size, origin, directions, units, data_file;
+    vg_header_field object_type, axes, sizes, channels, type, is_binary, is_big_endian, is_compressed,
+        header_size;
+    vg_header_field spacing, element_size, origin, directions, units, data_file;
 } field_list;
 
 static void take_line(const vg_file *file, vg_line *line, field_list *all) {
     const struct {
         const char *name;
-        vg_field *field;
+        vg_header_field *field;
     } fields[] = {{"ObjectType", &all->object_type},
                   {"NDims", &all->axes},
                   {"DimSize", &all->sizes},
@@ -50,7 +51,7 @@ static void take_line(const vg_file *file, vg_line *line, field_list *all) {
 }
 
 // Leaves `value` alone if the field is absent.
-static bool parse_truth(const vg_file *file, const vg_field *field, bool *value) {
+static bool parse_truth(const vg_file *file, const vg_header_field *field, bool *value) {
     if (!field->name) return true;
     *value = vg_is_word(field->text, "true") || strcmp(field->text, "1") == 0;
     return *value || vg_is_word(field->text, "false") || strcmp(field->text, "0") == 0 ||
@@ -58,7 +59,7 @@ static bool parse_truth(const vg_file *file, const vg_field *field, bool *value)
 }
 
 // MET_LONG has four bytes on every machine.
-static bool parse_type(const vg_file *file, const vg_field *field, vg_stored_type *type) {
+static bool parse_type(const vg_file *file, const vg_header_field *field, vg_stored_type *type) {
     static const struct {
         const char *name;
         vg_stored_type type;

@@ -83,7 +83,7 @@ static bool take_vector(const char **rest, int *coordinates, vector *found) {
     return count == *coordinates;
 }
 
-static bool parse_vectors(const vg_file *file, const vg_field *field, world *space, vector *vectors,
+static bool parse_vectors(const vg_file *file, const vg_header_field *field, world *space, vector *vectors,
                           int count) {
     if (!field->name) return true;
     const char *rest = field->text;
@@ -96,7 +96,7 @@ static bool parse_vectors(const vg_file *file, const vg_field *field, world *spa
     return vg_refuse_field(file, field, wanted);
 }
 
-static vg_word word_at(const vg_field *field, int index) {
+static vg_word word_at(const vg_header_field *field, int index) {
     const char *rest = field->text;
     vg_word word = vg_take_word(&rest);
     while (index-- > 0) word = vg_take_word(&rest);
@@ -167,7 +167,7 @@ static bool place_by_spacings(const vg_file *file, const vg_nrrd_fields *fields,
 // A unit is in quotes, as in: space units: "mm" "mm" "mm".
 static bool parse_units(const vg_file *file, const vg_nrrd_fields *fields, const axis_list *axes,
                         vg_lps_grid *grid) {
-    const vg_field *field = fields->space_units.name ? &fields->space_units : &fields->units;
+    const vg_header_field *field = fields->space_units.name ? &fields->space_units : &fields->units;
     for (int i = 0; i < grid->axes; i++) {
         vg_word word = word_at(field, field == &fields->units ? axes->in_space[i] : i);
         char *name = word.text + (*word.text == '"');

@@ -5,9 +5,9 @@
 #include "io/nrrd/nrrd.h"
 
 typedef struct vg_nrrd_fields {
-    vg_field dimension, sizes, type, encoding, endian, data_file, line_skip, byte_skip;
-    vg_field kinds, space, space_dimension, space_directions, space_origin, space_units;
-    vg_field spacings, axis_mins, axis_maxs, centers, units;
+    vg_header_field dimension, sizes, type, encoding, endian, data_file, line_skip, byte_skip;
+    vg_header_field kinds, space, space_dimension, space_directions, space_origin, space_units;
+    vg_header_field spacings, axis_mins, axis_maxs, centers, units;
 } vg_nrrd_fields;
 
 // Sets the header's shape, its order of channels and its geometry.

@@ -7,10 +7,11 @@
 #include "io/nrrd/segments.h"
 
 // NULL for a field that changes neither the voxels nor their places.
-static vg_field *field_named(const vg_file *file, vg_nrrd_fields *all, const char *given, const char **name) {
+static vg_header_field *field_named(const vg_file *file, vg_nrrd_fields *all, const char *given,
+                                    const char **name) {
     const struct {
         const char *name;
-        vg_field *field;
+        vg_header_field *field;
     } fields[] = {{"dimension", &all->dimension},
                   {"sizes", &all->sizes},
                   {"type", &all->type},
@@ -56,7 +57,7 @@ static void take_line(const vg_file *file, vg_line *line, vg_nrrd_fields *fields
     } else if (colon) {
         *colon = '\0';
         const char *name = NULL;
-        vg_field *field = field_named(file, fields, line->text, &name);
+        vg_header_field *field = field_named(file, fields, line->text, &name);
         if (field) vg_set_field(file, field, name, line, colon + 1);
     } else {
         vg_file_fail(file, VG_ERROR_FORMAT,
@@ -77,7 +78,7 @@ static bool check_magic(vg_text_input *text) {
                         "it starts with \"%.20s\", but only NRRD0001 to NRRD0005 are known", line.text);
 }
 
-static bool parse_type(const vg_file *file, const vg_field *field, vg_stored_type *type) {
+static bool parse_type(const vg_file *file, const vg_header_field *field, vg_stored_type *type) {
     static const struct {
         vg_stored_type type;
         const char *names[7];
@@ -102,7 +103,7 @@ static bool parse_type(const vg_file *file, const vg_field *field, vg_stored_typ
     return vg_refuse_field(file, field, "an integer type, float or double");
 }
 
-static bool parse_encoding(const vg_file *file, const vg_field *field, vg_voxel_storage *storage) {
+static bool parse_encoding(const vg_file *file, const vg_header_field *field, vg_voxel_storage *storage) {
     const char *name = field->text;
     if (vg_is_word(name, "raw"))
         *storage = VG_VOXELS_RAW;
@@ -119,7 +120,7 @@ static bool parse_encoding(const vg_file *file, const vg_field *field, vg_voxel_
     return true;
 }
 
-static bool parse_endian(const vg_file *file, const vg_field *field, vg_image_header *header) {
+static bool parse_endian(const vg_file *file, const vg_header_field *field, vg_image_header *header) {
     const int size = vg_stored_size(header->encoding.type);
     if (size == 1 || header->storage == VG_VOXELS_TEXT) return true;
     if (!field->name)

@@ -273,7 +273,9 @@ static void vox_offset_skips_extensions_but_never_points_into_the_header(void **
     scan file = one_and_two();
     put_floats(&file, VOX_OFFSET, VALUES(0));
     expect_values(read_scan(*state, file, VG_F32), 0, VALUES(1, 2));
-    put_floats(&file, VOX_OFFSET, VALUES(400));
+    put_floats(&file, VOX_OFFSET, VALUES(352.5));
+    expect_values(read_scan(*state, file, VG_F32), 0, VALUES(1, 2));
+    put_floats(&file, VOX_OFFSET, VALUES(400.9));
     put_integer(&file, 400, 3, 2);
     put_integer(&file, 402, 4, 2);
     expect_values(read_scan(*state, file, VG_F32), 0, VALUES(3, 4));
@@ -565,7 +567,6 @@ static void a_malformed_header_is_refused_with_its_cause(void **state) {
                  {DATATYPE, VG_ERROR_UNSUPPORTED, 32, "complex64"},
                  {DATATYPE, VG_ERROR_UNSUPPORTED, 128, "rgb24"},
                  {VOX_OFFSET, VG_ERROR_FORMAT, -16, "vox_offset"},
-                 {VOX_OFFSET, VG_ERROR_FORMAT, 352.5, "vox_offset"},
                  {VOX_OFFSET, VG_ERROR_FORMAT, NAN, "vox_offset"},
                  {VOX_OFFSET, VG_ERROR_FORMAT, 1e30, "vox_offset"},
                  {VOX_OFFSET, VG_ERROR_FORMAT, 1e9, "truncated"},

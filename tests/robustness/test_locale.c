@@ -66,6 +66,15 @@ static void use_data_files(FILE *record, vg_context *ctx) {
     vg_nifti_write(vg_full(ctx, VG_F32, VG_SHAPE(1, 1, 1), 0.5), scan.text, NULL);
     vg_nifti_read(ctx, scan.text, NULL, &(vg_nifti_read_options){.dtype = VG_U8});
     append_error(record, ctx, "is 0.5");
+    const char *const with_text_headers[] = {"SCAN.SEG.NRRD", "SCAN.MHA"};
+    for (int i = 0; i < COUNT_OF(with_text_headers); i++) {
+        vg_nifti_geometry geometry = {.spacing = {0.5, 1.25, 1200.5}};
+        scan = scratch_path(with_text_headers[i]);
+        vg_image_write(vg_full(ctx, VG_U8, VG_SHAPE(1, 1, 1), 1), scan.text, &geometry, NULL);
+        vg_image_read(ctx, scan.text, &geometry, NULL);
+        assert_true(geometry.spacing[2] == 1200.5);
+        append_file(record, scan.text);
+    }
 }
 
 static vg_tensor with_a_wrong_gradient(const vg_tensor *inputs, void *user) {

@@ -37,6 +37,16 @@ class DlpackOptions(c.Structure):
     _fields_ = (("copy", c.c_bool), ("reserved", c.c_uint64 * 8))
 
 
+class ImageReadOptions(c.Structure):
+    _fields_ = (("dtype", c.c_int), ("reserved", c.c_uint64 * 8))
+
+
+class Geometry(c.Structure):
+    """A vg_nifti_geometry, which the checks only pass on."""
+
+    _fields_ = (("words", c.c_uint64 * 41),)
+
+
 class GgufValue(c.Structure):
     ARRAY = 5
     _fields_ = (
@@ -68,6 +78,9 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "gguf_metadata_value": (GgufValue, POINTER, TEXT),
     "gguf_element": (GgufValue, GgufValue, c.c_int64),
     "gguf_save": (c.c_bool, POINTER, TEXT, POINTER, Tensors, POINTER),
+    "image_read": (Tensor, POINTER, TEXT, POINTER, POINTER),
+    "image_write": (c.c_bool, Tensor, TEXT, POINTER, POINTER),
+    "nifti_affine": (None, POINTER, POINTER),
     "npy_read": (Tensor, POINTER, TEXT),
     "npy_write": (c.c_bool, Tensor, TEXT),
     "npz_open": (POINTER, POINTER, TEXT),

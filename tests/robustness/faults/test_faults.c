@@ -260,6 +260,42 @@ static void every_file_format(fixture *self) {
     vg_png_write(vg_zeros(ctx, VG_U8, VG_SHAPE(2, 2)), scratch_path("f.png").text);
 }
 
+static void write_detached_headers(fixture *self) {
+    static bool is_made;
+    make_values(self);
+    if (is_made) return;
+    make_scan_folder(self->ctx, "detached");
+    vg_nifti_write(self->values, in_folder("data.nii.gz").text, NULL);
+    write_text("f.nhdr", "NRRD0004\ntype: float\nendian: little\ndimension: 2\nsizes: 2 6\nkinds: list domain\n"
+                         "encoding: gzip\nbyte skip: -1\ndata file: data.nii.gz\n");
+    write_text(
+        "f.mhd",
+        "NDims = 1\nDimSize = 2\nElementType = MET_INT\nBinaryData = False\nElementDataFile = data.txt\n");
+    write_text("data.txt", "1 2");
+    is_made = true;
+}
+
+static void nrrd_and_metaimage(fixture *self) {
+    const char *const names[] = {"f.nrrd", "f.mha", "f.nhdr", "f.mhd"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        if (i < 2) vg_image_write(self->values, scratch_path(names[i]).text, NULL, NULL);
+        note(self, vg_image_read(self->ctx, (i < 2 ? scratch_path : in_folder)(names[i]).text, NULL, NULL));
+    }
+}
+
+// The labels are cropped, and so are padded when they are read.
+static void a_segmentation_with_names(fixture *self) {
+    vg_context *ctx = self->ctx;
+    const test_path scan = scratch_path("whole.mha"), labels = scratch_path("box.seg.nrrd");
+    vg_image_write(vg_zeros(ctx, VG_F32, VG_SHAPE(2, 2, 2)), scan.text, NULL, NULL);
+    vg_image_write(vg_full(ctx, VG_U8, VG_SHAPE(1, 1, 2), 1), labels.text, NULL,
+                   &(vg_image_write_options){(const char *[]){NULL, "liver", "cyst"}, .class_count = 3});
+    vg_dataset *pair = vg_dataset_open(ctx, scan.text, &(vg_dataset_options){.labels = labels.text});
+    note_text(self, vg_dataset_class_name(pair, 2));
+    note(self, vg_dataset_read(ctx, pair, 0).labels);
+    vg_dataset_destroy(pair);
+}
+
 // The views are of each kind that is read in a way of its own: in order, strided, and thinly spread.
 static void write_onnx_files(fixture *self) {
     (void)self;
@@ -532,6 +568,8 @@ int main(void) {
         SWEEP(write_old_files, saving_a_checkpoint, NULL),
         SWEEP(move_on_from_a_checkpoint, loading_a_checkpoint, the_run_is_as_before),
         SWEEP(make_values, every_file_format, NULL),
+        SWEEP(write_detached_headers, nrrd_and_metaimage, NULL),
+        SWEEP(NULL, a_segmentation_with_names, NULL),
         SWEEP(write_pytorch_files, reading_pytorch_files, NULL),
         SWEEP(write_onnx_files, an_imported_model, NULL),
         SWEEP(NULL, exporting_a_model, NULL),
