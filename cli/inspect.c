@@ -208,6 +208,8 @@ int inspect_command(int argc, char **argv) {
                         "Task04_Hippocampus\n"});
     vg_context *ctx = dicom.ctx = vg_context_create(NULL);
     const char *path = line.operands[0];
+    if (dicom.series && !is_dicom_folder(path))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "--series is for folders of DICOM files, but %s is none", path);
     json_t *result;
     if (chosen.folds || chosen.checkpoint || (!holds_weights(path) && vg_is_nnunet_folder(path)))
         result = inspect_nnunet(ctx, path, &chosen, !line.json);

@@ -94,6 +94,7 @@ static void a_mask_comes_back_in_its_scans_format_on_its_grid(void **state) {
         "class ", "");
     expect_outcome(PREDICT("scans", "--format", "mhd"), 2, "", "nii.gz, nrrd, seg.nrrd or mha");
     expect_outcome(PREDICT("scans", "--series", "1"), 1, "", "DICOM");
+    expect_outcome(RUN("voxgrad", "inspect", in_folder("scans").text, "--series", "1"), 1, "", "DICOM");
 }
 
 static void a_folder_of_nrrd_and_metaimage_trains_to_the_same_bits_as_nifti(void **state) {

@@ -77,7 +77,8 @@ static void inspecting_data(void **state) {
     outcome result = VOXGRAD("inspect", in_folder("imagesTr/c0.nii.gz").text);
     expect_keys(&result, "",
                 "kind:string size_xyz.2:number channels:number spacing_xyz.2:number orientation:string "
-                "transform:string affine.2.3:number min:number max:number mean:number not_finite:number");
+                "transform:string affine.2.3:number min:number max:number mean:number not_finite:number "
+                "segments:array");
     result = VOXGRAD("inspect", in_folder("").text);
     expect_keys(&result, "",
                 "kind:string cases:number channels:number classes:number median_extent.2:number "

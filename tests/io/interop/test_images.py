@@ -30,7 +30,9 @@ class Images(InteropCase):
     def read(self, path: Path) -> tuple[Array, Geometry]:
         geometry = Geometry()
         options = c.byref(ImageReadOptions(F64))
-        return self.vg.array(self.vg.call("image_read", self.vg.context, path, c.byref(geometry), options)), geometry
+        return self.vg.array(
+            self.vg.call("image_read", self.vg.context, path, c.byref(geometry), options)
+        ), geometry
 
     def assert_same_grid(self, geometry: Geometry, image: sitk.Image) -> None:
         affine = np.empty((3, 4))
@@ -59,7 +61,10 @@ class Images(InteropCase):
     def test_simpleitk_finds_what_we_write_on_the_scans_grid(self) -> None:
         endings = ("nrrd", "mha", "nii.gz")
         for source, target, shape, kind in itertools.product(
-            endings, (*endings, "seg.nrrd"), ((3, 5, 4), (1, 5, 4)), ("uint8", "int32", "int64", "float32", "float64")
+            endings,
+            (*endings, "seg.nrrd"),
+            ((3, 5, 4), (1, 5, 4)),
+            ("uint8", "int32", "int64", "float32", "float64"),
         ):
             with self.subTest(source=source, target=target, shape=shape, kind=kind):
                 scan_path, path = self.folder / f"scan.{source}", self.folder / f"mask.{target}"
