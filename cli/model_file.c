@@ -80,6 +80,24 @@ opened_model open_model_at(vg_context *ctx, const char *operand, int64_t index, 
     return (opened_model){.path = model.path};
 }
 
+void note_kind(vg_context *ctx, const char *operand, const model_flags *given, model_kinds *kinds) {
+    const file_path path = find_model(ctx, operand);
+    kinds->has_folds |= vg_is_nnunet_folder(path.text);
+    kinds->lacks_plan |= preprocessing_flag(given) && !holds_plan(ctx, path.text);
+}
+
+model_flags flags_of_member(vg_context *ctx, const char *operand, const model_flags *given, model_kinds kinds) {
+    model_kinds own = {0};
+    if (kinds.has_folds || kinds.lacks_plan) note_kind(ctx, operand, given, &own);
+    model_flags flags = *given;
+    if (kinds.lacks_plan && !own.lacks_plan) {
+        flags = (model_flags){.folds = given->folds, .checkpoint = given->checkpoint};
+        memcpy(flags.patch, given->patch, sizeof flags.patch);
+    }
+    if (kinds.has_folds && !own.has_folds) flags.folds = flags.checkpoint = NULL;
+    return flags;
+}
+
 void check_one_model(vg_context *ctx, const char *operand, const model_flags *given) {
     const int64_t count = count_models(ctx, operand, given);
     if (count > 1)

@@ -28,7 +28,15 @@ int64_t count_models(vg_context *ctx, const char *operand, const model_flags *gi
 // preprocessing are an error.
 opened_model open_model_at(vg_context *ctx, const char *operand, int64_t index, const model_flags *given);
 
-// The same for a subcommand that takes one model. Both fail if the operand stands for several.
+// In an ensemble, a flag goes to the members that take it. One that none takes goes to all, and is refused.
+typedef struct model_kinds {
+    bool has_folds, lacks_plan; // true if any member does
+} model_kinds;
+
+void note_kind(vg_context *ctx, const char *operand, const model_flags *given, model_kinds *kinds);
+model_flags flags_of_member(vg_context *ctx, const char *operand, const model_flags *given, model_kinds kinds);
+
+// As open_model_at, for a subcommand that takes one model. Both fail if the operand stands for several.
 void check_one_model(vg_context *ctx, const char *operand, const model_flags *given);
 opened_model open_model(vg_context *ctx, const char *operand, const model_flags *given);
 

@@ -14,6 +14,7 @@
 #include "results.h"
 #include "run_folder.h"
 #include "signals.h"
+#include "stale_masks.h"
 
 // What the process takes beside the library's pools: code, stacks and the buffers of the C library.
 enum { PROCESS_BYTES = 24 << 20 };
@@ -25,17 +26,19 @@ typedef struct batch {
     bool json, largest_component, read_ahead;
     int64_t fold;
     json_t *written, *kept, *failed, *volumes;
-    int64_t cases, finished; // of those that need a prediction
+    int64_t cases, finished, completed; // of those that need a prediction; the last have all of their files
     double start, last_shown;
 } batch;
 
 // ---- Inputs ----
 
 // Gives the first model, of which the predictor now has the module.
-static opened_model load_models(const batch *job, const char *operand, const model_flags *feeding) {
+static opened_model load_models(const batch *job, const char *operand, const model_flags *given,
+                                model_kinds kinds) {
+    const model_flags feeding = flags_of_member(job->ctx, operand, given, kinds);
     opened_model first = {0};
-    for (int64_t i = 0, count = count_models(job->ctx, operand, feeding); i < count && vg_ok(job->ctx); i++) {
-        const opened_model model = open_model_at(job->ctx, operand, i, feeding);
+    for (int64_t i = 0, count = count_models(job->ctx, operand, &feeding); i < count && vg_ok(job->ctx); i++) {
+        const opened_model model = open_model_at(job->ctx, operand, i, &feeding);
         if (vg_ok(job->ctx) && !vg_predictor_add(job->predictor, model.module, &model.plan))
             fprintf(stderr, "voxgrad: cannot use %s\n", printable(operand).text);
         protect_input(&job->files, model.path.text);
@@ -99,6 +102,17 @@ static void note_volumes(const batch *job, const char *name, vg_tensor mask,
                                 measure_structures(job->files.structures, mask, geometry));
 }
 
+// A mask that is kept may have been corrected by hand, so the files that it lacks are made from it.
+static vg_tensor stored_mask(const batch *job, const char *name, vg_tensor predicted) {
+    const file_path path = mask_path(&job->files, name);
+    vg_tensor mask = vg_nifti_read(job->ctx, path.text, NULL, &(vg_nifti_read_options){.dtype = VG_U8});
+    const vg_shape stored = vg_shape_of(mask), wanted = vg_shape_of(predicted);
+    if (vg_ok(job->ctx) &&
+        (stored.dims[0] != 1 || memcmp(stored.dims + 1, wanted.dims, 3 * sizeof *wanted.dims) != 0))
+        vg_fail(job->ctx, VG_ERROR_SHAPE, "%s exists, but has another size than its scan", path.text);
+    return vg_reshape(mask, wanted);
+}
+
 // A bad scan costs only its own mask. A failure to write stops the batch, since the next would fail too.
 static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
     vg_context *ctx = job->ctx;
@@ -110,7 +124,11 @@ static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
                                                        .progress = show_share,
                                                        .user = job,
                                                        .read_ahead = job->read_ahead});
-    if (job->largest_component) result.mask = vg_keep_largest_components(result.mask, NULL);
+    const bool is_kept = keeps_mask(&job->files, name);
+    if (is_kept)
+        result.mask = stored_mask(job, name, result.mask);
+    else if (job->largest_component)
+        result.mask = keep_largest_components(job->files.structures, result.mask);
     erase_bar();
     if (!vg_ok(ctx)) {
         if (vg_error(ctx) != VG_ERROR_CANCELLED) {
@@ -120,9 +138,10 @@ static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
         vg_clear_error(ctx);
     } else if (write_case_files(&job->files, scans, index, &result)) {
         const file_path path = mask_path(&job->files, name);
-        if (!job->json) printf("%s\n", printable(path.text).text);
+        if (!job->json && !is_kept) printf("%s\n", printable(path.text).text);
         fflush(stdout);
-        json_array_append_new(job->written, name_json(path.text));
+        json_array_append_new(is_kept ? job->kept : job->written, name_json(path.text));
+        job->completed++;
         if (job->files.volumes) note_volumes(job, name, result.mask, &result.geometry);
     }
     job->finished++;
@@ -161,11 +180,13 @@ static vg_dataset *open_cases(batch *job, const vg_dataset *scans) {
 }
 
 static void predict_all(batch *job, vg_dataset *const *sets, int count) {
+    write_stale_masks(job->ctx, job->files.stale, job->files.out);
     catch_stop_signals();
     job->start = job->last_shown = seconds_now();
     for (int i = 0; i < count; i++)
         for (int64_t index = 0; index < vg_dataset_count(sets[i]) && vg_ok(job->ctx) && !stop_signal(); index++)
             predict_case(job, sets[i], index);
+    write_stale_masks(job->ctx, job->files.stale, job->files.out);
     release_stop_signals();
     if (job->files.volumes) write_volume_csv(job->ctx, volumes_path(&job->files).text, job->volumes);
 }
@@ -180,8 +201,8 @@ static vg_context *create_context(double gibibytes) {
 
 static int conclude(const batch *job, const opened_model *model) {
     vg_context *ctx = job->ctx;
-    const size_t failures = json_array_size(job->failed), written = json_array_size(job->written);
-    const bool was_stopped = stop_signal() && (int64_t)(written + failures) < job->cases;
+    const size_t failures = json_array_size(job->failed);
+    const bool was_stopped = stop_signal() && job->completed + (int64_t)failures < job->cases;
     json_t *result =
         json_pack("{s:o, s:o, s:o, s:I, s:s, s:s, s:o, s:o}", "masks", job->written, "kept", job->kept,
                   "failed", job->failed, "models", (json_int_t)vg_predictor_model_count(job->predictor),
@@ -192,7 +213,8 @@ static int conclude(const batch *job, const opened_model *model) {
     json_decref(job->volumes);
     emit_json(ctx, job->json, result);
     if (was_stopped)
-        fprintf(stderr, "stopped after %zu of %" PRId64 " scans; add --resume to go on\n", written, job->cases);
+        fprintf(stderr, "stopped after %" PRId64 " of %" PRId64 " scans; %s to go on\n", job->completed,
+                job->cases, job->files.overwrite ? "give --resume in place of --overwrite" : "add --resume");
     if (failures) vg_fail(ctx, VG_ERROR_IO, "%zu of %" PRId64 " cases have no mask", failures, job->cases);
     const int status = finish(ctx);
     return status == 0 && was_stopped ? SIGNAL_STATUS + stop_signal() : status;
@@ -256,9 +278,13 @@ int predict_command(int argc, char **argv) {
     job.volumes = json_object();
     files->inputs = json_object();
     files->names = json_object();
+    files->stale = read_stale_masks(ctx, files->out);
 
-    const opened_model model = load_models(&job, line.operands[0], &feeding);
-    for (int i = 0; i < others.count; i++) load_models(&job, others.items[i], &feeding);
+    model_kinds kinds = {0};
+    for (int i = 0; others.count && i <= others.count; i++)
+        note_kind(ctx, i ? others.items[i - 1] : line.operands[0], &feeding, &kinds);
+    const opened_model model = load_models(&job, line.operands[0], &feeding, kinds);
+    for (int i = 0; i < others.count; i++) load_models(&job, others.items[i], &feeding, kinds);
     structure_list *structures = list_structures(ctx, vg_predictor_plan(job.predictor));
     files->structures = structures;
     vg_dataset **sets = open_inputs(&job, line.operands + 1, line.count - 1, model.plan.channels);
@@ -278,5 +304,6 @@ int predict_command(int argc, char **argv) {
     if (vg_ok(ctx)) predict_all(&job, sets, set_count);
     free(sets);
     free(structures);
+    json_decref(files->stale);
     return conclude(&job, &model);
 }

@@ -2,6 +2,7 @@
 
 #include "overlay.h"
 #include "run_folder.h"
+#include "stale_masks.h"
 
 // ---- Where they go ----
 
@@ -99,13 +100,19 @@ void check_case_files(const prediction_files *files, const char *name) {
     file_path path;
     for (int64_t i = 0; vg_ok(files->ctx) && case_file(files, name, i, &path); i++)
         check_output(files, path.text);
+    if (files->overwrite) mark_stale(files->stale, mask_path(files, name).text);
+}
+
+bool keeps_mask(const prediction_files *files, const char *name) {
+    const file_path path = mask_path(files, name);
+    return files->resume && exists(path.text) && !is_stale(files->stale, path.text);
 }
 
 bool is_done(const prediction_files *files, const char *name) {
     file_path path;
     for (int64_t i = 0; files->resume && case_file(files, name, i, &path); i++)
         if (!exists(path.text)) return false;
-    return files->resume;
+    return keeps_mask(files, name);
 }
 
 // ---- Writing ----
@@ -133,5 +140,7 @@ bool write_case_files(const prediction_files *files, const vg_dataset *cases, in
         draw_overlay(ctx, &scan, prediction->mask, names, VG_MAX_CLASSES,
                      named_in(files->out, name, ".png").text);
     }
+    if (keeps_mask(files, name)) return vg_ok(ctx);
+    unmark_stale(files->stale, mask_path(files, name).text);
     return vg_nifti_write(prediction->mask, mask_path(files, name).text, &prediction->geometry);
 }

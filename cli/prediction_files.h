@@ -12,6 +12,7 @@ typedef struct prediction_files {
     const structure_list *structures;
     json_t *inputs; // the paths of the files that must stay, by their file_id
     json_t *names;  // of the cases that have been checked
+    json_t *stale;  // see stale_masks.h
 } prediction_files;
 
 // Notes a file that no output may replace.
@@ -24,13 +25,14 @@ void protect_cases(const prediction_files *files, const vg_dataset *cases);
 void check_output_folder(const prediction_files *files);
 void check_case_files(const prediction_files *files, const char *name);
 
-// Whether `resume` is set and the case has all of its files.
+// Whether `resume` is set and the case has a mask to keep; and whether it has all of its other files too.
+bool keeps_mask(const prediction_files *files, const char *name);
 bool is_done(const prediction_files *files, const char *name);
 
 file_path mask_path(const prediction_files *files, const char *name);
 file_path volumes_path(const prediction_files *files);
 
-// The mask comes last, so that an interrupted case has none.
+// The mask comes last, so that an interrupted case has none. One that is kept is not written.
 bool write_case_files(const prediction_files *files, const vg_dataset *cases, int64_t index,
                       const vg_prediction *prediction);
 

@@ -29,6 +29,7 @@ structure_list *list_structures(vg_context *ctx, const vg_plan *plan) {
     structure_list *list = plan ? allocate(ctx, 1, sizeof *list) : NULL;
     if (!list) return NULL;
     list->count = plan->region_count ? plan->region_count : plan->classes - 1;
+    list->are_regions = plan->region_count > 0;
     for (int64_t i = 0; i < list->count; i++) {
         structure *item = &list->items[i];
         const vg_region *region = plan->region_count ? &plan->regions[i] : NULL;
@@ -48,6 +49,37 @@ static uint8_t *labels_of(vg_tensor mask) {
     if (labels && vg_read(mask, VG_U8, labels, voxels)) return labels;
     free(labels);
     return NULL;
+}
+
+// The label for a voxel that leaves region `index`: that of the last region before it which holds the voxel
+// too. So a stray tumour becomes liver again, and not a hole in it.
+static uint8_t label_beneath(const structure_list *list, int64_t index, uint8_t label) {
+    for (int64_t earlier = index - 1; earlier >= 0; earlier--) {
+        const structure *item = &list->items[earlier];
+        if (item->has_label[label] && !list->items[index].has_label[item->label]) return (uint8_t)item->label;
+    }
+    return 0;
+}
+
+vg_tensor keep_largest_components(const structure_list *list, vg_tensor mask) {
+    if (!list->are_regions) return vg_keep_largest_components(mask, NULL);
+    vg_context *ctx = vg_context_of(mask);
+    const int64_t voxels = vg_numel(mask);
+    uint8_t *labels = labels_of(mask), *kept = allocate(ctx, voxels, 1);
+    for (int64_t index = 0; labels && kept && index < list->count && vg_ok(ctx); index++) {
+        const bool *has_label = list->items[index].has_label;
+        vg_scope scope = vg_scope_begin(ctx);
+        for (int64_t i = 0; i < voxels; i++) kept[i] = has_label[labels[i]];
+        vg_read(vg_keep_largest_components(vg_from_data(ctx, VG_U8, vg_shape_of(mask), kept), NULL), VG_U8,
+                kept, voxels);
+        for (int64_t i = 0; i < voxels; i++)
+            if (has_label[labels[i]] && !kept[i]) labels[i] = label_beneath(list, index, labels[i]);
+        vg_scope_end(scope);
+    }
+    vg_tensor result = vg_from_data(ctx, VG_U8, vg_shape_of(mask), labels);
+    free(labels);
+    free(kept);
+    return result;
 }
 
 void write_structures(const structure_list *list, vg_tensor mask, const vg_nifti_geometry *geometry,

@@ -15,11 +15,15 @@ typedef struct structure {
 
 typedef struct structure_list {
     int64_t count;
+    bool are_regions;
     structure items[VG_MAX_CLASSES];
 } structure_list;
 
 // The caller frees it. NULL on failure.
 structure_list *list_structures(vg_context *ctx, const vg_plan *plan);
+
+// The mask with only the largest connected part of each.
+vg_tensor keep_largest_components(const structure_list *list, vg_tensor mask);
 
 // A mask of 0 and 1 for each, in the folder.
 void write_structures(const structure_list *list, vg_tensor mask, const vg_nifti_geometry *geometry,

@@ -114,9 +114,35 @@ static void take_classes(const vg_survey *survey, training_run *run) {
     const bool has_as_many = plan->classes == survey->classes;
     if (declared.region_count || (plan->region_count && !has_as_many))
         *plan = declared;
-    else if (plan->class_names && (declared.class_names || !has_as_many))
+    else if (declared.class_names || !has_as_many)
         plan->class_names = declared.class_names;
     plan->classes = survey->classes;
+    if (plan->region_count && !declared.region_count)
+        tell(run->ctx, "the data declares no regions, so the model keeps its own, with their names\n");
+}
+
+// As many outputs as before still need a new head if they turn from regions to classes, or back. vg_plan_refit
+// goes by their number, so the model first passes through another. An imported network may be unable to.
+static void refit_head(vg_context *ctx, vg_module *model, const vg_plan *plan, const vg_plan *before) {
+    const int64_t outputs = vg_plan_outputs(plan), outputs_before = vg_plan_outputs(before);
+    if (outputs == outputs_before && plan->sigmoid == before->sigmoid) return;
+    const bool starts_anew = outputs != outputs_before || plan->network != VG_NETWORK_IMPORTED;
+    if (outputs == outputs_before && starts_anew) {
+        vg_plan between = *plan;
+        between.class_names = NULL;
+        between.regions = NULL;
+        between.region_count = 0;
+        between.sigmoid = false;
+        between.classes = outputs == 2 ? 3 : 2;
+        vg_plan_refit(model, &between);
+    }
+    if (vg_plan_refit(model, plan))
+        tell(ctx, "the model has %" PRId64 " %s and the data %" PRId64 "%s, so %s\n", outputs_before,
+             before->sigmoid ? "regions" : "classes", outputs,
+             plan->sigmoid == before->sigmoid ? ""
+             : plan->sigmoid                  ? " regions"
+                                              : " classes",
+             starts_anew ? "the head starts anew" : "its outputs change their meaning");
 }
 
 static void start_from_base(const train_settings *given, const vg_survey *survey, training_run *run) {
@@ -138,13 +164,7 @@ static void start_from_base(const train_settings *given, const vg_survey *survey
     if (!given->plan.steps) plan->steps /= FINETUNING_DIVISOR;
 
     if (base.plan.lora_rank) vg_lora_merge(run->model);
-    const int64_t outputs = vg_plan_outputs(plan), outputs_before = vg_plan_outputs(&base.plan);
-    if (outputs != outputs_before && vg_plan_refit(run->model, plan))
-        tell(ctx, "the model has %" PRId64 " %s and the data %" PRId64 "%s, so the head starts anew\n",
-             outputs_before, base.plan.sigmoid ? "regions" : "classes", outputs,
-             plan->sigmoid == base.plan.sigmoid ? ""
-             : plan->sigmoid                    ? " regions"
-                                                : " classes");
+    refit_head(ctx, run->model, plan, &base.plan);
     const char *body = body_of(run->model, plan);
     if (!given->keep_float) vg_module_quantize(run->model, body, NULL);
     vg_lora_add(run->model, body, &(vg_lora_options){.rank = plan->lora_rank});

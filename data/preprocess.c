@@ -138,6 +138,13 @@ bool vg_make_model_grid(vg_context *ctx, const char *caller, const vg_voxels *vo
         return vg_fail(ctx, VG_ERROR_FORMAT,
                        "%s: the scan's transform has no inverse; its voxels are %g x %g x %g mm", caller,
                        spacing[2], spacing[1], spacing[0]);
+    // Its two readers that reorient assume different directions then, and a plan does not say which it had.
+    if (is_nnunet && *steps->orientation && voxels->geometry.sform_code <= 0 &&
+        voxels->geometry.qform_code <= 0)
+        return vg_fail(ctx, VG_ERROR_FORMAT,
+                       "%s: this model of nnU-Net turns each scan to %s, but the scan has no transform, so its "
+                       "left and right are unknown",
+                       caller, vg_orientation(steps));
     if (is_nnunet) declared_voxel_size(&voxels->geometry, spacing);
     grid->box = is_nnunet ? vg_nonzero_box(ctx, caller, voxels) : vg_whole_box(voxels->size);
     const int64_t strides[3] = {voxels->size[1] * voxels->size[2], voxels->size[2], 1};

@@ -25,7 +25,7 @@ VG_API vg_predictor *vg_predictor_create(vg_context *ctx, const vg_predictor_opt
 VG_API void vg_predictor_destroy(vg_predictor *predictor);
 
 // Adds the model in a file that vg_plan_load takes, or the chosen folds of an nnU-Net results folder. A failure
-// adds none of them.
+// adds none of them. Each fold counts as one model in the average.
 VG_API bool vg_predictor_load(vg_predictor *predictor, const char *path, const vg_nnunet_options *options);
 
 // Adds a model, which then belongs to the predictor. Of the plan, only the channels, the classes and what
@@ -48,7 +48,8 @@ typedef struct vg_prediction_options {
     vg_progress_function progress;
     void *user;
     // For vg_predictor_run_case: meanwhile read and preprocess the case after this one, on a thread with a
-    // context of its own, as a loader does.
+    // context of its own, as a loader does. Unless this run is cancelled, that goes on after it returns, so the
+    // `user` of a dataset from vg_dataset_create must then outlast the predictor.
     bool read_ahead;
     uint64_t reserved[16];
 } vg_prediction_options;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/arithmetic.h"
 #include "core/options.h"
 #include "core/tensor/tensor.h"
 #include "data/dataset.h"
@@ -105,6 +106,14 @@ static const char *class_name(const vg_plan *plan, int64_t label) {
     return plan->class_names ? plan->class_names[label] : NULL;
 }
 
+static bool is_same_region(const vg_region *a, const vg_region *b) {
+    bool in_a[VG_MAX_CLASSES] = {0}, in_b[VG_MAX_CLASSES] = {0};
+    for (int64_t i = 0; a->members && i < a->member_count; i++) in_a[(uint8_t)a->members[i]] = true;
+    for (int64_t i = 0; b->members && i < b->member_count; i++) in_b[(uint8_t)b->members[i]] = true;
+    return (!a->name || !b->name || strcmp(a->name, b->name) == 0) &&
+           (!a->member_count || !b->member_count || memcmp(in_a, in_b, sizeof in_a) == 0);
+}
+
 // Averaging the liver of one model with the spleen of another would give a mask that looks plausible.
 static void check_same_task(const vg_predictor *predictor, const char *caller, const vg_plan *plan,
                             const vg_mask_rule *rule) {
@@ -120,6 +129,15 @@ static void check_same_task(const vg_predictor *predictor, const char *caller, c
     if (plan->classes != first->classes || memcmp(rule->labels, known->labels, sizeof rule->labels) != 0)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: this model's regions have other labels than the first model's",
                 caller);
+    for (int64_t i = 0; i < vg_min(plan->region_count, first->region_count) && vg_ok(ctx); i++) {
+        const vg_region *region = &plan->regions[i], *other = &first->regions[i];
+        if (!is_same_region(region, other))
+            vg_fail(
+                ctx, VG_ERROR_ARGUMENT,
+                "%s: region %" PRId64
+                " differs in its name or its labels: it is \"%s\" to the first model, and \"%s\" to this one",
+                caller, i, other->name ? other->name : "", region->name ? region->name : "");
+    }
     for (int64_t c = 1; c < plan->classes && vg_ok(ctx); c++) {
         const char *name = class_name(plan, c), *other = class_name(first, c);
         if (name && other && strcmp(name, other) != 0)
@@ -258,5 +276,6 @@ vg_prediction vg_predictor_run_case(vg_predictor *predictor, const vg_dataset *d
         vg_begin_read_ahead(&predictor->ahead, ctx, &order, dataset, index + 1);
     const vg_prediction result = run_prepared(predictor, &prepared, &given, scope);
     vg_context_destroy(holder);
+    if (vg_error(ctx) == VG_ERROR_CANCELLED) vg_drop_read_ahead(&predictor->ahead);
     return result;
 }

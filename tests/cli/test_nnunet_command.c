@@ -118,9 +118,40 @@ static void the_data_decides_on_the_heads(void **state) {
                    "2 regions and the data 4 classes, so the head starts anew");
     assert_true(vg_plan_load(ctx, AT("four/model.gguf"), &plan) && !plan.sigmoid);
     assert_string_equal(plan.class_names[3], "c");
+    write_text("dataset.json", "{\"labels\": {\"background\": 0, \"a\": [1, 2], \"b\": 1, \"c\": 2, \"d\": [1, "
+                               "2]}, \"regions_class_order\": [1, 1, 2, 2]}");
+    expect_outcome(VOXGRAD("finetune", AT("four"), DATA, "--out", AT("again"), "--steps", "1"), 0, "class",
+                   "4 classes and the data 4 regions, so the head starts anew");
     expect_outcome(VOXGRAD("finetune", AT("tiny"), DATA, "--out", AT("tiny")), 1, "", "a folder of its own");
     write_text("dataset.json", "{\"labels\": {\"background\": 0, \"a\": 1, \"b\": 2, \"ignore\": 3}}");
     expect_outcome(VOXGRAD(FINETUNE("ignoring", "--steps", "1")), 1, "", "the ignore label is not supported");
+}
+
+static void an_ensemble_takes_folds_where_it_can_and_needs_the_same_regions(void **state) {
+    make_nnunet_folder(*state, "tiny");
+    make_nnunet_folder(*state, "other");
+    make_scan_folder(*state, "ensemble");
+    expect_outcome(VOXGRAD("quantize", AT("tiny"), "--out", AT("one.gguf"), "--json"), 0, "{", "");
+    expect_outcome(
+        VOXGRAD("predict", AT("one.gguf"), DATA, "--ensemble", AT("tiny"), "--folds", "0", "--out", AT("both")),
+        0, AT("both"), "of 2 models");
+    expect_outcome(VOXGRAD("predict", AT("one.gguf"), DATA, "--ensemble", AT("one.gguf"), "--folds", "0",
+                           "--out", AT("none")),
+                   1, "", "--folds does not apply");
+    edit_text(AT("other/dataset.json"), "whole", "kidney");
+    expect_outcome(VOXGRAD("predict", AT("tiny"), DATA, "--ensemble", AT("other"), "--out", AT("none")), 1, "",
+                   "\"whole\" to the first model, and \"kidney\"");
+}
+
+static void a_model_that_reorients_refuses_a_scan_without_a_transform(void **state) {
+    vg_context *ctx = *state;
+    make_nnunet_folder(ctx, "tiny");
+    vg_nifti_write(vg_randn(ctx, VG_F32, VG_SHAPE(4, 4, 4)), AT("bare.nii"),
+                   &(vg_nifti_geometry){.spacing = {1, 1, 1}});
+    expect_outcome(VOXGRAD("predict", AT("tiny"), AT("bare.nii"), "--out", AT("bare")), 0, AT("bare"), "");
+    edit_text(AT("tiny/plans.json"), "SimpleITKIO", "NibabelIOWithReorient");
+    expect_outcome(VOXGRAD("predict", AT("tiny"), AT("bare.nii"), "--out", AT("turned")), 1, "",
+                   "has no transform");
 }
 
 static void a_stopped_finetuning_resumes_to_the_same_model(void **state) {
@@ -156,6 +187,8 @@ int main(void) {
         CONTEXT_TEST(quantize_and_export_take_one_fold),
         CONTEXT_TEST(finetuning_learns_regions_and_is_written_back),
         CONTEXT_TEST(the_data_decides_on_the_heads),
+        CONTEXT_TEST(an_ensemble_takes_folds_where_it_can_and_needs_the_same_regions),
+        CONTEXT_TEST(a_model_that_reorients_refuses_a_scan_without_a_transform),
         CONTEXT_TEST(a_stopped_finetuning_resumes_to_the_same_model),
         CONTEXT_TEST(train_gives_data_with_regions_a_sigmoid_for_each),
     };

@@ -35,6 +35,11 @@ static vg_tensor where_it_is(vg_tensor mask, double label) {
     return vg_cast(vg_eq(mask, vg_full(vg_context_of(mask), VG_F32, VG_SCALAR, label)), VG_F32);
 }
 
+static vg_tensor largest_part(vg_tensor mask) {
+    vg_tensor largest = vg_keep_largest_components(vg_reshape(mask, VG_SHAPE(DEPTH, HEIGHT, WIDTH)), NULL);
+    return vg_reshape(vg_cast(largest, VG_F32), vg_shape_of(mask));
+}
+
 static void expect_in_file(const char *name, const char *part) {
     const file_bytes bytes = bytes_of_file(in_folder(name).text);
     if (!memmem(bytes.data, bytes.size, part, strlen(part))) fail_msg("%s lacks %s", name, part);
@@ -66,10 +71,8 @@ static void each_kind_of_file_agrees_with_the_mask(void **state) {
     expect_outcome(RUN("voxgrad", "evaluate", in_folder("out").text, in_folder("").text), 0, "class ", "");
 
     expect_outcome(PREDICT("model.gguf", "largest", "--largest-component"), 0, in_folder("largest").text, "");
-    vg_tensor largest = vg_keep_largest_components(vg_reshape(mask, VG_SHAPE(DEPTH, HEIGHT, WIDTH)), NULL);
-    assert_true(vg_item(vg_sum(vg_cast(largest, VG_F32))) < vg_item(vg_sum(mask)));
-    expect_identical(volume_in(ctx, "largest/c2.nii.gz"),
-                     vg_reshape(vg_cast(largest, VG_F32), vg_shape_of(mask)));
+    assert_true(vg_item(vg_sum(largest_part(mask))) < vg_item(vg_sum(mask)));
+    expect_identical(volume_in(ctx, "largest/c2.nii.gz"), largest_part(mask));
 }
 
 static void a_regions_file_covers_all_of_its_labels(void **state) {
@@ -77,13 +80,26 @@ static void a_regions_file_covers_all_of_its_labels(void **state) {
     make_scan_folder(ctx, "regions");
     const vg_region regions[] = {{"organ", 1, (const int64_t[]){1, 2}, .member_count = 2},
                                  {"tumour", 2, (const int64_t[]){2}, .member_count = 1}};
-    save_model(ctx, "model.gguf", 3,
+    save_model(ctx, "model.gguf", 4,
                (vg_plan){.classes = 3, .sigmoid = true, .regions = regions, .region_count = 2});
+    // Noise gives regions of many parts.
+    vg_nifti_write(vg_randn(ctx, VG_F32, VG_SHAPE(DEPTH, HEIGHT, WIDTH)), in_folder("imagesTr/c0.nii.gz").text,
+                   NULL);
     expect_outcome(PREDICT("model.gguf", "out", "--per-class"), 0, in_folder("out").text, "");
     vg_tensor mask = volume_in(ctx, "out/c0.nii.gz"), tumour = where_it_is(mask, 2);
     assert_true(vg_item(vg_sum(tumour)) > 0 && vg_item(vg_sum(where_it_is(mask, 1))) > 0);
     expect_identical(volume_in(ctx, "out/classes/c0/tumour.nii.gz"), tumour);
-    expect_identical(volume_in(ctx, "out/classes/c0/organ.nii.gz"), vg_add(tumour, where_it_is(mask, 1)));
+    vg_tensor organ = vg_add(tumour, where_it_is(mask, 1));
+    expect_identical(volume_in(ctx, "out/classes/c0/organ.nii.gz"), organ);
+
+    // The organ loses only what lies outside its own largest part, and the tumour's other parts become organ.
+    expect_outcome(PREDICT("model.gguf", "largest", "--per-class", "--largest-component"), 0,
+                   in_folder("largest").text, "");
+    organ = largest_part(organ);
+    expect_identical(volume_in(ctx, "largest/classes/c0/organ.nii.gz"), organ);
+    tumour = vg_mul(tumour, organ);
+    assert_true(vg_item(vg_sum(largest_part(tumour))) < vg_item(vg_sum(tumour)));
+    expect_identical(volume_in(ctx, "largest/classes/c0/tumour.nii.gz"), largest_part(tumour));
 }
 
 static void an_ensemble_averages_its_runs(void **state) {
@@ -118,14 +134,28 @@ static void resuming_makes_just_what_is_missing(void **state) {
     const outcome result = PREDICT("model.gguf", "out", "--volumes", "--png", "--resume", "--json");
     expect_outcome(result, 0, "{", "4 scans done, and 2 to go");
     json_t *root = json_loads(result.out, 0, NULL);
-    assert_true(json_array_size(json_object_get(root, "masks")) == 2 &&
-                json_array_size(json_object_get(root, "kept")) == 4);
+    assert_true(json_array_size(json_object_get(root, "masks")) == 1 &&
+                json_array_size(json_object_get(root, "kept")) == 5);
     json_decref(root);
     assert_true(same_files(in_folder("out/c1.nii.gz").text, in_folder("whole/c1.nii.gz").text) &&
                 same_files(in_folder("out/c4.png").text, in_folder("whole/c4.png").text) &&
                 same_files(in_folder("out/volumes.csv").text, in_folder("whole/volumes.csv").text));
     expect_outcome(PREDICT("model.gguf", "out", "--resume"), 0, "", "6 scans done, and 0 to go");
     expect_outcome(PREDICT("model.gguf", "out", "--resume", "--overwrite"), 2, "", "either");
+}
+
+static void resuming_keeps_a_corrected_mask_and_makes_its_other_files(void **state) {
+    vg_context *ctx = *state;
+    make_scan_folder(ctx, "corrected");
+    save_model(ctx, "model.gguf", 1, (vg_plan){.classes = 3});
+    expect_outcome(PREDICT("model.gguf", "out", "--no-flips"), 0, in_folder("out").text, "");
+    vg_tensor corrected = volume_in(ctx, "labelsTr/c1.nii.gz");
+    vg_nifti_write(corrected, in_folder("out/c1.nii.gz").text, NULL);
+    vg_nifti_write(vg_zeros(ctx, VG_U8, VG_SHAPE(WIDTH, HEIGHT, DEPTH)), in_folder("out/c2.nii.gz").text, NULL);
+    expect_outcome(PREDICT("model.gguf", "out", "--resume", "--per-class"), 1, "",
+                   "has another size than its scan");
+    expect_identical(volume_in(ctx, "out/c1.nii.gz"), corrected);
+    expect_identical(volume_in(ctx, "out/classes/c1/class_2.nii.gz"), where_it_is(corrected, 2));
 }
 
 // The second scan has a million windows, so the signal finds it unfinished.
@@ -142,6 +172,30 @@ static void a_signal_stops_it_within_a_scan(void **state) {
     expect_outcome(wait_for_program(child), 128 + SIGINT, in_folder("out/c0").text,
                    "stopped after 1 of 6 scans");
     assert_int_equal(access(in_folder("out/c1.nii.gz").text, F_OK), -1);
+}
+
+static void resuming_replaces_what_a_killed_overwrite_had_not_reached(void **state) {
+    vg_context *ctx = *state;
+    make_scan_folder(ctx, "overwritten");
+    save_model(ctx, "old.gguf", 2, (vg_plan){.classes = 3});
+    save_model(ctx, "new.gguf", 1, (vg_plan){.classes = 3, .patch = {2, 2, 2}});
+    expect_outcome(PREDICT("old.gguf", "out", "--no-flips"), 0, in_folder("out").text, "");
+    expect_outcome(PREDICT("new.gguf", "new", "--no-flips"), 0, in_folder("new").text, "");
+    assert_false(same_files(in_folder("out/c5.nii.gz").text, in_folder("new/c5.nii.gz").text));
+    const test_path slow = in_folder("imagesTr/c1.nii.gz"), first = in_folder("out/c0.nii.gz");
+    assert_int_equal(rename(slow.text, in_folder("aside").text) + unlink(first.text), 0);
+    vg_nifti_write(vg_zeros(ctx, VG_U8, VG_SHAPE(101, 101, 101)), slow.text, NULL);
+    const pid_t child = start_program(
+        environ, (const char *[]){"voxgrad", "predict", in_folder("new.gguf").text, in_folder("imagesTr").text,
+                                  "--out", in_folder("out").text, "--overwrite", NULL});
+    for (int i = 0; i < 60000 && access(first.text, F_OK) != 0; i++) usleep(1000);
+    kill(child, SIGKILL);
+    wait_for_program(child);
+    assert_int_equal(rename(in_folder("aside").text, slow.text), 0);
+    expect_outcome(PREDICT("new.gguf", "out", "--resume"), 0, in_folder("out/c1").text,
+                   "1 scans done, and 5 to go");
+    assert_true(same_files(in_folder("out/c5.nii.gz").text, in_folder("new/c5.nii.gz").text));
+    assert_int_equal(access(in_folder("out/.to-replace.json").text, F_OK), -1);
 }
 
 static void a_memory_limit_changes_no_voxel_or_is_named(void **state) {
@@ -190,7 +244,9 @@ int main(void) {
         CONTEXT_TEST(a_regions_file_covers_all_of_its_labels),
         CONTEXT_TEST(an_ensemble_averages_its_runs),
         CONTEXT_TEST(resuming_makes_just_what_is_missing),
+        CONTEXT_TEST(resuming_keeps_a_corrected_mask_and_makes_its_other_files),
         CONTEXT_TEST(a_signal_stops_it_within_a_scan),
+        CONTEXT_TEST(resuming_replaces_what_a_killed_overwrite_had_not_reached),
         CONTEXT_TEST(a_memory_limit_changes_no_voxel_or_is_named),
         CONTEXT_TEST(real_folders_give_nnunets_masks),
     };

@@ -6,6 +6,7 @@
 
 #include "tests/program/onnx_files.h"
 #include "tests/support/files.h"
+#include "tests/support/nnunet_folder.h"
 #include "tests/support/programs.h"
 #include "tests/support/scan_folder.h"
 
@@ -65,11 +66,15 @@ static void training_predicting_and_scoring(void **state) {
     result = VOXGRAD("predict", in_folder("run").text, in_folder("imagesTr").text, in_folder("broken.nii").text,
                      "--out", in_folder("masks").text);
     expect_keys(&result, "", "masks.0:string failed.0:string precision:string device_precision:string");
+    result = VOXGRAD("predict", in_folder("run").text, in_folder("imagesTr").text, "--out",
+                     in_folder("masks").text, "--resume", "--volumes");
+    expect_keys(&result, "", "kept.0:string models:number");
+    expect_keys(&result, "volumes.c0.0", "class:number name:string voxels:number millilitres:number");
     result = VOXGRAD("evaluate", in_folder("masks").text, in_folder("").text);
     expect_keys(&result, "", score_keys);
     expect_keys(&result, "cases.0", score_keys);
     expect_keys(&result, "cases.0", "name:string");
-    expect_keys(&result, "", "tolerance:number");
+    expect_keys(&result, "", "tolerance:number missing:array");
 }
 
 static void inspecting_data(void **state) {
@@ -82,6 +87,12 @@ static void inspecting_data(void **state) {
     expect_keys(&result, "",
                 "kind:string cases:number channels:number classes:number median_extent.2:number "
                 "median_spacing.2:number checksum:number");
+}
+
+static void inspecting_a_folder_of_nnunet(void **state) {
+    make_nnunet_folder(*state, "tiny");
+    const outcome result = VOXGRAD("inspect", scratch_path("tiny").text);
+    expect_keys(&result, "", "kind:string folds.0:string plan:object parameters:number bytes:number");
 }
 
 static void quantizing_checking_and_listing_devices(void **state) {
@@ -127,6 +138,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(training_predicting_and_scoring),
         CONTEXT_TEST(inspecting_data),
+        CONTEXT_TEST(inspecting_a_folder_of_nnunet),
         cmocka_unit_test(quantizing_checking_and_listing_devices),
         CONTEXT_TEST(onnx_files),
     };
