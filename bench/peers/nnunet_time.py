@@ -21,7 +21,9 @@ def run_nnunet(model: Path, scans: Path, masks: Path) -> None:
 
     masks.mkdir(exist_ok=True)
     start = time.perf_counter()
-    predictor = nnUNetPredictor(device=torch.device("cpu"), perform_everything_on_device=False, allow_tqdm=False)
+    predictor = nnUNetPredictor(
+        device=torch.device("cpu"), perform_everything_on_device=False, allow_tqdm=False
+    )
     predictor.initialize_from_trained_model_folder(str(model), None)
     predictor.predict_from_files_sequential(str(scans), str(masks), overwrite=True)
     print(time.perf_counter() - start)
@@ -67,10 +69,15 @@ def main() -> None:
         flags = ["--overwrite", "--precision", "f32"]
         print("| voxgrad, s | nnU-Net, s | Speed-up | voxgrad, MiB | nnU-Net, MiB |\n|" + "---:|" * 5)
         for _round in range(given.rounds):
-            seconds, peak, _ = measure([given.voxgrad, "predict", given.model, given.scans, "--out", ours, *flags])
-            _, their_peak, output = measure([sys.executable, __file__, given.model, given.scans, "--only-nnunet", theirs])
+            seconds, peak, _ = measure(
+                [given.voxgrad, "predict", given.model, given.scans, "--out", ours, *flags]
+            )
+            _, their_peak, output = measure(
+                [sys.executable, __file__, given.model, given.scans, "--only-nnunet", theirs]
+            )
             their_seconds = float(output.split()[-1])
-            print(f"| {seconds:.2f} | {their_seconds:.1f} | {their_seconds / seconds:.1f} | {peak:.0f} | {their_peak:.0f} |")
+            times = f"{seconds:.2f} | {their_seconds:.1f} | {their_seconds / seconds:.1f}"
+            print(f"| {times} | {peak:.0f} | {their_peak:.0f} |")
         print(f"\nThe masks agree on {agreement(ours, theirs):.3%} of the voxels.")
 
 
