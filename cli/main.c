@@ -1,6 +1,8 @@
 // The voxgrad command: picks a subcommand.
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "commands.h"
 #include "precision.h"
@@ -33,7 +35,15 @@ static void print_usage(FILE *stream) {
           stream);
 }
 
+// A log, a table or a GPU's device file would otherwise take the place of a closed stream, and get all that is
+// printed. Each is opened the wrong way round, so that using it still fails.
+static void reserve_closed_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv) {
+    reserve_closed_streams();
     // A write beyond a quota then fails with an error, like one to a full disk.
     signal(SIGXFSZ, SIG_IGN);
     keep_kernels_by_default();

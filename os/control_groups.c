@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "os/files.h"
+
 enum { PATH_BYTES = 4096 };
 
 typedef struct controller {
@@ -17,7 +19,7 @@ typedef struct controller {
 static int64_t read_number(const char *folder, const char *name, int nth) {
     char path[PATH_BYTES + 32], line[64] = "";
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
+    FILE *file = vg_open_stream(path);
     if (!file) return 0;
     const char *word = fgets(line, sizeof line, file);
     fclose(file);
@@ -63,7 +65,7 @@ static int64_t tighten_by_line(int64_t tightest, char *line, const char *root, c
 }
 
 static int64_t tighten(int64_t tightest, const char *memberships, const char *root, controller wanted) {
-    FILE *file = fopen(memberships, "re");
+    FILE *file = vg_open_stream(memberships);
     if (!file) return tightest;
     for (char line[PATH_BYTES]; fgets(line, sizeof line, file);)
         tightest = tighten_by_line(tightest, line, root, wanted);

@@ -47,17 +47,36 @@ int vg_folder_length(const char *path) {
     return slash ? (int)(slash - path) + 1 : 0;
 }
 
-int vg_open_for_reading(const char *path) {
-    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-}
-
-int vg_duplicate_descriptor(int descriptor) {
-    return fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-}
-
 static int fail_with(int error) {
     errno = error;
     return -1;
+}
+
+int vg_duplicate_descriptor(int descriptor) {
+    return fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+}
+
+// The system always opens a file under the lowest free number, so it can only be moved afterwards.
+static int above_standard_streams(int descriptor) {
+    if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
+    int moved = vg_duplicate_descriptor(descriptor), error = errno;
+    close(descriptor);
+    return moved >= 0 ? moved : fail_with(error);
+}
+
+int vg_open_for_reading(const char *path) {
+    return above_standard_streams(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+}
+
+int vg_open_folder(const char *path) {
+    return above_standard_streams(open(path, O_RDONLY | O_CLOEXEC | O_DIRECTORY));
+}
+
+FILE *vg_open_stream(const char *path) {
+    int descriptor = vg_open_for_reading(path);
+    FILE *stream = descriptor >= 0 ? fdopen(descriptor, "r") : NULL;
+    if (!stream && descriptor >= 0) close(descriptor);
+    return stream;
 }
 
 int vg_create_unnamed_file(const char *folder) {
@@ -66,7 +85,7 @@ int vg_create_unnamed_file(const char *folder) {
         return fail_with(ENAMETOOLONG);
     int descriptor = mkostemps(path, (int)strlen(".tmp"), O_CLOEXEC);
     if (descriptor >= 0) unlink(path);
-    return descriptor;
+    return above_standard_streams(descriptor);
 }
 
 // Not mkstemp, which ignores the umask. Writers in one process tell their files apart by the attempt.
@@ -76,7 +95,10 @@ int vg_create_temporary_file(const char *target, unsigned permissions, char temp
                      (int)getpid(), attempt) >= VG_PATH_BYTES)
             return fail_with(ENAMETOOLONG);
         int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
-        if (descriptor >= 0 || (errno != EEXIST && errno != EINTR)) return descriptor;
+        if (descriptor < 0 && (errno == EEXIST || errno == EINTR)) continue;
+        int moved = above_standard_streams(descriptor);
+        if (moved < 0 && descriptor >= 0) unlink(temporary);
+        return moved;
     }
     return -1;
 }

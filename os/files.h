@@ -1,5 +1,8 @@
 // Files, by path and by descriptor. A failure returns false, NULL or a negative number, and sets errno. An
 // interrupted read or write is repeated, and no descriptor passes to a program that the process starts.
+//
+// No descriptor is 0, 1 or 2. A process may have been started without its standard streams, and what it prints
+// would then land in the file that had taken their place.
 #ifndef VG_OS_FILES_H
 #define VG_OS_FILES_H
 
@@ -35,7 +38,11 @@ int vg_folder_length(const char *path);
 
 // Does not wait for a writer if the path is a named pipe.
 int vg_open_for_reading(const char *path);
+int vg_open_folder(const char *path);
 int vg_duplicate_descriptor(int descriptor);
+
+// For reading lines. The caller closes it with fclose.
+FILE *vg_open_stream(const char *path);
 
 // A file for reading and writing that takes room in `folder` but has no name, so it goes when it is closed.
 int vg_create_unnamed_file(const char *folder);

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,9 +48,16 @@ static int append_entries(vg_listing *names, DIR *stream) {
     }
 }
 
+static DIR *open_listing(const char *folder) {
+    int descriptor = vg_open_folder(folder);
+    DIR *stream = descriptor >= 0 ? fdopendir(descriptor) : NULL;
+    if (!stream && descriptor >= 0) close(descriptor);
+    return stream;
+}
+
 bool vg_list_names(const char *folder, vg_listing *names) {
     *names = (vg_listing){0};
-    DIR *stream = opendir(folder);
+    DIR *stream = open_listing(folder);
     if (!stream) return false;
     int error = append_entries(names, stream);
     closedir(stream);
@@ -94,7 +100,7 @@ bool vg_make_private_folder(const char *path) {
 bool vg_sync_folder_of(const char *path) {
     char folder[VG_PATH_BYTES + 1];
     snprintf(folder, sizeof folder, "%.*s.", vg_folder_length(path), path);
-    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int descriptor = vg_open_folder(folder);
     if (descriptor < 0) return false;
     bool is_synced = vg_sync_descriptor(descriptor);
     close(descriptor);
