@@ -37,7 +37,7 @@ struct vg_loader {
     int64_t image_values, label_values; // of a sample
     int64_t slot_bytes, slot_count;
     double waited_seconds;
-    int worker_count;
+    int process, worker_count;
     worker workers[MOST_THREADS];
 
     vg_mutex mutex; // guards the rest
@@ -93,9 +93,11 @@ static void *work(void *argument) {
     return NULL;
 }
 
-static void destroy(vg_resource *resource) {
-    vg_loader *loader = (vg_loader *)resource;
-    vg_context *ctx = loader->ctx;
+static bool is_inherited(const vg_loader *loader) {
+    return loader->process != vg_process_id();
+}
+
+static void stop_workers(vg_loader *loader) {
     vg_mutex_lock(&loader->mutex);
     loader->stopping = true;
     vg_condition_broadcast(&loader->changed);
@@ -104,10 +106,18 @@ static void destroy(vg_resource *resource) {
         vg_thread_join(loader->workers[i].thread);
         vg_context_destroy(loader->workers[i].ctx);
     }
-    for (int i = 0; i < MOST_AHEAD; i++)
-        if (loader->slots[i].images) vg_give_data(ctx, loader->slots[i].images, loader->slot_bytes);
     vg_condition_destroy(&loader->changed);
     vg_mutex_destroy(&loader->mutex);
+    vg_mutex_destroy(&loader->store.mutex);
+}
+
+// A forked child cannot free the workers' contexts, which may have been in the middle of a change.
+static void destroy(vg_resource *resource) {
+    vg_loader *loader = (vg_loader *)resource;
+    vg_context *ctx = loader->ctx;
+    if (!is_inherited(loader)) stop_workers(loader);
+    for (int i = 0; i < MOST_AHEAD; i++)
+        if (loader->slots[i].images) vg_give_data(ctx, loader->slots[i].images, loader->slot_bytes);
     vg_store_close(ctx, &loader->store);
     vg_dataset_destroy(loader->store.dataset);
     vg_resource_remove(ctx, resource);
@@ -194,8 +204,10 @@ vg_loader *vg_loader_create(const vg_dataset *dataset, const vg_loader_options *
     }
     loader->ctx = ctx;
     loader->options = given;
+    loader->process = vg_process_id();
     loader->wanted_step = -1;
     loader->store = (vg_scan_store){copy, &loader->options.preprocessing, .memory_limit = given.memory_limit};
+    vg_mutex_init(&loader->store.mutex);
     vg_mutex_init(&loader->mutex);
     vg_condition_init(&loader->changed);
     vg_resource_add(ctx, &loader->resource, destroy);
@@ -224,6 +236,11 @@ static void restart_at(vg_loader *loader, int64_t step) {
 vg_batch vg_loader_batch(vg_loader *loader, int64_t step) {
     vg_context *ctx = loader ? loader->ctx : NULL;
     vg_batch result = {.images = vg_failed_tensor(ctx), .labels = vg_failed_tensor(ctx)};
+    if (loader && is_inherited(loader))
+        vg_fail(ctx, VG_ERROR_UNSUPPORTED,
+                "loader_batch: the loader's threads are in process %d, from which this one was forked; create "
+                "a new loader here",
+                loader->process);
     if (!loader || !vg_check_int(ctx, "loader_batch", "step", step, 0, INT64_MAX / 2)) return result;
     double start = vg_seconds();
     const int64_t count = loader->options.sample_count, *patch = loader->options.patch;
@@ -250,7 +267,7 @@ vg_batch vg_loader_batch(vg_loader *loader, int64_t step) {
 }
 
 vg_loader_stats vg_loader_statistics(vg_loader *loader) {
-    if (!loader) return (vg_loader_stats){0};
+    if (!loader || is_inherited(loader)) return (vg_loader_stats){0};
     vg_mutex_lock(&loader->store.mutex);
     vg_loader_stats stats = loader->store.stats;
     vg_mutex_unlock(&loader->store.mutex);

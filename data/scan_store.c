@@ -14,7 +14,6 @@
 static const char caller[] = "loader";
 
 bool vg_store_open(vg_context *ctx, vg_scan_store *store, const char *spill_folder) {
-    vg_mutex_init(&store->mutex);
     store->spill_file = -1;
     store->scans =
         vg_take_record(ctx, vg_dataset_count(store->dataset) * (int64_t)sizeof *store->scans, caller);
@@ -31,7 +30,6 @@ void vg_store_close(vg_context *ctx, vg_scan_store *store) {
     for (int64_t i = 0; store->scans && i < count; i++) free(store->scans[i].memory);
     vg_give_record(ctx, store->scans, count * (int64_t)sizeof *store->scans);
     if (store->spill_file >= 0) vg_close_descriptor(store->spill_file);
-    vg_mutex_destroy(&store->mutex);
 }
 
 static int64_t image_offset(const vg_stored_scan *scan) {

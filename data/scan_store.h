@@ -24,7 +24,7 @@ typedef struct vg_scan_store {
     int64_t channels, memory_limit;
     bool has_masks;
     int spill_file; // negative if there is none
-    vg_mutex mutex; // guards the rest
+    vg_mutex mutex; // guards the rest; whoever owns the threads makes and destroys it
     vg_stored_scan *scans;
     vg_loader_stats stats;
 } vg_scan_store;

@@ -4,7 +4,6 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "os/threads.h"
 
@@ -29,7 +28,7 @@ struct vg_threads {
     atomic_bool stopping;
     vg_mutex mutex;
     vg_condition changed;
-    pid_t process; // a forked child inherits the pool but none of its workers
+    int process; // a forked child inherits the pool but none of its workers
     int worker_count;
     worker workers[];
 };
@@ -66,7 +65,7 @@ static void wait_until(vg_threads *pool, bool (*ready)(vg_threads *)) {
 }
 
 static void wake_sleepers(vg_threads *pool) {
-    if (atomic_load(&pool->sleepers) == 0 || pool->process != getpid()) return;
+    if (atomic_load(&pool->sleepers) == 0 || pool->process != vg_process_id()) return;
     vg_mutex_lock(&pool->mutex);
     vg_condition_broadcast(&pool->changed);
     vg_mutex_unlock(&pool->mutex);
@@ -94,7 +93,7 @@ static void *work(void *argument) {
 vg_threads *vg_threads_create(int count) {
     vg_threads *pool = calloc(1, sizeof *pool + (size_t)count * sizeof(worker));
     if (!pool) return NULL;
-    pool->process = getpid();
+    pool->process = vg_process_id();
     vg_mutex_init(&pool->mutex);
     vg_condition_init(&pool->changed);
 
@@ -112,7 +111,7 @@ vg_threads *vg_threads_create(int count) {
 }
 
 void vg_threads_destroy(vg_threads *pool) {
-    if (!pool || pool->process != getpid()) {
+    if (!pool || pool->process != vg_process_id()) {
         free(pool);
         return;
     }

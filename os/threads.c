@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <signal.h>
+#include <unistd.h>
 
 int vg_thread_start(vg_thread *thread, void *(*function)(void *), void *argument) {
     sigset_t all, previous;
@@ -14,6 +15,10 @@ int vg_thread_start(vg_thread *thread, void *(*function)(void *), void *argument
 
 void vg_thread_join(vg_thread thread) {
     pthread_join(thread, NULL);
+}
+
+int vg_process_id(void) {
+    return getpid();
 }
 
 void vg_thread_yield(void) {

@@ -13,6 +13,11 @@ typedef pthread_cond_t vg_condition;
 int vg_thread_start(vg_thread *thread, void *(*function)(void *), void *argument);
 void vg_thread_join(vg_thread thread);
 
+// A forked child inherits its parent's memory but none of its other threads, so a mutex may stay locked for
+// ever, and what a thread was changing stays half changed. Whatever owns threads notes this number when it
+// starts them, and leaves them and their state alone if it finds another.
+int vg_process_id(void);
+
 // Lets another thread have this core, as a loop that polls should.
 void vg_thread_yield(void);
 

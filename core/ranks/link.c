@@ -24,6 +24,7 @@ typedef struct vg_link {
     vg_fault fault;
     bool ended, broken; // a rank has left, or the transport has failed
 
+    int process; // that is the rank
     bool has_thread;
     vg_thread thread;
     vg_mutex mutex;     // guards the next two
@@ -166,10 +167,18 @@ bool vg_check_summable(vg_context *ctx, const char *caller, vg_dtype dtype) {
                    vg_dtype_name(dtype));
 }
 
+// A forked child has neither the link's thread nor a place among the ranks.
+static bool check_not_forked(vg_context *ctx) {
+    return ctx->link->process == vg_process_id() ||
+           vg_fail(ctx, VG_ERROR_RANKS,
+                   "rank %d is process %d, from which this one was forked; only it can reach the others",
+                   ctx->rank, ctx->link->process);
+}
+
 void vg_link_start(vg_context *ctx, vg_exchange *exchange) {
     if (exchange->dtype) vg_check_summable(ctx, exchange->caller, exchange->dtype);
     vg_link *link = vg_ok(ctx) ? ctx->link : NULL;
-    if (!link) return;
+    if (!link || !check_not_forked(ctx)) return;
     if (!link->device) link->device = ctx->device;
     if (!link->has_thread) {
         perform_unless_failed(link, exchange);
@@ -186,7 +195,7 @@ void vg_link_start(vg_context *ctx, vg_exchange *exchange) {
 
 bool vg_link_wait(vg_context *ctx) {
     vg_link *link = ctx ? ctx->link : NULL;
-    if (!link) return vg_ok(ctx);
+    if (!link || !check_not_forked(ctx)) return vg_ok(ctx);
     vg_mutex_lock(&link->mutex);
     while (link->queue) vg_condition_wait(&link->changed, &link->mutex);
     vg_mutex_unlock(&link->mutex);
@@ -198,7 +207,7 @@ bool vg_link_wait(vg_context *ctx) {
 }
 
 bool vg_link_run(vg_context *ctx, vg_exchange exchange) {
-    if (!ctx || !ctx->link) return vg_ok(ctx);
+    if (!ctx || !ctx->link || !check_not_forked(ctx)) return vg_ok(ctx);
     vg_link_wait(ctx);
     if (ctx->all_ranks_failed && exchange.kind != VG_EXCHANGE_LEAVE) return false;
     vg_fault own = {0};
@@ -222,6 +231,7 @@ void vg_link_open(vg_context *ctx, const vg_transport *transport) {
         return;
     }
     link->transport = *transport;
+    link->process = vg_process_id();
     vg_mutex_init(&link->mutex);
     vg_condition_init(&link->changed);
     link->has_thread =
@@ -231,9 +241,7 @@ void vg_link_open(vg_context *ctx, const vg_transport *transport) {
     ctx->rank_count = transport->count;
 }
 
-void vg_link_close(vg_context *ctx) {
-    vg_link *link = ctx->link;
-    if (!link) return;
+static void leave(vg_context *ctx, vg_link *link) {
     vg_link_run(ctx, (vg_exchange){VG_EXCHANGE_LEAVE, .caller = "context_destroy"});
     vg_mutex_lock(&link->mutex);
     link->stopping = true;
@@ -243,6 +251,11 @@ void vg_link_close(vg_context *ctx) {
     vg_condition_destroy(&link->changed);
     vg_mutex_destroy(&link->mutex);
     link->transport.close(link->transport.state, !link->broken);
+}
+
+void vg_link_close(vg_context *ctx) {
+    vg_link *link = ctx->link;
+    if (link && link->process == vg_process_id()) leave(ctx, link);
     free(link);
     ctx->link = NULL;
 }

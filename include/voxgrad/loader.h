@@ -78,7 +78,7 @@ typedef struct vg_loader_options {
     uint64_t reserved[16];
 } vg_loader_options;
 
-// It belongs to the dataset's context.
+// It belongs to the dataset's context. A forked child can only destroy it, and create one of its own.
 typedef struct vg_loader vg_loader;
 
 // NULL on a bad option, or if the first case cannot be read or has no labels.
@@ -95,7 +95,7 @@ typedef struct vg_batch {
 
 // The batch of a step, counted from 0, in the current scope. A sample depends only on the seed, the step and
 // its index in the step, never on threads, limits or earlier calls. Any order works; the loader runs ahead on
-// the steps that follow. Fails if one of the step's cases cannot be read.
+// the steps that follow. Fails if one of the step's cases cannot be read, and in a forked child.
 VG_API vg_batch vg_loader_batch(vg_loader *loader, int64_t step);
 
 typedef struct vg_loader_stats {
@@ -106,7 +106,7 @@ typedef struct vg_loader_stats {
     uint64_t reserved[8];
 } vg_loader_stats;
 
-// The totals so far; zeros for NULL.
+// The totals so far; zeros for NULL, and in a forked child.
 VG_API vg_loader_stats vg_loader_statistics(vg_loader *loader);
 
 VG_END_C

@@ -45,6 +45,7 @@ void vg_begin_read_ahead(vg_read_ahead *ahead, vg_context *ctx, const vg_scan_or
     // The copy comes first: a context ends its newest resource first, and the thread must stop before it goes.
     *ahead =
         (vg_read_ahead){.owner = ctx, .order = *order, .dataset = vg_dataset_copy(dataset), .index = index};
+    ahead->process = vg_process_id();
     ahead->worker = ahead->dataset ? vg_worker_context(ctx) : NULL;
     if (ahead->worker && vg_thread_start(&ahead->thread, work, ahead) == 0) {
         vg_resource_add(ctx, &ahead->resource, end_with_context);
@@ -64,8 +65,13 @@ vg_context *vg_take_read_ahead(vg_read_ahead *ahead, const vg_dataset *dataset, 
                                vg_prepared_case *prepared) {
     vg_context *worker = ahead->worker;
     if (!worker) return NULL;
-    vg_thread_join(ahead->thread);
-    const bool has_case = vg_ok(worker) && entry_of(dataset, index) == entry_of(ahead->dataset, ahead->index);
+    // A forked child has no such thread, and its context may have been in the middle of a change.
+    if (ahead->process == vg_process_id())
+        vg_thread_join(ahead->thread);
+    else
+        worker = NULL;
+    const bool has_case =
+        worker && vg_ok(worker) && entry_of(dataset, index) == entry_of(ahead->dataset, ahead->index);
     vg_resource_remove(ahead->owner, &ahead->resource);
     vg_dataset_destroy(ahead->dataset);
     ahead->worker = NULL;

@@ -28,6 +28,7 @@ typedef struct vg_read_ahead {
     vg_resource resource;
     vg_context *owner, *worker; // the second is NULL while it is idle
     vg_thread thread;
+    int process; // that has the thread
     vg_scan_order order;
     vg_dataset *dataset; // a copy, since the caller may destroy theirs
     int64_t index;

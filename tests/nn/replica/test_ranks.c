@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "tests/nn/replica/threads.h"
 #include "tests/support/support.h"
@@ -49,6 +51,29 @@ static void a_rank_that_leaves_stops_the_others(void **state) {
     (void)state;
     assert_true(run_on_threads((thread_team){3, .run = leave_early}));
     assert_true(run_on_threads((thread_team){3, .run = leave_early, "no disk"}));
+}
+
+// The alarm ends a child that waits for the link's thread or for the other rank.
+static bool fork_a_child(vg_context *ctx, const void *unused) {
+    (void)unused;
+    vg_ranks_meet(ctx);
+    int status = 0;
+    pid_t child = vg_own_rank(ctx) == 0 ? fork() : -1;
+    if (child == 0) {
+        alarm(60);
+        vg_ranks_meet(ctx);
+        _exit(!ends_with(ctx, "from which this one was forked"));
+    }
+    bool passed = (vg_own_rank(ctx) > 0 || waitpid(child, &status, 0) == child) && status == 0;
+    passed &= vg_ranks_meet(ctx);
+    vg_context_destroy(ctx);
+    return passed;
+}
+
+static void a_forked_child_is_no_rank_and_leaves_its_parent_one(void **state) {
+    (void)state;
+    assert_true(run_on_threads((thread_team){2, .run = fork_a_child}));
+    assert_true(run_on_threads((thread_team){2, .forbids_threads = true, .run = fork_a_child}));
 }
 
 static const char *train_a_little(vg_context *ctx) {
@@ -195,6 +220,7 @@ int main(void) {
         cmocka_unit_test(ranks_train_like_one_process),
         cmocka_unit_test(ranks_agree_on_values_and_errors_with_or_without_a_thread),
         cmocka_unit_test(a_rank_that_leaves_stops_the_others),
+        cmocka_unit_test(a_forked_child_is_no_rank_and_leaves_its_parent_one),
         cmocka_unit_test(each_call_of_the_transport_may_fail),
         CONTEXT_TEST(a_context_alone_is_rank_0_of_1),
         cmocka_unit_test(nccl_may_be_set_not_to_block),
