@@ -1,7 +1,6 @@
 #include "core/pool.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/arithmetic.h"
 #include "os/pages.h"
@@ -38,11 +37,8 @@ static int64_t block_bytes(const vg_pool *pool, int64_t bytes) {
 // Holes never outnumber blocks plus segments, so making room when taking means that giving cannot fail.
 static bool reserve_holes(vg_pool *pool) {
     int64_t needed = pool->live_blocks + pool->segment_count + 2;
-    if (needed <= pool->hole_capacity) return true;
-    vg_pool_range *holes = realloc(pool->holes, (size_t)(4 * needed) * sizeof *holes);
-    if (!holes) return false;
-    pool->holes = holes;
-    pool->hole_capacity = 4 * needed;
+    if (needed <= pool->holes.capacity) return true;
+    if (!vg_holes_reserve(&pool->holes, 4 * needed)) return false;
     pool->system_requests++;
     return true;
 }
@@ -87,28 +83,18 @@ static bool add_segment(vg_pool *pool, int64_t needed) {
     poison(pool, start, bytes, true);
     vg_pool_range segment = {start, bytes, pool->segment_count};
     pool->segments[pool->segment_count++] = segment;
-    pool->holes[pool->hole_count++] = segment;
+    vg_holes_add(&pool->holes, segment);
     pool->reserved_bytes += bytes;
     pool->system_requests++;
     return true;
 }
 
-static void remove_hole(vg_pool *pool, int64_t index) {
-    pool->hole_count--;
-    memmove(pool->holes + index, pool->holes + index + 1,
-            (size_t)(pool->hole_count - index) * sizeof *pool->holes);
-}
-
 void *vg_pool_take(vg_pool *pool, int64_t bytes) {
     if (bytes < 0 || bytes > largest_block || !reserve_holes(pool)) return NULL;
-    int64_t needed = block_bytes(pool, bytes), index = 0;
-    while (index < pool->hole_count && pool->holes[index].bytes < needed) index++;
-    if (index == pool->hole_count && !add_segment(pool, needed)) return NULL;
-    vg_pool_range *hole = &pool->holes[index];
-    char *block = hole->start;
-    hole->start += needed;
-    hole->bytes -= needed;
-    if (hole->bytes == 0) remove_hole(pool, index);
+    int64_t needed = block_bytes(pool, bytes);
+    char *block = vg_holes_take(&pool->holes, needed);
+    if (!block && add_segment(pool, needed)) block = vg_holes_take(&pool->holes, needed);
+    if (!block) return NULL;
     pool->live_blocks++;
     pool->used_bytes += needed;
     pool->peak_bytes = vg_max(pool->peak_bytes, pool->used_bytes);
@@ -123,49 +109,19 @@ static int segment_of(const vg_pool *pool, const void *block) {
     return index;
 }
 
-static int64_t first_hole_after(const vg_pool *pool, const vg_pool_range *range) {
-    int64_t low = 0, high = pool->hole_count;
-    while (low < high) {
-        int64_t middle = (low + high) / 2;
-        const vg_pool_range *hole = &pool->holes[middle];
-        if (hole->segment == range->segment ? hole->start < range->start : hole->segment < range->segment)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-static bool touches(const vg_pool_range *first, const vg_pool_range *second) {
-    return first->segment == second->segment && first->start + first->bytes == second->start;
-}
-
 void vg_pool_give(vg_pool *pool, void *block, int64_t bytes) {
     if (!block) return;
     vg_pool_range freed = {block, block_bytes(pool, bytes), segment_of(pool, block)};
     poison(pool, block, freed.bytes, true);
     pool->live_blocks--;
     pool->used_bytes -= freed.bytes;
-    int64_t index = first_hole_after(pool, &freed);
-    vg_pool_range *next = pool->holes + index;
-    bool joins_previous = index > 0 && touches(next - 1, &freed);
-    bool joins_next = index < pool->hole_count && touches(&freed, next);
-    if (joins_next) freed.bytes += next->bytes;
-    if (joins_previous) {
-        next[-1].bytes += freed.bytes;
-        if (joins_next) remove_hole(pool, index);
-        return;
-    }
-    if (!joins_next) memmove(next + 1, next, (size_t)(pool->hole_count++ - index) * sizeof *next);
-    *next = freed;
+    vg_holes_add(&pool->holes, freed);
 }
 
 void vg_pool_trim(vg_pool *pool) {
-    for (int64_t index = pool->hole_count - 1; index >= 0; index--) {
-        vg_pool_range *segment = &pool->segments[pool->holes[index].segment];
-        if (pool->holes[index].bytes != segment->bytes) continue;
-        unmap_segment(pool, segment);
-        remove_hole(pool, index);
+    for (int index = pool->segment_count - 1; index >= 0; index--) {
+        vg_pool_range *segment = &pool->segments[index];
+        if (segment->start && vg_holes_remove(&pool->holes, *segment)) unmap_segment(pool, segment);
     }
     while (pool->segment_count > 0 && !pool->segments[pool->segment_count - 1].start) pool->segment_count--;
 }
@@ -173,6 +129,6 @@ void vg_pool_trim(vg_pool *pool) {
 void vg_pool_destroy(vg_pool *pool) {
     for (int index = 0; index < pool->segment_count; index++) unmap_segment(pool, &pool->segments[index]);
     free(pool->segments);
-    free(pool->holes);
+    vg_holes_free(&pool->holes);
     *pool = (vg_pool){0};
 }

@@ -7,11 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef struct vg_pool_range {
-    char *start;
-    int64_t bytes;
-    int segment;
-} vg_pool_range;
+#include "core/holes.h"
 
 // Where a pool gets memory, if not from mmap. `reserve` returns NULL if there is none.
 typedef struct vg_pool_source {
@@ -27,8 +23,7 @@ typedef struct vg_pool {
     int64_t *room; // the bytes that it, and any pool with the same pointer, may still reserve; NULL for any
     vg_pool_range *segments;
     int segment_count;
-    vg_pool_range *holes; // sorted by segment, then address
-    int64_t hole_count, hole_capacity;
+    vg_holes holes;
     int64_t live_blocks, used_bytes, peak_bytes, reserved_bytes, system_requests;
 } vg_pool;
 

@@ -14,6 +14,7 @@
 #include "nn/module.h"
 #include "nn/optim/ema.h"
 #include "nn/optim/optimizer.h"
+#include "nn/tensor_places.h"
 
 enum { FORMAT_VERSION = 1 };
 static const char state_key[] = "voxgrad.training", ema_key[] = "voxgrad.ema";
@@ -78,23 +79,34 @@ static bool check_parts(const vg_file *file, vg_module *model, const vg_optimize
     return vg_check_path(file) && vg_module_flatten(model) && (!ema || vg_ema_check(ema, file->caller));
 }
 
+// The paths of a model's tensors.
+typedef struct model_paths {
+    char *const *paths;
+    vg_tensor_places places;
+} model_paths;
+
+// The caller frees the places.
+static model_paths index_paths(const vg_file *file, const vg_module *model) {
+    model_paths index = {model->flat.paths, vg_places_allocate(file->ctx, file->caller, model->flat.total)};
+    for (int64_t i = 0; i < model->flat.total; i++) vg_places_add(&index.places, model->flat.tensors[i], i);
+    return index;
+}
+
 // The path in the model of a tensor, which a message calls `kind` `index`; "" on failure.
-static const char *find_path(const vg_file *file, const vg_module *model, vg_tensor wanted, const char *kind,
+static const char *find_path(const vg_file *file, const model_paths *model, vg_tensor wanted, const char *kind,
                              int64_t index) {
-    for (int64_t i = 0; i < model->flat.total; i++)
-        if (model->flat.tensors[i].slot == wanted.slot &&
-            model->flat.tensors[i].generation == wanted.generation)
-            return model->flat.paths[i];
+    int64_t place = vg_places_find(&model->places, wanted);
+    if (place >= 0) return model->paths[place];
     vg_file_fail(file, VG_ERROR_ARGUMENT, "%s %" PRId64 " is not the model's", kind, index);
     return "";
 }
 
-static const char *path_of(const vg_file *file, const vg_module *model, const vg_optimizer *optimizer,
+static const char *path_of(const vg_file *file, const model_paths *model, const vg_optimizer *optimizer,
                            int64_t index) {
     return find_path(file, model, optimizer->members[index].parameter, "the optimizer's parameter", index);
 }
 
-static const char *path_of_averaged(const vg_file *file, const vg_module *model, const vg_ema *ema,
+static const char *path_of_averaged(const vg_file *file, const model_paths *model, const vg_ema *ema,
                                     int64_t index) {
     return find_path(file, model, ema->members[index].tensor, "the moving average's tensor", index);
 }
@@ -122,7 +134,7 @@ static char *text_of(const vg_file *file, json_t *root, const char *whose) {
 }
 
 // A frozen parameter has no moments, and any other has all.
-static char *describe(const vg_file *file, const vg_module *model, const vg_optimizer *optimizer,
+static char *describe(const vg_file *file, const model_paths *model, const vg_optimizer *optimizer,
                       int64_t steps) {
     run_state state = {FORMAT_VERSION,         steps,
                        file->ctx->rng,         optimizer->settings,
@@ -142,7 +154,7 @@ static char *describe(const vg_file *file, const vg_module *model, const vg_opti
 }
 
 // An average that is not stored is its tensor's own values, or there is none.
-static char *describe_ema(const vg_file *file, const vg_module *model, const vg_ema *ema) {
+static char *describe_ema(const vg_file *file, const model_paths *model, const vg_ema *ema) {
     json_t *root = vg_fields_to_json(ema_fields, &ema->state), *stored = json_object();
     for (int64_t i = 0; i < ema->count; i++)
         stored = vg_json_with(stored, path_of_averaged(file, model, ema, i),
@@ -171,25 +183,27 @@ bool vg_training_save_with_ema(vg_module *model, const vg_optimizer *optimizer, 
         !vg_check_int(ctx, file.caller, "steps", steps, 0, INT64_MAX))
         return false;
     vg_scope scope = vg_scope_begin(ctx);
+    model_paths paths = index_paths(&file, model);
     vg_save_options extended = options ? *options : (vg_save_options){0};
     extended.metadata =
-        with_pair(&file, extended.metadata, state_key, describe(&file, model, optimizer, steps));
-    if (ema) extended.metadata = with_pair(&file, extended.metadata, ema_key, describe_ema(&file, model, ema));
+        with_pair(&file, extended.metadata, state_key, describe(&file, &paths, optimizer, steps));
+    if (ema) extended.metadata = with_pair(&file, extended.metadata, ema_key, describe_ema(&file, &paths, ema));
     int64_t room = optimizer->count * VG_MOST_STATES + (ema ? ema->count : 0), count = 0;
     vg_tensor *extras = vg_scratch(ctx, file.caller, room, sizeof *extras);
     const char **names = vg_scratch(ctx, file.caller, room, sizeof *names);
     for (int64_t i = 0; extras && names && i < optimizer->count; i++)
         for (int moment = 0; moment < optimizer->state_count && optimizer->members[i].states[moment].buffer;
              moment++) {
-            names[count] = extra_name(&file, moment_kind(moment), path_of(&file, model, optimizer, i));
+            names[count] = extra_name(&file, moment_kind(moment), path_of(&file, &paths, optimizer, i));
             extras[count++] = vg_tensor_adopt(ctx, vg_array_share(&optimizer->members[i].states[moment]), NULL);
         }
     for (int64_t i = 0; extras && names && ema && i < ema->count; i++) {
         if (!vg_ema_has_own_average(ema, i)) continue;
-        names[count] = extra_name(&file, "average", path_of_averaged(&file, model, ema, i));
+        names[count] = extra_name(&file, "average", path_of_averaged(&file, &paths, ema, i));
         extras[count++] = vg_tensor_adopt(ctx, vg_array_share(&ema->members[i].average), NULL);
     }
     vg_save_with_extras(model, file.caller, path, &extended, names, (vg_tensors){extras, count});
+    vg_places_free(ctx, &paths.places);
     vg_scope_end(scope);
     return vg_ok(ctx);
 }
@@ -298,7 +312,7 @@ static void adopt(vg_optimizer *optimizer, const run_state *state, const vg_opti
 }
 
 // The averages are only borrowed from tensors of the current scope.
-static void read_ema(const vg_file *file, vg_weight_file stored, const vg_module *model, const vg_ema *ema,
+static void read_ema(const vg_file *file, vg_weight_file stored, const model_paths *model, const vg_ema *ema,
                      vg_ema_state *state, vg_array *averages) {
     vg_context *ctx = file->ctx;
     json_t *root = vg_parse_versioned(file, ema_key, vg_weight_file_metadata(stored, ema_key), FORMAT_VERSION);
@@ -331,6 +345,7 @@ int64_t vg_training_load_with_ema(vg_module *model, vg_optimizer *optimizer, vg_
         vg_file_fail(&file, VG_ERROR_ARGUMENT,
                      "a run cannot resume with tensors skipped, renamed or passed over");
     vg_scope scope = vg_scope_begin(ctx);
+    model_paths paths = index_paths(&file, model);
     vg_weight_file stored = vg_weight_file_open(ctx, path);
     json_t *root =
         vg_parse_versioned(&file, state_key, vg_weight_file_metadata(stored, state_key), FORMAT_VERSION);
@@ -338,19 +353,20 @@ int64_t vg_training_load_with_ema(vg_module *model, vg_optimizer *optimizer, vg_
     if (root) read_run(&file, root, optimizer, &state);
     vg_optimized *members = vg_scratch(ctx, file.caller, optimizer->count, sizeof *members);
     for (int64_t i = 0; members && i < optimizer->count && vg_ok(ctx); i++) {
-        const char *name = path_of(&file, model, optimizer, i);
+        const char *name = path_of(&file, &paths, optimizer, i);
         members[i].parameter = optimizer->members[i].parameter;
         read_member(&file, stored, json_object_get(json_object_get(root, "parameters"), name), name,
                     state.moments, &members[i]);
     }
     vg_ema_state ema_state = {0};
     vg_array *averages = ema ? vg_scratch(ctx, file.caller, ema->count, sizeof *averages) : NULL;
-    if (averages) read_ema(&file, stored, model, ema, &ema_state, averages);
+    if (averages) read_ema(&file, stored, &paths, ema, &ema_state, averages);
     // The weights are the last that can fail, and load wholly or not at all.
     if (members && vg_module_load(model, path, options)) adopt(optimizer, &state, members);
     if (averages && vg_ok(ctx)) vg_ema_adopt(ema, &ema_state, averages);
     json_decref(root);
     vg_weight_file_close(stored);
+    vg_places_free(ctx, &paths.places);
     vg_scope_end(scope);
     return vg_ok(ctx) ? state.steps : -1;
 }

@@ -4,6 +4,7 @@
 
 #include "core/options.h"
 #include "graph/node.h"
+#include "nn/tensor_places.h"
 #include "voxgrad/optim.h"
 
 static const char *const caller = "clip_grad_norm";
@@ -15,6 +16,7 @@ typedef struct clipping {
     vg_tensors parameters;
     vg_array *views;
     vg_update_part *parts;
+    vg_tensor_places places; // a parameter that is listed twice is scaled once
 } clipping;
 
 static bool check_arguments(vg_context *ctx, vg_tensors parameters, double max_norm) {
@@ -53,12 +55,6 @@ static double total_norm(const clipping *c) {
     return sqrt(squares);
 }
 
-static bool is_repeated(vg_tensors parameters, int64_t index) {
-    for (int64_t i = 0; i < index; i++)
-        if (parameters.items[i].slot == parameters.items[index].slot) return true;
-    return false;
-}
-
 // Nothing else may see the gradient change, not even a tape that saved it.
 static bool make_private(vg_context *ctx, vg_array *gradient) {
     vg_array saved = gradient->buffer->tape_references ? vg_array_share(gradient) : absent;
@@ -70,7 +66,8 @@ static bool make_private(vg_context *ctx, vg_array *gradient) {
 // All that needs memory comes first, so running out of it changes no gradient.
 static void scale_all(const clipping *c, double factor) {
     for (int64_t i = 0; i < c->parameters.count; i++) {
-        vg_array *gradient = is_repeated(c->parameters, i) ? NULL : gradient_of(c, i);
+        bool is_repeated = vg_places_add(&c->places, c->parameters.items[i], i) != i;
+        vg_array *gradient = is_repeated ? NULL : gradient_of(c, i);
         const vg_array *view = gradient && make_private(c->ctx, gradient) ? view_of(c, i, gradient) : NULL;
         c->parts[i] = (vg_update_part){view, {view, &absent, &absent}, .settings.factor = factor};
     }
@@ -82,9 +79,11 @@ double vg_clip_grad_norm(vg_context *ctx, vg_tensors parameters, double max_norm
     int64_t bytes = parameters.count * (int64_t)(sizeof(vg_array) + sizeof(vg_update_part));
     vg_array *views = vg_take_record(ctx, bytes, caller);
     if (!views) return NAN;
-    clipping c = {ctx, parameters, views, (vg_update_part *)(views + parameters.count)};
+    clipping c = {ctx, parameters, views, (vg_update_part *)(views + parameters.count),
+                  vg_places_allocate(ctx, caller, parameters.count)};
     double norm = total_norm(&c), factor = max_norm / (norm + 1e-6);
     if (isfinite(norm) && factor < 1) scale_all(&c, factor);
+    vg_places_free(ctx, &c.places);
     vg_give_record(ctx, views, bytes);
     return vg_ok(ctx) ? norm : NAN;
 }

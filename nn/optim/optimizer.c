@@ -18,6 +18,7 @@ static void destroy(vg_resource *resource) {
     for (int64_t i = 0; i < optimizer->count; i++)
         for (int state = 0; state < VG_MOST_STATES; state++)
             vg_array_drop(ctx, &optimizer->members[i].states[state]);
+    vg_places_free(ctx, &optimizer->places);
     vg_resource_remove(ctx, resource);
     vg_give_record(ctx, optimizer, optimizer_bytes(optimizer->count));
 }
@@ -59,8 +60,9 @@ static bool prepare_trainable(vg_optimizer *optimizer) {
     return vg_ok(optimizer->ctx);
 }
 
-static void check_members(const vg_optimizer *optimizer) {
+static void index_members(vg_optimizer *optimizer) {
     vg_context *ctx = optimizer->ctx;
+    optimizer->places = vg_places_allocate(ctx, optimizer->name, optimizer->count);
     bool any_trainable = false;
     for (int64_t i = 0; i < optimizer->count; i++) {
         const vg_slot *slot = slot_of(optimizer, i);
@@ -69,11 +71,10 @@ static void check_members(const vg_optimizer *optimizer) {
         if (slot->history && !vg_leaf_of(slot))
             vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: parameter %" PRId64 " is the result of an op, not a leaf",
                     optimizer->name, i);
-        for (int64_t j = 0; j < i; j++)
-            if (optimizer->members[j].parameter.slot == optimizer->members[i].parameter.slot)
-                vg_fail(ctx, VG_ERROR_ARGUMENT,
-                        "%s: parameters %" PRId64 " and %" PRId64 " are the same tensor", optimizer->name, j,
-                        i);
+        int64_t first = vg_places_add(&optimizer->places, optimizer->members[i].parameter, i);
+        if (first != i)
+            vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: parameters %" PRId64 " and %" PRId64 " are the same tensor",
+                    optimizer->name, first, i);
     }
     if (!any_trainable)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: no parameter requires a gradient; see vg_set_requires_grad",
@@ -101,7 +102,7 @@ static vg_optimizer *create(vg_context *ctx, vg_kernel kernel, vg_tensors parame
     for (int64_t i = 0; i < parameters.count; i++)
         optimizer->members[i] =
             (vg_optimized){parameters.items[i], .rate_factor = 1, .weight_decay = settings.weight_decay};
-    check_members(optimizer);
+    index_members(optimizer);
     if (prepare_trainable(optimizer)) return optimizer;
     vg_optimizer_destroy(optimizer);
     return NULL;
@@ -146,11 +147,8 @@ vg_optimizer *vg_adam(vg_context *ctx, vg_tensors parameters, double learning_ra
 }
 
 static vg_optimized *member_for(vg_optimizer *optimizer, vg_tensor parameter) {
-    for (vg_optimized *m = optimizer->members; m < optimizer->members + optimizer->count; m++)
-        if (m->parameter.context == parameter.context && m->parameter.slot == parameter.slot &&
-            m->parameter.generation == parameter.generation)
-            return m;
-    return NULL;
+    int64_t place = vg_places_find(&optimizer->places, parameter);
+    return place < 0 ? NULL : &optimizer->members[place];
 }
 
 bool vg_optimizer_set_group(vg_optimizer *optimizer, vg_tensors parameters, const vg_group_options *options) {

@@ -4,6 +4,7 @@
 
 #include "graph/node.h"
 #include "nn/optim/schedule.h"
+#include "nn/tensor_places.h"
 
 enum { VG_MOST_STATES = VG_MAX_OUTPUTS - 1 };
 
@@ -23,7 +24,8 @@ struct vg_optimizer {
     int state_count;
     vg_schedule schedule;
     int64_t schedule_step;
-    vg_update_part *parts; // room for a step, behind the members
+    vg_tensor_places places; // of the parameters among the members
+    vg_update_part *parts;   // room for a step, behind the members
     int64_t count;
     vg_optimized members[];
 };

@@ -89,12 +89,38 @@ static void a_mask_that_holds_no_classes_is_refused_by_name(void **state) {
     expect_outcome(EVALUATE("--json"), 1, "", "masks/c0.nii.gz has 2 channel(s) instead of 1");
 }
 
+// The folder has so many cases that a search for each would show. All are links to two files.
+static void a_fold_of_thousands_of_cases_finds_each_mask(void **state) {
+    enum { CASES = 3000 };
+    make_scan_folder(*state, "many");
+    assert_int_equal(mkdir(in_folder("masks").text, 0700), 0);
+    write_row(*state, "right.nii", VALUES(1, 0));
+    write_row(*state, "wrong.nii", VALUES(0, 1));
+    FILE *folds = fopen(in_folder("folds.csv").text, "w");
+    for (int i = 0; i < SCANS; i++) fprintf(folds, "c%d,1\n", i);
+    for (int i = 0; i < CASES; i++) {
+        static const char *const folders[] = {"imagesTr", "labelsTr", "masks"};
+        fprintf(folds, "n%d,%d\n", i, i % 2);
+        for (int k = 0; k < COUNT_OF(folders); k++) {
+            char name[32];
+            snprintf(name, sizeof name, "%s/n%d.nii", folders[k], i);
+            assert_int_equal(
+                link(in_folder(k == 2 && i % 4 ? "wrong.nii" : "right.nii").text, in_folder(name).text), 0);
+        }
+    }
+    assert_int_equal(fclose(folds), 0);
+    const outcome result = EVALUATE("--fold", "0");
+    expect_outcome(result, 0, "class ", "");
+    assert_true(strstr(result.out, " 1500\n") && strstr(result.out, "mean Dice 0.5000"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_table_and_the_csv_file_give_the_surface_dice_at_the_tolerance),
         CONTEXT_TEST(the_csv_file_replaces_no_input_and_another_file_only_if_asked),
         CONTEXT_TEST(labels_without_a_mask_are_named_and_other_files_passed_over),
         CONTEXT_TEST(a_mask_that_holds_no_classes_is_refused_by_name),
+        CONTEXT_TEST(a_fold_of_thousands_of_cases_finds_each_mask),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

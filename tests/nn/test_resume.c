@@ -123,11 +123,48 @@ static void a_checkpoint_with_a_setting_out_of_range_is_refused(void **state) {
     }
 }
 
+// Parameter i holds i, and so does its gradient. The optimizer has them in the opposite order.
+static run with_many_tensors(vg_context *ctx, vg_tensor *reversed, int count) {
+    vg_module *model = vg_module_create(ctx, NULL, NULL, 0);
+    for (int i = 0; i < count; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "p%d", i);
+        reversed[count - 1 - i] = vg_module_add_parameter(model, name, vg_full(ctx, VG_F32, VG_SCALAR, i));
+    }
+    return (run){model, vg_sgd(ctx, (vg_tensors){reversed, count}, 0.5, &(vg_sgd_options){.momentum = 0.5})};
+}
+
+static void step_on_squares(run training) {
+    vg_tensors all = vg_parameters(training.model);
+    for (int64_t i = 0; i < all.count; i++) vg_backward(vg_mul_scalar(vg_mul(all.items[i], all.items[i]), 0.5));
+    vg_optimizer_step(training.optimizer);
+}
+
+static void each_of_thousands_of_tensors_gets_its_own_state_back(void **state) {
+    enum { COUNT = 3000 };
+    static vg_tensor listed[2][COUNT];
+    vg_context *ctx = *state;
+    test_path path = scratch_path("many.safetensors");
+    run saved = with_many_tensors(ctx, listed[0], COUNT), loaded = with_many_tensors(ctx, listed[1], COUNT);
+    step_on_squares(saved);
+    vg_optimizer_set_group(saved.optimizer, (vg_tensors){listed[0], COUNT / 2},
+                           &(vg_group_options){.rate_factor = 2});
+    vg_training_save(saved.model, saved.optimizer, 1, path.text, NULL);
+    assert_int_equal(vg_training_load(loaded.model, loaded.optimizer, path.text, NULL), 1);
+    step_on_squares(loaded);
+    // From i / 2, the second step takes its rate times a velocity of i.
+    for (int i = 0; i < COUNT; i++)
+        expect_near(vg_item(listed[1][COUNT - 1 - i]), i < COUNT / 2 ? 0 : -0.5 * i, 0);
+    assert_false(vg_training_save(saved.model, loaded.optimizer, 1, path.text, NULL));
+    expect_error(ctx, VG_ERROR_ARGUMENT, "parameter 0 is not the model's");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_resumed_run_has_the_same_bits),
         CONTEXT_TEST(a_checkpoint_that_does_not_fit_changes_nothing),
         CONTEXT_TEST(a_checkpoint_with_a_setting_out_of_range_is_refused),
+        CONTEXT_TEST(each_of_thousands_of_tensors_gets_its_own_state_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,7 @@
 
 # Coverage of the kernels' loops would slow every run and tell the fuzzer nothing.
 set(guiding ${sources})
-list(FILTER guiding EXCLUDE REGEX "^kernels/|^core/(pool|tensor/random|types/convert|types/q4k_quantize)\\.c")
+list(FILTER guiding EXCLUDE REGEX "^kernels/|^core/(holes|pool|tensor/random|types/convert|types/q4k_quantize)\\.c")
 set_property(SOURCE ${guiding} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 
 # Inlined and unrolled, the vector kernels take minutes to compile, and the fuzzers' tensors are tiny. They choose
