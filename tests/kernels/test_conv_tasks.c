@@ -168,12 +168,45 @@ static void a_nan_spreads_only_over_its_own_tiles(void **state) {
     vg_context_destroy(ctx);
 }
 
+// The other voxels are 0, and so is every output outside the kernel, but for the outlier's rounding errors.
+static void an_outlier_moves_its_tiles_by_a_bounded_share(void **state) {
+    (void)state;
+    enum { SIDE = 14, VOXELS = SIDE * SIDE * SIDE, CHANNELS = 32 };
+    static float outputs[CHANNELS * VOXELS];
+    vg_context *ctx = open_cpu(NULL, 0);
+    vg_tensor weight = vg_rand(ctx, VG_F32, VG_SHAPE(CHANNELS, CHANNELS, 3, 3, 3), -0.04, 0.04);
+    const double outlier = 1e8, bound = 1e-5 * outlier * 0.04;
+    double largest = 0;
+    for (int at = 5; at < 9; at++) // each place within a tile
+        for (int rounds = 0; rounds < 2; rounds++) {
+            static double inputs[CHANNELS * VOXELS];
+            memset(inputs, 0, sizeof inputs);
+            inputs[(at * SIDE + at) * SIDE + at] = outlier;
+            vg_set_winograd(ctx, rounds);
+            vg_conv_options options = {.same_padding = true,
+                                       .algorithms = rounds ? winograd : (vg_conv_algorithms){0}};
+            vg_tensor x =
+                tensor_of(ctx, VG_F32, VG_SHAPE(1, CHANNELS, SIDE, SIDE, SIDE), inputs, COUNT_OF(inputs));
+            assert_true(vg_read(vg_conv3d(x, weight, VG_NONE, &options), VG_F32, outputs, COUNT_OF(outputs)));
+            for (int i = 0; i < COUNT_OF(outputs); i++) {
+                int distance = (int)fmax(fmax(abs(i / SIDE / SIDE % SIDE - at), abs(i / SIDE % SIDE - at)),
+                                         abs(i % SIDE - at));
+                if (distance > 1) largest = fmax(largest, fabsf(outputs[i]));
+                if (distance > (rounds ? 4 : 1)) assert_true(outputs[i] == 0);
+            }
+        }
+    print_message("outputs outside the kernel move by up to %g\n", largest);
+    assert_true(largest > 0 && largest <= bound);
+    vg_context_destroy(ctx);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(large_layers_agree_and_do_not_depend_on_the_threads),
         cmocka_unit_test(thin_products_are_right_for_every_width),
         cmocka_unit_test(the_rule_picks_winograd_where_it_pays_and_is_allowed),
         cmocka_unit_test(a_nan_spreads_only_over_its_own_tiles),
+        cmocka_unit_test(an_outlier_moves_its_tiles_by_a_bounded_share),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
