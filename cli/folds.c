@@ -9,7 +9,7 @@ file_path training_folder(const char *path, const char *part) {
 }
 
 vg_dataset *cases_of_fold(vg_context *ctx, const vg_dataset *all, const char *path, int64_t fold) {
-    if (vg_dataset_fold(all, 0) < 0)
+    if (!vg_dataset_folds_file(all) && vg_dataset_fold(all, 0) < 0)
         vg_fail(ctx, VG_ERROR_ARGUMENT,
                 "%s has no folds of its own; name the training folder, or leave out --fold", path);
     return vg_dataset_held_out(all, fold);

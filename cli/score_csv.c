@@ -12,9 +12,11 @@
 static bool is_input(const char *path, const vg_dataset *pairs, const char *labels) {
     file_path target = resolved(path);
     if (is_named(target.text, "*.nii") || is_named(target.text, "*.nii.gz")) return true;
-    if ((ends_in(path, "dataset.json") || ends_in(path, "folds.csv")) && lies_in(path, labels)) return true;
-    bool found = is_same_file(path, path_in(labels, "dataset.json").text) ||
-                 is_same_file(path, path_in(labels, "folds.csv").text);
+    bool found = false;
+    for (const char *const *name = (const char *[]){"dataset.json", "folds.csv", "splits_final.json", NULL};
+         *name; name++)
+        found |=
+            (ends_in(path, *name) && lies_in(path, labels)) || is_same_file(path, path_in(labels, *name).text);
     for (int64_t i = 0; i < vg_dataset_count(pairs) && !found; i++)
         found = is_same_file(path, vg_dataset_image_file(pairs, i, 0)) ||
                 is_same_file(path, vg_dataset_label_file(pairs, i));

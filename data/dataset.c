@@ -4,8 +4,11 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "core/options.h"
+#include "core/text.h"
+#include "data/splits.h"
 #include "io/file.h"
 #include "voxgrad/metrics.h"
 
@@ -16,6 +19,8 @@ static void destroy(vg_resource *resource) {
     json_decref(dataset->cases);
     json_decref(dataset->class_names);
     json_decref(dataset->regions);
+    json_decref(dataset->folds_file);
+    vg_checksums_drop(ctx, dataset->checksums);
     vg_array_drop(ctx, &dataset->images);
     vg_array_drop(ctx, &dataset->labels);
     vg_give_record(ctx, dataset, sizeof *dataset);
@@ -34,6 +39,8 @@ static vg_dataset *empty_like(const vg_dataset *model) {
     dataset->cases = json_array();
     json_incref(dataset->class_names);
     json_incref(dataset->regions);
+    json_incref(dataset->folds_file);
+    vg_checksums_share(dataset->checksums);
     vg_array_share(&dataset->images);
     vg_array_share(&dataset->labels);
     vg_resource_add(dataset->ctx, &dataset->resource, destroy);
@@ -69,6 +76,15 @@ void vg_dataset_add_numbered(vg_dataset *dataset, int64_t count) {
     }
 }
 
+void vg_dataset_warn(vg_dataset *dataset, const char *format, ...) {
+    size_t used = strlen(dataset->warning);
+    if (used && used + 1 < sizeof dataset->warning) dataset->warning[used++] = '\n';
+    va_list arguments;
+    va_start(arguments, format);
+    vg_format_message(dataset->warning + used, sizeof dataset->warning - used, format, arguments);
+    va_end(arguments);
+}
+
 static vg_dataset *start(vg_context *ctx, const char *caller, const vg_dataset_options *options) {
     VG_CHECK_RESERVED(ctx, caller, options);
     vg_check_int(ctx, caller, "channels", options->channels, 0, INT32_MAX);
@@ -86,7 +102,9 @@ vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_
     if (!dataset) return NULL;
     vg_scope scope = vg_scope_begin(ctx);
     (vg_has_extension(path, ".npz") ? vg_list_npz : vg_list_folder)(dataset, path, &given);
+    vg_take_splits(dataset, path, &given);
     vg_scope_end(scope);
+    dataset->checksums = vg_checksums_create(dataset);
     return finish(dataset);
 }
 
@@ -102,6 +120,7 @@ vg_dataset *vg_dataset_of_files(vg_context *ctx, const char *const *paths, int64
     vg_scope scope = vg_scope_begin(ctx);
     vg_list_files(dataset, paths, count);
     vg_scope_end(scope);
+    dataset->checksums = vg_checksums_create(dataset);
     return finish(dataset);
 }
 
@@ -122,29 +141,37 @@ vg_dataset *vg_dataset_create(vg_context *ctx, int64_t count, vg_scan_reader rea
     return finish(dataset);
 }
 
-static json_t *entry_at(const vg_dataset *dataset, int64_t index) {
-    return dataset && index >= 0 ? json_array_get(dataset->cases, (size_t)index) : NULL;
-}
-
 vg_dataset *vg_dataset_select(const vg_dataset *dataset, const int64_t *indices, int64_t count) {
     vg_dataset *part = empty_like(dataset);
     if (!part) return NULL;
     vg_check_int(part->ctx, "dataset_select", "the number of indices", indices ? count : 0, 1, INT32_MAX);
     for (int64_t i = 0; indices && i < count && vg_ok(part->ctx); i++)
         if (vg_check_int(part->ctx, "dataset_select", "an index", indices[i], 0, vg_dataset_count(dataset) - 1))
-            append(part, entry_at(dataset, indices[i]));
+            append(part, vg_case_at(dataset, indices[i]));
     return finish(part);
+}
+
+static void refuse_empty_part(const vg_dataset *dataset, int64_t fold, bool inside) {
+    const int64_t count = vg_dataset_count(dataset);
+    if (!dataset->splits)
+        vg_fail(dataset->ctx, VG_ERROR_ARGUMENT, "fold %" PRId64 " holds out %s of the %" PRId64 " cases", fold,
+                inside ? "none" : "all", count);
+    else if (fold < 0 || fold >= dataset->splits)
+        vg_fail(dataset->ctx, VG_ERROR_ARGUMENT, "%s has no fold %" PRId64 "; its last is %" PRId64,
+                vg_dataset_folds_file(dataset), fold, dataset->splits - 1);
+    else
+        vg_fail(dataset->ctx, VG_ERROR_ARGUMENT, "fold %" PRId64 " of %s %s none of the %" PRId64 " cases",
+                fold, vg_dataset_folds_file(dataset), inside ? "holds out" : "trains on", count);
 }
 
 static vg_dataset *by_fold(const vg_dataset *dataset, int64_t fold, bool inside) {
     vg_dataset *part = empty_like(dataset);
     if (!part) return NULL;
-    int64_t count = vg_dataset_count(dataset);
-    for (int64_t i = 0; i < count; i++)
-        if ((vg_dataset_fold(dataset, i) == fold) == inside) append(part, entry_at(dataset, i));
-    if (vg_dataset_count(part) == 0)
-        vg_fail(part->ctx, VG_ERROR_ARGUMENT, "fold %" PRId64 " holds out %s of the %" PRId64 " cases", fold,
-                inside ? "none" : "all", count);
+    for (int64_t i = 0; i < vg_dataset_count(dataset); i++)
+        if (dataset->splits ? vg_split_lists(vg_case_at(dataset, i), fold, inside)
+                            : (vg_dataset_fold(dataset, i) == fold) == inside)
+            append(part, vg_case_at(dataset, i));
+    if (vg_dataset_count(part) == 0) refuse_empty_part(dataset, fold, inside);
     return finish(part);
 }
 
@@ -157,7 +184,9 @@ vg_dataset *vg_dataset_held_out(const vg_dataset *dataset, int64_t fold) {
 }
 
 vg_dataset *vg_dataset_copy(const vg_dataset *dataset) {
-    return by_fold(dataset, INT64_MIN, false);
+    vg_dataset *copy = empty_like(dataset);
+    for (int64_t i = 0; copy && i < vg_dataset_count(dataset); i++) append(copy, vg_case_at(dataset, i));
+    return finish(copy);
 }
 
 int64_t vg_dataset_count(const vg_dataset *dataset) {
@@ -165,21 +194,25 @@ int64_t vg_dataset_count(const vg_dataset *dataset) {
 }
 
 const char *vg_dataset_name(const vg_dataset *dataset, int64_t index) {
-    return vg_case_text(entry_at(dataset, index), "name");
+    return vg_case_text(vg_case_at(dataset, index), "name");
 }
 
 const char *vg_dataset_image_file(const vg_dataset *dataset, int64_t index, int64_t number) {
     return json_string_value(
-        json_array_get(json_object_get(entry_at(dataset, index), "images"), (size_t)number));
+        json_array_get(json_object_get(vg_case_at(dataset, index), "images"), (size_t)number));
 }
 
 const char *vg_dataset_label_file(const vg_dataset *dataset, int64_t index) {
-    return vg_case_text(entry_at(dataset, index), "labels");
+    return vg_case_text(vg_case_at(dataset, index), "labels");
 }
 
 int64_t vg_dataset_fold(const vg_dataset *dataset, int64_t index) {
-    const json_t *entry = entry_at(dataset, index);
+    const json_t *entry = vg_case_at(dataset, index);
     return entry ? vg_case_number(entry, "fold") : -1;
+}
+
+const char *vg_dataset_folds_file(const vg_dataset *dataset) {
+    return dataset ? json_string_value(dataset->folds_file) : NULL;
 }
 
 const char *vg_dataset_class_name(const vg_dataset *dataset, int64_t label) {
@@ -247,13 +280,17 @@ static vg_tensor checked_labels(vg_context *ctx, const vg_dataset *dataset, cons
     return labels;
 }
 
+static vg_scan failed_scan(vg_context *ctx) {
+    return (vg_scan){.image = vg_failed_tensor(ctx), .labels = vg_failed_tensor(ctx)};
+}
+
 static vg_scan read_checked(vg_context *ctx, const char *caller, const vg_dataset *dataset, int64_t index,
                             bool is_mask) {
-    const vg_scan failed = {.image = vg_failed_tensor(ctx), .labels = vg_failed_tensor(ctx)};
+    const vg_scan failed = failed_scan(ctx);
     if (!dataset) vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the dataset is NULL", caller);
     if (!dataset || !vg_check_int(ctx, caller, "index", index, 0, vg_dataset_count(dataset) - 1)) return failed;
     bool as_bytes = is_mask && dataset->read == vg_read_case_files;
-    vg_scan scan = (as_bytes ? vg_read_mask_files : dataset->read)(ctx, dataset, entry_at(dataset, index));
+    vg_scan scan = (as_bytes ? vg_read_mask_files : dataset->read)(ctx, dataset, vg_case_at(dataset, index));
     VG_CHECK_RESERVED(ctx, caller, &scan);
     scan.image = checked_image(ctx, dataset, vg_dataset_source(dataset, index, false), scan.image, is_mask);
     scan.labels = dataset->unlabelled
@@ -267,7 +304,14 @@ static vg_scan read_checked(vg_context *ctx, const char *caller, const vg_datase
 }
 
 vg_scan vg_dataset_read(vg_context *ctx, const vg_dataset *dataset, int64_t index) {
-    return read_checked(ctx, "dataset_read", dataset, index, false);
+    vg_scan scan = read_checked(ctx, "dataset_read", dataset, index, false);
+    return dataset && vg_ok(ctx) && vg_check_unchanged(ctx, dataset, index, &scan) ? scan : failed_scan(ctx);
+}
+
+vg_scan vg_dataset_read_anew(vg_context *ctx, const vg_dataset *dataset, int64_t index) {
+    vg_scan scan = read_checked(ctx, "dataset_read", dataset, index, false);
+    if (vg_ok(ctx)) vg_note_checksums(dataset, index, &scan);
+    return scan;
 }
 
 vg_scan vg_dataset_read_mask(vg_context *ctx, const vg_dataset *dataset, int64_t index) {

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "core/host_values.h"
+#include "data/checksums.h"
 #include "voxgrad/dataset.h"
 
 enum { VG_USUAL_FOLDS = 5 };
@@ -14,8 +15,11 @@ struct vg_dataset {
     vg_resource resource;
     vg_context *ctx;
     // Each has a "name", a "fold" and an "index" in the first set; in a folder, also "images", a list of paths,
-    // and the path "labels" if there are any.
+    // and the path "labels" if there are any. Splits add "train" and "val"; see data/splits.c.
     json_t *cases;
+    json_t *folds_file;        // its path; NULL if no file gives the folds
+    int64_t splits;            // how many that file lists; 0 unless it is a splits_final.json
+    vg_checksums *checksums;   // may be NULL
     json_t *class_names;       // by the class's number as text; may be NULL
     json_t *regions;           // as in data/labels.h; may be NULL
     int64_t channels, classes; // 0 unless declared
@@ -37,6 +41,12 @@ void vg_dataset_add_numbered(vg_dataset *dataset, int64_t count);
 // Another set of the same cases.
 vg_dataset *vg_dataset_copy(const vg_dataset *dataset);
 
+// Adds a line to the set's warning.
+void vg_dataset_warn(vg_dataset *dataset, const char *format, ...) VG_PRINTF(2);
+
+// vg_dataset_read for a survey: it takes the case's files as they are now, and later reads must find the same.
+vg_scan vg_dataset_read_anew(vg_context *ctx, const vg_dataset *dataset, int64_t index);
+
 // What a message calls a case's image or labels: the file, if there is one.
 const char *vg_dataset_source(const vg_dataset *dataset, int64_t index, bool of_labels);
 
@@ -53,6 +63,11 @@ vg_scan vg_read_mask_files(vg_context *ctx, const vg_dataset *dataset, const jso
 
 // Fails if a voxel of an f32 image on the host is NaN or infinite.
 bool vg_check_voxels(vg_tensor image, const char *source);
+
+// NULL if there is no such case.
+static inline json_t *vg_case_at(const vg_dataset *dataset, int64_t index) {
+    return dataset && index >= 0 ? json_array_get(dataset->cases, (size_t)index) : NULL;
+}
 
 static inline int64_t vg_case_number(const json_t *entry, const char *key) {
     return json_integer_value(json_object_get(entry, key));

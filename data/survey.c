@@ -8,6 +8,7 @@
 #include "core/words.h"
 #include "data/dataset.h"
 #include "data/preprocess.h"
+#include "data/splits.h"
 #include "voxgrad/metrics.h"
 
 enum { INTENSITIES_PER_CASE = 2000, FEWEST_FOR_A_SIDE = 10, USUAL_SIDE_RATIO = 6, FEWEST_FOR_A_STRAY = 4 };
@@ -91,7 +92,7 @@ static void refuse_channels(const vg_dataset *dataset, int64_t index, const int6
 static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     vg_context *ctx = dataset->ctx;
     const char *source = vg_dataset_source(dataset, index, false);
-    vg_scan scan = vg_dataset_read(ctx, dataset, index);
+    vg_scan scan = vg_dataset_read_anew(ctx, dataset, index);
     vg_shape shape = vg_shape_of(scan.image);
     if (index == 0) all->result.channels = shape.dims[0];
     if (shape.dims[0] != all->result.channels)
@@ -103,7 +104,7 @@ static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
         all->spacings[axis][index] = grid.spacing[axis];
         all->extents[axis][index] = grid.spacing[axis] * (double)grid.size[axis];
     }
-    int64_t fold = vg_dataset_fold(dataset, index);
+    int64_t fold = vg_folds_digest(dataset, index);
     double affine[3][4];
     vg_nifti_affine(&scan.geometry, affine);
     add_to_checksum(all, affine, sizeof affine);

@@ -26,12 +26,14 @@ typedef struct vg_dataset_options {
     bool unlabelled;    // read no labels; the path may then also be one scan, or a plain folder of scans
     int64_t channels;   // if set, a scan with another number is an error
     int64_t classes; // up to 256, with the background; a larger label is an error. By default, dataset.json's
-    uint64_t reserved[16];
+    // Pass over a splits_final.json, as version 1.0.0 did, to go on with a run that began without it.
+    bool ignore_splits;
+    uint64_t reserved[15];
 } vg_dataset_options;
 
 // Lists the cases of a folder in the layout of the Decathlon or of nnU-Net v2, in the order of their names
 // unless dataset.json gives one; or reads an ".npz" file into memory. NULL if there is no case, one occurs
-// twice or lacks a file, or dataset.json or folds.csv is malformed. See docs/data.md.
+// twice or lacks a file, or dataset.json, folds.csv or splits_final.json is malformed. See docs/data.md.
 VG_API vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_options *options);
 
 // An unlabelled set of the scans at `count` paths, which are not read yet. NAME_0000, NAME_0001... are the
@@ -52,7 +54,8 @@ VG_API vg_dataset *vg_dataset_create(vg_context *ctx, int64_t count, vg_scan_rea
 // A new set of the cases at `count` indices. Fails if one is out of range, or there is none.
 VG_API vg_dataset *vg_dataset_select(const vg_dataset *dataset, const int64_t *indices, int64_t count);
 
-// New sets of the cases outside `fold`, and of those in it. Each fails if it would be empty.
+// New sets of the cases outside `fold`, and of those in it; or, by a splits_final.json, of just those that it
+// lists as "train" and as "val". Each fails if it would be empty.
 VG_API vg_dataset *vg_dataset_training(const vg_dataset *dataset, int64_t fold);
 VG_API vg_dataset *vg_dataset_held_out(const vg_dataset *dataset, int64_t fold);
 
@@ -71,8 +74,12 @@ VG_API const char *vg_dataset_image_file(const vg_dataset *dataset, int64_t inde
 VG_API const char *vg_dataset_label_file(const vg_dataset *dataset, int64_t index);
 
 // A case's fold: by folds.csv, or else its first position modulo 5. -1 if there is no such case, and for single
-// files or a plain folder without folds.csv, whose order says nothing of what a model was trained on.
+// files or a plain folder without folds.csv, whose order says nothing of what a model was trained on. By a
+// splits_final.json, it is the first fold that holds the case out, or -1 if none does.
 VG_API int64_t vg_dataset_fold(const vg_dataset *dataset, int64_t index);
+
+// The path of the folds.csv, or else of the splits_final.json, that gives the folds; NULL if there is neither.
+VG_API const char *vg_dataset_folds_file(const vg_dataset *dataset);
 
 // The name that dataset.json gives a class; NULL if none.
 VG_API const char *vg_dataset_class_name(const vg_dataset *dataset, int64_t label);
@@ -82,7 +89,7 @@ VG_API const char *vg_dataset_warning(const vg_dataset *dataset);
 
 // Reads a case into the current scope of `ctx`, as an f32 image and u8 labels. That may be any context, so
 // several threads can read at once. Fails, naming the file, if it is damaged, a voxel is not finite, a label is
-// no class, or the files of the case are on different grids.
+// no class, the files of the case are on different grids, or a survey has found other voxels there.
 VG_API vg_scan vg_dataset_read(vg_context *ctx, const vg_dataset *dataset, int64_t index);
 
 // The same for a set whose images are masks, such as predictions that are paired with their labels: the image
@@ -116,6 +123,7 @@ typedef struct vg_survey {
 // Reads every case once, one at a time, and so finds all that vg_dataset_read would refuse later. It also fails
 // if the numbers of channels differ, if all labels are 0, or if the classes were not declared and the labels
 // skip a number, or just one case has the highest while most have the others. Gives zeros on failure.
+// From then on, the set, its parts and their loaders refuse a file that has changed, until the next survey.
 VG_API vg_survey vg_dataset_survey(const vg_dataset *dataset);
 
 VG_END_C

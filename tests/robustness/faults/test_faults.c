@@ -382,6 +382,22 @@ static void describe_a_folder(fixture *self) {
     self->model = vg_conv3d_layer(self->ctx, 1, 3, &(vg_conv_layer_options){.kernel_size = {1, 1, 1}});
 }
 
+static void split_a_folder(fixture *self) {
+    static bool is_made;
+    if (is_made) return;
+    make_scan_folder(self->ctx, "split");
+    write_text("splits_final.json", "[{\"train\": [\"c0\", \"c1\", \"absent\"], \"val\": [\"c1\", \"c2\"]}]");
+    is_made = true;
+}
+
+static void follow_the_splits(fixture *self) {
+    vg_dataset *all = vg_dataset_open(self->ctx, in_folder("").text, NULL),
+               *training = vg_dataset_training(all, 0);
+    note_text(self, vg_dataset_warning(all));
+    note_text(self, vg_dataset_folds_file(training));
+    for (int i = 0; i < SCANS; i++) note_text(self, vg_dataset_name(training, i));
+}
+
 static void from_a_folder_to_scores(fixture *self) {
     vg_dataset *all = vg_dataset_open(self->ctx, in_folder("").text, NULL), *one = vg_dataset_held_out(all, 1);
     vg_survey survey = vg_dataset_survey(one);
@@ -539,6 +555,7 @@ int main(void) {
         SWEEP(write_an_nnunet_folder, loading_and_saving_an_nnunet_folder, NULL),
         SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
         SWEEP(describe_a_folder, an_ensemble_over_a_folder, NULL),
+        SWEEP(split_a_folder, follow_the_splits, NULL),
         cmocka_unit_test(json_tokens_of_any_length_are_parsed_whole_or_not_at_all),
         cmocka_unit_test(json_parsing_fails_cleanly_when_only_large_blocks_are_refused),
         cmocka_unit_test(two_ranks),
