@@ -1,3 +1,10 @@
+// A run should lose as little as it can, whatever ends it:
+//
+// - After a signal, the step is finished and saved.
+// - A batch that cannot be read has not touched the weights, so its error is put aside until they are saved.
+// - A step with too high a rate reports a fine loss, since that is measured before the update that spoils the
+//   weights. So each checkpoint is first tried on the step's batch, and a spoiled one does not replace a sound
+//   one.
 #include "fit.h"
 
 #include <inttypes.h>
@@ -15,7 +22,7 @@
 enum {
     SECONDS_BETWEEN_SAVES = 60,
     DICE_POINTS = 20,
-
+    EXPLODED_LOSS_FACTOR = 10,
     LOSS_MEMORY = 50,
     DICE_BATCH = 2,
     SAMPLES_PER_DICE_BATCH = 1000
@@ -58,7 +65,54 @@ typedef struct trainer {
     vg_replica *replica;
     vg_loader *loader, *held_out;
     run_log log;
+    vg_batch batch;       // of the latest step
+    int64_t first, saved; // the steps that were done when this process began, and that the checkpoint has
+    double exploded_loss; // beyond which the weights are not worth going on from
+    bool has_warned, lacks_data; // the second if any rank could not read a batch
+    vg_status data_status;       // this rank's error then
+    char data_message[1024];
 } trainer;
+
+// ---- Batches ----
+
+// False on failure, in which case the error is put aside.
+static bool load(trainer *self, vg_loader *loader, int64_t step, vg_batch *batch) {
+    vg_context *ctx = self->run->ctx;
+    if (!vg_ok(ctx)) return false;
+    *batch = vg_loader_batch(loader, step);
+    if (vg_ok(ctx)) return true;
+    self->data_status = vg_error(ctx);
+    snprintf(self->data_message, sizeof self->data_message, "%s", vg_error_message(ctx));
+    vg_clear_error(ctx);
+    return false;
+}
+
+// Collective: whether all ranks have read their batches.
+static bool all_have_data(trainer *self) {
+    self->lacks_data = largest_of_ranks(self->run->ctx, self->data_status != VG_OK) > 0;
+    return !self->lacks_data && vg_ok(self->run->ctx);
+}
+
+static void release_batch(vg_batch batch) {
+    vg_release(batch.images);
+    vg_release(batch.labels);
+}
+
+// Replaces the latest batch, unless a rank cannot read the next.
+static bool advance_batch(trainer *self, int64_t step) {
+    vg_scope scope = vg_scope_begin(self->run->ctx);
+    vg_batch next = {0};
+    load(self, self->loader, step, &next);
+    bool has_data = all_have_data(self);
+    if (has_data) {
+        release_batch(self->batch);
+        self->batch = (vg_batch){.images = vg_keep(next.images), .labels = vg_keep(next.labels)};
+    }
+    vg_scope_end(scope);
+    return has_data;
+}
+
+// ---- Steps ----
 
 // Labels that a GPU had sliced would be checked there, and the backward pass would wait for the answer.
 static vg_tensor slice_labels_on_host(vg_context *ctx, vg_tensor labels, int64_t first, int64_t end) {
@@ -114,68 +168,145 @@ static double step_in_parts(const trainer *self, vg_batch batch, int64_t samples
     return value;
 }
 
-// A step that diverges has spoiled the weights in memory by the time that it is noticed. Its error keeps them
-// out of the run's folder, since nothing is saved or logged while an error is recorded.
+// The error keeps the spoiled weights out of the run's folder, since nothing is saved or logged while one is
+// recorded. `done` steps have led to them.
+static void fail_diverged(const trainer *self, double loss, int64_t done) {
+    const training_run *run = self->run;
+    char advice[160] = "";
+    if (self->saved && self->saved == done)
+        snprintf(advice, sizeof advice, " in a new run, since the checkpoint has diverged already");
+    else if (self->saved)
+        snprintf(advice, sizeof advice, " with --resume, which goes on from the checkpoint of step %" PRId64,
+                 self->saved);
+    vg_fail(run->ctx, VG_ERROR_NAN,
+            "the loss is %g after %" PRId64 " step(s) at a rate of up to %g; try a lower --rate%s", loss, done,
+            run->plan.learning_rate, advice);
+}
+
 static double take_step(const trainer *self, int64_t step) {
     vg_context *ctx = self->run->ctx;
     vg_scope scope = vg_scope_begin(ctx);
-    vg_batch batch = vg_loader_batch(self->loader, step);
+    const vg_batch batch = self->batch;
     int64_t samples = vg_shape_of(batch.images).dims[0], most = patches_per_pass(self->run);
     // The two ways round differently, and a cpu, which never waits, has no use for a second one.
     bool at_once = vg_device_memory(ctx) > 0 && vg_rank_count(ctx) == 1 && samples <= most;
     double value = at_once ? step_at_once(self, batch, samples) : step_in_parts(self, batch, samples, most);
-    if (!isfinite(value))
-        vg_fail(ctx, VG_ERROR_NAN, "the loss is %g at step %" PRId64 "; try a lower --rate", value, step + 1);
+    if (!isfinite(value)) fail_diverged(self, value, step);
     vg_scope_end(scope);
     return value;
 }
 
+// The foreground classes, or the regions.
+static int64_t scored_classes(const vg_plan *plan) {
+    return vg_plan_outputs(plan) - !plan->sigmoid;
+}
+
+static void score_batch(const training_run *run, vg_batch batch, vg_class_score *scores) {
+    vg_tensor logits = vg_forward(run->model, batch.images);
+    if (run->plan.sigmoid)
+        score_regions(&run->plan, logits, batch.labels, scores);
+    else
+        vg_score_mask(vg_argmax(logits, VG_AXES(1), false), batch.labels, vg_plan_outputs(&run->plan), scores,
+                      &(vg_score_options){.no_distances = true});
+}
+
 // On the same patches each time, and few enough to take about a hundredth of the run.
-static double held_out_dice(const training_run *run, vg_loader *loader) {
+static void score_held_out(trainer *self, log_row *row) {
+    const training_run *run = self->run;
     const vg_plan *plan = &run->plan;
     vg_portion own = vg_own_portion(run->ctx, 1 + plan->steps * plan->batch / SAMPLES_PER_DICE_BATCH);
-    const int64_t count = vg_plan_outputs(plan) + plan->sigmoid; // with a place for the background
+    const int64_t count = 1 + scored_classes(plan); // with a place for the background
     vg_class_score means[VG_MAX_CLASSES] = {0}, *scores = allocate(run->ctx, own.count * count, sizeof *scores);
-    for (int64_t i = 0; i < own.count && vg_ok(run->ctx); i++) {
+    bool has_batch = true;
+    for (int64_t i = 0; i < own.count && has_batch; i++) {
         vg_scope scope = vg_no_grad_begin(run->ctx);
-        vg_batch batch = vg_loader_batch(loader, own.first + i);
-        vg_tensor logits = vg_forward(run->model, batch.images);
-        if (plan->sigmoid)
-            score_regions(plan, logits, batch.labels, scores + i * count);
-        else
-            vg_score_mask(vg_argmax(logits, VG_AXES(1), false), batch.labels, count, scores + i * count,
-                          &(vg_score_options){.no_distances = true});
+        vg_batch batch;
+        has_batch = load(self, self->held_out, own.first + i, &batch);
+        if (has_batch) score_batch(run, batch, scores + i * count);
         vg_scope_end(scope);
     }
-    vg_ranks_mean_scores(run->ctx, scores, own.count, count, means);
+    if (all_have_data(self)) vg_ranks_mean_scores(run->ctx, scores, own.count, count, means);
     free(scores);
-    return vg_foreground_dice(means, count);
+    row->dice = vg_foreground_dice(means, count);
+    for (int64_t c = 1; c < count; c++) row->class_dice[c - 1] = means[c].cases ? means[c].dice : NAN;
+}
+
+// ---- The run's folder ----
+
+static void draw_named_curves(const trainer *self) {
+    const training_run *run = self->run;
+    const vg_plan *plan = &run->plan;
+    const char *names[VG_MAX_CLASSES] = {0};
+    for (int64_t c = 0; c < scored_classes(plan); c++) {
+        names[c] = plan->region_count ? plan->regions[c].name : vg_dataset_class_name(run->training, c + 1);
+        if (!names[c] && !plan->region_count && plan->class_names) names[c] = plan->class_names[c + 1];
+    }
+    draw_curves(&self->log, plan->steps, names);
 }
 
 // The log goes first, so that it always reaches the checkpoint's step.
-static void save(const trainer *self, int64_t done) {
+static void save(trainer *self, int64_t done) {
     const training_run *run = self->run;
-    if (!leads(run->ctx)) return;
     char plan[VG_MAX_PLAN_BYTES];
     const char *metadata[] = {VG_PLAN_KEY, plan, RUN_KEY, run->identity, *run->base ? BASE_KEY : NULL,
                               run->base,   NULL};
     sync_log(&self->log);
     vg_plan_to_json(run->ctx, &run->plan, plan, sizeof plan);
-    vg_training_save(run->model, self->optimizer, done, run->checkpoint.text,
-                     &(vg_save_options){.metadata = metadata});
-    draw_curves(&self->log, run->plan.steps);
+    if (vg_training_save(run->model, self->optimizer, done, run->checkpoint.text,
+                         &(vg_save_options){.metadata = metadata}))
+        self->saved = done;
+    draw_named_curves(self);
+}
+
+// The loss of the present weights on one pass of the latest batch. In evaluation mode, no dropout draws and no
+// batch norm learns, so the run keeps its bits however often it is saved.
+static double try_weights(const trainer *self) {
+    const training_run *run = self->run;
+    vg_scope scope = vg_no_grad_begin(run->ctx);
+    int64_t samples = vg_shape_of(self->batch.images).dims[0], most = patches_per_pass(run);
+    vg_module_set_training(run->model, false);
+    double loss = vg_item(loss_on(self, self->batch, 0, samples < most ? samples : most));
+    vg_module_set_training(run->model, true);
+    vg_scope_end(scope);
+    return loss;
+}
+
+// A loss that has exploded may come down again, so the run goes on. But until then, it is saved only at its
+// end.
+static void save_if_sound(trainer *self, int64_t done, bool is_last) {
+    vg_context *ctx = self->run->ctx;
+    if (!leads(ctx) || !vg_ok(ctx)) return;
+    const double loss = done > self->first ? try_weights(self) : 0;
+    if (!isfinite(loss)) {
+        fail_diverged(self, loss, done);
+    } else if (is_last || loss <= self->exploded_loss) {
+        save(self, done);
+    } else if (!self->has_warned) {
+        erase_bar();
+        tell(ctx,
+             "voxgrad: warning: the loss has risen to %g after step %" PRId64
+             ", so checkpoints pause until it falls\n",
+             loss, done);
+        self->has_warned = true;
+    }
+}
+
+static run_log open_run_log(const training_run *run, int64_t done) {
+    return open_log(run->ctx, run->folder, done, run->held_out ? scored_classes(&run->plan) : 0);
 }
 
 // A new run has no log until its first step has shown that it can replace the old one.
-static void log_step(trainer *self, log_row row) {
+static void log_step(trainer *self, const log_row *row) {
     vg_context *ctx = self->run->ctx;
     if (!leads(ctx)) return;
     if (!self->log.file) {
         clear_run_folder(ctx, self->run->folder);
-        self->log = open_log(ctx, self->run->folder, 0);
+        self->log = open_run_log(self->run, 0);
     }
     append_row(&self->log, row);
 }
+
+// ---- The loop ----
 
 // Returns the steps that are done already.
 static int64_t set_up(trainer *self) {
@@ -188,6 +319,7 @@ static int64_t set_up(trainer *self) {
     snprintf(text, sizeof text, "step %" PRId64, first);
     vg_ranks_check_same(ctx, "the checkpoint", text);
     if (first > 0) tell(ctx, "resuming after %s\n", text);
+    if (run->lowers_rate) vg_optimizer_set_learning_rate(self->optimizer, run->plan.learning_rate);
     self->replica = vg_replicate(run->model, NULL);
     if (vg_rank_count(ctx) > 1)
         tell(ctx, "ranks     %d, with %d on this machine; gradients go through %s\n", vg_rank_count(ctx),
@@ -200,52 +332,83 @@ static int64_t set_up(trainer *self) {
              patches_per_pass(run));
     self->loader = make_loader(run, false);
     self->held_out = run->held_out ? make_loader(run, true) : NULL;
-    self->log = run->resuming && leads(ctx) ? open_log(ctx, run->folder, first) : (run_log){.ctx = ctx};
+    self->log =
+        run->resuming && leads(ctx) ? open_run_log(run, first) : (run_log){.ctx = ctx, .last_dice = NAN};
     return first;
+}
+
+// Takes the step after those that are `done`.
+static log_row step_and_score(trainer *self, int64_t done, double start) {
+    const int64_t steps = self->run->plan.steps;
+    log_row row = {done + 1, .learning_rate = vg_optimizer_learning_rate(self->optimizer), .dice = NAN};
+    for (int c = 0; c < VG_MAX_CLASSES; c++) row.class_dice[c] = NAN;
+    row.loss = take_step(self, done);
+    row.seconds = seconds_now() - start;
+    if (done == self->first) self->exploded_loss = EXPLODED_LOSS_FACTOR * fmax(1, row.loss);
+    if (self->held_out && row.step * DICE_POINTS / steps > done * DICE_POINTS / steps)
+        score_held_out(self, &row);
+    return row;
+}
+
+static void train(trainer *self, training_outcome *outcome) {
+    const training_run *run = self->run;
+    vg_context *ctx = run->ctx;
+    const int64_t first = self->first, steps = run->plan.steps;
+    double saved_at = seconds_now(), first_ended = saved_at, recent_loss = 0, dice = self->log.last_dice;
+    while (outcome->done < steps && !outcome->signal && !self->lacks_data && vg_ok(ctx)) {
+        const double step_start = seconds_now();
+        if (!advance_batch(self, outcome->done)) return;
+        const log_row row = step_and_score(self, outcome->done, step_start);
+        const int64_t done = ++outcome->done;
+        // A signal may have reached only some of the ranks.
+        outcome->signal = (int)largest_of_ranks(ctx, stop_signal());
+        log_step(self, &row);
+        warn_about_device(ctx);
+        recent_loss += (row.loss - recent_loss) / fmin((double)(done - first), LOSS_MEMORY);
+        if (!isnan(row.dice)) dice = row.dice;
+        // The first step may compile kernels, so it does not count towards the pace of the others.
+        if (done == first + 1) first_ended = seconds_now();
+        double pace =
+            done == first + 1 ? row.seconds : (seconds_now() - first_ended) / (double)(done - first - 1);
+        if (vg_ok(ctx) && leads(ctx)) show_progress(done, steps, recent_loss, dice, pace);
+        bool is_due =
+            run->save_every ? done % run->save_every == 0 : seconds_now() - saved_at > SECONDS_BETWEEN_SAVES;
+        if (is_due && done < steps && !outcome->signal && !self->lacks_data) {
+            save_if_sound(self, done, false);
+            saved_at = seconds_now();
+        }
+    }
+}
+
+// Brings back the error that was put aside. The other ranks hear of it as they meet.
+static void fail_for_data(const trainer *self) {
+    vg_context *ctx = self->run->ctx;
+    if (self->saved)
+        tell(ctx, "saved after step %" PRId64 "; mend what follows, and add --resume to go on\n", self->saved);
+    if (self->data_status != VG_OK) vg_fail(ctx, self->data_status, "%s", self->data_message);
+    vg_ranks_meet(ctx);
 }
 
 training_outcome fit(const training_run *run) {
     vg_context *ctx = run->ctx;
     trainer self = {.run = run};
-    const int64_t first = set_up(&self), steps = run->plan.steps;
+    const int64_t first = self.first = self.saved = set_up(&self);
     catch_stop_signals();
     training_outcome outcome = {.done = first};
-    double start = seconds_now(), saved_at = start, first_ended = start, recent_loss = 0;
-    while (outcome.done < steps && !outcome.signal && vg_ok(ctx)) {
-        double step_start = seconds_now();
-        int64_t done = ++outcome.done;
-        log_row row = {done, .learning_rate = vg_optimizer_learning_rate(self.optimizer), .dice = NAN};
-        row.loss = take_step(&self, done - 1);
-        row.seconds = seconds_now() - step_start;
-        if (self.held_out && done * DICE_POINTS / steps > (done - 1) * DICE_POINTS / steps)
-            row.dice = held_out_dice(run, self.held_out);
-        // A signal may have reached only some of the ranks.
-        outcome.signal = (int)largest_of_ranks(ctx, stop_signal());
-        log_step(&self, row);
-        warn_about_device(ctx);
-        recent_loss += (row.loss - recent_loss) / fmin((double)(done - first), LOSS_MEMORY);
-        // The first step may compile kernels, so it does not count towards the pace of the others.
-        if (done == first + 1) first_ended = seconds_now();
-        double pace =
-            done == first + 1 ? row.seconds : (seconds_now() - first_ended) / (double)(done - first - 1);
-        if (vg_ok(ctx) && leads(ctx)) show_progress(done, steps, recent_loss, pace);
-        bool is_due =
-            run->save_every ? done % run->save_every == 0 : seconds_now() - saved_at > SECONDS_BETWEEN_SAVES;
-        if (is_due && done < steps) {
-            save(&self, done);
-            saved_at = seconds_now();
-        }
-    }
+    const double start = seconds_now();
+    train(&self, &outcome);
     outcome.seconds = seconds_now() - start;
     if (outcome.done > first)
         outcome.waiting = vg_loader_statistics(self.loader).waited_seconds / outcome.seconds;
-    if (outcome.done < steps && outcome.done > first && isatty(STDERR_FILENO) && leads(ctx))
+    if (outcome.done < run->plan.steps && outcome.done > first && isatty(STDERR_FILENO) && leads(ctx))
         fputc('\n', stderr);
-    save(&self, outcome.done);
+    if (outcome.done > 0) save_if_sound(&self, outcome.done, true);
+    if (self.lacks_data) fail_for_data(&self);
     release_stop_signals();
     if (!outcome.signal) outcome.signal = (int)largest_of_ranks(ctx, stop_signal());
 
     if (self.log.file) fclose(self.log.file);
+    release_batch(self.batch);
     vg_loader_destroy(self.held_out);
     vg_loader_destroy(self.loader);
     vg_replica_destroy(self.replica);

@@ -17,12 +17,12 @@ typedef struct training_run {
     vg_dataset *training, *held_out; // the second may be NULL
     const char *folder;
     file_path checkpoint;
-    bool resuming;
-    char identity[128];  // the text under RUN_KEY
-    char base[128];      // and under BASE_KEY; empty for `train`
-    int64_t save_every;  // steps; 0 for once a minute
-    int64_t step_bytes;  // for a pass through the model,
-    int64_t cache_bytes; // and for preprocessed scans
+    bool resuming, lowers_rate; // the second if the plan's is below the checkpoint's
+    char identity[128];         // the text under RUN_KEY
+    char base[128];             // and under BASE_KEY; empty for `train`
+    int64_t save_every;         // steps; 0 for once a minute
+    int64_t step_bytes;         // for a pass through the model,
+    int64_t cache_bytes;        // and for preprocessed scans
 } training_run;
 
 typedef struct training_outcome {
@@ -32,8 +32,8 @@ typedef struct training_outcome {
     int signal;     // that stopped the run, or 0
 } training_outcome;
 
-// Trains until the plan's last step, SIGINT, SIGTERM or SIGUSR1, and then saves a checkpoint. Unless it
-// resumes, it clears the folder of an earlier run once its first step has succeeded.
+// Trains until the plan's last step, a signal to stop or a case that cannot be read, and then saves a
+// checkpoint. Unless it resumes, it clears the folder of an earlier run once its first step has succeeded.
 training_outcome fit(const training_run *run);
 
 // Soft Dice plus cross-entropy.

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -57,26 +58,73 @@ double seconds_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-enum { MARKS = 20 };
+enum { MARKS = 20, FEWEST_MARKS = 8, AROUND_MARKS = sizeof "[] " - 1, USUAL_COLUMNS = 80 };
 
 void erase_bar(void) {
     if (isatty(STDERR_FILENO)) fputs("\r\033[K", stderr);
 }
 
-void draw_bar(double share) {
-    static const char bar[2 * MARKS + 1] = "====================                    ";
-    erase_bar();
-    fprintf(stderr, "[%.*s] ", MARKS, bar + MARKS - (int)(fmin(share, 1) * MARKS));
+// A line that wraps cannot be erased, and some terminals wrap as soon as their last column is filled. The width
+// is asked for each time, since a window may be resized.
+static int room_in_terminal(void) {
+    struct winsize size;
+    return (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : USUAL_COLUMNS) - 1;
 }
 
-void show_progress(int64_t done, int64_t steps, double loss, double seconds_per_step) {
+static void draw_marks(double share, int room) {
+    static const char bar[2 * MARKS + 1] = "====================                    ";
+    const int marks = room - AROUND_MARKS < MARKS ? room - AROUND_MARKS : MARKS;
+    if (marks >= FEWEST_MARKS) fprintf(stderr, "[%.*s] ", marks, bar + MARKS - (int)(fmin(share, 1) * marks));
+}
+
+void draw_progress(double share, const char *text) {
+    const int room = room_in_terminal();
+    erase_bar();
+    draw_marks(share, room - (int)strlen(text));
+    fprintf(stderr, "%.*s", room, text);
+}
+
+void draw_bar(double share) {
+    erase_bar();
+    draw_marks(share, MARKS + AROUND_MARKS);
+}
+
+// What a line of progress says, in the order in which it is shown.
+enum { STEP, LOSS, DICE, PACE, TIME_LEFT, FIGURES };
+typedef char figure[64];
+
+// Empties the figures that there is no room for. The pace also gives way to the bar.
+static void drop_figures(figure figures[FIGURES], int room) {
+    static const int by_importance[] = {DICE, TIME_LEFT, LOSS, PACE};
+    room -= (int)strlen(figures[STEP]);
+    for (int i = 0; i < FIGURES - 1; i++) {
+        char *next = figures[by_importance[i]];
+        room -= (int)strlen(next) + (by_importance[i] == PACE ? FEWEST_MARKS + AROUND_MARKS : 0);
+        if (room < 0) *next = '\0';
+    }
+}
+
+void show_progress(int64_t done, int64_t steps, double loss, double dice, double seconds_per_step) {
     bool terminal = isatty(STDERR_FILENO);
     if (!terminal && done * MARKS / steps == (done - 1) * MARKS / steps) return;
-    if (terminal) draw_bar((double)done / (double)steps);
     long long left = llround(seconds_per_step * (double)(steps - done));
-    fprintf(stderr, "step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f ms/step  %lld:%02lld:%02lld left%s", done,
-            steps, loss, 1e3 * seconds_per_step, left / 3600, left / 60 % 60, left % 60,
-            terminal && done < steps ? "" : "\n");
+    figure figures[FIGURES] = {""};
+    snprintf(figures[STEP], sizeof(figure), "step %" PRId64 "/%" PRId64, done, steps);
+    snprintf(figures[LOSS], sizeof(figure), "  loss %.4f", loss);
+    if (!isnan(dice)) snprintf(figures[DICE], sizeof(figure), "  Dice %.3f", dice);
+    snprintf(figures[PACE], sizeof(figure), "  %.0f ms/step", 1e3 * seconds_per_step);
+    snprintf(figures[TIME_LEFT], sizeof(figure), "  %lld:%02lld:%02lld left", left / 3600, left / 60 % 60,
+             left % 60);
+    if (terminal) drop_figures(figures, room_in_terminal());
+    char line[sizeof figures];
+    snprintf(line, sizeof line, "%s%s%s%s%s", figures[STEP], figures[LOSS], figures[DICE], figures[PACE],
+             figures[TIME_LEFT]);
+    if (!terminal) {
+        fprintf(stderr, "%s\n", line);
+        return;
+    }
+    draw_progress((double)done / (double)steps, line);
+    if (done == steps) fputc('\n', stderr);
 }
 
 vg_dataset *warn_about(vg_dataset *dataset) {
@@ -132,8 +180,10 @@ file_path printable(const char *name) {
 
 int finish(vg_context *ctx) {
     warn_about_device(ctx);
-    if (fflush(stdout) != 0 || ferror(stdout))
-        vg_fail(ctx, VG_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
+    if (fflush(stdout) != 0) vg_fail(ctx, VG_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
+    // By now, errno no longer tells why an earlier write has failed.
+    if (ferror(stdout))
+        vg_fail(ctx, VG_ERROR_IO, "cannot write to standard output: it is closed, or its disk is full");
     bool ok = vg_ranks_meet(ctx);
     // Rank 0 has heard of every error, unless the ranks have lost each other.
     if (!ok && (vg_own_rank(ctx) == 0 || vg_error(ctx) == VG_ERROR_RANKS))

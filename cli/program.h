@@ -25,8 +25,12 @@ double seconds_now(void);
 void draw_bar(double share);
 void erase_bar(void);
 
-// A bar on a terminal, twenty lines elsewhere.
-void show_progress(int64_t done, int64_t steps, double loss, double seconds_per_step);
+// Replaces that line by a bar and the text. In a narrow terminal the bar shrinks or goes, and then the text is
+// cut.
+void draw_progress(double share, const char *text);
+
+// A bar on a terminal, twenty lines elsewhere. `dice` is the latest on held-out patches, or NaN.
+void show_progress(int64_t done, int64_t steps, double loss, double dice, double seconds_per_step);
 
 // Passes on the set's warnings, and returns the set.
 vg_dataset *warn_about(vg_dataset *dataset);

@@ -9,13 +9,41 @@
 
 static const char header[] = "step,loss,learning_rate,seconds,held_out_dice";
 
+// The columns that follow go by the classes' numbers, since a spreadsheet might take a name for a formula.
+#define CLASS_COLUMN ",held_out_dice_%" PRId64
+
+enum { LONGEST_LINE = 32 * VG_MAX_CLASSES };
+
 static void check(const run_log *log, bool succeeded) {
     if (!succeeded) vg_fail(log->ctx, VG_ERROR_IO, "cannot write %s/log.csv: %s", log->folder, strerror(errno));
 }
 
-void rewind_log(const run_log *log) {
+// Reads the whole first line, and gives its start without the byte order mark that a spreadsheet may add.
+static const char *read_header(FILE *file, char line[LONGEST_LINE]) {
+    size_t length = 0;
+    for (int next = 0; next != '\n' && (next = getc(file)) != EOF;)
+        if (length < LONGEST_LINE - 1) line[length++] = (char)(next ? next : '?');
+    line[length] = '\0';
+    return strncmp(line, "\xEF\xBB\xBF", 3) == 0 ? line + 3 : line;
+}
+
+static bool skip_start(const char **text, const char *start) {
+    bool matches = strncmp(*text, start, strlen(start)) == 0;
+    if (matches) *text += strlen(start);
+    return matches;
+}
+
+int64_t rewind_log(const run_log *log) {
+    char line[LONGEST_LINE], column[48];
     rewind(log->file);
-    for (int next = 0; next != EOF && next != '\n';) next = getc(log->file);
+    const char *rest = read_header(log->file, line);
+    int64_t classes = 0;
+    if (!skip_start(&rest, header)) return 0;
+    for (; classes < VG_MAX_CLASSES; classes++) {
+        snprintf(column, sizeof column, CLASS_COLUMN, classes + 1);
+        if (!skip_start(&rest, column)) break;
+    }
+    return classes;
 }
 
 // NaN if the field after `*rest` is empty or missing.
@@ -27,11 +55,12 @@ static double next_number(char **rest) {
 }
 
 bool next_row(const run_log *log, log_row *row) {
-    char line[1024], *rest = line;
+    char line[LONGEST_LINE], *rest = line;
     if (!fgets(line, sizeof line, log->file) || !strchr(line, '\n')) return false;
     row->step = strtoll(line, &rest, 10);
     double *columns[] = {&row->loss, &row->learning_rate, &row->seconds, &row->dice};
     for (int i = 0; i < 4; i++) *columns[i] = next_number(&rest);
+    for (int64_t c = 0; c < log->classes; c++) row->class_dice[c] = next_number(&rest);
     return row->step > 0;
 }
 
@@ -39,30 +68,47 @@ bool next_row(const run_log *log, log_row *row) {
 bool has_foreign_log(const char *folder) {
     FILE *file = fopen(path_in(folder, "log.csv").text, "re");
     if (!file) return errno != ENOENT;
-    char start[sizeof header - 1];
-    size_t length = fread(start, 1, sizeof start, file);
-    bool foreign = ferror(file) || memcmp(start, header, length) != 0;
+    char line[LONGEST_LINE];
+    const char *start = read_header(file, line);
+    bool foreign = ferror(file) || strncmp(start, header, strnlen(start, strlen(header))) != 0;
     fclose(file);
     return foreign;
 }
 
-run_log open_log(vg_context *ctx, const char *folder, int64_t done) {
-    run_log log = {ctx, folder, vg_ok(ctx) ? fopen(path_in(folder, "log.csv").text, "a+e") : NULL};
+static void write_header(const run_log *log) {
+    fputs(header, log->file);
+    for (int64_t c = 1; c <= log->classes; c++) fprintf(log->file, CLASS_COLUMN, c);
+    fputc('\n', log->file);
+}
+
+run_log open_log(vg_context *ctx, const char *folder, int64_t done, int64_t classes) {
+    run_log log = {ctx, folder, vg_ok(ctx) ? fopen(path_in(folder, "log.csv").text, "a+e") : NULL,
+                   .last_dice = NAN};
     check(&log, log.file);
     if (!log.file) return log;
     off_t kept = 0;
-    rewind_log(&log);
-    for (log_row row; next_row(&log, &row) && row.step <= done;) kept = ftello(log.file);
+    const int64_t columns = rewind_log(&log);
+    for (log_row row; next_row(&log, &row) && row.step <= done;) {
+        kept = ftello(log.file);
+        if (!isnan(row.dice)) log.last_dice = row.dice;
+    }
+    log.classes = kept ? columns : classes;
     check(&log, fseeko(log.file, 0, SEEK_END) == 0 && ftruncate(fileno(log.file), kept) == 0);
-    if (kept == 0) fprintf(log.file, "%s\n", header);
+    if (kept == 0) write_header(&log);
     return log;
 }
 
-void append_row(const run_log *log, log_row row) {
+static void write_dice(const run_log *log, double dice) {
+    fputc(',', log->file);
+    if (!isnan(dice)) fprintf(log->file, "%.4f", dice);
+}
+
+void append_row(const run_log *log, const log_row *row) {
     if (!vg_ok(log->ctx)) return;
     fseeko(log->file, 0, SEEK_END);
-    fprintf(log->file, "%" PRId64 ",%.9g,%.6g,%.4f,", row.step, row.loss, row.learning_rate, row.seconds);
-    if (!isnan(row.dice)) fprintf(log->file, "%.4f", row.dice);
+    fprintf(log->file, "%" PRId64 ",%.9g,%.6g,%.4f", row->step, row->loss, row->learning_rate, row->seconds);
+    write_dice(log, row->dice);
+    for (int64_t c = 0; c < log->classes; c++) write_dice(log, row->class_dice[c]);
     check(log, fputc('\n', log->file) != EOF && fflush(log->file) == 0);
 }
 

@@ -17,9 +17,40 @@
 
 enum { USUAL_RANK = 4, FINETUNING_DIVISOR = 4 };
 
-static vg_survey load_data(const train_settings *given, training_run *run) {
-    vg_dataset *all = vg_dataset_open(run->ctx, given->data, &(vg_dataset_options){.classes = given->classes});
+// A run keeps the folds that it began with, and version 1.0.0 passed over a splits_final.json. What is wrong
+// with a checkpoint that cannot be read shows when it is loaded.
+static bool began_without_splits(const train_settings *given, const training_run *run) {
+    if (!given->resume || !exists(run->checkpoint.text) || !vg_ok(run->ctx)) return false;
+    char stored[VG_MAX_PLAN_BYTES];
+    json_t *identity = vg_read_metadata(run->ctx, run->checkpoint.text, RUN_KEY, stored, sizeof stored)
+                           ? json_loads(stored, 0, NULL)
+                           : NULL;
+    vg_clear_error(run->ctx);
+    const bool lacks_splits = identity && !json_is_true(json_object_get(identity, "splits"));
+    json_decref(identity);
+    return lacks_splits;
+}
+
+static bool follows_splits(const vg_dataset *dataset) {
+    return vg_dataset_folds_file(dataset) && is_named(vg_dataset_folds_file(dataset), "*.json");
+}
+
+static vg_dataset *open_data(const train_settings *given, const training_run *run) {
+    const vg_dataset_options options = {.classes = given->classes,
+                                        .ignore_splits = began_without_splits(given, run)};
+    vg_dataset *all = vg_dataset_open(run->ctx, given->data, &options);
     if (leads(run->ctx)) warn_about(all);
+    const file_path splits = path_in(given->data, "splits_final.json");
+    if (options.ignore_splits && given->fold != NO_FOLD && !vg_dataset_folds_file(all) && exists(splits.text))
+        tell(run->ctx,
+             "voxgrad: warning: the run began without %s, and keeps the folds that it had; move that file away "
+             "before giving --fold to predict or evaluate for this model\n",
+             printable(splits.text).text);
+    return all;
+}
+
+static vg_survey load_data(const train_settings *given, training_run *run) {
+    vg_dataset *all = open_data(given, run);
     run->training = given->fold == NO_FOLD ? all : vg_dataset_training(all, given->fold);
     run->held_out = given->fold == NO_FOLD ? NULL : vg_dataset_held_out(all, given->fold);
     tell(run->ctx, "checking %" PRId64 " cases\n", vg_dataset_count(all));
@@ -30,8 +61,8 @@ static vg_survey load_data(const train_settings *given, training_run *run) {
                 "%s has one label for each scan, but segmentation needs one for each voxel", given->data);
     vg_scope_end(scope);
     snprintf(run->identity, sizeof run->identity,
-             "{\"version\":1,\"fold\":%" PRId64 ",\"cases\":%" PRId64 ",\"checksum\":%" PRIu32 "}", given->fold,
-             survey.cases, survey.checksum);
+             "{\"version\":1,\"fold\":%" PRId64 ",\"cases\":%" PRId64 ",\"checksum\":%" PRIu32 "%s}",
+             given->fold, survey.cases, survey.checksum, follows_splits(all) ? ",\"splits\":true" : "");
     vg_ranks_check_same(run->ctx, "the data", run->identity);
     return survey;
 }
@@ -185,6 +216,19 @@ static void check_same_precision(const train_settings *given, const training_run
                 vg_precision_name(run->plan.precision));
 }
 
+// The one change that a resumed run takes, so that it can go on after diverging.
+static void lower_rate(const train_settings *given, training_run *run) {
+    const double asked = given->plan.learning_rate, stored = run->plan.learning_rate;
+    if (!vg_ok(run->ctx) || asked == 0 || asked == stored) return;
+    if (asked > stored)
+        vg_fail(run->ctx, VG_ERROR_ARGUMENT,
+                "--rate is %g, but %s has %g, and a resumed run can only lower its rate", asked,
+                run->checkpoint.text, stored);
+    tell(run->ctx, "lowering the rate from %g to %g\n", stored, asked);
+    run->plan.learning_rate = asked;
+    run->lowers_rate = true;
+}
+
 static void start_from_checkpoint(const train_settings *given, training_run *run) {
     vg_context *ctx = run->ctx;
     run->model = vg_plan_load(ctx, run->checkpoint.text, &run->plan);
@@ -192,6 +236,7 @@ static void start_from_checkpoint(const train_settings *given, training_run *run
     if (given->base)
         check_unchanged(run, BASE_KEY, run->base, "from another model or with another choice of --float");
     check_same_precision(given, run);
+    lower_rate(given, run);
     vg_plan asked = run->plan;
     override_plan(given, &asked);
     json_t *stored = plan_json(ctx, &run->plan), *wanted = plan_json(ctx, &asked), *value;
@@ -245,6 +290,9 @@ static void prepare(const train_settings *given, training_run *run) {
     if (!vg_ranks_check_same(ctx, "the plan", plan) || !leads(ctx)) return;
     fprintf(stderr, "data       %" PRId64 " cases to train on, %" PRId64 " held out\n",
             vg_dataset_count(run->training), vg_dataset_count(run->held_out));
+    if (run->held_out && vg_dataset_folds_file(run->held_out))
+        fprintf(stderr, "fold      %" PRId64 " of %s\n", given->fold,
+                printable(vg_dataset_folds_file(run->held_out)).text);
     print_plan(&run->plan, stderr);
     print_assumptions(run->assumed);
     show_device_and_precision(ctx);
@@ -282,6 +330,7 @@ static void conclude(const train_settings *given, const training_run *run, const
 
 static int train_or_finetune(int argc, char **argv, bool finetuning) {
     train_settings given = read_train_settings(argc, argv, finetuning);
+    catch_closed_pipes();
     vg_context *ctx = create_rank_context();
     // Every rank must make the same plan, so all go by the one with the least.
     int64_t own_memory = given.memory ? given.memory : vg_machine_memory() / vg_ranks_on_machine(ctx);

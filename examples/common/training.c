@@ -32,7 +32,8 @@ void train(vg_context *ctx, vg_module *model, const vg_dataset *scans, const vg_
             vg_fail(ctx, VG_ERROR_ARGUMENT, "the loss is %g at step %" PRId64 "; try a lower --rate",
                     recent_loss, step + 1);
         else
-            show_progress(step + 1, plan->steps, recent_loss, (seconds_now() - start) / (double)(step + 1));
+            show_progress(step + 1, plan->steps, recent_loss, NAN,
+                          (seconds_now() - start) / (double)(step + 1));
     }
     vg_optimizer_destroy(optimizer);
     vg_loader_destroy(loader);

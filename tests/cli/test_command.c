@@ -165,8 +165,8 @@ static void expect_same_log(const char *first, const char *second, int steps) {
     for (int row = 0; row <= steps; row++) {
         for (int i = 0; i < 2; i++) {
             assert_non_null(fgets(lines[i], sizeof lines[i], files[i]));
-            char *dice = strrchr(lines[i], ','), *seconds = dice - 1;
-            while (*seconds != ',') seconds--;
+            char *seconds = strchr(strchr(strchr(lines[i], ',') + 1, ',') + 1, ','),
+                 *dice = strchr(seconds + 1, ',');
             memmove(seconds, dice, strlen(dice) + 1);
         }
         assert_string_equal(lines[0], lines[1]);

@@ -30,8 +30,10 @@ static double mean_dice(outcome result) {
 // Of the last row of a run's log.
 static double logged_dice(const char *path) {
     file_bytes log = bytes_of_file(path);
-    log.data[log.size] = '\0';
-    return strtod(strrchr((const char *)log.data, ',') + 1, NULL);
+    log.data[log.size - 1] = '\0';
+    const char *field = strrchr((const char *)log.data, '\n');
+    for (int column = 0; column < 4; column++) field = strchr(field + 1, ',');
+    return strtod(field + 1, NULL);
 }
 
 static void expect_same_logits(vg_context *ctx, const char *first, const char *second, double tolerance) {

@@ -120,11 +120,12 @@ static void the_command_prints_names_as_text(void **state) {
     expect_plain_outcome(RUN("voxgrad", "train", data.text, "--out", run.text, "--width", "2", "--levels", "2",
                              "--patch", "4x8x8", "--steps", "1"),
                          0, "  " SHOWN, SHOWN "/model.safetensors");
-    // No name reaches the log or the chart, where a spreadsheet or a browser would act on it.
-    for (int i = 0; i < 2; i++) {
-        file_bytes file = bytes_of_file(in_folder(i ? NAME "/curves.svg" : NAME "/log.csv").text);
-        assert_true(file.size > 0 && !memmem(file.data, file.size, "[2J", 3));
-    }
+    // No name reaches the log, where a spreadsheet would act on it. The chart has it as plain text.
+    const file_bytes log = bytes_of_file(in_folder(NAME "/log.csv").text);
+    assert_true(log.size > 0 && !memmem(log.data, log.size, "[2J", 3));
+    file_bytes chart = bytes_of_file(in_folder(NAME "/curves.svg").text);
+    add_bytes(&chart, NULL, 1);
+    expect_plain((const char *)chart.data, "?[2J");
     expect_plain_outcome(RUN("voxgrad", "predict", run.text, data.text, "--fold", "0", "--out", masks.text), 0,
                          "masks/" SHOWN ".nii.gz\n", "");
     outcome scored = RUN("voxgrad", "evaluate", masks.text, data.text, "--fold", "0", "--json");

@@ -107,9 +107,7 @@ static void a_step_that_diverges_is_not_saved(void **state) {
     make_scan_folder(ctx, "diverging");
     outcome result = TINY_RUN("--steps", "9", "--rate", "1e30", "--save-every", "1");
     expect_outcome(result, 1, "", "try a lower --rate");
-    test_path checkpoint = in_folder("run/checkpoint.safetensors");
-    assert_int_equal(number_after(RUN("voxgrad", "inspect", checkpoint.text).out, "saved     after step "),
-                     number_after(result.err, " at step ") - 1);
+    assert_int_not_equal(access(in_folder("run/checkpoint.safetensors").text, F_OK), 0);
     assert_int_not_equal(access(in_folder("run/model.safetensors").text, F_OK), 0);
 }
 

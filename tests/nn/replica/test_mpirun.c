@@ -15,15 +15,18 @@ static char **launcher;
     program_path("voxgrad").text, "train", data, "--out", in_folder(run).text, "--width", "2", "--levels", \
         "2", "--patch", "4x8x8", "--steps", "6"
 #define LONG "--steps", "200", "--rate", "1e-4"
-#define START(...) start((const char *[]){__VA_ARGS__, NULL})
+#define LAUNCHED(...) with_launcher((const char *[]){__VA_ARGS__, NULL})
+#define START(...) start_program(environ, LAUNCHED(__VA_ARGS__))
 #define LAUNCH(...) wait_for_program(START(__VA_ARGS__))
 
-static pid_t start(const char *const *arguments) {
-    const char *line[MOST_ARGUMENTS] = {0};
+// The next call reuses the list.
+static const char *const *with_launcher(const char *const *arguments) {
+    static const char *line[MOST_ARGUMENTS];
     int count = 0;
     for (char **word = launcher; *word; word++) line[count++] = *word;
     while (*arguments) line[count++] = *arguments++;
-    return start_program(environ, line);
+    line[count] = NULL;
+    return line;
 }
 
 static void read_losses(const char *log, double *losses, int steps) {
@@ -102,6 +105,25 @@ static void one_rank_stops_all_with_its_message(void **state) {
         "voxgrad: rank 2: ");
 }
 
+// Only the second rank reads the copy that changes, and it has checked its cases once the first has.
+static void a_case_that_one_rank_cannot_read_saves_the_run(void **state) {
+    make_scan_folder(*state, "first");
+    test_path first = in_folder("");
+    make_scan_folder(*state, "second");
+    test_path second = in_folder("");
+    int gate;
+    pid_t job = start_and_hold_run(
+        LAUNCHED("-n", "1", TRAIN(first.text, "run"), ":", "-n", "1", TRAIN(second.text, "run")),
+        in_folder("run").text, &gate);
+    write_filled(*state, "labelsTr/c3.nii.gz", 1);
+    close(gate);
+    outcome result = wait_for_program(job);
+    assert_int_not_equal(result.status, 0);
+    expect_once(result.err, "voxgrad: rank 1: ");
+    expect_once(result.err, "labelsTr/c3.nii.gz has changed");
+    expect_outcome(LAUNCH("-n", "2", TRAIN(first.text, "run"), "--resume"), 0, "class ", "resuming after step");
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) return 2;
     launcher = argv + 1;
@@ -109,6 +131,7 @@ int main(int argc, char **argv) {
         CONTEXT_TEST(ranks_train_like_one_process),
         CONTEXT_TEST(a_signal_to_one_rank_stops_all_and_they_resume_in_another_number),
         CONTEXT_TEST(one_rank_stops_all_with_its_message),
+        CONTEXT_TEST(a_case_that_one_rank_cannot_read_saves_the_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -37,7 +37,8 @@ void prepare(vg_context *ctx) {
         "model\ndata\n--out\nrun\n--rank\n2\n--float\n--resume\n--no-augment\n--save-every\n5\n--json\n"
         "--axes\nxyz\n--orientation\nLIA\n--spacing\n1x1x2\n--intensities\nwindow:-57,164,99,39\n--flips\nx\n--"
         "help",
-        "step,loss,learning_rate,seconds,held_out_dice\n1,1.5,0.001,0.25,\n2,nan,0.002,0.5,0.7500\r\n3,1,",
+        "step,loss,learning_rate,seconds,held_out_dice,held_out_dice_1\n1,1.5,0.001,0.25,,\n2,nan,0.002,0.5,0."
+        "7500,0.75\r\n3,1,",
         "head | down.*.weight|*.bias"};
     for (int kind = 0; kind < KINDS; kind++) add_seed(kind, bytes_of_text(seeds[kind]), NO_BYTES);
     model = vg_unet(ctx, 1, 2, &(vg_unet_options){.width = 1, .levels = 2});
@@ -68,13 +69,14 @@ static void read_words(char *text, bool finetuning) {
     require(exit_status == 0 || exit_status == 2);
 }
 
-// Whatever a run's log holds, a row that is added to it can be read.
-static void resume_log(vg_context *ctx, bytes content) {
+// Whatever a run's log holds, a row that is added to it can be read. The text also serves as the name of a
+// class.
+static void resume_log(vg_context *ctx, bytes content, const char *name) {
     write_file("log.csv", content);
     if (has_foreign_log(".")) return;
-    run_log log = open_log(ctx, ".", STEPS - 1);
-    append_row(&log, (log_row){.step = STEPS});
-    draw_curves(&log, STEPS);
+    run_log log = open_log(ctx, ".", STEPS - 1, 2);
+    append_row(&log, &(log_row){.step = STEPS});
+    draw_curves(&log, STEPS, (const char *[VG_MAX_CLASSES]){name});
     log_row last = {0};
     rewind_log(&log);
     for (log_row row; next_row(&log, &row);) last = row;
@@ -85,7 +87,7 @@ void try_input(vg_context *ctx, bytes input) {
     unsigned kind = take_byte(&input) % KINDS;
     char *text = strndup((const char *)input.data, input.size);
     if (kind == LOG)
-        resume_log(ctx, input);
+        resume_log(ctx, input, text);
     else if (kind == PATTERN)
         check_outcome(ctx, vg_module_set_trainable(model, text, true));
     else
