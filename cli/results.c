@@ -68,11 +68,13 @@ void print_scores_at(double tolerance, const vg_dataset *names, const vg_class_s
     printf("mean Dice %.4f\n", vg_foreground_dice(scores, classes));
 }
 
+void print_json(const json_t *result) {
+    json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(10));
+    printf("\n");
+}
+
 void emit_json(vg_context *ctx, bool wanted, json_t *result) {
     if (wanted && !result) vg_fail(ctx, VG_ERROR_MEMORY, "out of memory for the result");
-    if (wanted && vg_ok(ctx)) {
-        json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(10));
-        printf("\n");
-    }
+    if (wanted && vg_ok(ctx)) print_json(result);
     json_decref(result);
 }

@@ -29,6 +29,8 @@ void print_scores(const vg_dataset *names, const vg_class_score *scores, int64_t
 enum { DEFAULT_TOLERANCE_MM = 1 };
 void print_scores_at(double tolerance, const vg_dataset *names, const vg_class_score *scores, int64_t classes);
 
+void print_json(const json_t *result);
+
 // Releases the result, and first prints it if it is `wanted` and there is no error.
 void emit_json(vg_context *ctx, bool wanted, json_t *result);
 

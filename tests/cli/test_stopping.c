@@ -44,14 +44,14 @@ static void expect_same_models(void) {
 // The memory is so little that scans go to a file, whose descriptor is the first to stay open.
 static void closed_streams_change_neither_the_model_nor_the_log(void **state) {
     make_scan_folder(*state, "closed");
-    expect_outcome(run(TRAIN("whole", "--steps", "20", "--memory", "0.00002")), 0, "class ", "");
+    expect_outcome(run(TRAIN("whole", "--steps", "200", "--memory", "0.00002")), 0, "class ", "");
     const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
     const int streams[][3] = {{CLOSED_STREAM, nowhere, CLOSED_STREAM},
                               {USUAL_STREAM, nowhere, CLOSED_STREAM},
                               {CLOSED_STREAM, CLOSED_STREAM, CLOSED_STREAM}};
     for (int i = 0; i < COUNT_OF(streams); i++) {
-        pid_t child =
-            start_with_streams(streams[i], TRAIN("run", "--steps", "20", "--memory", "0.00002", "--overwrite"));
+        pid_t child = start_with_streams(streams[i],
+                                         TRAIN("run", "--steps", "200", "--memory", "0.00002", "--overwrite"));
         // Scores that cannot be printed are still an error.
         assert_int_equal(wait_for_program(child).status, streams[i][1] == CLOSED_STREAM);
         expect_same_models();

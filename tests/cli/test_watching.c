@@ -104,7 +104,7 @@ static void each_class_has_a_column_and_a_curve_under_its_name(void **state) {
     assert_ptr_equal(log, strstr(log, "step,loss,learning_rate,seconds,held_out_dice,held_out_dice_1,held_out_"
                                       "dice_2,held_out_dice_3\n1,"));
     assert_int_equal(occurrences(log, ","), 41 * 7);
-    double row[8];
+    double row[8] = {0};
     assert_int_equal(last_row(row, 8), 8);
     assert_true(row[5] > 0 && row[6] > 0 && row[5] != row[6]);
     // No voxel has the third class, so it does not count.

@@ -112,16 +112,17 @@ static void a_case_that_one_rank_cannot_read_saves_the_run(void **state) {
     make_scan_folder(*state, "second");
     test_path second = in_folder("");
     int gate;
-    pid_t job = start_and_hold_run(
-        LAUNCHED("-n", "1", TRAIN(first.text, "run"), ":", "-n", "1", TRAIN(second.text, "run")),
-        in_folder("run").text, &gate);
+    pid_t job = start_and_hold_run(LAUNCHED("-n", "1", TRAIN(first.text, "run"), "--steps", "40", ":", "-n",
+                                            "1", TRAIN(second.text, "run"), "--steps", "40"),
+                                   in_folder("run").text, &gate);
     write_filled(*state, "labelsTr/c3.nii.gz", 1);
     close(gate);
     outcome result = wait_for_program(job);
     assert_int_not_equal(result.status, 0);
     expect_once(result.err, "voxgrad: rank 1: ");
     expect_once(result.err, "labelsTr/c3.nii.gz has changed");
-    expect_outcome(LAUNCH("-n", "2", TRAIN(first.text, "run"), "--resume"), 0, "class ", "resuming after step");
+    expect_outcome(LAUNCH("-n", "2", TRAIN(first.text, "run"), "--steps", "40", "--resume"), 0, "class ",
+                   "resuming after step");
 }
 
 int main(int argc, char **argv) {

@@ -29,6 +29,8 @@ _Noreturn void __wrap_exit(int status) {
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 void prepare(vg_context *ctx) {
+    static const char rows[] = "step,loss,learning_rate,seconds,held_out_dice,held_out_dice_1\n"
+                               "1,1.5,0.001,0.25,,\n2,nan,0.002,0.5,0.7500,0.75\r\n3,1,";
     static const char *const seeds[KINDS] = {
         "data\n--out\nrun\n--fold\nall\n--steps=9\n--batch\n2\n--patch\n8x8x16\n--rate\n1e-3\n--seed\n0\n--"
         "classes\n"
@@ -37,9 +39,7 @@ void prepare(vg_context *ctx) {
         "model\ndata\n--out\nrun\n--rank\n2\n--float\n--resume\n--no-augment\n--save-every\n5\n--json\n"
         "--axes\nxyz\n--orientation\nLIA\n--spacing\n1x1x2\n--intensities\nwindow:-57,164,99,39\n--flips\nx\n--"
         "help",
-        "step,loss,learning_rate,seconds,held_out_dice,held_out_dice_1\n1,1.5,0.001,0.25,,\n2,nan,0.002,0.5,0."
-        "7500,0.75\r\n3,1,",
-        "head | down.*.weight|*.bias"};
+        rows, "head | down.*.weight|*.bias"};
     for (int kind = 0; kind < KINDS; kind++) add_seed(kind, bytes_of_text(seeds[kind]), NO_BYTES);
     model = vg_unet(ctx, 1, 2, &(vg_unet_options){.width = 1, .levels = 2});
     sink = fopen("/dev/null", "w");
