@@ -1,6 +1,7 @@
 // `predict`: a mask for each scan, on the scan's own grid.
 #include <inttypes.h>
 #include <math.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -106,9 +107,13 @@ static bool show_share(void *user, double share) {
     if (now - job->last_shown >= (terminal ? 0.1 : SECONDS_BETWEEN_LINES) && done > 0) {
         const long long left = llround((now - job->start) * (1 - done) / done);
         job->last_shown = now;
-        if (terminal) draw_bar(done);
-        fprintf(stderr, "scan %" PRId64 "/%" PRId64 "  %.0f%%  %lld:%02lld:%02lld left%s", job->finished + 1,
-                job->cases, 100 * done, left / 3600, left / 60 % 60, left % 60, terminal ? "" : "\n");
+        char line[128];
+        snprintf(line, sizeof line, "scan %" PRId64 "/%" PRId64 "  %.0f%%  %lld:%02lld:%02lld left",
+                 job->finished + 1, job->cases, 100 * done, left / 3600, left / 60 % 60, left % 60);
+        if (terminal)
+            draw_progress(done, line);
+        else
+            fprintf(stderr, "%s\n", line);
     }
     return !stop_signal();
 }
@@ -206,13 +211,11 @@ static vg_dataset *open_cases(batch *job, const vg_dataset *scans) {
 
 static void predict_all(batch *job, vg_dataset *const *sets, int count) {
     write_stale_masks(job->ctx, job->files.stale, job->files.out);
-    catch_stop_signals();
     job->start = job->last_shown = seconds_now();
     for (int i = 0; i < count; i++)
         for (int64_t index = 0; index < vg_dataset_count(sets[i]) && vg_ok(job->ctx) && !stop_signal(); index++)
             predict_case(job, sets[i], index);
     write_stale_masks(job->ctx, job->files.stale, job->files.out);
-    release_stop_signals();
     if (job->files.volumes) write_volume_csv(job->ctx, volumes_path(&job->files).text, job->volumes);
 }
 
@@ -236,7 +239,10 @@ static int conclude(const batch *job, const opened_model *model) {
                   assumptions_json(model->assumed));
     json_object_set_new(result, "volumes", job->files.volumes ? json_incref(job->volumes) : json_null());
     json_decref(job->volumes);
+    // After a failure to write, a script still needs to know which masks there are.
+    if (job->json && job->start > 0 && !vg_ok(ctx)) print_json(result);
     emit_json(ctx, job->json, result);
+    if (was_stopped && stop_signal() == SIGPIPE) clearerr(stdout); // the exit status tells of it
     if (was_stopped)
         fprintf(stderr, "stopped after %" PRId64 " of %" PRId64 " scans; %s to go on\n", job->completed,
                 job->cases, job->files.overwrite ? "give --resume in place of --overwrite" : "add --resume");
@@ -309,6 +315,7 @@ int predict_command(int argc, char **argv) {
     files->extensions = json_object();
     files->stale = read_stale_masks(ctx, files->out);
 
+    catch_stop_signals(); // until the end, so that no signal comes between the work and its report
     model_kinds kinds = {0};
     for (int i = 0; others.count && i <= others.count; i++)
         note_kind(ctx, i ? others.items[i - 1] : line.operands[0], &feeding, &kinds);

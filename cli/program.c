@@ -84,11 +84,6 @@ void draw_progress(double share, const char *text) {
     fprintf(stderr, "%.*s", room, text);
 }
 
-void draw_bar(double share) {
-    erase_bar();
-    draw_marks(share, MARKS + AROUND_MARKS);
-}
-
 // What a line of progress says, in the order in which it is shown.
 enum { STEP, LOSS, DICE, PACE, TIME_LEFT, FIGURES };
 typedef char figure[64];

@@ -21,8 +21,7 @@ void *allocate(vg_context *ctx, int64_t count, size_t size);
 
 double seconds_now(void);
 
-// Starts the terminal's last line anew with a progress bar, or leaves it empty.
-void draw_bar(double share);
+// Empties the terminal's last line.
 void erase_bar(void);
 
 // Replaces that line by a bar and the text. In a narrow terminal the bar shrinks or goes, and then the text is

@@ -61,15 +61,6 @@ void vg_add_scan(vg_context *ctx, json_t *scans, const char *path) {
     vg_json_set(ctx, scans, stem, json_string_nocheck(path));
 }
 
-void vg_dataset_warn(vg_dataset *dataset, const char *format, ...) {
-    size_t used = strlen(dataset->warning);
-    if (used && used + 1 < sizeof dataset->warning) dataset->warning[used++] = '\n';
-    va_list arguments;
-    va_start(arguments, format);
-    vg_format_message(dataset->warning + used, sizeof dataset->warning - used, format, arguments);
-    va_end(arguments);
-}
-
 int64_t vg_channel_in(const char *stem) {
     size_t length = strlen(stem);
     if (length <= VG_CHANNEL_SUFFIX) return -1;

@@ -31,9 +31,6 @@ void vg_refuse_unlabelled_scan(vg_context *ctx, const char *scan, const char *fo
 // set has some, and fails if a name has different labels in two cases.
 void vg_look_at_headers(vg_dataset *dataset);
 
-// Adds a line to the set's warning.
-void vg_dataset_warn(vg_dataset *dataset, const char *format, ...) VG_PRINTF(2);
-
 // Whether the scans' numbers, as in NAME_0000, are more likely those of channels than of cases. `labels` may be
 // NULL, and `channels` 0.
 bool vg_has_channel_files(json_t *scans, const json_t *labels, int64_t channels);
