@@ -66,7 +66,7 @@ static void take_value(const flag *f) {
 arguments read_arguments(int argc, char **argv, const syntax *rules) {
     flag flags[MOST_FLAGS] = {0};
     int count = 0;
-    for (int table = 0; table < 3; table++)
+    for (int table = 0; table < 4; table++)
         for (const flag *f = rules->flags[table]; f && f->name; f++) flags[count++] = *f;
     bool json = false;
     flags[count++] = (flag){"json", "", "print the result as JSON", .on = &json};

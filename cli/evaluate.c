@@ -5,9 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "arguments.h"
+#include "checking.h"
 #include "commands.h"
 #include "folds.h"
+#include "large_labels.h"
 #include "paths.h"
 #include "results.h"
 #include "score_csv.h"
@@ -21,7 +22,8 @@ static json_t *index_by_name(const vg_dataset *pairs) {
 }
 
 // As a dataset whose images are the masks, which pairs the files and compares their grids.
-static vg_dataset *open_pairs(vg_context *ctx, const char *masks, const char *labels) {
+static vg_dataset *open_pairs(vg_context *ctx, const char *masks, const char *labels,
+                              vg_dataset_options options) {
     const char *paths[] = {masks, labels};
     for (int i = 0; i < 2; i++) {
         if (!exists(paths[i])) vg_fail(ctx, VG_ERROR_IO, "cannot open %s: %s", paths[i], strerror(errno));
@@ -33,14 +35,13 @@ static vg_dataset *open_pairs(vg_context *ctx, const char *masks, const char *la
     }
     if (is_folder(masks) != is_folder(labels))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s and %s must be two files or two folders", masks, labels);
-    if (!is_folder(masks))
-        return vg_dataset_open(ctx, masks, &(vg_dataset_options){.labels = labels, .channels = 1});
-    file_path absolute = resolved(masks);
-    return vg_dataset_open(
-        ctx, labels,
-        &(vg_dataset_options){.images = absolute.text,
-                              .channels = 1,
-                              .labels = is_folder(path_in(labels, "labelsTr").text) ? "labelsTr" : "."});
+    const file_path absolute = resolved(masks);
+    options.channels = 1;
+    options.images = is_folder(masks) ? absolute.text : NULL;
+    options.labels = !is_folder(masks)                             ? labels
+                     : is_folder(path_in(labels, "labelsTr").text) ? "labelsTr"
+                                                                   : ".";
+    return vg_dataset_open(ctx, is_folder(masks) ? labels : masks, &options);
 }
 
 // A case without a mask is an error, since leaving it out could flatter the mean.
@@ -128,6 +129,21 @@ static void score_case(vg_context *ctx, const vg_dataset *pairs, int64_t index, 
     vg_scope_end(scope);
 }
 
+// Fills `means`, and gives each case's scores.
+static json_t *score_cases(vg_context *ctx, const vg_dataset *pairs, double tolerance, vg_class_score *means) {
+    vg_class_score scores[VG_MAX_CLASSES] = {0};
+    memset(means, 0, sizeof scores);
+    json_t *cases = json_array();
+    for (int64_t i = 0; i < vg_dataset_count(pairs) && vg_ok(ctx); i++) {
+        score_case(ctx, pairs, i, tolerance, scores);
+        vg_accumulate_scores(means, scores, VG_MAX_CLASSES);
+        json_t *entry = scores_json(pairs, scores, classes_in(scores));
+        json_object_set_new(entry, "name", name_json(vg_dataset_name(pairs, i)));
+        json_array_append_new(cases, entry);
+    }
+    return cases;
+}
+
 int evaluate_command(int argc, char **argv) {
     int64_t fold = NO_FOLD;
     double tolerance = DEFAULT_TOLERANCE_MM;
@@ -139,6 +155,8 @@ int evaluate_command(int argc, char **argv) {
         {"csv", "FILE", "also write a row for each case and class", .text = &csv},
         {"overwrite", "", "replace that file if it exists", .on = &overwrite},
         {0}};
+    vg_dataset_options reading = {0};
+    const reading_flag_table for_reading = reading_flag_rows(&reading, true);
     arguments line = read_arguments(
         argc, argv,
         &(syntax){
@@ -153,25 +171,27 @@ int evaluate_command(int argc, char **argv) {
             "--json adds each case's scores.",
             "  voxgrad evaluate masks Task04_Hippocampus --fold 0\n  voxgrad evaluate masks labelsTs "
             "--tolerance 2 --csv scores.csv\n",
-            {flags}});
+            {flags, for_reading.rows}});
     vg_context *ctx = vg_context_create(NULL);
     const char *masks = line.operands[0];
     file_path labels =
         fold == NO_FOLD ? as_path(line.operands[1]) : training_folder(line.operands[1], "labelsTr");
-    vg_dataset *pairs = open_pairs(ctx, masks, labels.text);
+    vg_dataset *pairs = open_pairs(ctx, masks, labels.text, reading);
     warn_about_pairs(pairs);
     if (fold != NO_FOLD) pairs = only_fold(ctx, pairs, masks, labels.text, fold);
     if (csv) check_csv_path(ctx, csv, overwrite, pairs, labels.text);
     json_t *missing = fold == NO_FOLD && is_folder(masks) ? cases_without_masks(ctx, pairs) : json_array();
 
-    vg_class_score means[VG_MAX_CLASSES] = {0}, scores[VG_MAX_CLASSES];
-    json_t *cases = json_array();
-    for (int64_t i = 0; i < vg_dataset_count(pairs) && vg_ok(ctx); i++) {
-        score_case(ctx, pairs, i, tolerance, scores);
-        vg_accumulate_scores(means, scores, VG_MAX_CLASSES);
-        json_t *entry = scores_json(pairs, scores, classes_in(scores));
-        json_object_set_new(entry, "name", name_json(vg_dataset_name(pairs, i)));
-        json_array_append_new(cases, entry);
+    vg_class_score means[VG_MAX_CLASSES];
+    const bool began = vg_ok(ctx);
+    json_t *cases = score_cases(ctx, pairs, tolerance, means);
+    int64_t values[VG_MAX_CLASSES];
+    if (began && (reading.classes = recover_large_labels(ctx, pairs, values))) {
+        reading.label_values = values;
+        pairs = open_pairs(ctx, masks, labels.text, reading);
+        if (fold != NO_FOLD) pairs = only_fold(ctx, pairs, masks, labels.text, fold);
+        json_decref(cases);
+        cases = score_cases(ctx, pairs, tolerance, means);
     }
     int64_t classes = classes_in(means);
     if (csv) write_score_csv(ctx, csv, pairs, cases, classes, tolerance);

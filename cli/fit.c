@@ -28,13 +28,19 @@ enum {
     SAMPLES_PER_DICE_BATCH = 1000
 };
 
-static vg_tensor class_loss(vg_tensor logits, vg_tensor labels, bool over_batch) {
-    vg_tensor dice = vg_soft_dice_loss(logits, labels, &(vg_soft_dice_loss_options){.over_batch = over_batch});
-    return vg_add(dice, vg_cross_entropy(logits, labels, NULL));
+// Voxels of the class `ignored` do not count; it may be -1.
+static vg_tensor class_loss(vg_tensor logits, vg_tensor labels, bool over_batch, int64_t ignored) {
+    vg_tensor dice = vg_soft_dice_loss(
+        logits, labels,
+        &(vg_soft_dice_loss_options){.ignore_index = ignored < 0 ? 0 : ignored, .over_batch = over_batch});
+    if (ignored < 0) return vg_add(dice, vg_cross_entropy(logits, labels, NULL));
+    vg_tensor sum = vg_cross_entropy(
+        logits, labels, &(vg_cross_entropy_options){.ignore_index = ignored, .reduction = VG_REDUCTION_SUM});
+    return vg_add(dice, mean_over_labelled(sum, labels, ignored));
 }
 
 vg_tensor segmentation_loss(vg_tensor logits, vg_tensor labels) {
-    return class_loss(logits, labels, false);
+    return class_loss(logits, labels, false, -1);
 }
 
 static bool trains_on_slices(const vg_plan *plan) {
@@ -139,8 +145,9 @@ static vg_tensor loss_on(const trainer *self, vg_batch batch, int64_t first, int
     vg_tensor logits = vg_forward(self->run->model, batch.images);
     // Most slices lack a class, and their own Dice would hardly count false positives of it.
     const bool over_batch = trains_on_slices(plan);
-    return plan->sigmoid ? region_loss(plan, logits, batch.labels, over_batch)
-                         : class_loss(logits, batch.labels, over_batch);
+    const int64_t ignored = vg_dataset_ignore_index(self->run->training);
+    return plan->sigmoid ? region_loss(plan, logits, batch.labels, over_batch, ignored)
+                         : class_loss(logits, batch.labels, over_batch, ignored);
 }
 
 // A rank's share may not fit at once, as when a run resumes on fewer ranks.
@@ -203,11 +210,19 @@ static int64_t scored_classes(const vg_plan *plan) {
 
 static void score_batch(const training_run *run, vg_batch batch, vg_class_score *scores) {
     vg_tensor logits = vg_forward(run->model, batch.images);
-    if (run->plan.sigmoid)
-        score_regions(&run->plan, logits, batch.labels, scores);
-    else
-        vg_score_mask(vg_argmax(logits, VG_AXES(1), false), batch.labels, vg_plan_outputs(&run->plan), scores,
-                      &(vg_score_options){.no_distances = true});
+    const int64_t ignored = vg_dataset_ignore_index(run->training);
+    if (run->plan.sigmoid) {
+        score_regions(&run->plan, logits, batch.labels, ignored, scores);
+        return;
+    }
+    vg_tensor found = vg_argmax(logits, VG_AXES(1), false), labels = batch.labels;
+    if (ignored >= 0) {
+        vg_tensor counts = labelled_voxels(labels, ignored), background = vg_zeros(run->ctx, VG_U8, VG_SCALAR);
+        found = vg_where(counts, vg_cast(found, VG_U8), background);
+        labels = vg_where(counts, labels, background);
+    }
+    vg_score_mask(found, labels, vg_plan_outputs(&run->plan), scores,
+                  &(vg_score_options){.no_distances = true});
 }
 
 // On the same patches each time, and few enough to take about a hundredth of the run.

@@ -18,7 +18,7 @@ typedef struct training_run {
     const char *folder;
     file_path checkpoint;
     bool resuming, lowers_rate; // the second if the plan's is below the checkpoint's
-    char identity[128];         // the text under RUN_KEY
+    char identity[160];         // the text under RUN_KEY
     char base[128];             // and under BASE_KEY; empty for `train`
     int64_t save_every;         // steps; 0 for once a minute
     int64_t step_bytes;         // for a pass through the model,

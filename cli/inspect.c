@@ -2,9 +2,11 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "arguments.h"
+#include "checking.h"
 #include "commands.h"
+#include "cross_validation.h"
 #include "dicom.h"
 #include "inspect_onnx.h"
 #include "model_file.h"
@@ -46,7 +48,7 @@ static const char *transform_of(const char *path, const vg_nifti_geometry *geome
 // The names that a file of 3D Slicer gives its labels.
 static json_t *segments_of(const vg_dataset *pair, bool as_text) {
     json_t *segments = json_array();
-    for (int64_t label = 1; label < VG_MAX_CLASSES; label++) {
+    for (int64_t label = 1; label <= UINT16_MAX; label++) {
         const char *name = vg_dataset_class_name(pair, label);
         if (!name) continue;
         if (as_text) printf("segment   %" PRId64 " %s\n", label, printable(name).text);
@@ -141,8 +143,8 @@ static json_t *inspect_model(vg_context *ctx, const char *path, bool as_text) {
                      done >= 0 ? json_integer(done) : json_null());
 }
 
-// The folds share their plans, so the first stands for all.
-static json_t *inspect_nnunet(vg_context *ctx, const char *path, const model_flags *given, bool as_text) {
+// Of nnU-Net's folder, or of a cross-validation. The folds share their plans, so the first stands for all.
+static json_t *inspect_folds(vg_context *ctx, const char *path, const model_flags *given, bool as_text) {
     const int64_t count = count_models(ctx, path, given);
     const opened_model model = open_model_at(ctx, path, 0, given);
     const model_size size = size_of(model.module);
@@ -158,41 +160,77 @@ static json_t *inspect_nnunet(vg_context *ctx, const char *path, const model_fla
         print_classes(&model.plan, stdout);
         printf("size      %" PRId64 " parameters in each fold\n", size.parameters);
     }
-    return json_pack("{s:s, s:o, s:o, s:I, s:I}", "kind", "nnunet", "folds", folds, "plan",
+    return json_pack("{s:s, s:o, s:o, s:I, s:I}", "kind",
+                     is_cross_validation(path) ? "cross-validation" : "nnunet", "folds", folds, "plan",
                      plan_json(ctx, &model.plan), "parameters", (json_int_t)size.parameters, "bytes",
                      (json_int_t)size.bytes);
 }
 
 // Anything but a plain folder of scans is training data, in which missing labels are a fault.
-static vg_dataset *open_dataset(vg_context *ctx, const char *path, int64_t classes) {
+static vg_dataset *open_dataset(vg_context *ctx, const char *path, vg_dataset_options options) {
     if (is_folder(path) && !exists(path_in(path, "imagesTr").text)) {
-        vg_dataset *scans = vg_dataset_open(ctx, path, &(vg_dataset_options){.unlabelled = true});
+        options.unlabelled = true;
+        vg_dataset *scans = vg_dataset_open(ctx, path, &options);
         if (!vg_dataset_label_file(scans, 0)) return scans;
     }
-    return vg_dataset_open(ctx, path, &(vg_dataset_options){.classes = classes});
+    options.unlabelled = false;
+    options.dense_classes = true;
+    return vg_dataset_open(ctx, path, &options);
 }
 
-static json_t *inspect_dataset(vg_context *ctx, const char *path, int64_t classes, bool as_text) {
-    vg_dataset *dataset = warn_about(open_dataset(ctx, path, classes));
-    vg_survey survey = vg_dataset_survey(dataset);
+// As `train` would choose them.
+static void print_channels(const vg_survey *survey) {
+    vg_plan plan = {.channels = survey->channels};
+    memcpy(plan.preprocessing.windows, survey->windows, sizeof survey->windows);
+    memcpy(plan.preprocessing.channel_normalizations, survey->normalizations, sizeof survey->normalizations);
+    print_intensities(&plan, stdout);
+}
+
+static json_t *describe_folds(const vg_dataset *dataset, bool as_text) {
+    json_t *numbers = list_folds(dataset), *folds = json_array(), *number;
+    const char *file = vg_dataset_folds_file(dataset);
+    size_t i;
+    json_array_foreach(numbers, i, number) {
+        vg_dataset *held_out = vg_dataset_held_out(dataset, json_integer_value(number));
+        const int64_t count = vg_dataset_count(held_out);
+        vg_dataset_destroy(held_out);
+        json_array_append_new(folds, json_pack("{s:O, s:I}", "fold", number, "held_out", (json_int_t)count));
+        if (as_text)
+            printf("fold %-4lld holds out %" PRId64 " case(s), by %s\n", json_integer_value(number), count,
+                   file ? printable(file).text : "their order");
+    }
+    json_decref(numbers);
+    return folds;
+}
+
+static json_t *inspect_dataset(vg_context *ctx, const char *path, const vg_dataset_options *options,
+                               bool as_text) {
+    vg_dataset *dataset = warn_about(open_dataset(ctx, path, *options));
+    const checked_data found = check_cases(ctx, dataset);
+    const vg_survey survey = found.survey;
     const double *spacing = survey.spacing, *extent = survey.extent;
-    if (as_text && vg_ok(ctx)) {
+    if (!vg_ok(ctx)) return json_null();
+    if (as_text) {
         printf("cases     %" PRId64 ", with %" PRId64 " channel(s)", survey.cases, survey.channels);
         if (survey.classes) printf(" and %" PRId64 " classes", survey.classes);
         printf("\nmedian    %gx%gx%g mm, in voxels of %gx%gx%g mm\nchecksum  %" PRIu32 "\n", extent[0],
                extent[1], extent[2], spacing[0], spacing[1], spacing[2], survey.checksum);
+        if (survey.classes) print_channels(&survey);
+        print_class_sizes(dataset, &found, stdout);
     }
-    return json_pack("{s:s, s:I, s:I, s:I, s:o, s:o, s:I}", "kind", "dataset", "cases",
+    return json_pack("{s:s, s:I, s:I, s:I, s:o, s:o, s:I, s:o, s:o}", "kind", "dataset", "cases",
                      (json_int_t)survey.cases, "channels", (json_int_t)survey.channels, "classes",
                      (json_int_t)survey.classes, "median_extent", numbers_json(extent, 3), "median_spacing",
-                     numbers_json(spacing, 3), "checksum", (json_int_t)survey.checksum);
+                     numbers_json(spacing, 3), "checksum", (json_int_t)survey.checksum, "class_sizes",
+                     class_sizes_json(dataset, &found), "folds", describe_folds(dataset, as_text));
 }
 
 int inspect_command(int argc, char **argv) {
-    int64_t classes = 0;
+    vg_dataset_options reading = {0};
+    const reading_flag_table for_reading = reading_flag_rows(&reading, false);
     dicom_scans dicom = {0};
     const flag flags[] = {
-        {"classes", "N", "of training data, as for train", .whole = &classes, 2, VG_MAX_CLASSES},
+        {"classes", "N", "of training data, as for train", .whole = &reading.classes, 2, VG_MAX_CLASSES},
         series_flag(&dicom.series),
         {0}};
     model_flags chosen = {0};
@@ -203,7 +241,7 @@ int inspect_command(int argc, char **argv) {
             "PATH", 1, 1,
             "Describes a scan or a folder of them, a DICOM folder, a model, an ONNX file, a run or a results\n"
             "folder of nnU-Net; or checks training data as train does.",
-            .flags = {flags, for_nnunet.rows},
+            .flags = {flags, for_reading.rows, for_nnunet.rows},
             .examples = "  voxgrad inspect scan.nii.gz\n  voxgrad inspect run --json\n  voxgrad inspect "
                         "Task04_Hippocampus\n"});
     vg_context *ctx = dicom.ctx = vg_context_create(NULL);
@@ -211,8 +249,9 @@ int inspect_command(int argc, char **argv) {
     if (dicom.series && !is_dicom_folder(path))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "--series is for folders of DICOM files, but %s is none", path);
     json_t *result;
-    if (chosen.folds || chosen.checkpoint || (!holds_weights(path) && vg_is_nnunet_folder(path)))
-        result = inspect_nnunet(ctx, path, &chosen, !line.json);
+    if (chosen.folds || chosen.checkpoint || (!holds_weights(path) && vg_is_nnunet_folder(path)) ||
+        is_cross_validation(path))
+        result = inspect_folds(ctx, path, &chosen, !line.json);
     else if (is_onnx(path))
         result = inspect_onnx(ctx, path, !line.json);
     else if (is_named(path, "*.safetensors") || is_named(path, "*.gguf") || holds_weights(path))
@@ -220,7 +259,7 @@ int inspect_command(int argc, char **argv) {
     else if (is_dicom_folder(path))
         result = inspect_dicom(&dicom, path, !line.json);
     else if (is_folder(path) || is_named(path, "*.npz"))
-        result = inspect_dataset(ctx, path, classes, !line.json);
+        result = inspect_dataset(ctx, path, &reading, !line.json);
     else
         result = inspect_scan(ctx, path, !line.json);
     emit_json(ctx, line.json, result);

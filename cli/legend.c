@@ -57,19 +57,20 @@ static void fit_columns(legend *table, int longest, int scale, int width) {
     table->height = table->count ? table->rows * ROW_HEIGHT * scale + 2 * MARGIN : 0;
 }
 
-void lay_out_legend(legend *table, const bool is_visible[VG_MAX_CLASSES], const char *const *names,
-                    int64_t name_count, int width) {
+void lay_out_legend(legend *table, const bool is_visible[VG_MAX_CLASSES], const class_captions *captions,
+                    int width) {
     int highest = VG_MAX_CLASSES - 1, longest = 0;
     while (highest > 0 && !is_visible[highest]) highest--;
-    int digits = 1 + (highest >= 10) + (highest >= 100);
+    int digits = snprintf(NULL, 0, "%d", (int)captions->labels[highest]);
     table->count = 0;
     for (int label = 1; label <= highest; label++) {
         if (!is_visible[label]) continue;
         char name[LONGEST_LEGEND_NAME + 1];
-        to_glyphs(names && label < name_count && names[label] ? names[label] : "", name, LONGEST_LEGEND_NAME);
+        to_glyphs(captions->names[label] ? captions->names[label] : "", name, LONGEST_LEGEND_NAME);
         struct legend_entry *entry = &table->entries[table->count++];
         entry->label = label;
-        int length = snprintf(entry->glyphs, sizeof entry->glyphs, "%-*d %s", digits, label, name);
+        int length = snprintf(entry->glyphs, sizeof entry->glyphs, "%-*d %s", digits,
+                              (int)captions->labels[label], name);
         if (length > longest) longest = length;
     }
     fit_columns(table, longest, 2, width);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "cross_validation.h"
 #include "plan_text.h"
 #include "run_folder.h"
 
@@ -59,18 +60,27 @@ static void load_model(vg_context *ctx, int64_t index, const model_flags *given,
     vg_plan_refit(model->module, &model->plan);
 }
 
+// The file or the folder of nnU-Net that has the operand's `index`th model.
+static file_path find_member(vg_context *ctx, const char *operand, int64_t index, const model_flags *given) {
+    file_path run = as_path(operand);
+    if (is_cross_validation(operand)) find_fold(ctx, operand, given->folds, index, &run);
+    return find_model(ctx, run.text);
+}
+
 int64_t count_models(vg_context *ctx, const char *operand, const model_flags *given) {
-    const file_path path = find_model(ctx, operand);
+    if (is_cross_validation(operand) && !given->checkpoint)
+        return find_fold(ctx, operand, given->folds, 0, &(file_path){0});
+    const file_path path = find_member(ctx, operand, 0, given);
     const vg_nnunet_options options = nnunet_options_of(given);
     if (vg_is_nnunet_folder(path.text)) return vg_nnunet_fold_count(ctx, path.text, &options);
     if ((given->folds || given->checkpoint) && exists(path.text))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s is no results folder of nnU-Net, so %s does not apply", operand,
-                given->folds ? "--folds" : "--checkpoint");
+                given->checkpoint ? "--checkpoint" : "--folds");
     return vg_ok(ctx);
 }
 
 opened_model open_model_at(vg_context *ctx, const char *operand, int64_t index, const model_flags *given) {
-    opened_model model = {.path = find_model(ctx, operand)};
+    opened_model model = {.path = find_member(ctx, operand, index, given)};
     if (holds_plan(ctx, model.path.text))
         load_model(ctx, index, given, &model);
     else
@@ -81,6 +91,10 @@ opened_model open_model_at(vg_context *ctx, const char *operand, int64_t index, 
 }
 
 void note_kind(vg_context *ctx, const char *operand, const model_flags *given, model_kinds *kinds) {
+    if (is_cross_validation(operand)) {
+        kinds->has_folds = true;
+        return;
+    }
     const file_path path = find_model(ctx, operand);
     kinds->has_folds |= vg_is_nnunet_folder(path.text);
     kinds->lacks_plan |= preprocessing_flag(given) && !holds_plan(ctx, path.text);
@@ -113,7 +127,7 @@ opened_model open_model(vg_context *ctx, const char *operand, const model_flags 
 }
 
 file_path weights_of(vg_context *ctx, const char *operand, int64_t index, const model_flags *given) {
-    const file_path path = find_model(ctx, operand);
+    const file_path path = find_member(ctx, operand, index, given);
     if (!vg_is_nnunet_folder(path.text)) return path;
     const vg_nnunet_options options = nnunet_options_of(given);
     file_path checkpoint;

@@ -1,4 +1,5 @@
-// Opening the MODEL of a subcommand: a run, a file of weights, an ONNX file or a results folder of nnU-Net.
+// Opening the MODEL of a subcommand: a run, a cross-validation, a file of weights, an ONNX file or a
+// results folder of nnU-Net.
 #ifndef CLI_MODEL_FILE_H
 #define CLI_MODEL_FILE_H
 
@@ -21,7 +22,8 @@ typedef struct opened_model {
 
 bool is_onnx(const char *path);
 
-// How many models the operand stands for: the chosen folds of a results folder, and else 1. 0 on failure.
+// How many models the operand stands for: the chosen folds of a folder that has folds, and else 1. 0 on
+// failure.
 int64_t count_models(vg_context *ctx, const char *operand, const model_flags *given);
 
 // The `index`th of those. An ONNX file without a plan needs --axes; for any other model, the flags of its

@@ -7,7 +7,7 @@
 
 model_flag_table fold_flag_rows(model_flags *given) {
     return (model_flag_table){
-        {{"folds", "K,K...", "for nnU-Net: which folds, or \"all\" for fold_all (each that is finished)",
+        {{"folds", "K,K...", "which folds of a folder, or \"all\" for nnU-Net's fold_all (each that it has)",
           .text = &given->folds},
          {"checkpoint", "NAME", "for nnU-Net: the file in each fold (checkpoint_final.pth)",
           .text = &given->checkpoint}}};

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "font.h"
-#include "legend.h"
+#include "results.h"
 
 // A panel's margin holds the letters.
 enum { SIDE = 336, MARGIN = 24, VIEWS = 3, WIDTH = VIEWS * SIDE, ROW_PIXELS = SIDE * WIDTH };
@@ -166,8 +166,8 @@ static void write_picture(vg_context *ctx, const slices *cut, int rows, bool is_
     free(picture.pixels);
 }
 
-void draw_overlay(vg_context *ctx, const vg_scan *scan, vg_tensor mask, const char *const *names,
-                  int64_t name_count, const char *path) {
+void draw_overlay(vg_context *ctx, const vg_scan *scan, vg_tensor mask, const class_captions *captions,
+                  const char *path) {
     vg_scope scope = vg_scope_begin(ctx);
     vg_shape shape = vg_shape_of(mask);
     uint8_t *classes = allocate(ctx, vg_numel(mask), 1);
@@ -180,7 +180,7 @@ void draw_overlay(vg_context *ctx, const vg_scan *scan, vg_tensor mask, const ch
         for (int i = 0; i < ROW_PIXELS; i++)
             is_visible[cut->labels[0][i]] = is_visible[cut->labels[1][i]] = true;
         legend table;
-        lay_out_legend(&table, is_visible, names, name_count, WIDTH);
+        lay_out_legend(&table, is_visible, captions, WIDTH);
         write_picture(ctx, cut, vg_is_none(scan->labels) ? 1 : 2, view.is_oriented, &table, path);
     }
     free(classes);
@@ -188,9 +188,11 @@ void draw_overlay(vg_context *ctx, const vg_scan *scan, vg_tensor mask, const ch
     vg_scope_end(scope);
 }
 
-dataset_names names_in(const vg_dataset *dataset) {
-    dataset_names names;
-    for (int label = 0; label < VG_MAX_CLASSES; label++)
-        names.by_label[label] = vg_dataset_class_name(dataset, label);
-    return names;
+class_captions captions_in(const vg_dataset *dataset) {
+    class_captions captions;
+    for (int c = 0; c < VG_MAX_CLASSES; c++) {
+        captions.names[c] = vg_dataset_class_name(dataset, c);
+        captions.labels[c] = label_of(dataset, c);
+    }
+    return captions;
 }

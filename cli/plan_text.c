@@ -24,7 +24,7 @@ static void print_patch(const vg_plan *plan, FILE *stream) {
         fprintf(stream, "the scan's own size\n");
 }
 
-static void print_intensities(const vg_plan *plan, FILE *stream) {
+void print_intensities(const vg_plan *plan, FILE *stream) {
     static const char *const schemes[] = {
         [VG_NORMALIZE_Z_SCORE] = "scaled to mean 0 and variance 1 over each scan",
         [VG_NORMALIZE_NONZERO_Z_SCORE] =
@@ -114,16 +114,22 @@ void print_stages(const vg_plan *plan, FILE *stream) {
     }
 }
 
+static int label_in(const vg_plan *plan, int64_t class_index) {
+    return (int)(plan->label_values ? plan->label_values[class_index] : class_index);
+}
+
 void print_classes(const vg_plan *plan, FILE *stream) {
-    for (int64_t label = 1; plan->class_names && label < plan->classes; label++)
-        if (plan->class_names[label])
-            fprintf(stream, "class %-3d %s\n", (int)label, printable(plan->class_names[label]).text);
+    for (int64_t c = 1; c < plan->classes; c++) {
+        const char *name = plan->class_names ? plan->class_names[c] : NULL;
+        if (name || plan->label_values)
+            fprintf(stream, "class %-3d %s\n", label_in(plan, c), printable(name).text);
+    }
     for (int64_t k = 0; k < plan->region_count; k++) {
         const vg_region *region = &plan->regions[k];
         fprintf(stream, "region    %s%s", printable(region->name).text, region->name ? ": " : "");
         for (int64_t i = 0; i < region->member_count; i++)
-            fprintf(stream, "%s%d", i ? ", " : "label(s) ", (int)region->members[i]);
+            fprintf(stream, "%s%d", i ? ", " : "label(s) ", label_in(plan, region->members[i]));
         fprintf(stream, "%soutput %d, painted as %d\n", region->member_count ? "; " : "", (int)k,
-                (int)region->label);
+                label_in(plan, region->label));
     }
 }

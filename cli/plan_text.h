@@ -23,4 +23,7 @@ static inline const char *orientation_of(const vg_plan *plan) {
     return *plan->preprocessing.orientation ? plan->preprocessing.orientation : "RAS";
 }
 
+// Just the lines on each channel's normalisation.
+void print_intensities(const vg_plan *plan, FILE *stream);
+
 #endif

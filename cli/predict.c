@@ -17,6 +17,7 @@
 #include "run_folder.h"
 #include "signals.h"
 #include "stale_masks.h"
+#include "train_data.h"
 
 // What the process takes beside the library's pools: code, stacks and the buffers of the C library.
 enum { PROCESS_BYTES = 24 << 20 };
@@ -28,6 +29,8 @@ typedef struct batch {
     dicom_scans dicom;
     bool json, largest_component, read_ahead;
     int64_t fold;
+    const char *run;            // the model's path, if it is just one
+    vg_dataset_options reading; // as the flags say
     json_t *written, *kept, *failed, *volumes;
     int64_t cases, finished, completed; // of those that need a prediction; the last have all of their files
     double start, last_shown;
@@ -54,7 +57,9 @@ static opened_model load_models(const batch *job, const char *operand, const mod
 static vg_dataset *take_input(const batch *job, vg_dataset *all, const char *path) {
     protect_input(&job->files, path);
     protect_cases(&job->files, all);
-    return job->fold == NO_FOLD ? all : cases_of_fold(job->ctx, all, path, job->fold);
+    vg_dataset *chosen = job->fold == NO_FOLD ? all : cases_of_fold(job->ctx, all, path, job->fold);
+    if (job->run) warn_of_training_cases(job->ctx, job->run, all, chosen);
+    return chosen;
 }
 
 // With a mask in it, the folder would pass for one of NIfTI scans the next time.
@@ -69,7 +74,9 @@ static const char *take_dicom(batch *job, const char *folder) {
 // channels of one case, and so do folders of DICOM.
 static vg_dataset **open_inputs(batch *job, char *const *operands, int count, int64_t channels) {
     vg_context *ctx = job->ctx;
-    const vg_dataset_options options = {.unlabelled = true, .channels = channels};
+    vg_dataset_options options = job->reading;
+    options.unlabelled = true;
+    options.channels = channels;
     vg_dataset **sets = allocate(ctx, count, sizeof(vg_dataset *));
     const char **files = allocate(ctx, count, sizeof *files), **series = allocate(ctx, count, sizeof *series);
     int set_count = 0, file_count = 0, series_count = 0;
@@ -129,12 +136,25 @@ static void note_volumes(const batch *job, const char *name, vg_tensor mask,
 // A mask that is kept may have been corrected by hand, so the files that it lacks are made from it.
 static vg_tensor stored_mask(const batch *job, const char *name, vg_tensor predicted) {
     const file_path path = mask_path(&job->files, name);
-    vg_tensor mask = vg_image_read(job->ctx, path.text, NULL, &(vg_image_read_options){.dtype = VG_U8});
+    vg_tensor mask = read_mask(job->ctx, job->files.structures, path.text, NULL);
     const vg_shape stored = vg_shape_of(mask), wanted = vg_shape_of(predicted);
-    if (vg_ok(job->ctx) &&
-        (stored.dims[0] != 1 || memcmp(stored.dims + 1, wanted.dims, 3 * sizeof *wanted.dims) != 0))
+    if (vg_ok(job->ctx) && memcmp(stored.dims, wanted.dims, 3 * sizeof *wanted.dims) != 0)
         vg_fail(job->ctx, VG_ERROR_SHAPE, "%s exists, but has another size than its scan", path.text);
-    return vg_reshape(mask, wanted);
+    return mask;
+}
+
+// The library refuses what can only be a wrong unit. This is for what might be one, such as centimetres.
+static void warn_of_scale(const vg_plan *plan, const char *name, const vg_nifti_geometry *geometry) {
+    enum { FAR_RATIO = 8 };
+    const double *wanted = plan->preprocessing.spacing;
+    double own[3];
+    vg_voxel_size(geometry, own);
+    const double ratio = cbrt(wanted[0] * wanted[1] * wanted[2] / (own[0] * own[1] * own[2]));
+    if (ratio > FAR_RATIO || (ratio > 0 && ratio * FAR_RATIO < 1))
+        fprintf(stderr,
+                "voxgrad: warning: the voxels of %s are %gx%gx%g mm, far from the model's %gx%gx%g mm; check "
+                "the unit in its header\n",
+                printable(name).text, own[0], own[1], own[2], wanted[0], wanted[1], wanted[2]);
 }
 
 // A bad scan costs only its own mask. A failure to write stops the batch, since the next would fail too.
@@ -158,6 +178,7 @@ static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
     else if (job->largest_component)
         result.mask = keep_largest_components(job->files.structures, result.mask);
     erase_bar();
+    if (vg_ok(ctx)) warn_of_scale(job->files.structures->plan, name, &result.geometry);
     if (!vg_ok(ctx)) {
         if (vg_error(ctx) != VG_ERROR_CANCELLED) {
             fprintf(stderr, "voxgrad: no mask for %s: %s\n", printable(name).text, vg_error_message(ctx));
@@ -185,7 +206,7 @@ static void keep_case(const batch *job, const char *name) {
     if (!job->files.volumes) return;
     vg_scope scope = vg_scope_begin(job->ctx);
     vg_nifti_geometry geometry;
-    vg_tensor mask = vg_image_read(job->ctx, path.text, &geometry, &(vg_image_read_options){.dtype = VG_U8});
+    vg_tensor mask = read_mask(job->ctx, job->files.structures, path.text, &geometry);
     note_volumes(job, name, mask, &geometry);
     vg_scope_end(scope);
 }
@@ -281,6 +302,7 @@ int predict_command(int argc, char **argv) {
         {"resume", "", "keep the masks that exist, and make the others", .on = &files->resume},
         {"overwrite", "", "replace masks that exist", .on = &files->overwrite},
         {0}};
+    const reading_flag_table for_reading = reading_flag_rows(&job.reading, false);
     model_flags feeding = {0};
     const model_flag_table for_model = model_flag_rows(&feeding, true);
     arguments line = read_arguments(
@@ -297,7 +319,7 @@ int predict_command(int argc, char **argv) {
                   "  voxgrad predict nnUNetTrainer__nnUNetPlans__3d_fullres scans --out masks --volumes\n"
                   "  voxgrad predict run0 scans --ensemble run1 --ensemble run2 --out masks\n"
                   "  voxgrad predict monai.onnx scan.nii.gz --out masks --axes xyz --orientation RAS\n",
-                  {flags, for_model.rows}});
+                  {flags, for_reading.rows, for_model.rows}});
     check_model_flags(&feeding);
     if (files->resume && files->overwrite) refuse("predict", "either --resume or --overwrite", "both");
     if (files->format) files->format = mask_format_named(files->format);
@@ -321,6 +343,7 @@ int predict_command(int argc, char **argv) {
         note_kind(ctx, i ? others.items[i - 1] : line.operands[0], &feeding, &kinds);
     const opened_model model = load_models(&job, line.operands[0], &feeding, kinds);
     for (int i = 0; i < others.count; i++) load_models(&job, others.items[i], &feeding, kinds);
+    job.run = others.count ? NULL : line.operands[0];
     structure_list *structures = list_structures(ctx, vg_predictor_plan(job.predictor));
     files->structures = structures;
     vg_dataset **sets = open_inputs(&job, line.operands + 1, line.count - 1, model.plan.channels);

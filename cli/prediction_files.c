@@ -1,5 +1,6 @@
 #include "prediction_files.h"
 
+#include <stdlib.h>
 #include <strings.h>
 
 #include "overlay.h"
@@ -139,6 +140,19 @@ bool is_done(const prediction_files *files, const char *name) {
 
 // ---- Writing ----
 
+static void write_mask(const prediction_files *files, const vg_prediction *prediction,
+                       const class_captions *captions, const char *path) {
+    const vg_plan *plan = files->structures->plan;
+    const int64_t count = captions->labels[plan->classes - 1] + 1;
+    const char **names = allocate(files->ctx, count, sizeof *names);
+    for (int64_t c = 0; names && c < plan->classes; c++) names[captions->labels[c]] = captions->names[c];
+    unmark_stale(files->stale, path);
+    vg_image_write(plan->label_values ? vg_plan_labels(plan, prediction->mask) : prediction->mask, path,
+                   &prediction->geometry,
+                   &(vg_image_write_options){.class_names = names, .class_count = count});
+    free(names);
+}
+
 bool write_case_files(const prediction_files *files, const vg_dataset *cases, int64_t index,
                       const vg_prediction *prediction) {
     vg_context *ctx = files->ctx;
@@ -154,16 +168,14 @@ bool write_case_files(const prediction_files *files, const vg_dataset *cases, in
     if (files->per_class)
         write_structures(files->structures, prediction->mask, &prediction->geometry,
                          classes_folder(files, name).text, volume_extension(files, name));
-    const char *names[VG_MAX_CLASSES] = {0};
+    class_captions captions = {0};
+    for (int64_t c = 0; c < VG_MAX_CLASSES; c++) captions.labels[c] = label_in_files(files->structures, c);
     for (int64_t i = 0; i < files->structures->count; i++)
-        names[files->structures->items[i].label] = files->structures->items[i].name;
+        captions.names[files->structures->items[i].label] = files->structures->items[i].name;
     if (files->png) {
         const vg_scan scan = vg_dataset_read(ctx, cases, index);
-        draw_overlay(ctx, &scan, prediction->mask, names, VG_MAX_CLASSES,
-                     named_in(files->out, name, ".png").text);
+        draw_overlay(ctx, &scan, prediction->mask, &captions, named_in(files->out, name, ".png").text);
     }
-    if (keeps_mask(files, name)) return vg_ok(ctx);
-    unmark_stale(files->stale, mask_path(files, name).text);
-    return vg_image_write(prediction->mask, mask_path(files, name).text, &prediction->geometry,
-                          &(vg_image_write_options){.class_names = names, .class_count = VG_MAX_CLASSES});
+    if (!keeps_mask(files, name)) write_mask(files, prediction, &captions, mask_path(files, name).text);
+    return vg_ok(ctx);
 }

@@ -33,14 +33,19 @@ model_size size_of(vg_module *model) {
     return size;
 }
 
+int64_t label_of(const vg_dataset *dataset, int64_t class_index) {
+    const int64_t label = vg_dataset_label_value(dataset, class_index);
+    return label < 0 ? class_index : label;
+}
+
 json_t *scores_json(const vg_dataset *names, const vg_class_score *scores, int64_t classes) {
     json_t *list = json_array();
     for (int64_t c = 1; c < classes; c++)
         json_array_append_new(
             list,
-            json_pack("{s:I, s:o, s:o, s:o, s:o, s:o, s:I, s:I}", "class", (json_int_t)c, "name",
-                      name_json(vg_dataset_class_name(names, c)), "dice", number_json(scores[c].dice), "iou",
-                      number_json(scores[c].iou), "hausdorff95", number_json(scores[c].hausdorff95),
+            json_pack("{s:I, s:o, s:o, s:o, s:o, s:o, s:I, s:I}", "class", (json_int_t)label_of(names, c),
+                      "name", name_json(vg_dataset_class_name(names, c)), "dice", number_json(scores[c].dice),
+                      "iou", number_json(scores[c].iou), "hausdorff95", number_json(scores[c].hausdorff95),
                       "surface_dice", number_json(scores[c].surface_dice), "cases", (json_int_t)scores[c].cases,
                       "distance_cases", (json_int_t)scores[c].distance_cases));
     return json_pack("{s:o, s:o}", "mean_dice", number_json(vg_foreground_dice(scores, classes)), "classes",
@@ -57,9 +62,10 @@ void print_scores_at(double tolerance, const vg_dataset *names, const vg_class_s
     printf("class    Dice     IoU  HD95 mm  %s  cases\n", heading);
     for (int64_t c = 1; c < classes; c++) {
         const char *name = vg_dataset_class_name(names, c);
-        printf("%5" PRId64 "  %6.4f  %6.4f  %7.2f  %*.4f  %5" PRId64 "%s%s", c, scores[c].dice, scores[c].iou,
-               scores[c].hausdorff95, width, scores[c].surface_dice, scores[c].cases, name ? "  " : "",
-               printable(name).text);
+        if (!name && !scores[c].cases && classes > 2) continue; // a number that the labels skip
+        printf("%5" PRId64 "  %6.4f  %6.4f  %7.2f  %*.4f  %5" PRId64 "%s%s", label_of(names, c), scores[c].dice,
+               scores[c].iou, scores[c].hausdorff95, width, scores[c].surface_dice, scores[c].cases,
+               name ? "  " : "", printable(name).text);
         if (scores[c].distance_cases < scores[c].cases)
             printf("  (no distance in %" PRId64 ", where one mask lacks the class)",
                    scores[c].cases - scores[c].distance_cases);

@@ -21,6 +21,9 @@ typedef struct model_size {
 
 model_size size_of(vg_module *model);
 
+// The label that stands for a class in the set's files. A mask may have classes that the set does not declare.
+int64_t label_of(const vg_dataset *dataset, int64_t class_index);
+
 // Both leave out the background.
 json_t *scores_json(const vg_dataset *names, const vg_class_score *scores, int64_t classes);
 void print_scores(const vg_dataset *names, const vg_class_score *scores, int64_t classes);

@@ -8,6 +8,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "cross_validation.h"
 #include "run_log.h"
 
 // Each kind starts at the head of the list.
@@ -74,7 +75,7 @@ file_path find_model(vg_context *ctx, const char *path) {
     file_path found;
     for (int i = 0; i < MODELS; i++)
         if (exists((found = path_in(path, run_files[i])).text)) return found;
-    if (is_folder(path) && !vg_is_nnunet_folder(path))
+    if (is_folder(path) && !vg_is_nnunet_folder(path) && !is_cross_validation(path))
         vg_fail(ctx, VG_ERROR_IO, "%s has no finished model; resume its training, or name its checkpoint file",
                 path);
     return as_path(path);

@@ -7,6 +7,7 @@
 
 #include "csv.h"
 #include "paths.h"
+#include "results.h"
 
 // Any scan counts, also one that this run does not read.
 static bool is_input(const char *path, const vg_dataset *pairs, const char *labels) {
@@ -43,7 +44,7 @@ static void write_row(FILE *file, const vg_dataset *pairs, int64_t index, int64_
                       double tolerance) {
     static const char *const keys[] = {"dice", "iou", "hausdorff95", "surface_dice"};
     write_csv_text(file, vg_dataset_name(pairs, index));
-    fprintf(file, ",%" PRId64 ",", label);
+    fprintf(file, ",%" PRId64 ",", label_of(pairs, label));
     write_csv_text(file, vg_dataset_class_name(pairs, label));
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
         const json_t *score = json_object_get(scores, keys[i]);

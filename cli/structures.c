@@ -11,6 +11,11 @@
 #include "paths.h"
 #include "results.h"
 
+int64_t label_in_files(const structure_list *list, int64_t class_index) {
+    const vg_plan *plan = list->plan;
+    return plan->label_values && class_index < plan->classes ? plan->label_values[class_index] : class_index;
+}
+
 // A name comes from a stranger's file, so only its plain letters reach the file system. One that leaves none,
 // is too long, or is another's on a file system that ignores case, gives way to the structure's number.
 static void name_file(structure_list *list, int64_t index) {
@@ -23,13 +28,16 @@ static void name_file(structure_list *list, int64_t index) {
         file[i] = (char)(isalnum((unsigned char)item->name[i]) || item->name[i] == '-' ? item->name[i] : '_');
     if (is_usable) file[length] = '\0';
     for (int64_t other = 0; other < index; other++) is_usable &= strcasecmp(file, list->items[other].file) != 0;
-    if (!is_usable) snprintf(file, sizeof item->file, "class_%" PRId64, index + 1);
+    if (!is_usable)
+        snprintf(file, sizeof item->file, "class_%" PRId64,
+                 list->are_regions ? index + 1 : label_in_files(list, index + 1));
 }
 
 structure_list *list_structures(vg_context *ctx, const vg_plan *plan) {
     structure_list *list = plan ? allocate(ctx, 1, sizeof *list) : NULL;
     if (!list) return NULL;
     list->count = plan->region_count ? plan->region_count : plan->classes - 1;
+    list->plan = plan;
     list->are_regions = plan->region_count > 0;
     for (int64_t i = 0; i < list->count; i++) {
         structure *item = &list->items[i];
@@ -41,6 +49,21 @@ structure_list *list_structures(vg_context *ctx, const vg_plan *plan) {
         name_file(list, i);
     }
     return list;
+}
+
+vg_tensor read_mask(vg_context *ctx, const structure_list *list, const char *path,
+                    vg_nifti_geometry *geometry) {
+    const vg_plan *plan = list->plan;
+    // As a set with the file for its own labels, which maps them back.
+    vg_dataset *pair =
+        vg_dataset_open(ctx, path,
+                        &(vg_dataset_options){.labels = path,
+                                              .label_values = plan->label_values,
+                                              .classes = plan->label_values ? plan->classes : 0});
+    const vg_scan read = vg_dataset_read_mask(ctx, pair, 0);
+    vg_dataset_destroy(pair);
+    if (geometry) *geometry = read.geometry;
+    return read.image;
 }
 
 // In memory that the caller frees; NULL on failure.
@@ -124,10 +147,10 @@ json_t *measure_structures(const structure_list *list, vg_tensor mask, const vg_
     for (const structure *item = list->items; item < list->items + list->count; item++) {
         int64_t voxels = 0;
         for (int label = 1; label < VG_MAX_CLASSES; label++) voxels += item->has_label[label] * counts[label];
-        json_array_append_new(rows,
-                              json_pack("{s:I, s:o, s:I, s:o}", "class", (json_int_t)item->label, "name",
-                                        name_json(item->name), "voxels", (json_int_t)voxels, "millilitres",
-                                        number_json((double)voxels * voxel_millilitres(geometry))));
+        json_array_append_new(
+            rows, json_pack("{s:I, s:o, s:I, s:o}", "class", (json_int_t)label_in_files(list, item->label),
+                            "name", name_json(item->name), "voxels", (json_int_t)voxels, "millilitres",
+                            number_json((double)voxels * voxel_millilitres(geometry))));
     }
     return rows;
 }

@@ -7,8 +7,8 @@
 #include "program.h"
 
 typedef struct structure {
-    const char *name; // may be NULL
-    int64_t label;
+    const char *name;               // may be NULL
+    int64_t label;                  // its class, as are those below
     bool has_label[VG_MAX_CLASSES]; // a region may cover several
     char file[121];                 // a safe name that no other has, without an extension
 } structure;
@@ -16,11 +16,18 @@ typedef struct structure {
 typedef struct structure_list {
     int64_t count;
     bool are_regions;
+    const vg_plan *plan;
     structure items[VG_MAX_CLASSES];
 } structure_list;
 
-// The caller frees it. NULL on failure.
+// The caller frees it, and keeps the plan until then. NULL on failure.
 structure_list *list_structures(vg_context *ctx, const vg_plan *plan);
+
+// The label that stands for a class in files.
+int64_t label_in_files(const structure_list *list, int64_t class_index);
+
+// Reads a mask that was saved with those labels, as classes [D, H, W].
+vg_tensor read_mask(vg_context *ctx, const structure_list *list, const char *path, vg_nifti_geometry *geometry);
 
 // The mask with only the largest connected part of each.
 vg_tensor keep_largest_components(const structure_list *list, vg_tensor mask);

@@ -5,7 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "checking.h"
 #include "plan_text.h"
+
+enum { UNSET_FOLD = NO_FOLD - 1 };
 
 static const syntax train_syntax = {
     "DATA", 1, 1,
@@ -13,6 +16,7 @@ static const syntax train_syntax = {
     "What no option sets is chosen from the data. Ctrl-C saves a checkpoint and stops.",
     .examples = "  voxgrad train Task04_Hippocampus --fold 0 --out run\n"
                 "  voxgrad train Task04_Hippocampus --fold 0 --out run --resume\n"
+                "  voxgrad train Task04_Hippocampus --cross-validate --out folds\n"
                 "  mpirun -n 4 voxgrad train Task04_Hippocampus --fold 0 --out run\n"
                 "  voxgrad train Task09_Spleen --fold all --out run --spacing 3x1.5x1.5 --window -57,164\n"};
 
@@ -29,6 +33,8 @@ static const syntax finetune_syntax = {
 
 static void check_combination(const train_settings *given) {
     if (given->resume && given->overwrite) refuse("a run", "either --resume or --overwrite", "both");
+    if (given->cross_validate && given->fold != UNSET_FOLD)
+        refuse("a run", "either --cross-validate or --fold", "both");
     if (given->flips && strcmp(given->flips, "none") != 0 && given->flips[strspn(given->flips, "xyz")])
         refuse("--flips", "some of the letters xyz, or none", given->flips);
     check_model_flags(&given->feeding);
@@ -38,13 +44,16 @@ static void check_combination(const train_settings *given) {
 }
 
 train_settings read_train_settings(int argc, char **argv, bool finetuning) {
-    train_settings given = {.plan.seed = -1, .window = {NAN, NAN}, .precision = NO_PRECISION};
+    train_settings given = {
+        .fold = UNSET_FOLD, .plan.seed = -1, .window = {NAN, NAN}, .precision = NO_PRECISION};
     vg_plan *plan = &given.plan;
     double gibibytes = 0;
     const flag shared[] = {
         {"out", "RUN", "the folder for the model, its checkpoint, log and pictures", .text = &given.out,
          .required = true},
         {"fold", "K", "the fold to hold out, or \"all\" to train on every case (0)", .fold = &given.fold},
+        {"cross-validate", "", "train a run for each fold, in RUN/fold_K, and sum up their scores",
+         .on = &given.cross_validate},
         {"resume", "", "go on from RUN's checkpoint, or start if it has none", .on = &given.resume},
         {"overwrite", "", "replace the run in RUN", .on = &given.overwrite},
         {"steps", "N", "training steps", .whole = &plan->steps, 1, INT32_MAX},
@@ -54,8 +63,8 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
         {"rate", "X", "the peak learning rate (0.005); --resume may lower it",
          .positive = &plan->learning_rate},
         {"seed", "N", "for the weights and the batches (0)", .whole = &plan->seed, 0, INT64_MAX},
-        {"classes", "N", "with the background (by dataset.json, or the labels)", .whole = &given.classes, 2,
-         VG_MAX_CLASSES},
+        {"classes", "N", "with the background (by dataset.json, or the labels)",
+         .whole = &given.reading.classes, 2, VG_MAX_CLASSES},
         {"flips", "AXES", "to mirror: some of xyz, or none (x, unless classes have sides)",
          .text = &given.flips},
         {"no-augment", "", "leave the patches as they are in the scans", .on = &given.no_augment},
@@ -81,7 +90,9 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
     rules.flags[0] = shared;
     rules.flags[1] = finetuning ? for_finetuning : for_training;
     const model_flag_table for_model = model_flag_rows(&given.feeding, false);
-    rules.flags[2] = finetuning ? for_model.rows : NULL;
+    const reading_flag_table for_reading = reading_flag_rows(&given.reading, false);
+    rules.flags[2] = for_reading.rows;
+    rules.flags[3] = finetuning ? for_model.rows : NULL;
     arguments line = read_arguments(argc, argv, &rules);
     memcpy(given.feeding.patch, plan->patch, sizeof plan->patch);
     given.base = finetuning ? line.operands[0] : NULL;
@@ -89,6 +100,7 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
     given.json = line.json;
     given.memory = gibibytes > 0 ? (int64_t)ldexp(fmin(fmax(gibibytes, 1e-6), 1e6), 30) : 0;
     check_combination(&given);
+    if (given.fold == UNSET_FOLD) given.fold = 0;
     return given;
 }
 

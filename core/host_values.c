@@ -42,8 +42,8 @@ void *vg_host_data(vg_tensor tensor) {
     return slot ? vg_array_data(&slot->array) : NULL;
 }
 
-static void refuse_class(vg_tensor tensor, const char *caller, const char *argument, int64_t index,
-                         double value, const char *fault) {
+void vg_refuse_class(vg_tensor tensor, const char *caller, const char *argument, int64_t index, double value,
+                     const char *fault) {
     vg_shape shape = vg_shape_of(tensor);
     bool is_one_channel = shape.rank == 4 && shape.dims[0] == 1;
     const int64_t *size = shape.dims + is_one_channel;
@@ -55,9 +55,6 @@ static void refuse_class(vg_tensor tensor, const char *caller, const char *argum
         snprintf(place, sizeof place, "position %" PRId64, index);
     vg_fail(tensor.context, VG_ERROR_FORMAT, "%s: %s %g at %s is %s", caller, argument, value, place, fault);
 }
-
-// Classes that were stored with a slope, or resampled as floats, are only nearly whole.
-static const float class_tolerance = 0.01f;
 
 typedef struct search {
     vg_span_check is_sound;
@@ -108,7 +105,7 @@ static bool round_floats(const void *job, int64_t first, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         float raised = values[i] + 0.5f, positive = raised > 0 ? raised : 0;
         int32_t whole = (int32_t)(positive < highest ? positive : highest);
-        faults |= !(fabsf(values[i] - (float)whole) <= class_tolerance);
+        faults |= !(fabsf(values[i] - (float)whole) <= VG_CLASS_TOLERANCE);
         rounded[i] = (uint8_t)whole;
     }
     return !faults;
@@ -127,8 +124,8 @@ vg_tensor vg_classes_on_host(vg_context *ctx, const char *caller, const char *ar
         float value = job.values ? job.values[fault] : (float)job.rounded[fault];
         char beyond[64];
         snprintf(beyond, sizeof beyond, "out of range: the classes are 0 to %" PRId64, classes - 1);
-        refuse_class(given, caller, argument, fault, value,
-                     fabsf(value - rintf(value)) <= class_tolerance ? beyond : "not a whole number");
+        vg_refuse_class(given, caller, argument, fault, value,
+                        fabsf(value - rintf(value)) <= VG_CLASS_TOLERANCE ? beyond : "not a whole number");
     }
     if (!narrow) vg_release(given);
     return vg_ok(ctx) ? result : vg_failed_tensor(ctx);

@@ -20,6 +20,13 @@ vg_tensor vg_on_host(vg_context *ctx, const char *caller, const char *argument, 
 vg_tensor vg_classes_on_host(vg_context *ctx, const char *caller, const char *argument, vg_tensor tensor,
                              int64_t classes);
 
+// Classes that were resampled as floats are only nearly whole.
+#define VG_CLASS_TOLERANCE 0.01f
+
+// Fails with the place of element `index`, its value, and the `fault` that it has.
+void vg_refuse_class(vg_tensor tensor, const char *caller, const char *argument, int64_t index, double value,
+                     const char *fault);
+
 // For a tensor from one of those.
 void *vg_host_data(vg_tensor tensor);
 

@@ -1,11 +1,11 @@
 // Reads the files of one case, and checks that they lie on one grid.
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "core/arithmetic.h"
 #include "data/dataset.h"
-#include "data/segmentations.h"
+#include "data/same_grid.h"
+#include "io/image/image.h"
 #include "voxgrad/image.h"
 
 typedef vg_file_volume volume;
@@ -14,8 +14,24 @@ static volume read_volume(vg_context *ctx, const char *path, vg_dtype dtype) {
     volume read = {.path = path};
     read.values = vg_image_read(ctx, path, &read.geometry, &(vg_image_read_options){.dtype = dtype});
     read.shape = vg_shape_of(read.values);
-    if (dtype == VG_F32) vg_check_voxels(read.values, path);
     return read;
+}
+
+static volume read_channels(vg_context *ctx, const vg_dataset *dataset, const char *path) {
+    const volume read = read_volume(ctx, path, VG_F32);
+    vg_mend_voxels(dataset, read.values, path);
+    return read;
+}
+
+// NiBabel spreads floats over the range of an integer type. The labels 0 to 12 as bytes then read as 0.988,
+// 1.976 and so on, each within half a step of what it was. A value that is farther off never was whole.
+static void undo_scaling(vg_context *ctx, const volume *labels) {
+    const vg_image_notes notes = vg_read_image_notes(&(vg_file){ctx, "dataset_read", labels->path});
+    json_decref(notes.segments);
+    float *values = notes.step > 0 && notes.step < 1 ? vg_host_data(labels->values) : NULL;
+    const float reach = 0.501f * (float)notes.step;
+    for (int64_t i = 0, count = values ? vg_numel(labels->values) : 0; i < count; i++)
+        if (fabsf(values[i] - rintf(values[i])) <= reach) values[i] = rintf(values[i]);
 }
 
 // Bytes take a quarter of the memory. Other values are read as floats, for vg_dataset_read to round or refuse.
@@ -25,73 +41,15 @@ static volume read_labels(vg_context *ctx, const char *path) {
     if (was_ok && vg_error(ctx) == VG_ERROR_ARGUMENT) {
         vg_clear_error(ctx);
         labels = read_volume(ctx, path, VG_F32);
+        if (vg_check_voxels(labels.values, path)) undo_scaling(ctx, &labels);
     }
     vg_refuse_layers(ctx, &labels);
     return labels;
 }
 
-static bool is_placed(const vg_nifti_geometry *geometry) {
-    return geometry->sform_code > 0 || geometry->qform_code > 0;
-}
-
-// In units of the shortest side of a voxel. Two affine maps are farthest apart at a corner.
-static double farthest_apart(const volume *first, const volume *second,
-                             void (*affine_of)(const vg_nifti_geometry *, double[3][4])) {
-    double a[3][4], b[3][4], voxel = INFINITY, farthest = 0;
-    affine_of(&first->geometry, a);
-    affine_of(&second->geometry, b);
-    for (int axis = 0; axis < 3; axis++) voxel = fmin(voxel, hypot(hypot(a[0][axis], a[1][axis]), a[2][axis]));
-    for (int corner = 0; corner < 8; corner++) {
-        double distance = 0;
-        for (int row = 0; row < 3; row++) {
-            double apart = a[row][3] - b[row][3];
-            for (int axis = 0; axis < 3; axis++)
-                if (corner >> axis & 1)
-                    apart += (a[row][axis] - b[row][axis]) * (double)(first->shape.dims[3 - axis] - 1);
-            distance = hypot(distance, apart);
-        }
-        farthest = fmax(farthest, distance);
-    }
-    return farthest / voxel;
-}
-
-// In voxels. It allows for the rounding in headers.
-static const double grid_tolerance = 0.25;
-
-// A file with no transform may lie anywhere, but it still has a voxel size.
-static bool check_same_spacing(vg_context *ctx, const volume *first, const volume *other) {
-    double a[3], b[3];
-    vg_voxel_size(&first->geometry, a);
-    vg_voxel_size(&other->geometry, b);
-    for (int axis = 0; axis < 3; axis++)
-        if (fabs(a[axis] - b[axis]) * (double)(first->shape.dims[1 + axis] - 1) > grid_tolerance * a[axis])
-            return vg_fail(ctx, VG_ERROR_FORMAT,
-                           "%s is on another grid than %s: its voxels are %gx%gx%g mm instead of %gx%gx%g",
-                           other->path, first->path, b[2], b[1], b[0], a[2], a[1], a[0]);
-    return true;
-}
-
-static bool check_same_grid(vg_context *ctx, const volume *first, const volume *other) {
-    const int64_t *a = first->shape.dims, *b = other->shape.dims;
-    if (b[0] != 1)
-        return vg_fail(ctx, VG_ERROR_SHAPE, "%s has %" PRId64 " channels instead of 1", other->path, b[0]);
-    if (memcmp(a + 1, b + 1, 3 * sizeof *a) != 0)
-        return vg_fail(ctx, VG_ERROR_SHAPE,
-                       "%s is on another grid than %s: it has %" PRId64 "x%" PRId64 "x%" PRId64
-                       " voxels instead of %" PRId64 "x%" PRId64 "x%" PRId64,
-                       other->path, first->path, b[3], b[2], b[1], a[3], a[2], a[1]);
-    if (!is_placed(&first->geometry) || !is_placed(&other->geometry))
-        return check_same_spacing(ctx, first, other);
-    // Labels that NiBabel has made for a scan have its sform, even a stale one, and no other trace of its
-    // header.
-    double apart = farthest_apart(first, other, vg_nifti_affine);
-    return apart <= grid_tolerance || farthest_apart(first, other, vg_declared_affine) <= grid_tolerance ||
-           vg_fail(ctx, VG_ERROR_FORMAT, "%s is on another grid than %s, up to %.3g voxels away", other->path,
-                   first->path, apart);
-}
-
 // Takes over the values of `first`.
-static vg_tensor stack_channels(vg_context *ctx, const volume *first, const json_t *paths) {
+static vg_tensor stack_channels(vg_context *ctx, const vg_dataset *dataset, const volume *first,
+                                const json_t *paths) {
     const int64_t *size = first->shape.dims + 1, voxels = vg_volume(size),
                   channels = (int64_t)json_array_size(paths);
     vg_tensor image =
@@ -99,8 +57,8 @@ static vg_tensor stack_channels(vg_context *ctx, const volume *first, const json
     float *values = vg_host_data(image);
     for (int64_t c = 0; values && c < channels; c++) {
         volume next =
-            c ? read_volume(ctx, json_string_value(json_array_get(paths, (size_t)c)), VG_F32) : *first;
-        if (vg_ok(ctx) && check_same_grid(ctx, first, &next))
+            c ? read_channels(ctx, dataset, json_string_value(json_array_get(paths, (size_t)c))) : *first;
+        if (vg_ok(ctx) && vg_check_same_grid(ctx, first, &next, dataset->assume_same_grid))
             vg_read(next.values, VG_F32, values + c * voxels, voxels);
         vg_release(next.values);
     }
@@ -115,13 +73,13 @@ static vg_scan read_case(vg_context *ctx, const vg_dataset *dataset, const json_
         vg_fail(ctx, VG_ERROR_SHAPE,
                 "%s is the first of %" PRId64 " channel files of case %s, instead of %" PRId64, path, files,
                 vg_case_text(entry, "name"), dataset->channels);
-    volume first = is_mask && files == 1 ? read_labels(ctx, path) : read_volume(ctx, path, VG_F32);
-    if (files > 1) first.values = stack_channels(ctx, &first, paths);
+    volume first = is_mask && files == 1 ? read_labels(ctx, path) : read_channels(ctx, dataset, path);
+    if (files > 1) first.values = stack_channels(ctx, dataset, &first, paths);
     if (dataset->unlabelled) return (vg_scan){first.values, .geometry = first.geometry};
     volume labels = read_labels(ctx, vg_case_text(entry, "labels"));
     vg_uncrop_segmentation(ctx, &labels, &first);
     if (is_mask && files == 1) vg_uncrop_segmentation(ctx, &first, &labels);
-    if (vg_ok(ctx)) check_same_grid(ctx, &first, &labels);
+    if (vg_ok(ctx)) vg_check_same_grid(ctx, &first, &labels, dataset->assume_same_grid);
     // If just the labels know that the sform of both is stale, then distances must go by them.
     const bool by_labels = is_mask && labels.geometry.stale_sform && !first.geometry.stale_sform;
     return (vg_scan){first.values, vg_reshape(labels.values, vg_shape_from(3, labels.shape.dims + 1)),

@@ -8,6 +8,7 @@
 
 #include "core/options.h"
 #include "core/text.h"
+#include "data/label_values.h"
 #include "data/splits.h"
 #include "io/file.h"
 #include "voxgrad/metrics.h"
@@ -89,10 +90,17 @@ static vg_dataset *start(vg_context *ctx, const char *caller, const vg_dataset_o
     VG_CHECK_RESERVED(ctx, caller, options);
     vg_check_int(ctx, caller, "channels", options->channels, 0, INT32_MAX);
     vg_check_int(ctx, caller, "classes", options->classes, 0, VG_MAX_CLASSES);
-    return empty_like(&(vg_dataset){.ctx = ctx,
-                                    .channels = options->channels,
-                                    .classes = options->classes,
-                                    .unlabelled = options->unlabelled});
+    vg_dataset model = {.ctx = ctx,
+                        .channels = options->channels,
+                        .classes = options->classes,
+                        .unlabelled = options->unlabelled,
+                        .dense_classes = options->dense_classes,
+                        .assume_same_grid = options->assume_same_grid,
+                        .fill_nan = options->fill_nan,
+                        .as_version_1 = options->as_version_1};
+    if (options->label_values && vg_check_label_values(ctx, caller, options->label_values, options->classes))
+        vg_take_label_values(&model, options->label_values, options->classes);
+    return empty_like(&model);
 }
 
 vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_options *options) {
@@ -217,7 +225,9 @@ const char *vg_dataset_folds_file(const vg_dataset *dataset) {
 
 const char *vg_dataset_class_name(const vg_dataset *dataset, int64_t label) {
     char key[24];
-    snprintf(key, sizeof key, "%" PRId64, label);
+    snprintf(key, sizeof key, "%" PRId64,
+             dataset && (dataset->maps_labels || dataset->ignore_label) ? vg_dataset_label_value(dataset, label)
+                                                                        : label);
     return dataset ? vg_case_text(dataset->class_names, key) : NULL;
 }
 
@@ -237,24 +247,52 @@ static bool are_finite(const void *values, int64_t first, int64_t count) {
     return !faults;
 }
 
-bool vg_check_voxels(vg_tensor image, const char *source) {
+static bool check_voxels(vg_tensor image, const char *source, const char *advice_for_nan) {
     const float *values = vg_host_data(image);
     if (!values) return vg_ok(image.context);
     vg_shape shape = vg_shape_of(image);
     const int64_t *size = shape.dims + 1;
     int64_t i = vg_first_fault(image.context, vg_numel(image), are_finite, values);
     if (i >= 0)
-        return vg_fail(image.context, VG_ERROR_FORMAT,
-                       "%s: channel %" PRId64 " has %s voxels, the first at x=%" PRId64 " y=%" PRId64
-                       " z=%" PRId64,
-                       source, i / vg_volume(size), isnan(values[i]) ? "NaN" : "infinite", i % size[2],
-                       i / size[2] % size[1], i / size[2] / size[1] % size[0]);
+        return vg_fail(
+            image.context, VG_ERROR_FORMAT,
+            "%s: channel %" PRId64 " has %s voxels, the first at x=%" PRId64 " y=%" PRId64 " z=%" PRId64 "%s",
+            source, i / vg_volume(size), isnan(values[i]) ? "NaN" : "infinite", i % size[2],
+            i / size[2] % size[1], i / size[2] / size[1] % size[0], isnan(values[i]) ? advice_for_nan : "");
     return true;
+}
+
+bool vg_check_voxels(vg_tensor image, const char *source) {
+    return check_voxels(image, source, "");
+}
+
+// Reslicing and masking leave NaN where there is nothing, and the least value is what air looks like.
+static void fill_nan(float *values, int64_t count) {
+    float least = NAN;
+    for (int64_t i = 0; i < count; i++) least = fminf(least, values[i]);
+    for (int64_t i = 0; i < count; i++) values[i] = isnan(values[i]) ? least : values[i];
+}
+
+bool vg_mend_voxels(const vg_dataset *dataset, vg_tensor image, const char *source) {
+    float *values = dataset->fill_nan ? vg_host_data(image) : NULL;
+    const vg_shape shape = vg_shape_of(image);
+    for (int64_t c = 0; values && c < shape.dims[0]; c++)
+        fill_nan(values + c * vg_volume(shape.dims + 1), vg_volume(shape.dims + 1));
+    return check_voxels(image, source,
+                        dataset->fill_nan ? "" : "; --fill-nan gives them the channel's least value");
+}
+
+// A tensor from a set's function may be the caller's own, which must not be written to.
+static vg_tensor own_copy(vg_context *ctx, vg_tensor tensor) {
+    vg_tensor copy = vg_host_tensor(ctx, "dataset_read", vg_dtype_of(tensor), vg_shape_of(tensor));
+    void *values = vg_host_data(copy);
+    if (values) memcpy(values, vg_host_data(tensor), (size_t)vg_storage_bytes(tensor));
+    return copy;
 }
 
 static vg_tensor checked_image(vg_context *ctx, const vg_dataset *dataset, const char *source, vg_tensor given,
                                bool is_mask) {
-    vg_tensor image = is_mask ? vg_classes_on_host(ctx, source, "label", given, VG_MAX_CLASSES)
+    vg_tensor image = is_mask ? vg_classes_of_labels(ctx, dataset, source, given, VG_MAX_CLASSES)
                               : vg_on_host(ctx, source, "the image", given, VG_F32);
     int64_t channels = is_mask ? 1 : dataset->channels;
     vg_shape shape = vg_shape_of(image);
@@ -265,14 +303,16 @@ static vg_tensor checked_image(vg_context *ctx, const vg_dataset *dataset, const
         vg_fail(ctx, VG_ERROR_SHAPE, "%s has %" PRId64 " channel(s) instead of %" PRId64, source, shape.dims[0],
                 channels);
     // A file's voxels are checked as it is read, so that the message can name it among several.
-    if (!is_mask && dataset->read != vg_read_case_files) vg_check_voxels(image, source);
+    if (is_mask || dataset->read == vg_read_case_files || !vg_ok(ctx)) return image;
+    if (dataset->fill_nan) image = own_copy(ctx, image);
+    vg_mend_voxels(dataset, image, source);
     return image;
 }
 
 static vg_tensor checked_labels(vg_context *ctx, const vg_dataset *dataset, const char *source,
                                 const vg_scan *scan) {
-    vg_tensor labels = vg_classes_on_host(ctx, source, "label", scan->labels,
-                                          dataset->classes ? dataset->classes : VG_MAX_CLASSES);
+    vg_tensor labels = vg_classes_of_labels(ctx, dataset, source, scan->labels,
+                                            dataset->classes ? dataset->classes : VG_MAX_CLASSES);
     vg_shape shape = vg_shape_of(labels), image = vg_shape_of(scan->image);
     if (shape.rank != 0 && !vg_shape_equal(shape, vg_shape_from(3, image.dims + 1)))
         vg_fail(ctx, VG_ERROR_SHAPE, "%s: the labels must be [D,H,W] or [] for the image %s, but are %s",
@@ -297,6 +337,7 @@ static vg_scan read_checked(vg_context *ctx, const char *caller, const vg_datase
                       ? VG_NONE
                       : checked_labels(ctx, dataset, vg_dataset_source(dataset, index, true), &scan);
     if (is_mask) {
+        if (!dataset->unlabelled) vg_clear_ignored(dataset, scan.labels, scan.image);
         vg_shape shape = vg_shape_of(scan.image);
         scan.image = vg_reshape(scan.image, vg_shape_from(3, shape.dims + 1));
     }

@@ -7,6 +7,7 @@
 #include "core/host_values.h"
 #include "data/checksums.h"
 #include "voxgrad/dataset.h"
+#include "voxgrad/metrics.h"
 
 enum { VG_USUAL_FOLDS = 5 };
 
@@ -20,10 +21,15 @@ struct vg_dataset {
     json_t *folds_file;        // its path; NULL if no file gives the folds
     int64_t splits;            // how many that file lists; 0 unless it is a splits_final.json
     vg_checksums *checksums;   // may be NULL
-    json_t *class_names;       // by the class's number as text; may be NULL
-    json_t *regions;           // as in data/labels.h; may be NULL
+    json_t *class_names;       // by the label in the files, as text; may be NULL
+    json_t *regions;           // as in data/labels.h, but with classes for labels; may be NULL
     int64_t channels, classes; // 0 unless declared
-    bool unlabelled, is_ct[VG_MAX_WINDOWS];
+    bool unlabelled, dense_classes, assume_same_grid, fill_nan, as_version_1; // as in the options
+    bool maps_labels;                                                         // then it has `label_values`
+    uint16_t label_values[VG_MAX_CLASSES];                                    // by class
+    uint16_t ignore_label;                                                    // 0 for none
+    bool is_ct[VG_MAX_WINDOWS], is_rgb[VG_MAX_WINDOWS];
+    uint8_t normalizations[VG_MAX_WINDOWS];
     const char *file_ending; // dataset.json's, as vg_image_extension gives it; may be NULL
     char warning[4096];
     // Gives the case before its checks.
@@ -71,6 +77,9 @@ static inline void vg_declared_affine(const vg_nifti_geometry *geometry, double 
 
 // Fails if a voxel of an f32 image on the host is NaN or infinite.
 bool vg_check_voxels(vg_tensor image, const char *source);
+
+// The same, after it has filled in NaN voxels if the set asks for that.
+bool vg_mend_voxels(const vg_dataset *dataset, vg_tensor image, const char *source);
 
 // NULL if there is no such case.
 static inline json_t *vg_case_at(const vg_dataset *dataset, int64_t index) {

@@ -31,6 +31,26 @@ static bool is_nifti(const char *path) {
     return vg_image_kind_of(path).format == VG_FORMAT_NIFTI;
 }
 
+// Explains the first, and names as many of the others as a message has room for.
+static void refuse_unlabelled_cases(const vg_dataset *dataset, const char *label_folder) {
+    char others[400] = "";
+    int64_t first = -1, more = 0;
+    for (int64_t i = 0; i < vg_dataset_count(dataset); i++) {
+        if (vg_dataset_label_file(dataset, i)) continue;
+        const size_t used = strlen(others);
+        if (first < 0)
+            first = i;
+        else
+            snprintf(others + used, sizeof others - used, "%s%s", more++ ? ", " : "",
+                     vg_dataset_name(dataset, i));
+    }
+    char ending[sizeof others + 64] = "";
+    if (more) snprintf(ending, sizeof ending, "; %" PRId64 " more case(s) have none: %s", more, others);
+    if (first >= 0)
+        vg_refuse_unlabelled_scan(dataset->ctx, vg_dataset_source(dataset, first, false), label_folder,
+                                  vg_dataset_name(dataset, first), ending);
+}
+
 // nnU-Net keeps each channel in a file of its own, from NAME_0000 on. Cases may be numbered with four digits
 // too; the name of the labels tells which it is, and without them the folder's names do.
 static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels, const char *label_folder) {
@@ -65,11 +85,9 @@ static void pair_files(vg_dataset *dataset, json_t *images, const json_t *labels
         json_t *entry = vg_dataset_add(dataset, name);
         for (const char *next = path; next; next = channel < 0 ? NULL : channel_file(images, name, ++channel))
             add_image(dataset, entry, next);
-        if (json_object_get(labels, name))
-            add_labels(dataset, entry, vg_case_text(labels, name));
-        else if (!dataset->unlabelled)
-            vg_refuse_unlabelled_scan(ctx, path, label_folder, name);
+        if (json_object_get(labels, name)) add_labels(dataset, entry, vg_case_text(labels, name));
     }
+    if (!dataset->unlabelled) refuse_unlabelled_cases(dataset, label_folder);
     if (stray)
         vg_dataset_warn(dataset, "%zu scan(s) have no labels and are passed over, such as %s", strays, stray);
 }
@@ -101,7 +119,12 @@ static void add_listed(vg_dataset *dataset, const char *folder, const json_t *pa
             vg_fail(ctx, VG_ERROR_FORMAT, "%s/dataset.json: case %s occurs twice", folder, name);
         vg_json_set(ctx, seen, name, json_true());
         json_t *entry = vg_dataset_add(dataset, name);
-        add_image(dataset, entry, listed_path(ctx, folder, image, images));
+        // nnU-Net v1 lists NAME.nii.gz for the files NAME_0000.nii.gz and on.
+        const bool has_channels = !json_object_get(images, name) && channel_file(images, name, 0) &&
+                                  !is_kind(vg_join_path(ctx, folder, image), VG_PATH_FILE);
+        for (int64_t channel = 0; has_channels && channel_file(images, name, channel); channel++)
+            add_image(dataset, entry, channel_file(images, name, channel));
+        if (!has_channels) add_image(dataset, entry, listed_path(ctx, folder, image, images));
         add_labels(dataset, entry,
                    dataset->unlabelled ? vg_join_path(ctx, folder, label)
                                        : listed_path(ctx, folder, label, labels));
@@ -114,6 +137,8 @@ static void warn_of_unused(vg_dataset *dataset, json_t *files, bool of_labels, c
     for (int64_t i = 0; i < vg_dataset_count(dataset); i++) {
         vg_scope scope = vg_scope_begin(dataset->ctx);
         json_object_del(files, vg_stem_of(dataset->ctx, vg_dataset_source(dataset, i, of_labels)));
+        for (int64_t number = 1; !of_labels && vg_dataset_image_file(dataset, i, number); number++)
+            json_object_del(files, vg_stem_of(dataset->ctx, vg_dataset_image_file(dataset, i, number)));
         vg_scope_end(scope);
     }
     if (json_object_size(files))

@@ -25,7 +25,9 @@ void vg_add_scan(vg_context *ctx, json_t *scans, const char *path);
 json_t *vg_scans_in(vg_dataset *dataset, const char *folder, bool may_be_masks);
 
 // Fails because the case `name` has no labels in `folder`, and names a file there that was passed over.
-void vg_refuse_unlabelled_scan(vg_context *ctx, const char *scan, const char *folder, const char *name);
+// The message ends with `ending`.
+void vg_refuse_unlabelled_scan(vg_context *ctx, const char *scan, const char *folder, const char *name,
+                               const char *ending);
 
 // Warns of headers that contradict themselves. Takes the names of the classes from Slicer's segments unless the
 // set has some, and fails if a name has different labels in two cases.

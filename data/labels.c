@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "core/arithmetic.h"
+#include "data/label_values.h"
 #include "io/json/fields.h"
 #include "io/json/json.h"
 #include "voxgrad/metrics.h"
@@ -29,26 +30,41 @@ static double number_of(const json_t *value) {
 }
 
 // Gives 0 on failure.
+static int64_t checked_label(const reader *self, const char *name, double id) {
+    if (id >= 0 && id <= VG_LARGEST_LABEL && id == floor(id)) return (int64_t)id;
+    vg_fail(self->ctx, VG_ERROR_FORMAT, "%s: the id of label \"%s\" must be a whole number from 0 to %d",
+            self->path, name, VG_LARGEST_LABEL);
+    return 0;
+}
+
+static bool is_among(int64_t label, const int64_t *labels, int64_t count) {
+    while (count > 0 && labels[count - 1] != label) count--;
+    return count > 0;
+}
+
+// Gives 0 on failure too.
 static int64_t take_label(reader *self, const char *name, double id) {
-    if (id < 0 || id >= VG_MAX_CLASSES || id != floor(id)) {
-        vg_fail(self->ctx, VG_ERROR_FORMAT, "%s: the id of label \"%s\" must be a whole number from 0 to 255",
-                self->path, name);
-        return 0;
-    }
-    self->labels.classes = vg_max(self->labels.classes, (int64_t)id + 1);
-    return (int64_t)id;
+    const int64_t label = checked_label(self, name, id);
+    int64_t *values = self->labels.values, *count = &self->labels.count;
+    *count = vg_max(*count, 1); // the background need not be declared
+    if (is_among(label, values, *count)) return label;
+    if (*count == VG_MAX_CLASSES)
+        return vg_fail(self->ctx, VG_ERROR_UNSUPPORTED,
+                       "%s: with \"%s\" it has more than %d labels, which is the limit", self->path, name,
+                       VG_MAX_CLASSES);
+    int64_t place = (*count)++;
+    for (; values[place - 1] > label; place--) values[place] = values[place - 1];
+    return values[place] = label;
 }
 
 // Returns how many different labels the value holds.
 static int64_t take_members(reader *self, const char *name, const json_t *value,
                             int64_t members[VG_MAX_CLASSES]) {
-    bool is_taken[VG_MAX_CLASSES] = {0};
     int64_t count = 0;
     for (size_t i = 0; i == 0 || i < json_array_size(value); i++) {
         int64_t label =
             take_label(self, name, number_of(json_is_array(value) ? json_array_get(value, i) : value));
-        if (!is_taken[label]) members[count++] = label;
-        is_taken[label] = true;
+        if (!is_among(label, members, count)) members[count++] = label;
     }
     return count;
 }
@@ -97,7 +113,7 @@ vg_labels vg_read_labels(vg_context *ctx, const char *path, json_t *description)
     json_object_foreach(labels, key, value) {
         if (!vg_ok(ctx)) break;
         if (strcmp(key, "ignore") == 0) {
-            self.labels.has_ignore = true;
+            self.labels.ignore_label = checked_label(&self, key, number_of(value));
         } else if (json_is_string(value) && vg_number_in(key) >= 0 && !by_regions) {
             name_label(&self, take_label(&self, key, vg_number_in(key)), json_string_value(value));
         } else {
@@ -107,5 +123,9 @@ vg_labels vg_read_labels(vg_context *ctx, const char *path, json_t *description)
         }
     }
     if (by_regions) label_regions(&self, json_object_get(description, "regions_class_order"));
+    if (json_object_get(labels, "ignore") &&
+        (!self.labels.count || is_among(self.labels.ignore_label, self.labels.values, self.labels.count)))
+        vg_fail(ctx, VG_ERROR_FORMAT,
+                "%s: the label \"ignore\" needs a number that no class has, and classes beside it", path);
     return self.labels;
 }

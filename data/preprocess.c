@@ -125,6 +125,16 @@ static int thick_axis(const double from[3], const double to[3]) {
     return -1;
 }
 
+bool vg_has_other_unit(const double spacing[3], const double usual[3]) {
+    int compared = 0, larger = 0, smaller = 0;
+    for (int axis = 0; axis < 3; axis++) {
+        compared += usual[axis] > 0;
+        larger += usual[axis] > 0 && spacing[axis] >= VG_WRONG_UNIT_RATIO * usual[axis];
+        smaller += usual[axis] >= VG_WRONG_UNIT_RATIO * spacing[axis];
+    }
+    return compared > 0 && (larger == compared || smaller == compared);
+}
+
 bool vg_make_model_grid(vg_context *ctx, const char *caller, const vg_voxels *voxels,
                         const vg_preprocessing *steps, vg_model_grid *grid) {
     *grid = (vg_model_grid){0};

@@ -49,4 +49,10 @@ bool vg_make_model_grid(vg_context *ctx, const char *caller, const vg_voxels *vo
 // `nearest`, both are the nearest one.
 vg_tap vg_tap_between(int64_t index, int64_t from, int64_t to, bool nearest);
 
+// Voxels that are this many times as large or as small as others, along every axis, come from a wrong unit.
+enum { VG_WRONG_UNIT_RATIO = 100 };
+
+// Whether that holds of two voxel sizes. An axis for which `usual` is 0 is left out.
+bool vg_has_other_unit(const double spacing[3], const double usual[3]);
+
 #endif

@@ -146,14 +146,16 @@ json_t *vg_scans_in(vg_dataset *dataset, const char *folder, bool may_be_masks) 
         vg_fail(ctx, errno == ENOMEM ? VG_ERROR_MEMORY : VG_ERROR_IO, "cannot find scans in %s: %s", folder,
                 strerror(errno));
     if (names.count > 1) qsort(names.items, names.count, sizeof *names.items, by_stem);
-    const vg_image_format declared = vg_image_kind_of(dataset->file_ending).format;
+    const vg_image_format declared =
+        dataset->as_version_1 ? VG_FORMAT_NIFTI : vg_image_kind_of(dataset->file_ending).format;
     const contents found = contents_of(&names, declared);
     json_t *scans = json_object();
     name_list undeclared = {0}, segmentations = {0}, twins = {0};
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
         const vg_image_kind kind = vg_image_kind_of(name);
-        if (is_hidden(name) || !kind.extension) continue;
+        if (is_hidden(name) || !kind.extension || (dataset->as_version_1 && kind.format != VG_FORMAT_NIFTI))
+            continue;
         if (found.has_declared_format && kind.format != declared)
             add_name(&undeclared, name);
         else if (kind.is_segmentation && found.has_plain_scan && !may_be_masks)
@@ -174,7 +176,8 @@ json_t *vg_scans_in(vg_dataset *dataset, const char *folder, bool may_be_masks) 
     return scans;
 }
 
-void vg_refuse_unlabelled_scan(vg_context *ctx, const char *scan, const char *folder, const char *name) {
+void vg_refuse_unlabelled_scan(vg_context *ctx, const char *scan, const char *folder, const char *name,
+                               const char *ending) {
     if (!vg_ok(ctx)) return;
     vg_listing names;
     vg_list_names(folder, &names);
@@ -182,12 +185,12 @@ void vg_refuse_unlabelled_scan(vg_context *ctx, const char *scan, const char *fo
     for (size_t i = 0; i < names.count; i++) {
         const char *file = names.items[i];
         if (strncmp(file, name, length) == 0 && file[length] == '.' && !vg_has_extension(file, ".json"))
-            vg_fail(ctx, VG_ERROR_IO, "%s has no labels: %s/%s is passed over, as its format is %s", scan,
+            vg_fail(ctx, VG_ERROR_IO, "%s has no labels: %s/%s is passed over, as its format is %s%s", scan,
                     folder, file,
-                    vg_image_extension(file) ? "not that of dataset.json's file_ending" : "not read");
+                    vg_image_extension(file) ? "not that of dataset.json's file_ending" : "not read", ending);
     }
     vg_listing_free(&names);
     const vg_image_kind kind = vg_image_kind_of(scan);
-    vg_fail(ctx, VG_ERROR_IO, "%s has no labels: %s/%s%s is missing", scan, folder, name,
-            kind.format == VG_FORMAT_NIFTI || !kind.extension ? ".nii.gz" : kind.extension);
+    vg_fail(ctx, VG_ERROR_IO, "%s has no labels: %s/%s%s is missing%s", scan, folder, name,
+            kind.format == VG_FORMAT_NIFTI || !kind.extension ? ".nii.gz" : kind.extension, ending);
 }

@@ -51,12 +51,12 @@ static bool transfer(vg_context *ctx, const vg_scan_store *store, bool writing, 
 
 // Spreads each class's anchors evenly over its voxels, and returns how many classes there are. They are written
 // backwards from `end`, so that they lie next to the image however many there are.
-static int64_t pick_anchors(const uint8_t *labels, int64_t voxels, int64_t *end) {
+static int64_t pick_anchors(const uint8_t *labels, int64_t voxels, int64_t ignored, int64_t *end) {
     int64_t counts[VG_MAX_CLASSES] = {0}, seen[VG_MAX_CLASSES] = {0}, picked[VG_MAX_CLASSES] = {0}, classes = 0;
     int64_t *anchors[VG_MAX_CLASSES] = {0};
     for (int64_t i = 0; i < voxels; i++) counts[labels[i]]++;
     for (int c = 1; c < VG_MAX_CLASSES; c++)
-        if (counts[c]) anchors[c] = end - ++classes * VG_ANCHORS;
+        if (counts[c] && c != ignored) anchors[c] = end - ++classes * VG_ANCHORS;
     for (int64_t i = 0; i < voxels; i++) {
         int c = labels[i];
         if (!anchors[c]) continue;
@@ -90,7 +90,7 @@ static int64_t prepare(vg_context *ctx, const vg_scan_store *store, int64_t inde
     if (!vg_resample_image(ctx, source, &stored, store->preprocessing, &grid, image) ||
         (labels && !vg_resample_labels(ctx, source, vg_host_data(read.labels), &grid, labels)))
         return 0;
-    if (labels) scan->classes = pick_anchors(labels, voxels, image);
+    if (labels) scan->classes = pick_anchors(labels, voxels, vg_dataset_ignore_index(store->dataset), image);
     scan->memory = (char *)image - image_offset(scan);
     return image_offset(scan) + bytes;
 }

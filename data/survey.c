@@ -5,8 +5,9 @@
 #include <zlib.h>
 
 #include "core/arithmetic.h"
+#include "core/options.h"
 #include "core/words.h"
-#include "data/dataset.h"
+#include "data/label_values.h"
 #include "data/preprocess.h"
 #include "data/splits.h"
 #include "voxgrad/metrics.h"
@@ -16,8 +17,11 @@ static const char caller[] = "dataset_survey";
 
 typedef struct tally {
     vg_survey result;
-    double *spacings[3], *extents[3];    // by case
-    double *intensities[VG_MAX_WINDOWS]; // of foreground voxels; NULL unless the channel is CT
+    vg_survey_options options;
+    int64_t faults;
+    double *channels, *spacings[3], *extents[3]; // by case; 0 channels for a faulty one
+    double millilitres[VG_MAX_CLASSES];          // of all cases together
+    double *intensities[VG_MAX_WINDOWS];         // of foreground voxels; NULL unless the channel is CT
     int64_t intensity_count;
     int64_t first_with[VG_MAX_CLASSES]; // 1 + the first case that has the class; 0 if none has
     int64_t masks_with[VG_MAX_CLASSES]; // how many label maps have it
@@ -29,12 +33,12 @@ static void add_to_checksum(tally *all, const void *data, int64_t bytes) {
 }
 
 // Every case weighs about the same, however much foreground it has.
-static void sample_foreground(tally *all, const float *image, const uint8_t *labels, int64_t voxels,
-                              int64_t foreground) {
+static void sample_foreground(tally *all, const float *image, int64_t channels, const uint8_t *labels,
+                              int64_t voxels, int64_t foreground) {
     int64_t every = vg_ceil_div(foreground, INTENSITIES_PER_CASE);
     for (int64_t i = 0, seen = 0; i < voxels; i++) {
         if (!labels[i] || seen++ % every) continue;
-        for (int64_t c = 0; c < vg_min(all->result.channels, VG_MAX_WINDOWS); c++)
+        for (int64_t c = 0; c < vg_min(channels, VG_MAX_WINDOWS); c++)
             if (all->intensities[c]) all->intensities[c][all->intensity_count] = image[c * voxels + i];
         all->intensity_count++;
     }
@@ -53,6 +57,8 @@ static void add_sides(tally *all, const uint8_t *labels, const vg_model_grid *gr
     for (int label = 1; label < VG_MAX_CLASSES; label++) {
         if (counts[label] == 0) continue;
         all->masks_with[label]++;
+        all->millilitres[label] +=
+            counts[label] * grid->spacing[0] * grid->spacing[1] * grid->spacing[2] / 1000;
         double middle = counts[label] < count ? sum / count : (double)(size[2] - 1) / 2,
                centre = sums[label] / counts[label];
         all->sides[label][0] += centre <= middle;
@@ -65,41 +71,30 @@ static bool keeps_to_a_side(const int64_t sides[2]) {
     return usual >= FEWEST_FOR_A_SIDE && usual >= USUAL_SIDE_RATIO * vg_min(sides[0], sides[1]);
 }
 
-static void add_labels(tally *all, int64_t index, const vg_scan *scan, const vg_model_grid *grid) {
+static void add_labels(const vg_dataset *dataset, tally *all, int64_t index, const vg_scan *scan,
+                       const vg_model_grid *grid) {
     const uint8_t *labels = vg_host_data(scan->labels);
     int64_t count = vg_numel(scan->labels), foreground = 0;
     add_to_checksum(all, labels, count);
+    vg_clear_ignored(dataset, scan->labels, VG_NONE);
     for (int64_t i = 0; i < count; i++) {
         foreground += labels[i] > 0;
         if (!all->first_with[labels[i]]) all->first_with[labels[i]] = 1 + index;
     }
     if (vg_shape_of(scan->labels).rank != 3 || foreground == 0) return;
-    sample_foreground(all, vg_host_data(scan->image), labels, count, foreground);
+    sample_foreground(all, vg_host_data(scan->image), vg_shape_of(scan->image).dims[0], labels, count,
+                      foreground);
     add_sides(all, labels, grid);
-}
-
-// Case `index` is the first to differ from case 0. If it is the second, a third tells which is the odd one.
-static void refuse_channels(const vg_dataset *dataset, int64_t index, const int64_t channels[2]) {
-    vg_context *ctx = dataset->ctx;
-    const char *sources[] = {vg_dataset_source(dataset, 0, false), vg_dataset_source(dataset, index, false)};
-    int odd = index > 1 || (vg_dataset_count(dataset) > 2
-                                ? vg_shape_of(vg_dataset_read(ctx, dataset, 2).image).dims[0] != channels[1]
-                                : channels[1] < channels[0]);
-    vg_fail(ctx, VG_ERROR_SHAPE, "%s has %" PRId64 " channel(s), but %s has %" PRId64, sources[odd],
-            channels[odd], sources[!odd], channels[!odd]);
 }
 
 static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     vg_context *ctx = dataset->ctx;
     const char *source = vg_dataset_source(dataset, index, false);
     vg_scan scan = vg_dataset_read_anew(ctx, dataset, index);
-    vg_shape shape = vg_shape_of(scan.image);
-    if (index == 0) all->result.channels = shape.dims[0];
-    if (shape.dims[0] != all->result.channels)
-        refuse_channels(dataset, index, (int64_t[]){all->result.channels, shape.dims[0]});
     const vg_voxels stored = vg_voxels_of(&scan);
     vg_model_grid grid;
     if (!vg_make_model_grid(ctx, source, &stored, &(vg_preprocessing){0}, &grid)) return;
+    all->channels[index] = (double)stored.channels;
     for (int axis = 0; axis < 3; axis++) {
         all->spacings[axis][index] = grid.spacing[axis];
         all->extents[axis][index] = grid.spacing[axis] * (double)grid.size[axis];
@@ -110,7 +105,50 @@ static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     add_to_checksum(all, affine, sizeof affine);
     add_to_checksum(all, &fold, sizeof fold);
     add_to_checksum(all, vg_host_data(scan.image), vg_storage_bytes(scan.image));
-    if (!dataset->unlabelled) add_labels(all, index, &scan, &grid);
+    if (!dataset->unlabelled) add_labels(dataset, all, index, &scan, &grid);
+}
+
+// With a listener, the fault of a case goes to it and the survey goes on. A lack of memory is no such fault.
+static void pass_fault_on(vg_context *ctx, tally *all, int64_t index) {
+    if (!all->options.on_fault || vg_ok(ctx) || vg_error(ctx) == VG_ERROR_MEMORY) return;
+    all->options.on_fault(all->options.user, index, vg_error_message(ctx));
+    vg_clear_error(ctx);
+    all->faults++;
+}
+
+// The median of the sound cases' values, the higher of two; 0 if there is none.
+static double usual_value(vg_context *ctx, const tally *all, const double *values) {
+    double *sound = vg_scratch(ctx, caller, all->result.cases, sizeof *sound);
+    int64_t count = 0;
+    for (int64_t i = 0; sound && i < all->result.cases; i++)
+        if (all->channels[i] > 0) sound[count++] = values[i];
+    vg_percentile(sound, count, 0); // which sorts them
+    return count ? sound[count / 2] : 0;
+}
+
+// Only when all cases are known is it clear which are the odd ones.
+static void compare_cases(const vg_dataset *dataset, tally *all) {
+    vg_context *ctx = dataset->ctx;
+    const double channels = usual_value(ctx, all, all->channels);
+    double usual[3];
+    for (int axis = 0; axis < 3; axis++) usual[axis] = usual_value(ctx, all, all->spacings[axis]);
+    all->result.channels = (int64_t)channels;
+    int64_t example = 0;
+    while (vg_ok(ctx) && all->channels[example] != channels) example++;
+    for (int64_t i = 0; i < all->result.cases && vg_ok(ctx); i++) {
+        if (all->channels[i] == 0) continue;
+        const char *source = vg_dataset_source(dataset, i, false);
+        const double own[3] = {all->spacings[0][i], all->spacings[1][i], all->spacings[2][i]};
+        if (all->channels[i] != channels)
+            vg_fail(ctx, VG_ERROR_SHAPE, "%s has %.0f channel(s), but %s has %.0f", source, all->channels[i],
+                    vg_dataset_source(dataset, example, false), channels);
+        if (!dataset->as_version_1 && vg_has_other_unit(own, usual))
+            vg_fail(ctx, VG_ERROR_FORMAT,
+                    "%s has voxels of %gx%gx%g mm, but the median is %gx%gx%g mm; check the unit and the voxel "
+                    "size in its header",
+                    source, own[0], own[1], own[2], usual[0], usual[1], usual[2]);
+        pass_fault_on(ctx, all, i);
+    }
 }
 
 // Where no classes are declared, the signs of a stray label are a gap below it, or that it alone is rare.
@@ -159,8 +197,14 @@ static void conclude(const vg_dataset *dataset, tally *all) {
         result->spacing[axis] = vg_percentile(all->spacings[axis], result->cases, 0.5);
         result->extent[axis] = vg_percentile(all->extents[axis], result->cases, 0.5);
     }
-    for (int c = 0; c < VG_MAX_WINDOWS; c++)
+    for (int c = 0; c < vg_min(result->channels, VG_MAX_WINDOWS); c++) {
         if (all->intensities[c]) result->windows[c] = window_of(all->intensities[c], all->intensity_count);
+        if (dataset->is_rgb[c]) result->windows[c] = (vg_intensity_window){0, 255, 0, 255};
+        result->normalizations[c] = dataset->normalizations[c];
+    }
+    for (int c = 0; all->options.class_sizes && c < VG_MAX_CLASSES; c++)
+        all->options.class_sizes[c] = (vg_class_size){
+            all->masks_with[c], .millilitres = all->millilitres[c] / (double)vg_max(all->masks_with[c], 1)};
     for (int64_t label = 0; label < result->classes; label++) {
         const char *name = vg_dataset_class_name(dataset, label);
         result->has_sides |= name && (vg_mentions(name, "left") || vg_mentions(name, "right"));
@@ -169,11 +213,18 @@ static void conclude(const vg_dataset *dataset, tally *all) {
 }
 
 vg_survey vg_dataset_survey(const vg_dataset *dataset) {
+    return vg_dataset_survey_with(dataset, NULL);
+}
+
+vg_survey vg_dataset_survey_with(const vg_dataset *dataset, const vg_survey_options *options) {
     if (!dataset) return (vg_survey){0};
     vg_context *ctx = dataset->ctx;
     int64_t count = vg_dataset_count(dataset);
     tally all = {.result.cases = count};
+    if (options) all.options = *options;
+    VG_CHECK_RESERVED(ctx, caller, &all.options);
     vg_scope scope = vg_scope_begin(ctx);
+    all.channels = vg_scratch(ctx, caller, count, sizeof(double));
     for (int axis = 0; axis < 3; axis++) {
         all.spacings[axis] = vg_scratch(ctx, caller, count, sizeof(double));
         all.extents[axis] = vg_scratch(ctx, caller, count, sizeof(double));
@@ -185,7 +236,11 @@ vg_survey vg_dataset_survey(const vg_dataset *dataset) {
         vg_scope one = vg_scope_begin(ctx);
         add_case(dataset, &all, i);
         vg_scope_end(one);
+        pass_fault_on(ctx, &all, i);
     }
+    if (vg_ok(ctx)) compare_cases(dataset, &all);
+    if (all.faults)
+        vg_fail(ctx, VG_ERROR_FORMAT, "%" PRId64 " of the %" PRId64 " cases cannot be used", all.faults, count);
     if (vg_ok(ctx)) conclude(dataset, &all);
     vg_scope_end(scope);
     return vg_ok(ctx) ? all.result : (vg_survey){0};

@@ -109,7 +109,8 @@ bool vg_describe_import(const vg_file *file, vg_module *model, vg_plan *plan) {
     const int64_t outputs = count_outputs(label.text, model, plan), named = plan->classes;
     plan->sigmoid |= outputs == 1;
     if (!plan->region_count) plan->classes = outputs + plan->sigmoid;
-    if (outputs != vg_plan_outputs(plan) || (plan->class_names && plan->classes != named))
+    if (outputs != vg_plan_outputs(plan) ||
+        ((plan->class_names || plan->label_values) && plan->classes != named))
         vg_file_fail(file, VG_ERROR_SHAPE, "it has %" PRId64 " outputs, but the plan names %" PRId64 " %s",
                      outputs, plan->region_count ? plan->region_count : named,
                      plan->region_count ? "regions" : "classes");

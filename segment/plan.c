@@ -191,8 +191,10 @@ static void choose_preprocessing(vg_preprocessing *steps, const vg_survey *surve
     for (int axis = 0; axis < 3; axis++)
         steps->spacing[axis] =
             vg_real_option(steps->spacing[axis], survey->spacing[vg_world_axis(steps, axis)]);
-    for (int c = 0; c < VG_MAX_WINDOWS; c++)
+    for (int c = 0; c < VG_MAX_WINDOWS; c++) {
         if (steps->windows[c].low == steps->windows[c].high) steps->windows[c] = survey->windows[c];
+        if (!steps->channel_normalizations[c]) steps->channel_normalizations[c] = survey->normalizations[c];
+    }
 }
 
 // Ranks must agree on the plan and their GPUs may differ, so several ranks do not go by their own.

@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "data/dataset.h"
+#include "core/tensor/tensor.h"
+#include "data/label_values.h"
 #include "segment/interning.h"
 
 enum { ROOM_FOR_CLASSES = VG_MAX_PLAN_BYTES - VG_PLAN_BYTES, MOST_REGIONS = VG_MAX_CLASSES - 1 };
@@ -30,12 +31,13 @@ static bool check_region(vg_context *ctx, const char *caller, const vg_region *r
 
 bool vg_check_plan_classes(vg_context *ctx, const char *caller, const vg_plan *plan) {
     if (plan->class_names) vg_check_int(ctx, caller, "classes", plan->classes, 0, VG_MAX_CLASSES);
+    if (plan->label_values) vg_check_label_values(ctx, caller, plan->label_values, plan->classes);
     if (plan->region_count && (!plan->regions || !plan->sigmoid))
         return vg_fail(ctx, VG_ERROR_ARGUMENT,
                        "%s: region_count is %" PRId64 ", which needs regions and sigmoid", caller,
                        plan->region_count);
     if (!vg_check_int(ctx, caller, "region_count", plan->region_count, 0, MOST_REGIONS)) return false;
-    int64_t bytes = 0;
+    int64_t bytes = plan->label_values ? plan->classes * (int64_t)strlen("65535,") : 0;
     for (int64_t i = 0; plan->class_names && i < plan->classes; i++)
         bytes += stored_bytes(plan->class_names[i]);
     for (int64_t i = 0; i < plan->region_count && check_region(ctx, caller, &plan->regions[i], plan->classes);
@@ -68,6 +70,8 @@ json_t *vg_json_with_classes(json_t *root, const vg_plan *plan) {
             names = vg_json_then(names, name_json(plan->class_names[i]));
         root = vg_json_with(root, "class_names", names);
     }
+    if (plan->label_values)
+        root = vg_json_with(root, "label_values", vg_json_integers(plan->label_values, plan->classes));
     if (plan->sigmoid) root = vg_json_with(root, "sigmoid", json_true());
     if (plan->region_count == 0) return root;
     json_t *regions = json_array();
@@ -120,6 +124,19 @@ static bool read_regions(const vg_file *file, const json_t *stored, vg_plan *pla
 // The lists of names are as long as any plan could need, so a caller may raise `classes` afterwards.
 typedef const char *name_list[VG_MAX_CLASSES];
 
+static void read_label_values(const vg_file *file, const json_t *stored, vg_plan *plan) {
+    int64_t values[VG_MAX_CLASSES] = {0};
+    bool is_sound = (int64_t)json_array_size(stored) == plan->classes && plan->classes <= VG_MAX_CLASSES;
+    for (size_t i = 0; is_sound && i < json_array_size(stored); i++) {
+        is_sound = json_is_integer(json_array_get(stored, i));
+        values[i] = json_integer_value(json_array_get(stored, i));
+    }
+    if (stored && !is_sound)
+        vg_file_fail(file, VG_ERROR_FORMAT,
+                     "\"label_values\" in its metadata must be %" PRId64 " whole numbers", plan->classes);
+    plan->label_values = stored ? vg_intern(file->ctx, values, sizeof values) : NULL;
+}
+
 bool vg_classes_from_json(const vg_file *file, const json_t *root, vg_plan *plan) {
     const json_t *stored = json_object_get(root, "class_names"), *sigmoid = json_object_get(root, "sigmoid");
     if (stored && (int64_t)json_array_size(stored) != plan->classes)
@@ -131,6 +148,7 @@ bool vg_classes_from_json(const vg_file *file, const json_t *root, vg_plan *plan
     for (size_t i = 0; i < VG_MAX_CLASSES; i++) names[i] = read_name(file, json_array_get(stored, i));
     plan->class_names = stored ? vg_intern(file->ctx, names, sizeof names) : NULL;
     plan->sigmoid = json_is_true(sigmoid);
+    read_label_values(file, json_object_get(root, "label_values"), plan);
     return read_regions(file, json_object_get(root, "regions"), plan);
 }
 
@@ -151,6 +169,40 @@ bool vg_plan_name_classes(vg_context *ctx, vg_plan *plan, const vg_dataset *data
     if (!plan || !dataset)
         return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: needs a plan and a dataset", file.caller);
     vg_plan named = *plan;
-    if (vg_classes_from_labels(&file, dataset->class_names, dataset->regions, &named)) *plan = named;
+    name_list names;
+    int64_t values[VG_MAX_CLASSES];
+    for (int64_t c = 0; c < VG_MAX_CLASSES; c++) {
+        names[c] = vg_intern_text(
+            ctx, c == vg_dataset_ignore_index(dataset) ? NULL : vg_dataset_class_name(dataset, c));
+        values[c] = vg_dataset_label_value(dataset, c);
+    }
+    vg_classes_from_labels(&file, NULL, dataset->regions, &named);
+    named.class_names = json_object_size(dataset->class_names) ? vg_intern(ctx, names, sizeof names) : NULL;
+    named.label_values = dataset->maps_labels ? vg_intern(ctx, values, sizeof values) : NULL;
+    if (vg_ok(ctx)) *plan = named;
     return vg_ok(ctx);
+}
+
+// ---- Masks ----
+
+vg_tensor vg_plan_labels(const vg_plan *plan, vg_tensor mask) {
+    const char *caller = "plan_labels";
+    vg_context *ctx = mask.context;
+    if (!plan) vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the plan is NULL", caller);
+    if (!plan || !vg_check_int(ctx, caller, "classes", plan->classes, 1, VG_MAX_CLASSES))
+        return vg_failed_tensor(ctx);
+    vg_tensor classes = vg_classes_on_host(ctx, caller, "mask", mask, plan->classes);
+    if (!plan->label_values) return classes;
+    const bool fit_bytes = vg_check_label_values(ctx, caller, plan->label_values, plan->classes) &&
+                           plan->label_values[plan->classes - 1] <= UINT8_MAX;
+    vg_tensor labels = vg_host_tensor(ctx, caller, fit_bytes ? VG_U8 : VG_I32, vg_shape_of(classes));
+    const uint8_t *from = vg_host_data(classes);
+    void *to = vg_host_data(labels);
+    for (int64_t i = 0, count = from && to ? vg_numel(labels) : 0; i < count; i++)
+        if (fit_bytes)
+            ((uint8_t *)to)[i] = (uint8_t)plan->label_values[from[i]];
+        else
+            ((int32_t *)to)[i] = (int32_t)plan->label_values[from[i]];
+    vg_release(classes);
+    return labels;
 }

@@ -6,7 +6,7 @@
 // whose further keys change what the model must be fed goes under another name:
 //
 //   unet          a U-Net with the preprocessing and the softmax that 1.0.0 knows
-//   unet-2        the same with further keys, such as "axis_order", "convention" and "sigmoid"
+//   unet-2        the same with further keys, such as "axis_order", "sigmoid" and "label_values"
 //   staged-unet   a U-Net from the table of stages under "architecture", also with those keys
 //   imported      a network that the file itself holds, likewise
 //
@@ -93,7 +93,7 @@ static const char *network_name(const vg_plan *plan) {
     if (plan->network == VG_NETWORK_STAGED_UNET) return staged_unet;
     bool is_plain = strcmp(vg_orientation(steps), "RAS") == 0 && strcmp(vg_axis_order(steps), "zyx") == 0 &&
                     steps->normalization == VG_NORMALIZE_Z_SCORE && !has_channel_normalizations(steps) &&
-                    steps->convention == VG_CONVENTION_VOXGRAD && !plan->sigmoid;
+                    steps->convention == VG_CONVENTION_VOXGRAD && !plan->sigmoid && !plan->label_values;
     return is_plain ? plain_unet : further_unet;
 }
 

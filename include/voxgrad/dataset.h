@@ -26,9 +26,17 @@ typedef struct vg_dataset_options {
     bool unlabelled;    // read no labels; the path may then also be one scan, or a plain folder of scans
     int64_t channels;   // if set, a scan with another number is an error
     int64_t classes; // up to 256, with the background; a larger label is an error. By default, dataset.json's
-    // Pass over a splits_final.json, as version 1.0.0 did, to go on with a run that began without it.
-    bool ignore_splits;
-    uint64_t reserved[15];
+    // NULL, or the label that stands for each of the `classes` in the files, rising from 0 to at most 65,535.
+    const int64_t *label_values;
+    // Take just the labels that dataset.json declares as the classes, so that 0, 17 and 53 become 0, 1 and 2.
+    // With a label above 255 that happens anyway.
+    bool dense_classes;
+    bool assume_same_grid; // of a case's files that have the same size, whatever their transforms say
+    bool fill_nan;         // a NaN voxel gets its channel's least value, and is no error
+    bool ignore_splits;    // pass over a splits_final.json
+    // To go on with a run of version 1.0.0: list only NIfTI files, and let a survey take any voxel sizes.
+    bool as_version_1;
+    uint64_t reserved[14];
 } vg_dataset_options;
 
 // Lists the cases of a folder in the layout of the Decathlon or of nnU-Net v2, in the order of their names
@@ -37,8 +45,8 @@ typedef struct vg_dataset_options {
 VG_API vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_options *options);
 
 // An unlabelled set of the scans at `count` paths, of which only the headers are read yet. NAME_0000,
-// NAME_0001... are the channels of one case, as in a folder. Only `options->channels` applies. NULL if a case
-// occurs twice or skips a channel.
+// NAME_0001... are the channels of one case, as in a folder. Only `channels`, `assume_same_grid` and `fill_nan`
+// apply. NULL if a case occurs twice or skips a channel.
 VG_API vg_dataset *vg_dataset_of_files(vg_context *ctx, const char *const *paths, int64_t count,
                                        const vg_dataset_options *options);
 
@@ -84,6 +92,14 @@ VG_API const char *vg_dataset_folds_file(const vg_dataset *dataset);
 // The name that dataset.json gives a class, or failing that the labels' segments from 3D Slicer; NULL if none.
 VG_API const char *vg_dataset_class_name(const vg_dataset *dataset, int64_t label);
 
+// The label that stands for a class in the set's files; -1 if there is no such class. It is the class's own
+// number unless the labels are mapped; see `dense_classes`.
+VG_API int64_t vg_dataset_label_value(const vg_dataset *dataset, int64_t class_index);
+
+// What voxels with dataset.json's "ignore" label are read as, which is the number of classes; -1 if there is no
+// such label. Pass it to the losses. Surveys, loaders, vg_dataset_read_mask and vg_evaluate allow for it.
+VG_API int64_t vg_dataset_ignore_index(const vg_dataset *dataset);
+
 // What the user should hear but is no error, such as labels with no scan, a file in a format that is not read
 // or a header that contradicts itself, one matter to a line; else "".
 VG_API const char *vg_dataset_warning(const vg_dataset *dataset);
@@ -118,14 +134,37 @@ typedef struct vg_survey {
     // then unlike the data.
     bool has_sides;
     uint32_t checksum; // of all voxels, labels, transforms and folds
-    uint64_t reserved[16];
+    // By channel: the vg_normalization that its name in dataset.json asks for, as "noNorm" does; else 0.
+    uint8_t normalizations[VG_MAX_WINDOWS];
+    uint64_t reserved[14];
 } vg_survey;
 
 // Reads every case once, one at a time, and so finds all that vg_dataset_read would refuse later. It also fails
-// if the numbers of channels differ, if all labels are 0, or if the classes were not declared and the labels
-// skip a number, or just one case has the highest while most have the others. Gives zeros on failure.
-// From then on, the set, its parts and their loaders refuse a file that has changed, until the next survey.
+// if the numbers of channels differ, if a case's voxels are 100 times as large or small as usual, if all labels
+// are 0, or if the classes were not declared and the labels skip a number, or just one case has the highest
+// while most have the others. Gives zeros on failure. From then on, the set, its parts and their loaders refuse
+// a file that has changed, until the next survey.
 VG_API vg_survey vg_dataset_survey(const vg_dataset *dataset);
+
+typedef struct vg_class_size {
+    int64_t cases;      // that have the class
+    double millilitres; // its mean volume in those
+    uint64_t reserved[6];
+} vg_class_size;
+
+// Hears what is wrong with a case. The message lasts only until it returns. It must not use the context.
+typedef void (*vg_fault_function)(void *user, int64_t index, const char *message);
+
+typedef struct vg_survey_options {
+    // If set, the survey goes on after a faulty case, and at its end fails with the number of them.
+    vg_fault_function on_fault;
+    void *user;
+    vg_class_size *class_sizes; // NULL, or room for 256, which is filled
+    uint64_t reserved[16];
+} vg_survey_options;
+
+// vg_dataset_survey with options.
+VG_API vg_survey vg_dataset_survey_with(const vg_dataset *dataset, const vg_survey_options *options);
 
 VG_END_C
 

@@ -44,6 +44,11 @@ typedef struct vg_preprocessing {
     uint64_t reserved[12];
 } vg_preprocessing;
 
+// `lost` has 256 items, which are true for the classes to look for. Those that some case still has after the
+// preprocessing become false. It reads cases only until all are found.
+VG_API bool vg_dataset_lost_classes(const vg_dataset *dataset, const vg_preprocessing *preprocessing,
+                                    bool *lost);
+
 // All zeros changes nothing.
 typedef struct vg_augmentation {
     bool flips[3];          // each of these axes is reversed in half of the patches

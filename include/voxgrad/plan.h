@@ -39,14 +39,21 @@ typedef struct vg_plan {
     const vg_region *regions;
     int64_t region_count;
     const vg_unet_architecture *architecture; // of a staged U-Net; else NULL
-    uint64_t reserved[26];
+    // NULL, or the label that stands for each class in files, rising from 0. The library's masks, regions and
+    // scores go by class; vg_plan_labels gives a mask to save.
+    const int64_t *label_values;
+    uint64_t reserved[25];
 } vg_plan;
 
 // How many channels the model gives: its classes, its regions, or with `sigmoid` alone all classes but one.
 VG_API int64_t vg_plan_outputs(const vg_plan *plan);
 
-// Gives the plan the class names and the regions in the set's dataset.json, or none if that has none. `sigmoid`
-// is then set just if there are regions.
+// A mask of classes with the plan's label values in their place: u8, or i32 if one is above 255. Fails if a
+// value is no class.
+VG_API vg_tensor vg_plan_labels(const vg_plan *plan, vg_tensor mask);
+
+// Gives the plan the set's class names, label values and regions, or none where it has none. `sigmoid` is then
+// set just if there are regions.
 VG_API bool vg_plan_name_classes(vg_context *ctx, vg_plan *plan, const vg_dataset *dataset);
 
 typedef struct vg_plan_options {

@@ -56,7 +56,7 @@ typedef struct vg_prediction_options {
 
 // Its tensors are in the current scope, and on the scan's own grid.
 typedef struct vg_prediction {
-    vg_tensor mask;             // u8 [D, H, W]
+    vg_tensor mask;             // u8 [D, H, W] of classes; see vg_plan_labels
     vg_tensor probabilities;    // f32 [outputs, D, H, W], or VG_NONE
     vg_nifti_geometry geometry; // the scan's, to save them with
     uint64_t reserved[8];

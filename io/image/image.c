@@ -59,8 +59,11 @@ vg_tensor vg_image_read(vg_context *ctx, const char *path, vg_nifti_geometry *ge
 static void take_notes(vg_input *input, vg_image_format format, vg_image_notes *notes) {
     if (format != VG_FORMAT_NRRD) {
         vg_nifti_header header;
-        if (vg_input_detect_gzip(input) && vg_nifti_read_header(input, &header))
-            notes->contradiction = vg_find_contradiction(&header.geometry, &header.shape);
+        if (!vg_input_detect_gzip(input) || !vg_nifti_read_header(input, &header)) return;
+        notes->contradiction = vg_find_contradiction(&header.geometry, &header.shape);
+        const vg_encoding *stored = &header.encoding;
+        if (stored->scaled && stored->type != VG_STORED_F32 && stored->type != VG_STORED_F64)
+            notes->step = stored->slope < 0 ? -stored->slope : stored->slope;
         return;
     }
     vg_image_header header;

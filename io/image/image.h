@@ -9,6 +9,7 @@
 
 typedef struct vg_image_notes {
     vg_contradiction contradiction;
+    double step;      // between the values that a file of scaled integers can hold; else 0
     json_t *segments; // as in io/nrrd/segments.h; may be NULL. The caller releases it
 } vg_image_notes;
 

@@ -23,8 +23,12 @@ bool vg_read_nnunet_dataset(const vg_file *file, json_t *dataset, vg_plan *plan)
     plan->channels = (int64_t)json_object_size(modality ? modality : json_object_get(dataset, "channel_names"));
     if (plan->channels == 0) return vg_file_fail(file, VG_ERROR_FORMAT, "it has no \"channel_names\"");
     vg_labels labels = vg_read_labels(file->ctx, vg_label_of(file, NULL).text, dataset);
-    plan->classes = labels.classes;
-    if (labels.classes < 2)
+    plan->classes = vg_label_range(&labels);
+    if (plan->classes > VG_MAX_CLASSES)
+        vg_file_fail(file, VG_ERROR_UNSUPPORTED,
+                     "it has the label %d, but a model of nnU-Net may have them only from 0 to 255",
+                     (int)plan->classes - 1);
+    if (plan->classes < 2)
         vg_file_fail(file, VG_ERROR_FORMAT, "its \"labels\" must name the background and at least one class");
     if (vg_classes_from_labels(file, labels.names, labels.regions, plan) && !plan->sigmoid)
         check_consecutive(file, plan);

@@ -260,6 +260,10 @@ bool vg_check_nnunet_plan(const vg_file *file, const vg_plan *plan) {
             file, VG_ERROR_UNSUPPORTED,
             "nnU-Net would not %s; only a model in its own form, as from one of its folders, can be written",
             plan->architecture ? "preprocess scans as this plan does" : "build this network");
+    if (plan->label_values)
+        vg_file_fail(file, VG_ERROR_UNSUPPORTED,
+                     "nnU-Net needs consecutive labels, but the model's %d classes reach label %d",
+                     (int)plan->classes, (int)plan->label_values[plan->classes - 1]);
     if (strcmp(vg_orientation(steps), "RAS") != 0)
         vg_file_fail(file, VG_ERROR_UNSUPPORTED, "nnU-Net can turn scans to RAS, but not to %s",
                      vg_orientation(steps));

@@ -42,6 +42,13 @@ bool vg_prepare_scan(vg_context *ctx, const vg_voxels *voxels, const vg_preproce
     const int64_t *size = prepared->grid.size;
     *prepared = (vg_prepared_scan){.channels = voxels->channels,
                                    .scan_size = {voxels->size[0], voxels->size[1], voxels->size[2]}};
+    double own[3];
+    vg_voxel_size(&voxels->geometry, own);
+    if (own[0] > 0 && own[1] > 0 && own[2] > 0 && vg_has_other_unit(own, steps->spacing))
+        return vg_fail(ctx, VG_ERROR_FORMAT,
+                       "%s: the scan's voxels are %gx%gx%g mm, but the model's are %gx%gx%g mm; check the unit "
+                       "and the voxel size in its header",
+                       caller, own[0], own[1], own[2], steps->spacing[0], steps->spacing[1], steps->spacing[2]);
     if (!vg_make_model_grid(ctx, caller, voxels, steps, &prepared->grid)) return false;
     float *image = vg_host_data(
         vg_host_tensor(ctx, caller, VG_F32, VG_SHAPE(voxels->channels, size[0], size[1], size[2])));

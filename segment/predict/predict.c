@@ -2,7 +2,7 @@
 #include "voxgrad/predict.h"
 
 #include "core/options.h"
-#include "data/dataset.h"
+#include "data/label_values.h"
 #include "nn/module.h"
 #include "segment/predict/engine.h"
 #include "voxgrad/ranks.h"
@@ -49,8 +49,9 @@ bool vg_evaluate(vg_module *model, const vg_dataset *dataset, int64_t classes, v
         vg_scan scan = vg_dataset_read(ctx, dataset, own.first + i);
         vg_score_options scoring = {0};
         vg_voxel_size(&scan.geometry, scoring.spacing);
-        vg_score_mask(vg_predict(model, scan.image, &scan.geometry, options), scan.labels, classes,
-                      scores + i * classes, &scoring);
+        vg_tensor mask = vg_predict(model, scan.image, &scan.geometry, options);
+        vg_clear_ignored(dataset, scan.labels, mask);
+        vg_score_mask(mask, scan.labels, classes, scores + i * classes, &scoring);
         vg_scope_end(scope);
     }
     vg_ranks_mean_scores(ctx, scores, own.count, classes, means);

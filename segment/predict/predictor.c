@@ -106,6 +106,10 @@ static const char *class_name(const vg_plan *plan, int64_t label) {
     return plan->class_names ? plan->class_names[label] : NULL;
 }
 
+static int label_value(const vg_plan *plan, int64_t c) {
+    return (int)(plan->label_values ? plan->label_values[c] : c);
+}
+
 static bool is_same_region(const vg_region *a, const vg_region *b) {
     bool in_a[VG_MAX_CLASSES] = {0}, in_b[VG_MAX_CLASSES] = {0};
     for (int64_t i = 0; a->members && i < a->member_count; i++) in_a[(uint8_t)a->members[i]] = true;
@@ -139,6 +143,10 @@ static void check_same_task(const vg_predictor *predictor, const char *caller, c
                 caller, i, other->name ? other->name : "", region->name ? region->name : "");
     }
     for (int64_t c = 1; c < plan->classes && vg_ok(ctx); c++) {
+        if (label_value(plan, c) != label_value(first, c))
+            vg_fail(ctx, VG_ERROR_ARGUMENT,
+                    "%s: class %" PRId64 " has the label %d in the first model, but %d in this one", caller, c,
+                    label_value(first, c), label_value(plan, c));
         const char *name = class_name(plan, c), *other = class_name(first, c);
         if (name && other && strcmp(name, other) != 0)
             vg_fail(ctx, VG_ERROR_ARGUMENT,

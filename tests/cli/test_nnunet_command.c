@@ -126,7 +126,11 @@ static void the_data_decides_on_the_heads(void **state) {
                    "4 classes and the data 4 regions, so the head starts anew");
     expect_outcome(VOXGRAD("finetune", AT("tiny"), DATA, "--out", AT("tiny")), 1, "", "a folder of its own");
     write_text("dataset.json", "{\"labels\": {\"background\": 0, \"a\": 1, \"b\": 2, \"ignore\": 3}}");
-    expect_outcome(VOXGRAD(FINETUNE("ignoring", "--steps", "1")), 1, "", "the ignore label is not supported");
+    expect_outcome(VOXGRAD(FINETUNE("ignoring", "--steps", "1")), 0, "class", "label 3   is ignored");
+    write_text("dataset.json", "{\"labels\": {\"background\": 0, \"a\": 1, \"b\": 2, \"c\": 9}}");
+    expect_outcome(VOXGRAD(FINETUNE("sparse", "--steps", "1")), 0, "class", "");
+    expect_outcome(VOXGRAD("export", AT("sparse"), "--format", "nnunet", "--out", AT("none")), 1, "",
+                   "needs consecutive labels");
 }
 
 static void an_ensemble_takes_folds_where_it_can_and_needs_the_same_regions(void **state) {

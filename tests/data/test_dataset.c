@@ -162,7 +162,7 @@ static void dataset_json_declares_classes_and_cases(void **state) {
         {"{\"labels\": [0, 1]}", "\"labels\" must be an object"},
         {"{\"labels\": {\"1.5\": \"a\"}}", "label \"1.5\" must be a whole number"},
         {"{\"labels\": {\"a\": 1.5}}", "label \"a\" must be a whole number"},
-        {"{\"labels\": {\"a\": 256}}", "label \"a\" must be a whole number from 0 to 255"},
+        {"{\"labels\": {\"a\": 65536}}", "label \"a\" must be a whole number from 0 to 65535"},
         {"{\"labels\": {\"a\": [1, 2]}}", "\"regions_class_order\" must list as many labels"},
         {"{\"labels\": {\"a\": [1, 2]}, \"regions_class_order\": [-1]}", "label \"a\" must be a whole number"},
         {"{\"labels\": {\"a\": []}}", "label \"a\" must be a whole number"},

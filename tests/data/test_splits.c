@@ -139,15 +139,34 @@ static void the_commands_agree_on_the_fold(void **state) {
     expect_outcome(TRAIN("run", "--resume"), 1, "", "on other data or another fold");
 }
 
-// Such a checkpoint says of its data just what one of version 1.0.0 does, which passed over the file.
+// Blanks the one key by which a checkpoint's identity differs from one of version 1.0.0.
+static void make_older(const char *checkpoint) {
+    static const char key[] = ",\\\"dense\\\":false";
+    char header[8192];
+    FILE *file = fopen(checkpoint, "r+");
+    assert_non_null(file);
+    const char *at = memmem(header, fread(header, 1, sizeof header, file), key, strlen(key));
+    assert_true(at && fseek(file, at - header, SEEK_SET) == 0);
+    fprintf(file, "%*s", (int)strlen(key), "");
+    assert_int_equal(fclose(file), 0);
+}
+
+// That version passed over the file, and over scans in other formats than NIfTI.
 static void a_run_that_began_without_the_splits_keeps_its_folds(void **state) {
     make_scan_folder(*state, "earlier");
     const outcome trained = TRAIN("run", "--fold", "0");
+    make_older(in_folder("run/checkpoint.safetensors").text);
+    for (const char *const *name = (const char *[]){"imagesTr/new.nrrd", "labelsTr/new.nrrd", NULL}; *name;
+         name++)
+        vg_image_write(vg_zeros(*state, VG_U8, VG_SHAPE(2, 2, 2)), in_folder(*name).text, NULL, NULL);
     char identity[128], expected[128];
     vg_read_metadata(*state, in_folder("run/checkpoint.safetensors").text, "voxgrad.run", identity,
                      sizeof identity);
-    snprintf(expected, sizeof expected, "{\"version\":1,\"fold\":0,\"cases\":6,\"checksum\":%u}",
-             (unsigned)vg_dataset_survey(open_folder(*state)).checksum);
+    snprintf(expected, sizeof expected, "{\"version\":1,\"fold\":0,\"cases\":6,\"checksum\":%u%16s}",
+             (unsigned)vg_dataset_survey(
+                 vg_dataset_open(*state, in_folder("").text, &(vg_dataset_options){.as_version_1 = true}))
+                 .checksum,
+             "");
     assert_string_equal(identity, expected);
     for (const char *const *text = (const char *[]){"not even JSON", partition, NULL}; *text; text++) {
         write_text(SPLITS, *text);

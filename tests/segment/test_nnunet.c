@@ -143,8 +143,7 @@ static const refusal refusals[] = {
     {PLANS, "[2, 1, 1]", "[1, 1, 1]", VG_ERROR_FORMAT, "\"encoder.stages.0.0.convs.1.conv.weight\" is extra"},
     {DATASET, "\"CT\"", "\"CT\", \"1\": \"MRI\"", VG_ERROR_FORMAT, "cover the 2 channel(s)"},
     {DATASET, "channel_names", "channels", VG_ERROR_FORMAT, "no \"channel_names\""},
-    {DATASET, "\"core\": 2", "\"core\": 256", VG_ERROR_FORMAT,
-     "label \"core\" must be a whole number from 0 to 255"},
+    {DATASET, "\"core\": 2", "\"core\": 256", VG_ERROR_UNSUPPORTED, "it has the label 256"},
     {DATASET, "[1, 2]", "[1]", VG_ERROR_FORMAT, "\"regions_class_order\" must list as many"},
     {DATASET, "\"whole\": [1, 2], ", "", VG_ERROR_FORMAT, "consecutive, but skip 1"},
     {DATASET, "\"labels\"", "\"names\"", VG_ERROR_FORMAT, "at least one class"}};

@@ -87,7 +87,8 @@ static void inspecting_data(void **state) {
     result = VOXGRAD("inspect", in_folder("").text);
     expect_keys(&result, "",
                 "kind:string cases:number channels:number classes:number median_extent.2:number "
-                "median_spacing.2:number checksum:number");
+                "median_spacing.2:number checksum:number class_sizes.0.class:number class_sizes.0.cases:number "
+                "class_sizes.0.millilitres:number folds.0.fold:number folds.0.held_out:number");
 }
 
 static void inspecting_a_folder_of_nnunet(void **state) {

@@ -26,7 +26,7 @@ void prepare(vg_context *ctx) {
         "{\"image\":\"./imagesTr/c0.nii\",\"label\":\"./labelsTr/c0.nii\"},"
         "{\"image\":\"imagesTr/c1.nii.gz\",\"label\":\"labelsTr/c1.nii.gz\"}]}",
         "\xEF\xBB\xBF{\"channel_names\":{\"0\":\"MRI\"},\"labels\":{\"background\":0,\"a\":\"1\",\"b\":2.0}}",
-        "{\"labels\":{\"background\":0,\"whole\":[1,2],\"ignore\":3},\"numTraining\":3}"};
+        "{\"labels\":{\"background\":0,\"whole\":[1,1002],\"ignore\":3},\"regions_class_order\":[1]}"};
     static const char *const folds[] = {
         "case,fold\nc0,0\nc1,1\nc2,4\n", "c0.nii.gz\t0\rc1\t1.0\rc2\t2\rc3\t1",
         "\xEF\xBB\xBFsep=;\r\n\"age\";\"Fold\";\"case\"\r\n61;\"1,0\";\"c0\"\r\n7;0;c1\r\n\r\n;2;c2\r\n"};

@@ -1,0 +1,35 @@
+// Checking a set's cases, the flags that get past two of their faults, and saying what was found.
+#ifndef CLI_CHECKING_H
+#define CLI_CHECKING_H
+
+#include <jansson.h>
+
+#include "arguments.h"
+
+typedef struct reading_flag_table {
+    flag rows[3];
+} reading_flag_table;
+
+// A table for read_arguments that fills `options`. Masks have no NaN voxels to fill.
+reading_flag_table reading_flag_rows(vg_dataset_options *options, bool for_masks);
+
+typedef struct checked_data {
+    vg_survey survey;
+    vg_class_size sizes[VG_MAX_CLASSES];
+} checked_data;
+
+// Surveys the set, and lists every faulty case on stderr before it fails.
+checked_data check_cases(vg_context *ctx, const vg_dataset *dataset);
+
+// A line for each class with its name and size, and one for the ignore label.
+void print_class_sizes(const vg_dataset *dataset, const checked_data *found, FILE *stream);
+json_t *class_sizes_json(const vg_dataset *dataset, const checked_data *found);
+
+// The numbers of the folds that hold out a case, in rising order. The caller releases the list.
+json_t *list_folds(const vg_dataset *dataset);
+
+// Warns of the classes that have no voxel left on the model's grid.
+void warn_of_lost_classes(vg_context *ctx, const vg_dataset *training, const checked_data *found,
+                          const vg_preprocessing *steps);
+
+#endif

@@ -1,0 +1,24 @@
+// A cross-validation is a folder with a run for each fold, in fold_0, fold_1 and so on, and a summary of their
+// scores. As a MODEL, it stands for the ensemble of those runs.
+#ifndef CLI_CROSS_VALIDATION_H
+#define CLI_CROSS_VALIDATION_H
+
+#include <jansson.h>
+
+#include "paths.h"
+
+file_path fold_folder(const char *folder, int64_t fold);
+
+// The numbers of the folds that have begun in the folder, in rising order. The caller releases the list.
+json_t *folds_in(const char *folder);
+
+bool is_cross_validation(const char *path);
+
+// The run of the `index`th fold that `chosen` lists, or of all if that is NULL. Returns how many there are.
+int64_t find_fold(vg_context *ctx, const char *folder, const char *chosen, int64_t index, file_path *run);
+
+// Writes summary.csv, prints the same unless `as_json`, and gives the JSON. `results` has the object of each
+// fold's training, with its "fold" added.
+json_t *summarise_folds(vg_context *ctx, const char *folder, json_t *results, bool as_json);
+
+#endif

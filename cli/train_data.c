@@ -1,0 +1,100 @@
+#include "train_data.h"
+
+#include <inttypes.h>
+
+#include "launch.h"
+#include "paths.h"
+
+// NULL if it cannot be read. What is wrong with such a checkpoint shows when it is loaded.
+static json_t *identity_in(vg_context *ctx, const char *checkpoint) {
+    if (!exists(checkpoint) || !vg_ok(ctx)) return NULL;
+    char stored[VG_MAX_PLAN_BYTES];
+    json_t *identity =
+        vg_read_metadata(ctx, checkpoint, RUN_KEY, stored, sizeof stored) ? json_loads(stored, 0, NULL) : NULL;
+    vg_clear_error(ctx);
+    return identity;
+}
+
+// A run keeps the cases, the folds and the classes that it began with. One of version 1.0.0 has no "dense".
+static vg_dataset_options options_of(const train_settings *given, const training_run *run) {
+    json_t *identity = given->resume ? identity_in(run->ctx, run->checkpoint.text) : NULL;
+    vg_dataset_options options = given->reading;
+    options.dense_classes = !identity || json_is_true(json_object_get(identity, "dense"));
+    options.as_version_1 = identity && !json_object_get(identity, "dense");
+    options.ignore_splits = identity && !json_is_true(json_object_get(identity, "splits"));
+    json_decref(identity);
+    return options;
+}
+
+// The highest class that stands for another label than its own number; 0 if there is none.
+static int64_t last_mapped_class(const vg_dataset *dataset) {
+    for (int64_t c = VG_MAX_CLASSES - 1; c > 0; c--)
+        if (c != vg_dataset_ignore_index(dataset) && vg_dataset_label_value(dataset, c) > c) return c;
+    return 0;
+}
+
+vg_dataset *open_data(const train_settings *given, const training_run *run, const vg_plan *base) {
+    vg_dataset_options options = options_of(given, run);
+    vg_dataset *all = vg_dataset_open(run->ctx, given->data, &options);
+    // A model with an output for each number up to the data's highest label keeps its head.
+    const int64_t last = last_mapped_class(all);
+    if (!base || base->label_values || !last || vg_dataset_label_value(all, last) + 1 != base->classes)
+        return all;
+    vg_dataset_destroy(all);
+    options.dense_classes = false;
+    return vg_dataset_open(run->ctx, given->data, &options);
+}
+
+static bool follows_splits(const vg_dataset *dataset) {
+    return vg_dataset_folds_file(dataset) && is_named(vg_dataset_folds_file(dataset), "*.json");
+}
+
+checked_data load_data(const train_settings *given, training_run *run, const vg_plan *base) {
+    vg_context *ctx = run->ctx;
+    const vg_dataset_options options = options_of(given, run);
+    vg_dataset *all = open_data(given, run, base);
+    if (leads(ctx)) warn_about(all);
+    const file_path splits = path_in(given->data, "splits_final.json");
+    if (options.ignore_splits && given->fold != NO_FOLD && !vg_dataset_folds_file(all) && exists(splits.text))
+        tell(ctx,
+             "voxgrad: warning: the run began without %s, and keeps the folds that it had; move that file away "
+             "before giving --fold to predict or evaluate for this model\n",
+             printable(splits.text).text);
+    run->training = given->fold == NO_FOLD ? all : vg_dataset_training(all, given->fold);
+    run->held_out = given->fold == NO_FOLD ? NULL : vg_dataset_held_out(all, given->fold);
+    tell(ctx, "checking %" PRId64 " cases\n", vg_dataset_count(all));
+    const checked_data found = check_cases(ctx, all);
+    vg_scope scope = vg_scope_begin(ctx);
+    if (vg_shape_of(vg_dataset_read(ctx, all, 0).labels).rank != 3)
+        vg_fail(ctx, VG_ERROR_SHAPE,
+                "%s has one label for each scan, but segmentation needs one for each voxel", given->data);
+    vg_scope_end(scope);
+    const char *dense = last_mapped_class(all) ? ",\"dense\":true" : ",\"dense\":false";
+    snprintf(run->identity, sizeof run->identity,
+             "{\"version\":1,\"fold\":%" PRId64 ",\"cases\":%" PRId64 ",\"checksum\":%" PRIu32 "%s%s}",
+             given->fold, found.survey.cases, found.survey.checksum,
+             follows_splits(all) ? ",\"splits\":true" : "", options.as_version_1 ? "" : dense);
+    vg_ranks_check_same(ctx, "the data", run->identity);
+    if (all != run->training) vg_dataset_destroy(all);
+    return found;
+}
+
+void warn_of_training_cases(vg_context *ctx, const char *run, const vg_dataset *all, const vg_dataset *chosen) {
+    json_t *identity = identity_in(ctx, path_in(run, "checkpoint.safetensors").text);
+    if (!identity) identity = identity_in(ctx, path_in(run, "checkpoint.gguf").text);
+    const int64_t fold = json_integer_value(json_object_get(identity, "fold"));
+    const bool is_its_data = identity && vg_dataset_label_file(all, 0) &&
+                             json_integer_value(json_object_get(identity, "cases")) == vg_dataset_count(all);
+    json_decref(identity);
+    int64_t trained = 0;
+    for (int64_t i = 0; is_its_data && i < vg_dataset_count(chosen); i++)
+        trained += fold == NO_FOLD || vg_dataset_fold(chosen, i) != fold;
+    char advice[64] = "";
+    if (fold != NO_FOLD)
+        snprintf(advice, sizeof advice, "; --fold %" PRId64 " takes those that it held out", fold);
+    if (trained)
+        fprintf(stderr,
+                "voxgrad: warning: %s seems to have been trained on %" PRId64
+                " of these cases, so scores on them flatter it%s\n",
+                printable(run).text, trained, advice);
+}
