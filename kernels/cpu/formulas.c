@@ -212,8 +212,9 @@ void vg_cpu_norm(vg_context *ctx, const vg_call *call) {
     vg_array_drop(ctx, &factors);
 }
 
+// A gradient in bf16 is a formula too, but one that the kernel reads as it is stored.
 void vg_cpu_norm_grad(vg_context *ctx, const vg_call *call) {
-    const vg_formula *formula = call->in[0].buffer->formula;
+    const vg_formula *formula = vg_formula_of(&call->in[0], VG_FORMULA_ACTIVATION_GRAD);
     const vg_simd *simd = vg_simd_for(ctx, call);
     if (!formula) {
         simd->norm_grad(ctx, call, NULL, &(vg_map){.function = VG_MAP_COPY});

@@ -288,6 +288,24 @@ static void a_unet_has_the_same_bits_when_verified_recomputed_or_shared_out(cons
     vg_context_destroy(ctx);
 }
 
+static vg_tensor resnet_gradient(vg_context *ctx) {
+    vg_seed(ctx, 1);
+    vg_module *model = vg_resnet(
+        ctx, 1, 2, &(vg_resnet_options){16, {1, 1, 1}, .stem_kernel = {5, 5, 5}, .no_max_pool = true});
+    vg_backward(vg_mean(vg_forward(model, vg_randn(ctx, VG_F32, VG_SHAPE(2, 1, 32, 32, 32)))));
+    return vg_grad(vg_parameter(model, "conv1.weight"));
+}
+
+// A residual block's last norm has no activation of its own, and so gets its gradient in bf16 as it is stored.
+static void a_resnet_has_nearly_the_gradient_of_f32(const char *isa) {
+    vg_context *ctx = open_mixed(isa, 1), *exact = open_mixed(isa, 1);
+    vg_set_precision(exact, VG_PRECISION_F32);
+    assert_true(relative_rms(resnet_gradient(ctx), resnet_gradient(exact)) <
+                0.3); // rounding flips some activations
+    vg_context_destroy(exact);
+    vg_context_destroy(ctx);
+}
+
 static int64_t bytes_on_tape(const char *isa, vg_precision precision) {
     vg_context *ctx = open_mixed(isa, 1);
     vg_set_precision(ctx, precision);
@@ -326,6 +344,7 @@ int main(void) {
         ISA_TEST(activations_round_to_the_nearest_bf16),
         ISA_TEST(every_reader_takes_bf16_for_the_floats_that_it_holds),
         ISA_TEST(a_unet_has_the_same_bits_when_verified_recomputed_or_shared_out),
+        ISA_TEST(a_resnet_has_nearly_the_gradient_of_f32),
         ISA_TEST(the_tape_takes_little_over_half_the_memory),
         cmocka_unit_test(without_faster_kernels_the_bits_are_those_of_f32),
     };
