@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MOST_FLAGS = 40, FIRST_CODE = 256 };
+enum { MOST_FLAGS = 56, FIRST_CODE = 256 };
 
 static _Noreturn void print_help(const char *command, const syntax *rules, const flag *flags) {
     printf("usage: voxgrad %s %s%s", command, rules->operands, *rules->operands ? " " : "");
@@ -66,7 +66,7 @@ static void take_value(const flag *f) {
 arguments read_arguments(int argc, char **argv, const syntax *rules) {
     flag flags[MOST_FLAGS] = {0};
     int count = 0;
-    for (int table = 0; table < 4; table++)
+    for (int table = 0; table < 5; table++)
         for (const flag *f = rules->flags[table]; f && f->name; f++) flags[count++] = *f;
     bool json = false;
     flags[count++] = (flag){"json", "", "print the result as JSON", .on = &json};

@@ -32,7 +32,7 @@ typedef struct syntax {
     const char *operands; // their names
     int least, most;      // how many there may be
     const char *description, *examples;
-    const flag *flags[4]; // may be NULL
+    const flag *flags[5]; // may be NULL
 } syntax;
 
 typedef struct arguments {

@@ -6,16 +6,6 @@
 #include "launch.h"
 #include "results.h"
 
-reading_flag_table reading_flag_rows(vg_dataset_options *options, bool for_masks) {
-    reading_flag_table table = {
-        {{"assume-same-grid", "", "pair a case's files voxel for voxel, whatever their transforms say",
-          .on = &options->assume_same_grid}}};
-    if (!for_masks)
-        table.rows[1] = (flag){"fill-nan", "", "give NaN voxels the least value of their channel",
-                               .on = &options->fill_nan};
-    return table;
-}
-
 static void tell_fault(void *user, int64_t index, const char *message) {
     (void)index;
     if (*(const bool *)user) fprintf(stderr, "voxgrad: %s\n", message);
@@ -30,6 +20,7 @@ checked_data check_cases(vg_context *ctx, const vg_dataset *dataset) {
 }
 
 void print_class_sizes(const vg_dataset *dataset, const checked_data *found, FILE *stream) {
+    if (vg_dataset_targets_info(dataset).task) return;
     for (int64_t c = 1; c < found->survey.classes; c++) {
         const vg_class_size *size = &found->sizes[c];
         const char *name = vg_dataset_class_name(dataset, c);
@@ -49,7 +40,7 @@ void print_class_sizes(const vg_dataset *dataset, const checked_data *found, FIL
 
 json_t *class_sizes_json(const vg_dataset *dataset, const checked_data *found) {
     json_t *list = json_array();
-    for (int64_t c = 1; c < found->survey.classes; c++)
+    for (int64_t c = 1; c < found->survey.classes && !vg_dataset_targets_info(dataset).task; c++)
         json_array_append_new(list, json_pack("{s:I, s:o, s:I, s:o}", "class", (json_int_t)label_of(dataset, c),
                                               "name", name_json(vg_dataset_class_name(dataset, c)), "cases",
                                               (json_int_t)found->sizes[c].cases, "millilitres",

@@ -1,17 +1,10 @@
-// Checking a set's cases, the flags that get past two of their faults, and saying what was found.
+// Checking a set's cases, and saying what was found.
 #ifndef CLI_CHECKING_H
 #define CLI_CHECKING_H
 
 #include <jansson.h>
 
-#include "arguments.h"
-
-typedef struct reading_flag_table {
-    flag rows[3];
-} reading_flag_table;
-
-// A table for read_arguments that fills `options`. Masks have no NaN voxels to fill.
-reading_flag_table reading_flag_rows(vg_dataset_options *options, bool for_masks);
+#include "reading_flags.h"
 
 typedef struct checked_data {
     vg_survey survey;

@@ -119,7 +119,12 @@ static void draw_legend_entry(FILE *svg, const char *const *names, int64_t index
     fputs("</text>\n", svg);
 }
 
-static void write_svg(FILE *svg, const curve *curves, const char *const *names, int64_t classes, double steps) {
+static void write_svg(FILE *svg, const curve *curves, const char *const *names, const run_log *log,
+                      double steps) {
+    static const char *const titles[] = {[VG_TASK_SEGMENTATION] = "Dice on held-out patches",
+                                         [VG_TASK_CLASSIFICATION] = "AUC on held-out scans",
+                                         [VG_TASK_REGRESSION] = "MAE on held-out scans"};
+    const int64_t classes = log->classes;
     const int64_t end = FIRST_CLASS + classes, legend_lines = classes ? classes / LEGEND_COLUMNS + 1 : 0;
     fprintf(svg,
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" font-family=\"sans-serif\" "
@@ -130,8 +135,12 @@ static void write_svg(FILE *svg, const curve *curves, const char *const *names, 
     begin_chart(svg, MARGIN, "Training loss", steps, top);
     draw_curve(svg, curves, names, LOSS, steps, top);
     fputs("</g>\n", svg);
-    begin_chart(svg, CHART_WIDTH + 2 * MARGIN, "Dice on held-out patches", steps, 1);
-    for (int64_t index = MEAN_DICE; index < end; index++) draw_curve(svg, curves, names, index, steps, 1);
+    top = 0;
+    for (int i = 0; i < POINTS && log->task == VG_TASK_REGRESSION; i++)
+        top = fmax(top, curves[MEAN_DICE].values[i]);
+    if (top == 0) top = 1;
+    begin_chart(svg, CHART_WIDTH + 2 * MARGIN, titles[log->task], steps, top);
+    for (int64_t index = MEAN_DICE; index < end; index++) draw_curve(svg, curves, names, index, steps, top);
     fputs("</g>\n", svg);
     for (int64_t index = MEAN_DICE; classes && index < end; index++) draw_legend_entry(svg, names, index);
     fputs("</svg>\n", svg);
@@ -149,7 +158,7 @@ void draw_curves(const run_log *log, int64_t steps, const char *const *names) {
     }
     file_path path = path_in(log->folder, "curves.svg");
     FILE *svg = fopen(path.text, "we");
-    if (svg) write_svg(svg, curves, names, log->classes, (double)steps);
+    if (svg) write_svg(svg, curves, names, log, (double)steps);
     if (!svg || fclose(svg) != 0)
         vg_fail(log->ctx, VG_ERROR_IO, "cannot write %s: %s", path.text, strerror(errno));
     free(curves);

@@ -7,6 +7,7 @@
 
 #include "checking.h"
 #include "commands.h"
+#include "evaluate_targets.h"
 #include "folds.h"
 #include "large_labels.h"
 #include "paths.h"
@@ -144,6 +145,10 @@ static json_t *score_cases(vg_context *ctx, const vg_dataset *pairs, double tole
     return cases;
 }
 
+static bool is_table(const char *path) {
+    return is_named(path, "*.[ct]sv") || is_named(path, "*.txt") || is_named(path, "*.xlsx");
+}
+
 int evaluate_command(int argc, char **argv) {
     int64_t fold = NO_FOLD;
     double tolerance = DEFAULT_TOLERANCE_MM;
@@ -157,6 +162,8 @@ int evaluate_command(int argc, char **argv) {
         {0}};
     vg_dataset_options reading = {0};
     const reading_flag_table for_reading = reading_flag_rows(&reading, true);
+    target_flags targets = {0};
+    const target_flag_table for_targets = target_flag_rows(&targets);
     arguments line = read_arguments(
         argc, argv,
         &(syntax){
@@ -168,10 +175,20 @@ int evaluate_command(int argc, char **argv) {
             "the folder MASKS.\n"
             "LABELS is a training folder, or a folder of files with the same names. Both may also be single "
             "files.\n"
-            "--json adds each case's scores.",
+            "--json adds each case's scores.\n"
+            "If LABELS is a CSV file of targets, MASKS is the table that predict wrote, or its folder. The "
+            "scores are\n"
+            "then the AUC, accuracy and balanced accuracy, or the MAE, RMSE and R2.",
             "  voxgrad evaluate masks Task04_Hippocampus --fold 0\n  voxgrad evaluate masks labelsTs "
-            "--tolerance 2 --csv scores.csv\n",
-            {flags, for_reading.rows}});
+            "--tolerance 2 --csv scores.csv\n  voxgrad evaluate predictions.csv diagnoses.csv\n",
+            {flags, for_reading.rows, for_targets.rows + 1}});
+    if (!is_folder(line.operands[1]) && (is_table(line.operands[0]) || is_table(line.operands[1])))
+        targets.file = line.operands[1];
+    check_target_flags(&targets);
+    if (targets.file && fold != NO_FOLD)
+        refuse("--fold", "masks; for a table, give it to predict", targets.file);
+    if (targets.file && csv) refuse("--csv", "masks; for a table, use --json", targets.file);
+    if (targets.file) return evaluate_targets(predictions_at(line.operands[0]).text, &targets, line.json);
     vg_context *ctx = vg_context_create(NULL);
     const char *masks = line.operands[0];
     file_path labels =

@@ -47,8 +47,8 @@ static void print_instructions(vg_context *ctx, const vg_plan *plan, const char 
     printf("input     %s [%s,%" PRId64 ",D,H,W], where D, H and W are these axes\n", type, batch,
            plan->channels);
     print_feeding(plan, stdout);
-    printf("output    logits [%s,%" PRId64 ",D,H,W]%s\n", batch, vg_plan_outputs(plan),
-           plan->sigmoid ? ", each for a sigmoid" : "");
+    printf("output    %s[%s,%" PRId64 "%s]%s\n", plan->classes ? "logits " : "", batch, vg_plan_outputs(plan),
+           plan->task ? "" : ",D,H,W", plan->sigmoid ? ", each for a sigmoid" : "");
     print_classes(plan, stdout);
 }
 

@@ -18,6 +18,8 @@
 #include "run_folder.h"
 #include "run_log.h"
 #include "signals.h"
+#include "target_scores.h"
+#include "target_training.h"
 
 enum {
     SECONDS_BETWEEN_SAVES = 60,
@@ -25,7 +27,8 @@ enum {
     EXPLODED_LOSS_FACTOR = 10,
     LOSS_MEMORY = 50,
     DICE_BATCH = 2,
-    SAMPLES_PER_DICE_BATCH = 1000
+    SAMPLES_PER_DICE_BATCH = 1000,
+    MOST_HELD_OUT_SCANS = 256
 };
 
 // Voxels of the class `ignored` do not count; it may be -1.
@@ -124,12 +127,14 @@ static bool advance_batch(trainer *self, int64_t step) {
 static vg_tensor slice_labels_on_host(vg_context *ctx, vg_tensor labels, int64_t first, int64_t end) {
     vg_shape shape = vg_shape_of(labels);
     int64_t count = vg_numel(labels);
-    uint8_t *values = allocate(ctx, count, 1);
+    const vg_dtype dtype = vg_dtype_of(labels);
+    const int64_t size = dtype == VG_F32 ? (int64_t)sizeof(float) : 1;
+    uint8_t *values = allocate(ctx, count, (size_t)size);
     vg_tensor slice = VG_NONE;
-    if (values && vg_read(labels, VG_U8, values, count)) {
+    if (values && vg_read(labels, dtype, values, count)) {
         int64_t per_sample = count / shape.dims[0];
         shape.dims[0] = end - first;
-        slice = vg_from_data(ctx, VG_U8, shape, values + first * per_sample);
+        slice = vg_from_data(ctx, dtype, shape, values + first * per_sample * size);
     }
     free(values);
     return slice;
@@ -143,6 +148,7 @@ static vg_tensor loss_on(const trainer *self, vg_batch batch, int64_t first, int
     }
     const vg_plan *plan = &self->run->plan;
     vg_tensor logits = vg_forward(self->run->model, batch.images);
+    if (plan->task) return target_loss(plan, logits, batch.labels);
     // Most slices lack a class, and their own Dice would hardly count false positives of it.
     const bool over_batch = trains_on_slices(plan);
     const int64_t ignored = vg_dataset_ignore_index(self->run->training);
@@ -205,7 +211,7 @@ static double take_step(const trainer *self, int64_t step) {
 
 // The foreground classes, or the regions.
 static int64_t scored_classes(const vg_plan *plan) {
-    return vg_plan_outputs(plan) - !plan->sigmoid;
+    return plan->task ? 0 : vg_plan_outputs(plan) - !plan->sigmoid;
 }
 
 static void score_batch(const training_run *run, vg_batch batch, vg_class_score *scores) {
@@ -244,6 +250,24 @@ static void score_held_out(trainer *self, log_row *row) {
     free(scores);
     row->dice = vg_foreground_dice(means, count);
     for (int64_t c = 1; c < count; c++) row->class_dice[c - 1] = means[c].cases ? means[c].dice : NAN;
+}
+
+// An AUC is no mean over batches, so the answers are kept. They are for the same draws of the scans each time.
+static void score_held_out_scans(trainer *self, log_row *row) {
+    const training_run *run = self->run;
+    const int64_t scans = (int64_t)fmin(4 * (double)vg_dataset_count(run->held_out), MOST_HELD_OUT_SCANS);
+    const vg_portion own = vg_own_portion(run->ctx, scans / dice_batch(run));
+    vg_tensor answers[MOST_HELD_OUT_SCANS];
+    vg_scope scope = vg_no_grad_begin(run->ctx);
+    for (int64_t i = 0; i < own.count; i++) {
+        vg_scope one = vg_scope_begin(run->ctx);
+        vg_batch batch;
+        const bool has_batch = self->data_status == VG_OK && load(self, self->held_out, own.first + i, &batch);
+        answers[i] = vg_scope_return(one, has_batch ? answers_with_targets(run, batch)
+                                                    : vg_zeros(run->ctx, VG_F32, VG_SCALAR));
+    }
+    if (all_have_data(self)) row->dice = score_answers(run, answers, own.count);
+    vg_scope_end(scope);
 }
 
 // ---- The run's folder ----
@@ -307,7 +331,8 @@ static void save_if_sound(trainer *self, int64_t done, bool is_last) {
 }
 
 static run_log open_run_log(const training_run *run, int64_t done) {
-    return open_log(run->ctx, run->folder, done, run->held_out ? scored_classes(&run->plan) : 0);
+    return open_log(run->ctx, run->folder, done, run->plan.task,
+                    run->held_out ? scored_classes(&run->plan) : 0);
 }
 
 // A new run has no log until its first step has shown that it can replace the old one.
@@ -361,7 +386,7 @@ static log_row step_and_score(trainer *self, int64_t done, double start) {
     row.seconds = seconds_now() - start;
     if (done == self->first) self->exploded_loss = EXPLODED_LOSS_FACTOR * fmax(1, row.loss);
     if (self->held_out && row.step * DICE_POINTS / steps > done * DICE_POINTS / steps)
-        score_held_out(self, &row);
+        (self->run->plan.task ? score_held_out_scans : score_held_out)(self, &row);
     return row;
 }
 
@@ -385,7 +410,9 @@ static void train(trainer *self, training_outcome *outcome) {
         if (done == first + 1) first_ended = seconds_now();
         double pace =
             done == first + 1 ? row.seconds : (seconds_now() - first_ended) / (double)(done - first - 1);
-        if (vg_ok(ctx) && leads(ctx)) show_progress(done, steps, recent_loss, dice, pace);
+        if (vg_ok(ctx) && leads(ctx))
+            show_progress(done, steps, recent_loss,
+                          run->plan.task ? score_names(run->plan.task)->title : "Dice", dice, pace);
         bool is_due =
             run->save_every ? done % run->save_every == 0 : seconds_now() - saved_at > SECONDS_BETWEEN_SAVES;
         if (is_due && done < steps && !outcome->signal && !self->lacks_data) {

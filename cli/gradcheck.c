@@ -16,6 +16,10 @@ static vg_tensor loss_of(const vg_tensor *inputs, void *model) {
     return segmentation_loss(vg_forward(model, inputs[0]), inputs[1]);
 }
 
+static vg_tensor outputs_of(const vg_tensor *inputs, void *model) {
+    return vg_forward(model, inputs[0]);
+}
+
 static void shrink_patch(vg_context *ctx, vg_module *model, vg_plan *plan) {
     const vg_plan whole = *plan;
     for (int i = 0; i < SIDES; i++) {
@@ -37,9 +41,10 @@ static vg_gradcheck_result check_with_loss(vg_context *ctx, const char *operand,
     if (plan.network == VG_NETWORK_IMPORTED)
         shrink_patch(ctx, model, &plan);
     else
-        patch[0] = patch[1] = patch[2] = (int64_t)1 << plan.levels;
+        patch[0] = patch[1] = patch[2] = (int64_t)1 << (plan.levels + (plan.task != VG_TASK_SEGMENTATION));
     vg_tensor inputs[2];
     inputs[0] = vg_randn(ctx, VG_F64, VG_SHAPE(1, plan.channels, patch[0], patch[1], patch[2]));
+    if (plan.task) return vg_gradcheck_module(model, outputs_of, model, (vg_tensors){inputs, 1}, options);
     inputs[1] = vg_randint(ctx, VG_U8, VG_SHAPE(1, patch[0], patch[1], patch[2]), 0, plan.classes);
     return vg_gradcheck_module(model, loss_of, model, (vg_tensors){inputs, 2}, options);
 }

@@ -14,6 +14,7 @@
 #include "results.h"
 #include "run_folder.h"
 #include "signals.h"
+#include "target_data.h"
 
 // Of the finite voxels.
 typedef struct intensities {
@@ -197,15 +198,18 @@ static json_t *describe_folds(const vg_dataset *dataset, bool as_text) {
         json_array_append_new(folds, json_pack("{s:O, s:I}", "fold", number, "held_out", (json_int_t)count));
         if (as_text)
             printf("fold %-4lld holds out %" PRId64 " case(s), by %s\n", json_integer_value(number), count,
-                   file ? printable(file).text : "their order");
+                   file                                    ? printable(file).text
+                   : vg_dataset_targets_info(dataset).task ? "their targets"
+                                                           : "their order");
     }
     json_decref(numbers);
     return folds;
 }
 
 static json_t *inspect_dataset(vg_context *ctx, const char *path, const vg_dataset_options *options,
-                               bool as_text) {
-    vg_dataset *dataset = warn_about(open_dataset(ctx, path, *options));
+                               const target_flags *targets, bool as_text) {
+    vg_dataset *dataset = warn_about(targets->file ? open_with_targets(ctx, path, *options, targets)
+                                                   : open_dataset(ctx, path, *options));
     const checked_data found = check_cases(ctx, dataset);
     const vg_survey survey = found.survey;
     const double *spacing = survey.spacing, *extent = survey.extent;
@@ -215,14 +219,16 @@ static json_t *inspect_dataset(vg_context *ctx, const char *path, const vg_datas
         if (survey.classes) printf(" and %" PRId64 " classes", survey.classes);
         printf("\nmedian    %gx%gx%g mm, in voxels of %gx%gx%g mm\nchecksum  %" PRIu32 "\n", extent[0],
                extent[1], extent[2], spacing[0], spacing[1], spacing[2], survey.checksum);
-        if (survey.classes) print_channels(&survey);
+        if (survey.classes || targets->file) print_channels(&survey);
+        print_targets(dataset, stdout);
         print_class_sizes(dataset, &found, stdout);
     }
-    return json_pack("{s:s, s:I, s:I, s:I, s:o, s:o, s:I, s:o, s:o}", "kind", "dataset", "cases",
+    return json_pack("{s:s, s:I, s:I, s:I, s:o, s:o, s:I, s:o, s:o, s:o}", "kind", "dataset", "cases",
                      (json_int_t)survey.cases, "channels", (json_int_t)survey.channels, "classes",
                      (json_int_t)survey.classes, "median_extent", numbers_json(extent, 3), "median_spacing",
                      numbers_json(spacing, 3), "checksum", (json_int_t)survey.checksum, "class_sizes",
-                     class_sizes_json(dataset, &found), "folds", describe_folds(dataset, as_text));
+                     class_sizes_json(dataset, &found), "folds", describe_folds(dataset, as_text), "targets",
+                     targets_json(dataset));
 }
 
 int inspect_command(int argc, char **argv) {
@@ -235,19 +241,26 @@ int inspect_command(int argc, char **argv) {
         {0}};
     model_flags chosen = {0};
     const model_flag_table for_nnunet = fold_flag_rows(&chosen);
+    target_flags targets = {0};
+    const target_flag_table for_targets = target_flag_rows(&targets);
     arguments line = read_arguments(
         argc, argv,
         &(syntax){
             "PATH", 1, 1,
             "Describes a scan or a folder of them, a DICOM folder, a model, an ONNX file, a run or a results\n"
             "folder of nnU-Net; or checks training data as train does.",
-            .flags = {flags, for_reading.rows, for_nnunet.rows},
+            .flags = {flags, for_reading.rows, for_nnunet.rows, for_targets.rows},
             .examples = "  voxgrad inspect scan.nii.gz\n  voxgrad inspect run --json\n  voxgrad inspect "
                         "Task04_Hippocampus\n"});
+    check_target_flags(&targets);
     vg_context *ctx = dicom.ctx = vg_context_create(NULL);
     const char *path = line.operands[0];
     if (dicom.series && !is_dicom_folder(path))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "--series is for folders of DICOM files, but %s is none", path);
+    if (targets.file) {
+        emit_json(ctx, line.json, inspect_dataset(ctx, path, &reading, &targets, !line.json));
+        return finish(ctx);
+    }
     json_t *result;
     if (chosen.folds || chosen.checkpoint || (!holds_weights(path) && vg_is_nnunet_folder(path)) ||
         is_cross_validation(path))
@@ -259,7 +272,7 @@ int inspect_command(int argc, char **argv) {
     else if (is_dicom_folder(path))
         result = inspect_dicom(&dicom, path, !line.json);
     else if (is_folder(path) || is_named(path, "*.npz"))
-        result = inspect_dataset(ctx, path, &reading, !line.json);
+        result = inspect_dataset(ctx, path, &reading, &targets, !line.json);
     else
         result = inspect_scan(ctx, path, !line.json);
     emit_json(ctx, line.json, result);

@@ -12,9 +12,9 @@ static const struct {
     int (*run)(int argc, char **argv);
     const char *summary;
 } commands[] = {
-    {"train", train_command, "train a U-Net on a folder of labelled scans"},
-    {"predict", predict_command, "write a mask for each scan"},
-    {"evaluate", evaluate_command, "score masks against labels"},
+    {"train", train_command, "train on a folder of scans, with masks or a table of targets"},
+    {"predict", predict_command, "write a mask, a class or a value for each scan"},
+    {"evaluate", evaluate_command, "score masks against labels, or predictions against targets"},
     {"quantize", quantize_command, "store a model's weights in 4.5 bits"},
     {"finetune", finetune_command, "adapt a model to other scans with LoRA"},
     {"export", export_command, "write a model as ONNX, for other runtimes"},
@@ -25,7 +25,8 @@ static const struct {
 enum { COMMANDS = sizeof commands / sizeof *commands };
 
 static void print_usage(FILE *stream) {
-    fputs("usage: voxgrad COMMAND [arguments]\nTrains 3D segmentation models on scans, and applies them.\n\n",
+    fputs("usage: voxgrad COMMAND [arguments]\nTrains 3D models that segment, classify or measure scans, and "
+          "applies them.\n\n",
           stream);
     for (int i = 0; i < COMMANDS; i++) fprintf(stream, "  %-11s%s\n", commands[i].name, commands[i].summary);
     fputs("\nEach takes --help and --json. voxgrad --version prints the version.\n\nExamples:\n"

@@ -86,13 +86,21 @@ static void print_training(const vg_plan *plan, FILE *stream) {
 void print_plan(const vg_plan *plan, FILE *stream) {
     if (plan->network == VG_NETWORK_IMPORTED)
         fprintf(stream, "network   imported");
+    else if (plan->task)
+        fprintf(stream, "network   ResNet of width %" PRId64 " with %" PRId64 " levels", plan->width,
+                plan->levels);
     else if (plan->architecture)
         fprintf(stream, "network   %s U-Net of %" PRId64 " stages",
                 plan->architecture->residual ? "residual" : "plain", plan->architecture->stage_count);
     else
         fprintf(stream, "network   U-Net of width %" PRId64 " with %" PRId64 " levels", plan->width,
                 plan->levels);
-    fprintf(stream, ", from %" PRId64 " channel(s) to %" PRId64 " classes", plan->channels, plan->classes);
+    fprintf(stream, ", from %" PRId64 " channel(s) to ", plan->channels);
+    if (plan->task == VG_TASK_REGRESSION)
+        fprintf(stream, "a value for each scan");
+    else
+        fprintf(stream, plan->task ? "one of %" PRId64 " classes for each scan" : "%" PRId64 " classes",
+                plan->classes);
     if (plan->sigmoid) fprintf(stream, " by %" PRId64 " sigmoid(s)", vg_plan_outputs(plan));
     if (plan->lora_rank) fprintf(stream, ", with adapters of rank %" PRId64, plan->lora_rank);
     fprintf(stream, "\n");
@@ -119,7 +127,10 @@ static int label_in(const vg_plan *plan, int64_t class_index) {
 }
 
 void print_classes(const vg_plan *plan, FILE *stream) {
-    for (int64_t c = 1; c < plan->classes; c++) {
+    if (plan->task == VG_TASK_REGRESSION)
+        fprintf(stream, "value     the output times %.9g, plus %.9g\n", plan->target_deviation,
+                plan->target_mean);
+    for (int64_t c = plan->task ? 0 : 1; c < plan->classes; c++) {
         const char *name = plan->class_names ? plan->class_names[c] : NULL;
         if (name || plan->label_values)
             fprintf(stream, "class %-3d %s\n", label_in(plan, c), printable(name).text);

@@ -99,14 +99,15 @@ static void drop_figures(figure figures[FIGURES], int room) {
     }
 }
 
-void show_progress(int64_t done, int64_t steps, double loss, double dice, double seconds_per_step) {
+void show_progress(int64_t done, int64_t steps, double loss, const char *score_name, double score,
+                   double seconds_per_step) {
     bool terminal = isatty(STDERR_FILENO);
     if (!terminal && done * MARKS / steps == (done - 1) * MARKS / steps) return;
     long long left = llround(seconds_per_step * (double)(steps - done));
     figure figures[FIGURES] = {""};
     snprintf(figures[STEP], sizeof(figure), "step %" PRId64 "/%" PRId64, done, steps);
     snprintf(figures[LOSS], sizeof(figure), "  loss %.4f", loss);
-    if (!isnan(dice)) snprintf(figures[DICE], sizeof(figure), "  Dice %.3f", dice);
+    if (!isnan(score)) snprintf(figures[DICE], sizeof(figure), "  %s %.3f", score_name, score);
     snprintf(figures[PACE], sizeof(figure), "  %.0f ms/step", 1e3 * seconds_per_step);
     snprintf(figures[TIME_LEFT], sizeof(figure), "  %lld:%02lld:%02lld left", left / 3600, left / 60 % 60,
              left % 60);

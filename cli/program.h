@@ -28,8 +28,9 @@ void erase_bar(void);
 // cut.
 void draw_progress(double share, const char *text);
 
-// A bar on a terminal, twenty lines elsewhere. `dice` is the latest on held-out patches, or NaN.
-void show_progress(int64_t done, int64_t steps, double loss, double dice, double seconds_per_step);
+// A bar on a terminal, twenty lines elsewhere. `score` is the latest on held-out data, or NaN.
+void show_progress(int64_t done, int64_t steps, double loss, const char *score_name, double score,
+                   double seconds_per_step);
 
 // Passes on the set's warnings, and returns the set.
 vg_dataset *warn_about(vg_dataset *dataset);

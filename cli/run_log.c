@@ -7,7 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char header[] = "step,loss,learning_rate,seconds,held_out_dice";
+static const char header[] = "step,loss,learning_rate,seconds,held_out_";
+static const char *const scores[] = {
+    [VG_TASK_SEGMENTATION] = "dice", [VG_TASK_CLASSIFICATION] = "auc", [VG_TASK_REGRESSION] = "mae"};
 
 // The columns that follow go by the classes' numbers, since a spreadsheet might take a name for a formula.
 #define CLASS_COLUMN ",held_out_dice_%" PRId64
@@ -38,7 +40,7 @@ int64_t rewind_log(const run_log *log) {
     rewind(log->file);
     const char *rest = read_header(log->file, line);
     int64_t classes = 0;
-    if (!skip_start(&rest, header)) return 0;
+    if (!skip_start(&rest, header) || !skip_start(&rest, scores[log->task])) return 0;
     for (; classes < VG_MAX_CLASSES; classes++) {
         snprintf(column, sizeof column, CLASS_COLUMN, classes + 1);
         if (!skip_start(&rest, column)) break;
@@ -76,14 +78,14 @@ bool has_foreign_log(const char *folder) {
 }
 
 static void write_header(const run_log *log) {
-    fputs(header, log->file);
+    fprintf(log->file, "%s%s", header, scores[log->task]);
     for (int64_t c = 1; c <= log->classes; c++) fprintf(log->file, CLASS_COLUMN, c);
     fputc('\n', log->file);
 }
 
-run_log open_log(vg_context *ctx, const char *folder, int64_t done, int64_t classes) {
+run_log open_log(vg_context *ctx, const char *folder, int64_t done, vg_task task, int64_t classes) {
     run_log log = {ctx, folder, vg_ok(ctx) ? fopen(path_in(folder, "log.csv").text, "a+e") : NULL,
-                   .last_dice = NAN};
+                   .last_dice = NAN, task};
     check(&log, log.file);
     if (!log.file) return log;
     off_t kept = 0;
@@ -100,7 +102,7 @@ run_log open_log(vg_context *ctx, const char *folder, int64_t done, int64_t clas
 
 static void write_dice(const run_log *log, double dice) {
     fputc(',', log->file);
-    if (!isnan(dice)) fprintf(log->file, "%.4f", dice);
+    if (!isnan(dice)) fprintf(log->file, log->task == VG_TASK_REGRESSION ? "%.5g" : "%.4f", dice);
 }
 
 void append_row(const run_log *log, const log_row *row) {

@@ -7,7 +7,8 @@
 typedef struct log_row {
     int64_t step; // from 1
     double loss, learning_rate, seconds;
-    // On held-out patches: the mean, and then that of each foreground class or region. NaN at most steps.
+    // On held-out patches: the mean, and then that of each foreground class or region. NaN at most steps. With
+    // one target per scan, `dice` is the AUC or the MAE.
     double dice, class_dice[VG_MAX_CLASSES];
 } log_row;
 
@@ -17,6 +18,7 @@ typedef struct run_log {
     FILE *file;       // NULL after a failure to open it
     int64_t classes;  // that have a column for their Dice
     double last_dice; // in the rows that it had when it was opened; NaN if none has one
+    vg_task task;
 } run_log;
 
 // True if the folder has a log.csv that no run wrote.
@@ -24,7 +26,7 @@ bool has_foreign_log(const char *folder);
 
 // Drops the rows after step `done`, which a killed run wrote after its last checkpoint. A log that has
 // rows left keeps the columns that it has, and any other gets one for each of `classes`.
-run_log open_log(vg_context *ctx, const char *folder, int64_t done, int64_t classes);
+run_log open_log(vg_context *ctx, const char *folder, int64_t done, vg_task task, int64_t classes);
 
 void append_row(const run_log *log, const log_row *row);
 

@@ -12,6 +12,8 @@
 #include "results.h"
 #include "run_folder.h"
 #include "signals.h"
+#include "target_scores.h"
+#include "target_training.h"
 #include "train_data.h"
 #include "train_start.h"
 
@@ -111,6 +113,7 @@ static void prepare(const train_settings *given, training_run *run) {
     // How the labels are read depends on the model's classes.
     const bool needs_base = given->base && !(given->resume && exists(run->checkpoint.text));
     opened_model base = needs_base ? open_model(ctx, given->base, &given->feeding) : (opened_model){0};
+    if (base.module) check_same_kind(ctx, &base, given->targets.file);
     const checked_data found = load_data(given, run, needs_base ? &base.plan : NULL);
     open_run_folder(given, run);
     if (run->resuming)
@@ -119,7 +122,8 @@ static void prepare(const train_settings *given, training_run *run) {
         start_from_base(given, &base, &found.survey, run);
     else
         start_anew(given, &found.survey, run);
-    if (!run->resuming) warn_of_lost_classes(ctx, run->training, &found, &run->plan.preprocessing);
+    if (!run->resuming && !run->plan.task)
+        warn_of_lost_classes(ctx, run->training, &found, &run->plan.preprocessing);
     vg_set_precision(ctx, run->plan.precision);
     char plan[VG_MAX_PLAN_BYTES] = "";
     vg_plan_to_json(ctx, &run->plan, plan, sizeof plan);
@@ -144,6 +148,23 @@ static void draw_preview(const training_run *run, const vg_predict_options *opti
     vg_scope_end(scope);
 }
 
+// Both give the scores of the held-out cases, or null, and print them on the leading rank.
+static json_t *score_masks(const train_settings *given, const training_run *run) {
+    vg_predict_options options = vg_plan_prediction(&run->plan);
+    if (leads(run->ctx)) draw_preview(run, &options);
+    vg_class_score means[VG_MAX_CLASSES];
+    if (!run->held_out || !vg_evaluate(run->model, run->held_out, run->plan.classes, means, &options))
+        return json_null();
+    if (leads(run->ctx) && !given->json) print_scores(run->held_out, means, run->plan.classes);
+    return scores_json(run->held_out, means, run->plan.classes);
+}
+
+static json_t *score_targets(const train_settings *given, const training_run *run) {
+    json_t *scores = run->held_out ? score_held_out_targets(run) : NULL;
+    if (scores && leads(run->ctx) && !given->json) print_target_scores(run->plan.task, scores);
+    return scores ? scores : json_null();
+}
+
 // Gives the result, on the leading rank.
 static json_t *conclude(const train_settings *given, const training_run *run, const training_outcome *outcome) {
     vg_context *ctx = run->ctx;
@@ -152,17 +173,15 @@ static json_t *conclude(const train_settings *given, const training_run *run, co
     tell(ctx, "saved %s after %.0f s, %.2f%% of them waiting for data\n", printable(path.text).text,
          outcome->seconds, 100 * outcome->waiting);
     vg_trim_memory(ctx);
-    vg_predict_options options = vg_plan_prediction(&run->plan);
-    if (leads(ctx)) draw_preview(run, &options);
-    vg_class_score means[VG_MAX_CLASSES];
-    bool scored = run->held_out && vg_evaluate(run->model, run->held_out, run->plan.classes, means, &options);
-    if (!leads(ctx)) return NULL;
-    if (scored && !given->json) print_scores(run->held_out, means, run->plan.classes);
+    json_t *scores = (run->plan.task ? score_targets : score_masks)(given, run);
+    if (!leads(ctx)) {
+        json_decref(scores);
+        return NULL;
+    }
     return json_pack("{s:o, s:o, s:s, s:s, s:f, s:f, s:o, s:o}", "model", name_json(path.text), "plan",
                      plan_json(ctx, &run->plan), "precision", vg_precision_name(run->plan.precision),
                      "device_precision", vg_precision_name(vg_device_precision(ctx)), "seconds",
-                     outcome->seconds, "waiting_share", outcome->waiting, "held_out",
-                     scored ? scores_json(run->held_out, means, run->plan.classes) : json_null(), "assumed",
+                     outcome->seconds, "waiting_share", outcome->waiting, "held_out", scores, "assumed",
                      assumptions_json(run->assumed));
 }
 

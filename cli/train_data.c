@@ -4,6 +4,7 @@
 
 #include "launch.h"
 #include "paths.h"
+#include "target_data.h"
 
 // NULL if it cannot be read. What is wrong with such a checkpoint shows when it is loaded.
 static json_t *identity_in(vg_context *ctx, const char *checkpoint) {
@@ -35,7 +36,13 @@ static int64_t last_mapped_class(const vg_dataset *dataset) {
 
 vg_dataset *open_data(const train_settings *given, const training_run *run, const vg_plan *base) {
     vg_dataset_options options = options_of(given, run);
+    if (given->targets.file) return open_with_targets(run->ctx, given->data, options, &given->targets);
+    const bool was_ok = vg_ok(run->ctx);
     vg_dataset *all = vg_dataset_open(run->ctx, given->data, &options);
+    if (was_ok && !all && leads(run->ctx) && is_folder(given->data) &&
+        !exists(path_in(given->data, "labelsTr").text))
+        fprintf(stderr,
+                "voxgrad: to learn a class or a value for each scan and not masks, add --targets FILE.csv\n");
     // A model with an output for each number up to the data's highest label keeps its head.
     const int64_t last = last_mapped_class(all);
     if (!base || base->label_values || !last || vg_dataset_label_value(all, last) + 1 != base->classes)
@@ -53,7 +60,7 @@ checked_data load_data(const train_settings *given, training_run *run, const vg_
     vg_context *ctx = run->ctx;
     const vg_dataset_options options = options_of(given, run);
     vg_dataset *all = open_data(given, run, base);
-    if (leads(ctx)) warn_about(all);
+    if (leads(ctx)) print_targets(warn_about(all), stderr);
     const file_path splits = path_in(given->data, "splits_final.json");
     if (options.ignore_splits && given->fold != NO_FOLD && !vg_dataset_folds_file(all) && exists(splits.text))
         tell(ctx,
@@ -65,7 +72,7 @@ checked_data load_data(const train_settings *given, training_run *run, const vg_
     tell(ctx, "checking %" PRId64 " cases\n", vg_dataset_count(all));
     const checked_data found = check_cases(ctx, all);
     vg_scope scope = vg_scope_begin(ctx);
-    if (vg_shape_of(vg_dataset_read(ctx, all, 0).labels).rank != 3)
+    if (!given->targets.file && vg_shape_of(vg_dataset_read(ctx, all, 0).labels).rank != 3)
         vg_fail(ctx, VG_ERROR_SHAPE,
                 "%s has one label for each scan, but segmentation needs one for each voxel", given->data);
     vg_scope_end(scope);
@@ -83,7 +90,7 @@ void warn_of_training_cases(vg_context *ctx, const char *run, const vg_dataset *
     json_t *identity = identity_in(ctx, path_in(run, "checkpoint.safetensors").text);
     if (!identity) identity = identity_in(ctx, path_in(run, "checkpoint.gguf").text);
     const int64_t fold = json_integer_value(json_object_get(identity, "fold"));
-    const bool is_its_data = identity && vg_dataset_label_file(all, 0) &&
+    const bool is_its_data = identity && (vg_dataset_label_file(all, 0) || vg_dataset_targets_info(all).task) &&
                              json_integer_value(json_object_get(identity, "cases")) == vg_dataset_count(all);
     json_decref(identity);
     int64_t trained = 0;

@@ -13,10 +13,12 @@ enum { UNSET_FOLD = NO_FOLD - 1 };
 static const syntax train_syntax = {
     "DATA", 1, 1,
     "Trains a U-Net on DATA: a folder in the layout of the Decathlon or nnU-Net, or an .npz file.\n"
+    "With --targets, trains a ResNet to give the class or the value of each scan in the folder DATA.\n"
     "What no option sets is chosen from the data. Ctrl-C saves a checkpoint and stops.",
     .examples = "  voxgrad train Task04_Hippocampus --fold 0 --out run\n"
                 "  voxgrad train Task04_Hippocampus --fold 0 --out run --resume\n"
                 "  voxgrad train Task04_Hippocampus --cross-validate --out folds\n"
+                "  voxgrad train scans --targets diagnoses.csv --cross-validate --out folds\n"
                 "  mpirun -n 4 voxgrad train Task04_Hippocampus --fold 0 --out run\n"
                 "  voxgrad train Task09_Spleen --fold all --out run --spacing 3x1.5x1.5 --window -57,164\n"};
 
@@ -60,12 +62,12 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
         {"batch", "N", "patches per step, of all ranks together", .whole = &plan->batch, 1, 4096},
         {"patch", "DxHxW", "the size of a patch, in voxels along z, y and x or the model's axes",
          .patch = plan->patch},
-        {"rate", "X", "the peak learning rate (0.005); --resume may lower it",
+        {"rate", "X", "the peak learning rate (0.005, or 0.003 for --targets); --resume may lower it",
          .positive = &plan->learning_rate},
         {"seed", "N", "for the weights and the batches (0)", .whole = &plan->seed, 0, INT64_MAX},
         {"classes", "N", "with the background (by dataset.json, or the labels)",
          .whole = &given.reading.classes, 2, VG_MAX_CLASSES},
-        {"flips", "AXES", "to mirror: some of xyz, or none (x, unless classes have sides)",
+        {"flips", "AXES", "to mirror: some of xyz, or none (x, unless classes have sides; xyz for --targets)",
          .text = &given.flips},
         {"no-augment", "", "leave the patches as they are in the scans", .on = &given.no_augment},
         {"precision", "NAME", "f32, tf32 or mixed (VOXGRAD_PRECISION, or mixed where a CPU gains by it)",
@@ -93,6 +95,8 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
     const reading_flag_table for_reading = reading_flag_rows(&given.reading, false);
     rules.flags[2] = for_reading.rows;
     rules.flags[3] = finetuning ? for_model.rows : NULL;
+    const target_flag_table for_targets = target_flag_rows(&given.targets);
+    rules.flags[4] = for_targets.rows;
     arguments line = read_arguments(argc, argv, &rules);
     memcpy(given.feeding.patch, plan->patch, sizeof plan->patch);
     given.base = finetuning ? line.operands[0] : NULL;
@@ -100,6 +104,7 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
     given.json = line.json;
     given.memory = gibibytes > 0 ? (int64_t)ldexp(fmin(fmax(gibibytes, 1e-6), 1e6), 30) : 0;
     check_combination(&given);
+    check_target_flags(&given.targets);
     if (given.fold == UNSET_FOLD) given.fold = 0;
     return given;
 }

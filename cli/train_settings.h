@@ -3,13 +3,15 @@
 #define CLI_TRAIN_SETTINGS_H
 
 #include "model_flags.h"
+#include "target_flags.h"
 
 typedef struct train_settings {
     const char *base; // the model to finetune; NULL for `train`
     const char *data, *out;
     int64_t fold, save_every;
     vg_dataset_options reading; // the classes, and the ways past faults
-    int64_t memory;             // in bytes; 0 if it is not given
+    target_flags targets;
+    int64_t memory; // in bytes; 0 if it is not given
     bool cross_validate, resume, overwrite, json, keep_float;
     // What the flags say about the plan. Zeros, and a negative seed, say nothing.
     vg_plan plan;

@@ -8,6 +8,7 @@
 #include "plan_text.h"
 #include "precision.h"
 #include "run_folder.h"
+#include "target_training.h"
 
 enum { USUAL_RANK = 4, FINETUNING_DIVISOR = 4 };
 
@@ -15,6 +16,8 @@ enum { USUAL_RANK = 4, FINETUNING_DIVISOR = 4 };
 static void complete_plan(const train_settings *given, const vg_survey *survey, training_run *run) {
     // On a CPU, a larger patch makes a run take weeks.
     int64_t side = strcmp(vg_device_name(run->ctx), "cuda") == 0 ? 128 : 96;
+    // A batch of whole scans is 16 times as large as one of patches.
+    if (run->plan.task) side = side == 128 ? 64 : 32;
     train_settings before = *given;
     before.flips = NULL;
     run->plan.precision = vg_get_precision(run->ctx); // the variable's, unless the flag overrides it
@@ -85,6 +88,10 @@ static void stop_mirroring_sides(vg_plan *plan) {
 // can: its regions hold for as many classes as it has, and for another number it gets a softmax.
 static void take_classes(const vg_survey *survey, training_run *run) {
     vg_plan *plan = &run->plan, declared = *plan;
+    if (vg_dataset_targets_info(run->training).task) {
+        take_targets(run);
+        return;
+    }
     if (!vg_plan_name_classes(run->ctx, &declared, run->training)) return;
     const bool has_as_many = plan->classes == survey->classes;
     if (declared.region_count || (plan->region_count && !has_as_many))
@@ -155,7 +162,7 @@ void start_from_base(const train_settings *given, const opened_model *opened, co
     if (!given->plan.steps) plan->steps /= FINETUNING_DIVISOR;
 
     if (base.plan.lora_rank) vg_lora_merge(run->model);
-    refit_head(ctx, run->model, plan, &base.plan);
+    (plan->task ? refit_target_head : refit_head)(ctx, run->model, plan, &base.plan);
     const char *body = body_of(run->model, plan);
     if (!given->keep_float) vg_module_quantize(run->model, body, NULL);
     vg_lora_add(run->model, body, &(vg_lora_options){.rank = plan->lora_rank});
@@ -165,6 +172,6 @@ void start_anew(const train_settings *given, const vg_survey *survey, training_r
     take_classes(survey, run);
     complete_plan(given, survey, run);
     run->model = vg_plan_model(run->ctx, &run->plan);
-    if (vg_ok(run->ctx) && leads(run->ctx) && given->plan.patch[0] && !given->plan.levels)
+    if (vg_ok(run->ctx) && leads(run->ctx) && given->plan.patch[0] && !given->plan.levels && !run->plan.task)
         warn_of_few_levels(&run->plan);
 }

@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "data/label_values.h"
 #include "data/splits.h"
+#include "data/targets.h"
 #include "io/file.h"
 #include "voxgrad/metrics.h"
 
@@ -20,6 +21,7 @@ static void destroy(vg_resource *resource) {
     json_decref(dataset->cases);
     json_decref(dataset->class_names);
     json_decref(dataset->regions);
+    json_decref(dataset->columns);
     json_decref(dataset->folds_file);
     vg_checksums_drop(ctx, dataset->checksums);
     vg_array_drop(ctx, &dataset->images);
@@ -40,6 +42,7 @@ static vg_dataset *empty_like(const vg_dataset *model) {
     dataset->cases = json_array();
     json_incref(dataset->class_names);
     json_incref(dataset->regions);
+    json_incref(dataset->columns);
     json_incref(dataset->folds_file);
     vg_checksums_share(dataset->checksums);
     vg_array_share(&dataset->images);
@@ -336,6 +339,7 @@ static vg_scan read_checked(vg_context *ctx, const char *caller, const vg_datase
     scan.labels = dataset->unlabelled
                       ? VG_NONE
                       : checked_labels(ctx, dataset, vg_dataset_source(dataset, index, true), &scan);
+    if (vg_has_targets(dataset)) scan.labels = vg_target_tensor(ctx, dataset, index);
     if (is_mask) {
         if (!dataset->unlabelled) vg_clear_ignored(dataset, scan.labels, scan.image);
         vg_shape shape = vg_shape_of(scan.image);

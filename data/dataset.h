@@ -30,6 +30,10 @@ struct vg_dataset {
     uint16_t ignore_label;                                                    // 0 for none
     bool is_ct[VG_MAX_WINDOWS], is_rgb[VG_MAX_WINDOWS];
     uint8_t normalizations[VG_MAX_WINDOWS];
+    // A set with targets is `unlabelled`, as it reads no masks. Its cases have a "target", and may have a
+    // "subject".
+    vg_task task;
+    json_t *columns;         // their headings, by what they hold; NULL unless it has targets
     const char *file_ending; // dataset.json's, as vg_image_extension gives it; may be NULL
     char warning[4096];
     // Gives the case before its checks.
@@ -38,6 +42,10 @@ struct vg_dataset {
     void *user;
     vg_array images, labels; // of an npz file, on the host
 };
+
+static inline bool vg_has_targets(const vg_dataset *dataset) {
+    return dataset->columns != NULL;
+}
 
 // Appends a case and returns it; NULL on failure.
 json_t *vg_dataset_add(vg_dataset *dataset, const char *name);

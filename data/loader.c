@@ -34,7 +34,7 @@ struct vg_loader {
     vg_context *ctx;
     vg_loader_options options;
     vg_scan_store store;
-    int64_t image_values, label_values; // of a sample
+    int64_t image_values, label_values; // of a sample; the second in bytes
     int64_t slot_bytes, slot_count;
     double waited_seconds;
     int process, worker_count;
@@ -159,14 +159,16 @@ static void make_slots(vg_loader *loader) {
     vg_scan first = vg_dataset_read(ctx, store->dataset, 0);
     store->channels = vg_shape_of(first.image).dims[0];
     store->has_masks = vg_shape_of(first.labels).rank == 3;
+    store->has_values = store->dataset->task == VG_TASK_REGRESSION;
     vg_scope_end(scope);
     if (!vg_ok(ctx)) return;
 
     int64_t voxels = vg_volume(loader->options.patch), limit = loader->options.memory_limit;
     loader->image_values = vg_saturating_mul(store->channels, voxels);
-    loader->label_values = store->has_masks ? voxels : 1;
+    loader->label_values = store->has_masks ? voxels : store->has_values ? (int64_t)sizeof(float) : 1;
     loader->slot_bytes =
-        vg_saturating_mul(vg_saturating_mul(loader->options.sample_count, voxels), 4 * store->channels + 1);
+        vg_saturating_mul(vg_saturating_mul(loader->options.sample_count, voxels),
+                          4 * store->channels + (voxels < loader->label_values ? loader->label_values : 1));
     loader->slot_count = vg_min(MOST_AHEAD, limit / vg_max(1, loader->slot_bytes));
     if (loader->slot_count < 1)
         vg_fail(ctx, VG_ERROR_MEMORY, "%s: a batch needs %" PRId64 " bytes, but memory_limit is %" PRId64,
@@ -194,7 +196,8 @@ vg_loader *vg_loader_create(const vg_dataset *dataset, const vg_loader_options *
     if (!dataset) return NULL;
     vg_context *ctx = dataset->ctx;
     vg_loader_options given = options ? *options : (vg_loader_options){0};
-    if (dataset->unlabelled) vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the dataset has no labels", caller);
+    if (dataset->unlabelled && !vg_has_targets(dataset))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the dataset has no labels", caller);
     // The copy comes first: a context ends its newest resource first, and the threads must stop before it goes.
     vg_dataset *copy = complete_options(ctx, &given) ? vg_dataset_copy(dataset) : NULL;
     vg_loader *loader = copy ? vg_take_record(ctx, sizeof *loader, caller) : NULL;
@@ -253,9 +256,10 @@ vg_batch vg_loader_batch(vg_loader *loader, int64_t step) {
     if (batch->status != VG_OK) vg_fail(ctx, batch->status, "%s", batch->message);
     result.images = vg_from_data(
         ctx, VG_F32, VG_SHAPE(count, loader->store.channels, patch[0], patch[1], patch[2]), batch->images);
-    result.labels = vg_from_data(
-        ctx, VG_U8, loader->store.has_masks ? VG_SHAPE(count, patch[0], patch[1], patch[2]) : VG_SHAPE(count),
-        labels_of(loader, batch));
+    result.labels =
+        vg_from_data(ctx, loader->store.has_values ? VG_F32 : VG_U8,
+                     loader->store.has_masks ? VG_SHAPE(count, patch[0], patch[1], patch[2]) : VG_SHAPE(count),
+                     labels_of(loader, batch));
 
     vg_mutex_lock(&loader->mutex);
     clear(batch);

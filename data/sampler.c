@@ -4,12 +4,13 @@
 #include <string.h>
 
 #include "core/context.h"
+#include "data/dataset.h"
 #include "data/interpolation.h"
 #include "data/smooth_field.h"
 
 // A step is a stream of the generator, in which each sample has 2^44 draws to itself.
 enum { DRAW_BITS = 44 };
-enum { DEFORMATION_CELLS = VG_MOST_FIELD_CELLS, SHADING_CELLS = 2 };
+enum { DEFORMATION_CELLS = VG_MOST_FIELD_CELLS, SHADING_CELLS = 2, SHIFT_DIVISOR = 16 };
 
 bool vg_check_augmentation(vg_context *ctx, const char *caller, const vg_augmentation *changes) {
     for (int axis = 0; axis < 3; axis++)
@@ -223,9 +224,12 @@ bool vg_draw_sample(vg_context *ctx, vg_scan_store *store, const vg_loader_optio
     int64_t corner[3], voxels = vg_volume(options->patch);
     draw_corner(ctx, store, &scan, options, &rng, corner);
     placement place = draw_placement(options, &scan, corner, &rng);
+    // A patch that holds its whole scan has no room to move, and the model would learn positions by heart.
+    for (int axis = 0; axis < 3 && place.is_warped && vg_has_targets(store->dataset); axis++)
+        place.origin[axis] += either_way(&rng, (double)options->patch[axis] / SHIFT_DIVISOR);
     vg_slab slab = slab_under(&place, options->patch, scan.size);
     if (!vg_store_fill_slab(ctx, store, &scan, &slab)) return false;
-    *labels = scan.label;
+    memcpy(labels, scan.label, store->has_values ? sizeof(float) : 1);
     cut_patch(
         &slab, &place, options->patch,
         (patch_row){

@@ -76,7 +76,8 @@ static int64_t prepare(vg_context *ctx, const vg_scan_store *store, int64_t inde
     if (stored.channels != store->channels || has_mask != store->has_masks)
         return vg_fail(ctx, VG_ERROR_SHAPE, "%s has %" PRId64 " channel(s) and %s, unlike the first case",
                        source, stored.channels, has_mask ? "a label for each voxel" : "one label");
-    *scan = (vg_stored_scan){.label = *(const uint8_t *)vg_host_data(read.labels)};
+    *scan = (vg_stored_scan){0};
+    memcpy(scan->label, vg_host_data(read.labels), store->has_values ? sizeof(float) : 1);
     memcpy(scan->size, grid.size, sizeof scan->size);
     memcpy(scan->spacing, grid.spacing, sizeof scan->spacing);
     int64_t voxels = vg_volume(scan->size),

@@ -9,7 +9,7 @@
 typedef struct vg_stored_scan {
     int64_t size[3];
     double spacing[3];
-    uint8_t label;       // if the whole scan has one
+    uint8_t label[4];    // if the whole scan has one: a class in the first byte, or an f32 value
     int64_t classes;     // of the foreground, that the scan has
     char *memory;        // VG_ANCHORS voxel numbers for each of those, then the channels, then the labels
     int64_t file_offset; // of the same bytes, if `memory` is NULL
@@ -22,7 +22,7 @@ typedef struct vg_scan_store {
     vg_dataset *dataset;
     const vg_preprocessing *preprocessing;
     int64_t channels, memory_limit;
-    bool has_masks;
+    bool has_masks, has_values;
     int spill_file; // negative if there is none
     vg_mutex mutex; // guards the rest; whoever owns the threads makes and destroys it
     vg_stored_scan *scans;

@@ -10,7 +10,7 @@
 #include "data/label_values.h"
 #include "data/preprocess.h"
 #include "data/splits.h"
-#include "voxgrad/metrics.h"
+#include "voxgrad/targets.h"
 
 enum { INTENSITIES_PER_CASE = 2000, FEWEST_FOR_A_SIDE = 10, USUAL_SIDE_RATIO = 6, FEWEST_FOR_A_STRAY = 4 };
 static const char caller[] = "dataset_survey";
@@ -26,18 +26,19 @@ typedef struct tally {
     int64_t first_with[VG_MAX_CLASSES]; // 1 + the first case that has the class; 0 if none has
     int64_t masks_with[VG_MAX_CLASSES]; // how many label maps have it
     int64_t sides[VG_MAX_CLASSES][2];   // in how many cases the class lies to the left, and to the right
+    bool has_shades[VG_MAX_WINDOWS];    // for targets: the channel of some scan has more than two values
 } tally;
 
 static void add_to_checksum(tally *all, const void *data, int64_t bytes) {
     all->result.checksum = (uint32_t)crc32_z(all->result.checksum, data, (size_t)bytes);
 }
 
-// Every case weighs about the same, however much foreground it has.
+// Every case weighs about the same, however much foreground it has. Without `labels`, all of it counts.
 static void sample_foreground(tally *all, const float *image, int64_t channels, const uint8_t *labels,
                               int64_t voxels, int64_t foreground) {
     int64_t every = vg_ceil_div(foreground, INTENSITIES_PER_CASE);
     for (int64_t i = 0, seen = 0; i < voxels; i++) {
-        if (!labels[i] || seen++ % every) continue;
+        if ((labels && !labels[i]) || seen++ % every) continue;
         for (int64_t c = 0; c < vg_min(channels, VG_MAX_WINDOWS); c++)
             if (all->intensities[c]) all->intensities[c][all->intensity_count] = image[c * voxels + i];
         all->intensity_count++;
@@ -87,6 +88,30 @@ static void add_labels(const vg_dataset *dataset, tally *all, int64_t index, con
     add_sides(all, labels, grid);
 }
 
+static bool has_shades(const float *values, int64_t count) {
+    float other = values[0];
+    for (int64_t i = 1; i < count; i++) {
+        if (values[i] == values[0] || values[i] == other) continue;
+        if (other != values[0]) return true;
+        other = values[i];
+    }
+    return false;
+}
+
+static void add_target(const vg_dataset *dataset, tally *all, int64_t index, const vg_scan *scan) {
+    const double target = vg_dataset_target(dataset, index);
+    const char *name = dataset->classes ? vg_dataset_class_name(dataset, (int64_t)target) : "";
+    add_to_checksum(all, &target, sizeof target);
+    add_to_checksum(all, name, (int64_t)strlen(name));
+    const vg_shape shape = vg_shape_of(scan->image);
+    const int64_t voxels = vg_volume(shape.dims + 1);
+    for (int64_t c = 0; c < vg_min(shape.dims[0], VG_MAX_WINDOWS); c++)
+        all->has_shades[c] =
+            all->has_shades[c] || has_shades((const float *)vg_host_data(scan->image) + c * voxels, voxels);
+    if (memchr(dataset->is_ct, true, sizeof dataset->is_ct))
+        sample_foreground(all, vg_host_data(scan->image), shape.dims[0], NULL, voxels, voxels);
+}
+
 static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     vg_context *ctx = dataset->ctx;
     const char *source = vg_dataset_source(dataset, index, false);
@@ -106,6 +131,7 @@ static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     add_to_checksum(all, &fold, sizeof fold);
     add_to_checksum(all, vg_host_data(scan.image), vg_storage_bytes(scan.image));
     if (!dataset->unlabelled) add_labels(dataset, all, index, &scan, &grid);
+    if (vg_has_targets(dataset)) add_target(dataset, all, index, &scan);
 }
 
 // With a listener, the fault of a case goes to it and the survey goes on. A lack of memory is no such fault.
@@ -193,6 +219,7 @@ static vg_intensity_window window_of(double *values, int64_t count) {
 static void conclude(const vg_dataset *dataset, tally *all) {
     vg_survey *result = &all->result;
     if (!dataset->unlabelled) result->classes = count_classes(dataset, all);
+    if (vg_has_targets(dataset)) result->classes = dataset->classes;
     for (int axis = 0; axis < 3; axis++) {
         result->spacing[axis] = vg_percentile(all->spacings[axis], result->cases, 0.5);
         result->extent[axis] = vg_percentile(all->extents[axis], result->cases, 0.5);
@@ -201,6 +228,9 @@ static void conclude(const vg_dataset *dataset, tally *all) {
         if (all->intensities[c]) result->windows[c] = window_of(all->intensities[c], all->intensity_count);
         if (dataset->is_rgb[c]) result->windows[c] = (vg_intensity_window){0, 255, 0, 255};
         result->normalizations[c] = dataset->normalizations[c];
+        // Such a channel is a mask, and a z-score would make a small shape brighter than a large one.
+        if (vg_has_targets(dataset) && !all->has_shades[c] && !result->normalizations[c])
+            result->normalizations[c] = VG_NORMALIZE_MIN_MAX;
     }
     for (int c = 0; all->options.class_sizes && c < VG_MAX_CLASSES; c++)
         all->options.class_sizes[c] = (vg_class_size){

@@ -72,7 +72,11 @@ static int64_t count_outputs(const char *label, vg_module *model, const vg_plan 
     vg_shape shape = output_shape(label, model, plan);
     const char *name = vg_onnx_output(model, 0).name;
     const int64_t classes = shape.dims[1], *patch = plan->patch;
-    if (!vg_shape_equal(shape, VG_SHAPE(1, classes, patch[0], patch[1], patch[2])))
+    if (plan->task && shape.rank != 2)
+        vg_fail(ctx, VG_ERROR_UNSUPPORTED,
+                "%s: its output \"%s\" is %s, but its plan is for one target per scan", label, name,
+                vg_show_shape(&shape).text);
+    if (!plan->task && !vg_shape_equal(shape, VG_SHAPE(1, classes, patch[0], patch[1], patch[2])))
         vg_fail(ctx, VG_ERROR_UNSUPPORTED,
                 "%s: its output \"%s\" is %s%s, but segmentation needs logits for each voxel of the patch: "
                 "[1,classes,%" PRId64 ",%" PRId64 ",%" PRId64 "]",
@@ -107,8 +111,8 @@ bool vg_describe_import(const vg_file *file, vg_module *model, vg_plan *plan) {
                 "its input \"%s\" has no fixed size, so it needs a patch: the one of its training", input.name);
     vg_file_label label = vg_label_of(file, NULL);
     const int64_t outputs = count_outputs(label.text, model, plan), named = plan->classes;
-    plan->sigmoid |= outputs == 1;
-    if (!plan->region_count) plan->classes = outputs + plan->sigmoid;
+    plan->sigmoid |= outputs == 1 && !plan->task;
+    if (!plan->region_count && plan->task != VG_TASK_REGRESSION) plan->classes = outputs + plan->sigmoid;
     if (outputs != vg_plan_outputs(plan) ||
         ((plan->class_names || plan->label_values) && plan->classes != named))
         vg_file_fail(file, VG_ERROR_SHAPE, "it has %" PRId64 " outputs, but the plan names %" PRId64 " %s",
@@ -140,7 +144,8 @@ bool vg_plan_refit(vg_module *model, const vg_plan *plan) {
                        "%s: only one of the model and the plan is an imported one", caller);
     const int64_t outputs = vg_plan_outputs(plan);
     if (vg_is_staged_unet(model)) return vg_fit_heads(model, caller, outputs);
-    int64_t classes = is_imported ? count_outputs(caller, model, plan)
-                                  : vg_shape_of(vg_parameter(model, "head.weight")).dims[0];
+    int64_t classes = is_imported
+                          ? count_outputs(caller, model, plan)
+                          : vg_shape_of(vg_parameter(model, plan->task ? "fc.weight" : "head.weight")).dims[0];
     return vg_ok(model->ctx) && (classes == outputs || vg_replace_head(model, caller, outputs));
 }

@@ -10,6 +10,7 @@
 #include "data/sampler.h"
 #include "nn/models/staged_unet.h"
 #include "segment/plan_classes.h"
+#include "segment/plan_targets.h"
 #include "voxgrad/cuda.h"
 #include "voxgrad/finetune.h"
 #include "voxgrad/ranks.h"
@@ -49,8 +50,16 @@ bool vg_plan_is_2d(const vg_plan *plan) {
 // Measured peaks of a U-Net's step are below this. Another network is guessed to need twice as much.
 static int64_t bytes_per_voxel(const vg_plan *plan) {
     int64_t features = is_staged(plan) ? 3 * vg_features_per_voxel(plan->architecture)
-                                       : (is_imported(plan) ? 32 : 16) * plan->width;
-    return (int64_t)sizeof(float) * (features + (plan->sigmoid ? 8 : 4) * plan->classes + plan->channels);
+                                       : (plan->task          ? 4
+                                          : is_imported(plan) ? 32
+                                                              : 16) *
+                                             plan->width;
+    return (int64_t)sizeof(float) * (features +
+                                     (plan->task      ? 0
+                                      : plan->sigmoid ? 8
+                                                      : 4) *
+                                         plan->classes +
+                                     plan->channels);
 }
 
 static int64_t levels_for(const int64_t patch[3], bool is_fixed) {
@@ -124,6 +133,7 @@ static void complete_augmentation(vg_plan *plan, const vg_preprocessing *steps, 
     if (follows_nnunet(plan)) memset(rest.flips, 0, sizeof rest.flips);
     if (!is_unset(&rest)) return;
     *changes = choose_augmentation(steps, !has_sides && !is_imported(plan));
+    if (plan->task) vg_suit_augmentation_to_task(changes, plan);
     if (follows_nnunet(plan)) memcpy(changes->flips, given.flips, sizeof given.flips);
     if (is_imported(plan) || follows_nnunet(plan)) suit_intensities(changes, &plan->preprocessing);
     if (vg_plan_is_2d(plan)) changes->rotation[1] = changes->rotation[2] = 0;
@@ -150,11 +160,14 @@ static bool check_stages(vg_context *ctx, const char *caller, const vg_plan *pla
 // With `least` 0, fields may still be open.
 static bool check_plan(vg_context *ctx, const char *caller, const vg_plan *plan, int64_t least) {
     if (!plan) return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the plan is NULL", caller);
-    vg_check_int(ctx, caller, "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_STAGED_UNET);
+    vg_check_int(ctx, caller, "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_RESNET);
+    vg_check_plan_task(ctx, caller, plan);
     // The other networks have no levels, and may never have been trained here.
-    const int64_t least_of_unet = plan->network == VG_NETWORK_UNET ? least : 0;
+    const bool has_levels = plan->network == VG_NETWORK_UNET || plan->network == VG_NETWORK_RESNET;
+    const int64_t least_of_unet = has_levels ? least : 0;
     vg_check_int(ctx, caller, "channels", plan->channels, least, INT32_MAX);
-    vg_check_int(ctx, caller, "classes", plan->classes, 2 * least, VG_MAX_CLASSES);
+    vg_check_int(ctx, caller, "classes", plan->classes, plan->task == VG_TASK_REGRESSION ? 0 : 2 * least,
+                 VG_MAX_CLASSES);
     vg_check_int(ctx, caller, "width", plan->width, is_staged(plan) ? 0 : least, 4096);
     vg_check_int(ctx, caller, "levels", plan->levels, least_of_unet, MOST_LEVELS);
     vg_check_int(ctx, caller, "lora_rank", plan->lora_rank, 0, 4096);
@@ -163,7 +176,7 @@ static bool check_plan(vg_context *ctx, const char *caller, const vg_plan *plan,
     vg_check_real(ctx, caller, "learning_rate", vg_real_option(plan->learning_rate, 0), VG_NOT_NEGATIVE);
     vg_check_real(ctx, caller, "weight_decay", vg_real_option(plan->weight_decay, 0), VG_NOT_NEGATIVE);
     vg_check_int(ctx, caller, "precision", plan->precision, VG_PRECISION_F32, VG_PRECISION_MIXED);
-    if (least || plan->network != VG_NETWORK_UNET || plan->patch[0] || plan->patch[1] || plan->patch[2])
+    if (least || !has_levels || plan->patch[0] || plan->patch[1] || plan->patch[2])
         vg_check_patch(ctx, caller, plan->patch);
     if (plan->architecture && !is_staged(plan))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: an architecture needs the network VG_NETWORK_STAGED_UNET", caller);
@@ -171,7 +184,7 @@ static bool check_plan(vg_context *ctx, const char *caller, const vg_plan *plan,
     if (vg_ok(ctx) && plan->classes) vg_check_plan_classes(ctx, caller, plan);
     if (!vg_check_preprocessing(ctx, caller, &plan->preprocessing) ||
         !vg_check_augmentation(ctx, caller, &plan->augmentation) || !VG_CHECK_RESERVED(ctx, caller, plan) ||
-        !least_of_unet)
+        !least_of_unet || plan->task)
         return vg_ok(ctx);
     // Each level halves the patch, and the last needs more than one voxel to normalise over.
     const int64_t multiple = (int64_t)1 << (plan->levels - 1), *patch = plan->patch;
@@ -230,7 +243,7 @@ static void choose_sizes(vg_plan *plan, const vg_survey *survey, const double sp
 bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey, const vg_plan_options *options) {
     const char *caller = "plan";
     vg_plan_options given = options ? *options : (vg_plan_options){0};
-    if (!plan || !survey || survey->cases < 1 || survey->classes < 2)
+    if (!plan || !survey || survey->cases < 1 || (survey->classes < 2 && plan->task != VG_TASK_REGRESSION))
         return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: needs a plan, and a survey of labelled cases", caller);
     if (!check_plan(ctx, caller, plan, 0) || !VG_CHECK_RESERVED(ctx, caller, &given)) return false;
     vg_plan chosen = *plan;
@@ -244,17 +257,18 @@ bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey, c
     chosen.width =
         vg_int_option(plan->width, is_staged(plan) ? plan->architecture->stages[0].width : USUAL_WIDTH);
     chosen.seed = vg_int_option(plan->seed, 0);
+    if (!given.memory_limit) given.memory_limit = default_memory_limit(ctx);
+    if (plan->task) vg_choose_for_targets(ctx, &chosen, survey, &given);
     // VG_ZERO stays, so that completing a plan twice changes nothing.
-    if (plan->learning_rate == 0) chosen.learning_rate = 5e-3;
-    if (plan->weight_decay == 0) chosen.weight_decay = 0.15;
+    if (chosen.learning_rate == 0) chosen.learning_rate = 5e-3;
+    if (chosen.weight_decay == 0) chosen.weight_decay = 0.15;
     // A network from elsewhere must see scans as it did in its training, so it only borrows the data's voxel
     // size.
-    vg_preprocessing steps = plan->preprocessing;
+    vg_preprocessing steps = chosen.preprocessing;
     choose_preprocessing(&steps, survey);
     if (!is_imported(plan) && !follows_nnunet(plan)) chosen.preprocessing = steps;
     complete_augmentation(&chosen, &steps, survey->has_sides);
-    if (!given.memory_limit) given.memory_limit = default_memory_limit(ctx);
-    choose_sizes(&chosen, survey, steps.spacing, &given, vg_rank_count(ctx));
+    if (!plan->task) choose_sizes(&chosen, survey, steps.spacing, &given, vg_rank_count(ctx));
     if (vg_check_plan(ctx, caller, &chosen)) *plan = chosen;
     return vg_ok(ctx);
 }
@@ -266,7 +280,8 @@ vg_module *vg_plan_model(vg_context *ctx, const vg_plan *plan) {
                 "plan_model: an imported network comes from its file; see vg_plan_load");
         return NULL;
     }
-    vg_module *model = is_staged(plan)
+    vg_module *model = plan->task ? vg_plan_resnet(ctx, plan)
+                       : is_staged(plan)
                            ? vg_staged_unet(ctx, plan->channels, vg_plan_outputs(plan), plan->architecture)
                            : vg_unet(ctx, plan->channels, vg_plan_outputs(plan),
                                      &(vg_unet_options){.width = plan->width, .levels = plan->levels});
@@ -299,11 +314,13 @@ int64_t vg_plan_patch_bytes(const vg_plan *plan) {
 
 int64_t vg_plan_outputs(const vg_plan *plan) {
     if (!plan) return 0;
+    if (plan->task == VG_TASK_REGRESSION) return 1;
     return plan->region_count ? plan->region_count : plan->classes - plan->sigmoid;
 }
 
 const char *vg_plan_body(const vg_plan *plan) {
     if (plan && is_imported(plan)) return NULL;
+    if (plan && plan->task) return "conv1|layer*";
     if (plan && is_staged(plan)) return "encoder|decoder.stages|decoder.transpconvs";
     return plan && plan->levels == 1 ? "down" : "down|up|merge";
 }

@@ -8,6 +8,7 @@
 //   unet          a U-Net with the preprocessing and the softmax that 1.0.0 knows
 //   unet-2        the same with further keys, such as "axis_order", "sigmoid" and "label_values"
 //   staged-unet   a U-Net from the table of stages under "architecture", also with those keys
+//   resnet        a ResNet for the "task" of classification or regression, likewise
 //   imported      a network that the file itself holds, likewise
 //
 // "class_names" changes no mask, so any of them may have it.
@@ -26,12 +27,13 @@
 #include "segment/architecture_json.h"
 #include "segment/plan.h"
 #include "segment/plan_classes.h"
+#include "segment/plan_targets.h"
 #include "voxgrad/nnunet.h"
 #include "voxgrad/onnx.h"
 
 enum { FORMAT_VERSION = 1 };
 static const char plain_unet[] = "unet", further_unet[] = "unet-2", staged_unet[] = "staged-unet",
-                  imported[] = "imported";
+                  imported[] = "imported", resnet[] = "resnet";
 static const char nnunet_convention[] = "nnunet";
 
 static const char *const normalizations[] = {[VG_NORMALIZE_Z_SCORE] = "z-score",
@@ -91,6 +93,7 @@ static const char *network_name(const vg_plan *plan) {
     const vg_preprocessing *steps = &plan->preprocessing;
     if (plan->network == VG_NETWORK_IMPORTED) return imported;
     if (plan->network == VG_NETWORK_STAGED_UNET) return staged_unet;
+    if (plan->network == VG_NETWORK_RESNET) return resnet;
     bool is_plain = strcmp(vg_orientation(steps), "RAS") == 0 && strcmp(vg_axis_order(steps), "zyx") == 0 &&
                     steps->normalization == VG_NORMALIZE_Z_SCORE && !has_channel_normalizations(steps) &&
                     steps->convention == VG_CONVENTION_VOXGRAD && !plan->sigmoid && !plan->label_values;
@@ -120,7 +123,8 @@ static json_t *with_further_steps(json_t *root, const vg_preprocessing *steps) {
 // A plan need not be complete to be written, but whatever is looked up or followed must exist.
 static bool check_writable(vg_context *ctx, const char *caller, const vg_plan *plan) {
     const vg_preprocessing *steps = &plan->preprocessing;
-    vg_check_int(ctx, caller, "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_STAGED_UNET);
+    vg_check_int(ctx, caller, "network", plan->network, VG_NETWORK_UNET, VG_NETWORK_RESNET);
+    vg_check_plan_task(ctx, caller, plan);
     vg_check_int(ctx, caller, "convention", steps->convention, VG_CONVENTION_VOXGRAD, VG_CONVENTION_NNUNET);
     for (int c = 0; c < VG_MAX_WINDOWS; c++)
         vg_check_int(ctx, caller, "a channel's normalization", steps->channel_normalizations[c], 0,
@@ -156,7 +160,7 @@ bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t ca
     if (network != plain_unet) root = with_further_steps(root, &plan->preprocessing);
     if (network == staged_unet)
         root = vg_json_with(root, "architecture", vg_architecture_to_json(plan->architecture));
-    root = vg_json_with_classes(root, plan);
+    root = vg_json_with_task(vg_json_with_classes(root, plan), plan);
     root = vg_json_with(vg_json_with(root, "network", json_string(network)), "version",
                         json_integer(FORMAT_VERSION));
     size_t length = root && vg_ok(ctx) ? vg_dump_json(root, text, capacity) : 0;
@@ -226,12 +230,15 @@ static bool read_fields(const vg_file *file, const json_t *root, vg_plan *plan) 
         plan->network = VG_NETWORK_IMPORTED;
     else if (strcmp(kind, staged_unet) == 0)
         plan->network = VG_NETWORK_STAGED_UNET;
+    else if (strcmp(kind, resnet) == 0)
+        plan->network = VG_NETWORK_RESNET;
     else if (strcmp(kind, plain_unet) != 0 && strcmp(kind, further_unet) != 0)
         return vg_file_fail(file, VG_ERROR_UNSUPPORTED,
-                            "its network is \"%s\", not \"%s\", \"%s\", \"%s\" or \"%s\"", kind, plain_unet,
-                            further_unet, staged_unet, imported);
+                            "its network is \"%s\", not \"%s\", \"%s\", \"%s\", \"%s\" or \"%s\"", kind,
+                            plain_unet, further_unet, staged_unet, resnet, imported);
     read_further_steps(file, root, &plan->preprocessing);
-    if (!vg_fields_from_json(file, plan_fields, root, plan) || !vg_classes_from_json(file, root, plan))
+    if (!vg_fields_from_json(file, plan_fields, root, plan) || !vg_classes_from_json(file, root, plan) ||
+        !vg_task_from_json(file, root, plan))
         return false;
     if (plan->network == VG_NETWORK_STAGED_UNET)
         plan->architecture = vg_architecture_from_json(file, json_object_get(root, "architecture"));

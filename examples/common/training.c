@@ -32,7 +32,7 @@ void train(vg_context *ctx, vg_module *model, const vg_dataset *scans, const vg_
             vg_fail(ctx, VG_ERROR_ARGUMENT, "the loss is %g at step %" PRId64 "; try a lower --rate",
                     recent_loss, step + 1);
         else
-            show_progress(step + 1, plan->steps, recent_loss, NAN,
+            show_progress(step + 1, plan->steps, recent_loss, "Dice", NAN,
                           (seconds_now() - start) / (double)(step + 1));
     }
     vg_optimizer_destroy(optimizer);

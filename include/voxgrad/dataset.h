@@ -6,6 +6,9 @@
 
 VG_BEGIN_C
 
+// What is learnt from a scan: a class for each voxel, or one class or one value for all of it (targets.h).
+typedef enum vg_task { VG_TASK_SEGMENTATION = 0, VG_TASK_CLASSIFICATION = 1, VG_TASK_REGRESSION = 2 } vg_task;
+
 typedef struct vg_scan {
     vg_tensor image;            // [C, D, H, W]
     vg_tensor labels;           // a class per voxel [D, H, W], one for the whole scan [], or VG_NONE
@@ -135,6 +138,7 @@ typedef struct vg_survey {
     bool has_sides;
     uint32_t checksum; // of all voxels, labels, transforms and folds
     // By channel: the vg_normalization that its name in dataset.json asks for, as "noNorm" does; else 0.
+    // In a set with targets, a channel that has just two values in each scan asks for min-max.
     uint8_t normalizations[VG_MAX_WINDOWS];
     uint64_t reserved[14];
 } vg_survey;

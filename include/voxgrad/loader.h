@@ -94,7 +94,7 @@ VG_API void vg_loader_destroy(vg_loader *loader);
 
 typedef struct vg_batch {
     vg_tensor images; // f32 [N, C, D, H, W]
-    vg_tensor labels; // u8 [N, D, H, W], or [N] if each scan has one label
+    vg_tensor labels; // u8 [N, D, H, W], or [N] if each scan has one label; f32 [N] if it has one value
     uint64_t reserved[8];
 } vg_batch;
 

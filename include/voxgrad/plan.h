@@ -1,4 +1,4 @@
-// A plan describes a segmentation model in full: its network, its preprocessing and its training.
+// A plan describes a model in full: its network, its preprocessing and its training.
 #ifndef VOXGRAD_PLAN_H
 #define VOXGRAD_PLAN_H
 
@@ -19,6 +19,7 @@ typedef enum vg_network {
     VG_NETWORK_UNET = 0,        // vg_unet, of the plan's width and levels
     VG_NETWORK_IMPORTED = 1,    // from an ONNX file; a file of its weights holds the network too
     VG_NETWORK_STAGED_UNET = 2, // vg_staged_unet, of the plan's architecture
+    VG_NETWORK_RESNET = 3,      // vg_resnet, of the plan's width and with a block for each level
 } vg_network;
 
 typedef struct vg_plan {
@@ -42,10 +43,14 @@ typedef struct vg_plan {
     // NULL, or the label that stands for each class in files, rising from 0. The library's masks, regions and
     // scores go by class; vg_plan_labels gives a mask to save.
     const int64_t *label_values;
-    uint64_t reserved[25];
+    // For classification, no class is the background; for regression, `classes` is 0. See targets.h.
+    vg_task task;
+    double target_mean, target_deviation; // for regression: the model gives (value - mean) / deviation
+    uint64_t reserved[22];
 } vg_plan;
 
 // How many channels the model gives: its classes, its regions, or with `sigmoid` alone all classes but one.
+// For regression it is 1.
 VG_API int64_t vg_plan_outputs(const vg_plan *plan);
 
 // A mask of classes with the plan's label values in their place: u8, or i32 if one is above 255. Fails if a
@@ -59,7 +64,7 @@ VG_API bool vg_plan_name_classes(vg_context *ctx, vg_plan *plan, const vg_datase
 typedef struct vg_plan_options {
     // What a training step may take on each rank: 4 GiB, or half of vg_device_memory for one rank on a GPU.
     int64_t memory_limit;
-    int64_t patch_voxels; // 128^3: the most that a chosen patch has
+    int64_t patch_voxels; // 128^3, or 32^3 for one target per scan: the most that a chosen patch has
     uint64_t reserved[16];
 } vg_plan_options;
 
@@ -70,7 +75,7 @@ typedef struct vg_plan_options {
 VG_API bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey,
                              const vg_plan_options *options);
 
-// A new U-Net for a complete plan; NULL on failure, as for an imported network.
+// A new network for a complete plan; NULL on failure, as for an imported network.
 VG_API vg_module *vg_plan_model(vg_context *ctx, const vg_plan *plan);
 
 // AdamW for the model's parameters with the plan's rate and decay: it warms up for 5% of the steps, and then
@@ -81,7 +86,7 @@ VG_API vg_optimizer *vg_plan_optimizer(vg_context *ctx, const vg_plan *plan, vg_
 // network it is a rough guess.
 VG_API int64_t vg_plan_patch_bytes(const vg_plan *plan);
 
-// The pattern, as in finetune.h, of the U-Net's body: all but its heads. The string is static. NULL for an
+// The pattern, as in finetune.h, of the network's body: all but its heads. The string is static. NULL for an
 // imported network, which has vg_onnx_body.
 VG_API const char *vg_plan_body(const vg_plan *plan);
 

@@ -33,6 +33,7 @@
 #include "voxgrad/replica.h"
 #include "voxgrad/resume.h"
 #include "voxgrad/safetensors.h"
+#include "voxgrad/targets.h"
 #include "voxgrad/tensor.h"
 #include "voxgrad/voxels.h"
 

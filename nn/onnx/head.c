@@ -284,6 +284,10 @@ static bool is_plain_head(const vg_program *program, const vg_instruction *last)
 
 bool vg_replace_head(vg_module *module, const char *caller, int64_t channels) {
     vg_program *program = vg_program_of_module(module);
+    if (!program && strcmp(module->kind, "resnet") == 0)
+        return draw_anew(
+            module, caller,
+            (new_head){vg_parameter(module, "fc.weight"), vg_parameter(module, "fc.bias"), channels, 0});
     if (!program)
         return draw_anew(
             module, caller,

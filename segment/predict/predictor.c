@@ -164,6 +164,10 @@ static bool add_model(vg_predictor *predictor, const char *caller, vg_module *mo
     vg_context *ctx = predictor->ctx;
     if (!model || !plan)
         return vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the %s is NULL", caller, model ? "plan" : "model");
+    if (plan->task)
+        return vg_fail(ctx, VG_ERROR_ARGUMENT,
+                       "%s: the model gives one %s for each scan and no mask; see vg_predict_target", caller,
+                       plan->classes ? "class" : "value");
     vg_predict_options options = vg_plan_prediction(plan);
     options.overlap = predictor->options.overlap;
     options.memory_limit = predictor->options.memory_limit;

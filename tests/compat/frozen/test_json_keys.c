@@ -8,7 +8,7 @@
 #include "tests/support/files.h"
 #include "tests/support/nnunet_folder.h"
 #include "tests/support/programs.h"
-#include "tests/support/scan_folder.h"
+#include "tests/support/target_folder.h"
 
 #define VOXGRAD(...) RUN("voxgrad", __VA_ARGS__, "--json")
 #define STORED_MODEL source_path("tests/compat/frozen/1.0.0/model.safetensors").text
@@ -77,6 +77,36 @@ static void training_predicting_and_scoring(void **state) {
     expect_keys(&result, "", "tolerance:number missing:array");
 }
 
+static void classes_and_values_of_scans(void **state) {
+    static const char of_classes[] =
+        "task:string count:number auc:number accuracy:number balanced_accuracy:number "
+        "classes.0.name:string classes.0.cases:number classes.0.recall:number";
+    make_target_folder(*state, "targets");
+    const test_path scans = in_folder("scans"), table = in_folder("targets.csv"), run = in_folder("run"),
+                    out = in_folder("out");
+    outcome result =
+        VOXGRAD("train", scans.text, "--targets", table.text, "--target-column", "size", "--out", run.text,
+                "--width", "4", "--batch", "2", "--levels", "1", "--steps", "1", "--subject-column", "none");
+    expect_keys(&result, "held_out", of_classes);
+    result = VOXGRAD("predict", run.text, scans.text, "--out", out.text);
+    expect_keys(&result, "",
+                "table:string plan.task:string predictions.0.name:string predictions.0.prediction:string "
+                "predictions.0.probabilities.2:number");
+    result = VOXGRAD("evaluate", out.text, table.text, "--target-column", "size");
+    expect_keys(&result, "", of_classes);
+    result = VOXGRAD("train", scans.text, "--targets", table.text, "--target-column", "depth", "--task",
+                     "regression", "--out", in_folder("folds").text, "--width", "4", "--batch", "2", "--levels",
+                     "1", "--steps", "1", "--cross-validate");
+    expect_keys(
+        &result, "",
+        "mean.mae:number deviation.rmse:number folds.0.held_out.r2:number folds.0.plan.target_mean:number "
+        "folds.0.plan.target_deviation:number");
+    result = VOXGRAD("inspect", scans.text, "--targets", table.text, "--target-column", "size");
+    expect_keys(&result, "targets",
+                "task:string case_column:string target_column:string subject_column:string fold_column:null "
+                "classes.0.name:string classes.0.cases:number min:null max:null");
+}
+
 static void inspecting_data(void **state) {
     make_scan_folder(*state, "inspected");
     outcome result = VOXGRAD("inspect", in_folder("imagesTr/c0.nii.gz").text);
@@ -139,6 +169,7 @@ static void onnx_files(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(training_predicting_and_scoring),
+        CONTEXT_TEST(classes_and_values_of_scans),
         CONTEXT_TEST(inspecting_data),
         CONTEXT_TEST(inspecting_a_folder_of_nnunet),
         cmocka_unit_test(quantizing_checking_and_listing_devices),

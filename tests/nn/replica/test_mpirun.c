@@ -6,7 +6,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/programs.h"
-#include "tests/support/scan_folder.h"
+#include "tests/support/target_folder.h"
 
 enum { STEPS = 6, LONG_STEPS = 200 };
 static char **launcher;
@@ -125,6 +125,22 @@ static void a_case_that_one_rank_cannot_read_saves_the_run(void **state) {
                    "resuming after step");
 }
 
+// Four held-out cases do not divide evenly among three ranks.
+static void ranks_score_targets_as_evaluate_does(void **state) {
+    make_target_folder(*state, "targets");
+    const test_path scans = in_folder("scans"), table = in_folder("targets.csv"), run = in_folder("run"),
+                    out = in_folder("out");
+    const outcome trained = LAUNCH("-n", "3", program_path("voxgrad").text, "train", scans.text, "--targets",
+                                   table.text, "--target-column", "size", "--out", run.text, "--width", "2",
+                                   "--levels", "1", "--batch", "6", "--steps", "6");
+    expect_outcome(trained, 0, "cases", "AUC");
+    expect_outcome(RUN("voxgrad", "predict", run.text, scans.text, "--targets", table.text, "--target-column",
+                       "size", "--fold", "0", "--out", out.text),
+                   0, out.text, "");
+    expect_outcome(RUN("voxgrad", "evaluate", out.text, table.text, "--target-column", "size"), 0, trained.out,
+                   "");
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) return 2;
     launcher = argv + 1;
@@ -133,6 +149,7 @@ int main(int argc, char **argv) {
         CONTEXT_TEST(a_signal_to_one_rank_stops_all_and_they_resume_in_another_number),
         CONTEXT_TEST(one_rank_stops_all_with_its_message),
         CONTEXT_TEST(a_case_that_one_rank_cannot_read_saves_the_run),
+        CONTEXT_TEST(ranks_score_targets_as_evaluate_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -434,6 +434,50 @@ static void follow_the_splits(fixture *self) {
     for (int i = 0; i < SCANS; i++) note_text(self, vg_dataset_name(training, i));
 }
 
+static void write_tables(fixture *self) {
+    static bool is_made;
+    if (is_made) return;
+    make_scan_folder(self->ctx, "tables");
+    write_text("dealt.csv", "case,subject,label\nc0,p,a\nc1,p,b\nc2,q,a\nc3,r,\nc9,r,a\n");
+    write_text("given.csv", "case;fold;age\nc0;0;1,5\nc1;1;70\n");
+    write_text("predictions.csv", "case,prediction,probability_a,probability_b\nc0,a,0.75,0.25\nc1,b,0,1\n");
+    is_made = true;
+}
+
+static vg_dataset *note_targets(fixture *self, const vg_dataset *cases, const char *table) {
+    vg_dataset *set =
+        vg_dataset_with_targets(cases, in_folder(table).text, &(vg_targets_options){.skip_unlabelled = true});
+    note_text(self, vg_dataset_warning(set));
+    note_text(self, vg_dataset_targets_info(set).target_column);
+    for (int64_t i = 0; i < vg_dataset_count(set); i++) {
+        note_bytes(self, (double[]){vg_dataset_target(set, i), (double)vg_dataset_fold(set, i)},
+                   2 * sizeof(double));
+        note_text(self, vg_dataset_subject(set, i));
+        note_text(self, vg_dataset_class_name(set, i));
+    }
+    return set;
+}
+
+static void from_tables_to_scores(fixture *self) {
+    vg_context *ctx = self->ctx;
+    const vg_dataset *scans =
+        vg_dataset_open(ctx, in_folder("").text, &(vg_dataset_options){.unlabelled = true});
+    note_targets(self, scans, "given.csv");
+    const vg_dataset *predicted =
+        note_targets(self, vg_dataset_of_predictions(ctx, in_folder("predictions.csv").text), "dealt.csv");
+    note(self, vg_dataset_read(ctx, predicted, 0).image);
+    const vg_dataset *set = note_targets(self, scans, "dealt.csv");
+    vg_plan plan = {
+        .channels = 1, .width = 2, .levels = 1, .patch = {DEPTH, HEIGHT, WIDTH}, .batch = 1, .steps = 1};
+    vg_plan_take_targets(ctx, &plan, set);
+    vg_seed(ctx, 1);
+    const vg_scan scan = vg_dataset_read(ctx, set, 0);
+    vg_tensor answer = vg_predict_target(vg_plan_model(ctx, &plan), &plan, scan.image, NULL);
+    note(self, answer);
+    note_bytes(self, &(double){vg_score_targets(vg_reshape(answer, VG_SHAPE(1, 2)), scan.labels).accuracy},
+               sizeof(double));
+}
+
 static void from_a_folder_to_scores(fixture *self) {
     vg_dataset *all = vg_dataset_open(self->ctx, in_folder("").text, NULL), *one = vg_dataset_held_out(all, 1);
     vg_survey survey = vg_dataset_survey(one);
@@ -594,6 +638,7 @@ int main(void) {
         SWEEP(describe_a_folder, from_a_folder_to_scores, NULL),
         SWEEP(describe_a_folder, an_ensemble_over_a_folder, NULL),
         SWEEP(split_a_folder, follow_the_splits, NULL),
+        SWEEP(write_tables, from_tables_to_scores, NULL),
         cmocka_unit_test(json_tokens_of_any_length_are_parsed_whole_or_not_at_all),
         cmocka_unit_test(json_parsing_fails_cleanly_when_only_large_blocks_are_refused),
         cmocka_unit_test(two_ranks),

@@ -74,7 +74,7 @@ static void read_words(char *text, bool finetuning) {
 static void resume_log(vg_context *ctx, bytes content, const char *name) {
     write_file("log.csv", content);
     if (has_foreign_log(".")) return;
-    run_log log = open_log(ctx, ".", STEPS - 1, 2);
+    run_log log = open_log(ctx, ".", STEPS - 1, VG_TASK_SEGMENTATION, 2);
     append_row(&log, &(log_row){.step = STEPS});
     draw_curves(&log, STEPS, (const char *[VG_MAX_CLASSES]){name});
     log_row last = {0};

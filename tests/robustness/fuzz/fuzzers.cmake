@@ -28,6 +28,6 @@ endforeach()
 target_link_options(fuzz_gguf PRIVATE -Wl,--wrap=mmap64,--wrap=munmap)
 
 target_sources(fuzz_command PRIVATE cli/arguments.c cli/curves.c cli/model_flags.c cli/program.c cli/run_log.c
-  cli/train_settings.c)
+  cli/reading_flags.c cli/target_flags.c cli/train_settings.c)
 target_compile_options(fuzz_command PRIVATE -fsanitize=fuzzer-no-link)
 target_link_options(fuzz_command PRIVATE -Wl,--wrap=exit)
