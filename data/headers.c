@@ -84,7 +84,11 @@ static void take_segments(findings *all, json_t *segments, const char *path) {
 }
 
 static void look_at(findings *all, const char *path) {
-    vg_image_notes notes = vg_read_image_notes(&(vg_file){all->dataset->ctx, "dataset_open", path});
+    vg_context *ctx = all->dataset->ctx;
+    const bool was_ok = vg_ok(ctx);
+    vg_image_notes notes = vg_read_image_notes(&(vg_file){ctx, "dataset_open", path});
+    // One scan that cannot be read must not keep the others from being labelled.
+    if (was_ok && all->dataset->unlabelled && vg_error(ctx) == VG_ERROR_IO) vg_clear_error(ctx);
     const vg_contradiction_kind kind = notes.contradiction.kind;
     if (all->contradictions[kind].count++ == 0) {
         all->contradictions[kind].path = path;

@@ -81,10 +81,12 @@ vg_image_notes vg_read_image_notes(const vg_file *file) {
     vg_image_notes notes = {0};
     if (!vg_ok(file->ctx) || format == VG_FORMAT_METAIMAGE) return notes;
     vg_input input;
-    if (vg_input_open(&input, file)) take_notes(&input, format, &notes);
+    const bool is_open = vg_input_open(&input, file);
+    if (is_open) take_notes(&input, format, &notes);
     vg_input_close(&input);
     if (vg_ok(file->ctx)) return notes;
-    if (vg_error(file->ctx) != VG_ERROR_MEMORY) vg_clear_error(file->ctx);
+    const vg_status status = vg_error(file->ctx);
+    if (status != VG_ERROR_MEMORY && !(is_open && status == VG_ERROR_IO)) vg_clear_error(file->ctx);
     json_decref(notes.segments);
     return (vg_image_notes){0};
 }

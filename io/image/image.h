@@ -13,8 +13,8 @@ typedef struct vg_image_notes {
     json_t *segments; // as in io/nrrd/segments.h; may be NULL. The caller releases it
 } vg_image_notes;
 
-// Reads only the header. A file that cannot be read has no notes, and its fault is left for vg_image_read to
-// report. So only a lack of memory is an error.
+// Reads only the header. A file that is missing or malformed has no notes, and its fault is left for
+// vg_image_read to report. A failed read is an error, since the next may succeed and the notes would be lost.
 vg_image_notes vg_read_image_notes(const vg_file *file);
 
 #endif
