@@ -13,6 +13,7 @@ static vg_plan exported_plan(vg_plan plan) {
     plan.network = VG_NETWORK_IMPORTED;
     plan.levels = plan.lora_rank = 0;
     plan.architecture = NULL;
+    plan.deep_supervision = false;
     return plan;
 }
 

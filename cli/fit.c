@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "launch.h"
+#include "mask_loss.h"
 #include "regions.h"
 #include "run_folder.h"
 #include "run_log.h"
@@ -30,25 +31,6 @@ enum {
     SAMPLES_PER_DICE_BATCH = 1000,
     MOST_HELD_OUT_SCANS = 256
 };
-
-// Voxels of the class `ignored` do not count; it may be -1.
-static vg_tensor class_loss(vg_tensor logits, vg_tensor labels, bool over_batch, int64_t ignored) {
-    vg_tensor dice = vg_soft_dice_loss(
-        logits, labels,
-        &(vg_soft_dice_loss_options){.ignore_index = ignored < 0 ? 0 : ignored, .over_batch = over_batch});
-    if (ignored < 0) return vg_add(dice, vg_cross_entropy(logits, labels, NULL));
-    vg_tensor sum = vg_cross_entropy(
-        logits, labels, &(vg_cross_entropy_options){.ignore_index = ignored, .reduction = VG_REDUCTION_SUM});
-    return vg_add(dice, mean_over_labelled(sum, labels, ignored));
-}
-
-vg_tensor segmentation_loss(vg_tensor logits, vg_tensor labels) {
-    return class_loss(logits, labels, false, -1);
-}
-
-static bool trains_on_slices(const vg_plan *plan) {
-    return plan->architecture && plan->patch[0] == 1;
-}
 
 // Ranks take whole batches of held-out patches, whose size must not depend on how many ranks there are. Two
 // single slices would say too little.
@@ -147,13 +129,8 @@ static vg_tensor loss_on(const trainer *self, vg_batch batch, int64_t first, int
         batch.labels = slice_labels_on_host(self->run->ctx, batch.labels, first, end);
     }
     const vg_plan *plan = &self->run->plan;
-    vg_tensor logits = vg_forward(self->run->model, batch.images);
-    if (plan->task) return target_loss(plan, logits, batch.labels);
-    // Most slices lack a class, and their own Dice would hardly count false positives of it.
-    const bool over_batch = trains_on_slices(plan);
-    const int64_t ignored = vg_dataset_ignore_index(self->run->training);
-    return plan->sigmoid ? region_loss(plan, logits, batch.labels, over_batch, ignored)
-                         : class_loss(logits, batch.labels, over_batch, ignored);
+    if (plan->task) return target_loss(plan, vg_forward(self->run->model, batch.images), batch.labels);
+    return mask_loss(self->run->model, plan, batch, vg_dataset_ignore_index(self->run->training));
 }
 
 // A rank's share may not fit at once, as when a run resumes on fewer ranks.
@@ -431,6 +408,40 @@ static void fail_for_data(const trainer *self) {
     vg_ranks_meet(ctx);
 }
 
+static void tear_down(const trainer *self) {
+    if (self->log.file) fclose(self->log.file);
+    release_batch(self->batch);
+    vg_loader_destroy(self->held_out);
+    vg_loader_destroy(self->loader);
+    vg_replica_destroy(self->replica);
+    vg_optimizer_destroy(self->optimizer);
+}
+
+// A rate of zero leaves the weights alone. The first step compiles kernels and takes memory, so it is not
+// timed.
+double time_trial_steps(const training_run *run) {
+    enum { FEWEST_STEPS = 2, MOST_STEPS = 50, ENOUGH_SECONDS = 3 };
+    vg_context *ctx = run->ctx;
+    training_run trial = *run;
+    trial.plan.learning_rate = VG_ZERO;
+    trial.folder = NULL;
+    trainer self = {.run = &trial,
+                    .optimizer = vg_plan_optimizer(ctx, &trial.plan, run->model),
+                    .replica = vg_replicate(run->model, NULL),
+                    .loader = make_loader(&trial, false)};
+    double seconds = 0;
+    int64_t steps = 0;
+    for (; steps < FEWEST_STEPS || (steps < MOST_STEPS && seconds < ENOUGH_SECONDS); steps++) {
+        if (!advance_batch(&self, steps)) break;
+        const double start = seconds_now();
+        take_step(&self, steps);
+        seconds = largest_of_ranks(ctx, steps ? seconds + seconds_now() - start : 0);
+    }
+    if (self.lacks_data) fail_for_data(&self);
+    tear_down(&self);
+    return steps > 1 ? seconds / (double)(steps - 1) : 0;
+}
+
 training_outcome fit(const training_run *run) {
     vg_context *ctx = run->ctx;
     trainer self = {.run = run};
@@ -449,11 +460,6 @@ training_outcome fit(const training_run *run) {
     release_stop_signals();
     if (!outcome.signal) outcome.signal = (int)largest_of_ranks(ctx, stop_signal());
 
-    if (self.log.file) fclose(self.log.file);
-    release_batch(self.batch);
-    vg_loader_destroy(self.held_out);
-    vg_loader_destroy(self.loader);
-    vg_replica_destroy(self.replica);
-    vg_optimizer_destroy(self.optimizer);
+    tear_down(&self);
     return outcome;
 }

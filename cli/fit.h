@@ -36,7 +36,7 @@ typedef struct training_outcome {
 // checkpoint. Unless it resumes, it clears the folder of an earlier run once its first step has succeeded.
 training_outcome fit(const training_run *run);
 
-// Soft Dice plus cross-entropy.
-vg_tensor segmentation_loss(vg_tensor logits, vg_tensor labels);
+// Collective: the seconds that a step takes, from a few that change no weight and write no file.
+double time_trial_steps(const training_run *run);
 
 #endif

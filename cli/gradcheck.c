@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "commands.h"
-#include "fit.h"
+#include "mask_loss.h"
 #include "model_file.h"
 #include "results.h"
 #include "run_folder.h"
@@ -30,6 +30,15 @@ static void shrink_patch(vg_context *ctx, vg_module *model, vg_plan *plan) {
     }
 }
 
+// The coarsest stage gets two voxels along each axis that is not flat.
+static void smallest_patch(const vg_unet_architecture *architecture, int64_t patch[3]) {
+    for (int axis = 0; axis < 3; axis++) {
+        patch[axis] = patch[axis] > 1 ? 2 : 1;
+        for (int64_t i = 0; i < architecture->stage_count; i++)
+            patch[axis] *= architecture->stages[i].stride[axis];
+    }
+}
+
 // `operand` may be NULL.
 static vg_gradcheck_result check_with_loss(vg_context *ctx, const char *operand,
                                            const vg_gradcheck_options *options) {
@@ -40,6 +49,8 @@ static vg_gradcheck_result check_with_loss(vg_context *ctx, const char *operand,
     int64_t *patch = plan.patch;
     if (plan.network == VG_NETWORK_IMPORTED)
         shrink_patch(ctx, model, &plan);
+    else if (plan.architecture)
+        smallest_patch(plan.architecture, patch);
     else
         patch[0] = patch[1] = patch[2] = (int64_t)1 << (plan.levels + (plan.task != VG_TASK_SEGMENTATION));
     vg_tensor inputs[2];

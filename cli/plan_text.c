@@ -58,6 +58,7 @@ void print_feeding(const vg_plan *plan, FILE *stream) {
     print_axes(plan, stream);
     print_patch(plan, stream);
     print_intensities(plan, stream);
+    if (plan->preprocessing.crop) fprintf(stream, "cropping  to the voxels that are not 0, before all else\n");
     if (plan->preprocessing.convention == VG_CONVENTION_NNUNET)
         fprintf(stream,
                 "order     nnU-Net's: crop to what is not 0, normalise, then resample by cubic splines\n");
@@ -102,6 +103,7 @@ void print_plan(const vg_plan *plan, FILE *stream) {
         fprintf(stream, plan->task ? "one of %" PRId64 " classes for each scan" : "%" PRId64 " classes",
                 plan->classes);
     if (plan->sigmoid) fprintf(stream, " by %" PRId64 " sigmoid(s)", vg_plan_outputs(plan));
+    if (plan->deep_supervision) fprintf(stream, ", deeply supervised");
     if (plan->lora_rank) fprintf(stream, ", with adapters of rank %" PRId64, plan->lora_rank);
     fprintf(stream, "\n");
     print_feeding(plan, stream);

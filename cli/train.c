@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "cross_validation.h"
+#include "forecast.h"
 #include "launch.h"
 #include "overlay.h"
 #include "plan_text.h"
@@ -73,12 +74,15 @@ static void start_from_checkpoint(const train_settings *given, training_run *run
         check_unchanged(run, BASE_KEY, run->base, "from another model or with another choice of --float");
     check_same_precision(given, run);
     lower_rate(given, run);
+    if (given->residual && !(run->plan.architecture && run->plan.architecture->residual))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s has no residual encoder, and a resumed run keeps its plan",
+                run->checkpoint.text);
     vg_plan asked = run->plan;
     override_plan(given, &asked);
     json_t *stored = plan_json(ctx, &run->plan), *wanted = plan_json(ctx, &asked), *value;
     const char *key;
-    json_object_foreach(stored, key, value) {
-        if (!json_equal(value, json_object_get(wanted, key)))
+    json_object_foreach(wanted, key, value) {
+        if (!json_equal(value, json_object_get(stored, key)))
             vg_fail(ctx, VG_ERROR_ARGUMENT,
                     "the options change \"%s\", but a resumed run keeps its plan; see voxgrad inspect %s", key,
                     run->checkpoint.text);
@@ -106,8 +110,10 @@ static void open_run_folder(const train_settings *given, training_run *run) {
         make_folder(ctx, given->out);
 }
 
-static void prepare(const train_settings *given, training_run *run) {
+// Gives a forecast if a flag asks for one.
+static forecast prepare(const train_settings *given, training_run *run) {
     vg_context *ctx = run->ctx;
+    const double start = seconds_now();
     if (given->base) identify_base(given, run);
     vg_ranks_check_same(ctx, "the model to finetune", run->base);
     // How the labels are read depends on the model's classes.
@@ -115,7 +121,7 @@ static void prepare(const train_settings *given, training_run *run) {
     opened_model base = needs_base ? open_model(ctx, given->base, &given->feeding) : (opened_model){0};
     if (base.module) check_same_kind(ctx, &base, given->targets.file);
     const checked_data found = load_data(given, run, needs_base ? &base.plan : NULL);
-    open_run_folder(given, run);
+    if (!given->dry_run) open_run_folder(given, run);
     if (run->resuming)
         start_from_checkpoint(given, run);
     else if (given->base)
@@ -125,18 +131,24 @@ static void prepare(const train_settings *given, training_run *run) {
     if (!run->resuming && !run->plan.task)
         warn_of_lost_classes(ctx, run->training, &found, &run->plan.preprocessing);
     vg_set_precision(ctx, run->plan.precision);
+    const bool fits_time = given->minutes > 0 && !run->resuming;
+    const forecast expected =
+        vg_ok(ctx) && (fits_time || given->dry_run) ? forecast_run(run, &found.survey) : (forecast){0};
+    if (vg_ok(ctx) && fits_time)
+        fit_steps_to_time(run, &expected, 60 * given->minutes - (seconds_now() - start));
     char plan[VG_MAX_PLAN_BYTES] = "";
     vg_plan_to_json(ctx, &run->plan, plan, sizeof plan);
-    if (!vg_ranks_check_same(ctx, "the plan", plan) || !leads(ctx)) return;
+    if (!vg_ranks_check_same(ctx, "the plan", plan) || !leads(ctx)) return expected;
     fprintf(stderr, "data       %" PRId64 " cases to train on, %" PRId64 " held out\n",
             vg_dataset_count(run->training), vg_dataset_count(run->held_out));
     if (run->held_out && vg_dataset_folds_file(run->held_out))
         fprintf(stderr, "fold      %" PRId64 " of %s\n", given->fold,
                 printable(vg_dataset_folds_file(run->held_out)).text);
     print_class_sizes(run->training, &found, stderr);
-    print_plan(&run->plan, stderr);
+    if (!given->dry_run) print_plan(&run->plan, stderr);
     print_assumptions(run->assumed);
     show_device_and_precision(ctx);
+    return expected;
 }
 
 static void draw_preview(const training_run *run, const vg_predict_options *options) {
@@ -190,8 +202,13 @@ static int train_fold(const train_settings *given, training_run run, json_t **re
     vg_context *ctx = run.ctx;
     const vg_precision precision = vg_get_precision(ctx);
     run.folder = given->out;
-    run.checkpoint = path_in(given->out, given->base ? "checkpoint.gguf" : "checkpoint.safetensors");
-    prepare(given, &run);
+    if (!given->dry_run)
+        run.checkpoint = path_in(given->out, given->base ? "checkpoint.gguf" : "checkpoint.safetensors");
+    const forecast expected = prepare(given, &run);
+    if (given->dry_run) {
+        *result = report_forecast(&run, &expected, given->json);
+        return 0;
+    }
     const training_outcome outcome = vg_ok(ctx) ? fit(&run) : (training_outcome){0};
     if (outcome.signal)
         tell(ctx, "stopped and saved after step %" PRId64 "; add --resume to go on\n", outcome.done);

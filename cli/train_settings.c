@@ -19,6 +19,7 @@ static const syntax train_syntax = {
                 "  voxgrad train Task04_Hippocampus --fold 0 --out run --resume\n"
                 "  voxgrad train Task04_Hippocampus --cross-validate --out folds\n"
                 "  voxgrad train scans --targets diagnoses.csv --cross-validate --out folds\n"
+                "  voxgrad train Task05_Prostate --time 30 --out run\n"
                 "  mpirun -n 4 voxgrad train Task04_Hippocampus --fold 0 --out run\n"
                 "  voxgrad train Task09_Spleen --fold all --out run --spacing 3x1.5x1.5 --window -57,164\n"};
 
@@ -35,6 +36,12 @@ static const syntax finetune_syntax = {
 
 static void check_combination(const train_settings *given) {
     if (given->resume && given->overwrite) refuse("a run", "either --resume or --overwrite", "both");
+    if (!given->out && !given->dry_run) refuse("a run", "--out RUN, or --dry-run", "neither");
+    if (given->dry_run && (given->resume || given->cross_validate))
+        refuse("--dry-run", "one new run", given->resume ? "--resume" : "--cross-validate");
+    if (given->minutes > 0 && given->plan.steps) refuse("a run", "either --time or --steps", "both");
+    if (given->targets.file && (given->residual || given->plan.deep_supervision))
+        refuse("--targets", "no flags of a U-Net", given->residual ? "--residual" : "--deep-supervision");
     if (given->cross_validate && given->fold != UNSET_FOLD)
         refuse("a run", "either --cross-validate or --fold", "both");
     if (given->flips && strcmp(given->flips, "none") != 0 && given->flips[strspn(given->flips, "xyz")])
@@ -51,14 +58,18 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
     vg_plan *plan = &given.plan;
     double gibibytes = 0;
     const flag shared[] = {
-        {"out", "RUN", "the folder for the model, its checkpoint, log and pictures", .text = &given.out,
-         .required = true},
+        {"out", "RUN", "the folder for the model, its checkpoint, log and pictures", .text = &given.out},
         {"fold", "K", "the fold to hold out, or \"all\" to train on every case (0)", .fold = &given.fold},
         {"cross-validate", "", "train a run for each fold, in RUN/fold_K, and sum up their scores",
          .on = &given.cross_validate},
         {"resume", "", "go on from RUN's checkpoint, or start if it has none", .on = &given.resume},
         {"overwrite", "", "replace the run in RUN", .on = &given.overwrite},
         {"steps", "N", "training steps", .whole = &plan->steps, 1, INT32_MAX},
+        {"time", "MINUTES", "as many steps as fit, with the checks and the scores; for each fold",
+         .positive = &given.minutes},
+        {"dry-run", "", "print the plan with its time and memory, and write nothing", .on = &given.dry_run},
+        {"deep-supervision", "", "train the coarser levels' heads too, as nnU-Net does",
+         .on = &plan->deep_supervision},
         {"batch", "N", "patches per step, of all ranks together", .whole = &plan->batch, 1, 4096},
         {"patch", "DxHxW", "the size of a patch, in voxels along z, y and x or the model's axes",
          .patch = plan->patch},
@@ -79,7 +90,10 @@ train_settings read_train_settings(int argc, char **argv, bool finetuning) {
         {0}};
     const flag for_training[] = {
         {"width", "N", "channels of the first level (16)", .whole = &plan->width, 1, 4096},
-        {"levels", "N", "resolution levels", .whole = &plan->levels, 1, 8},
+        {"levels", "N", "that each halve all axes (levels that suit the voxels' shape)", .whole = &plan->levels,
+         1, 8},
+        {"residual", "", "a deeper encoder of residual blocks, as in nnU-Net's ResEnc presets",
+         .on = &given.residual},
         {"spacing", "DxHxW", "the voxel size to resample to, in mm (the median)",
          .numbers = plan->preprocessing.spacing, .most = 3, .above_zero = true},
         {"window", "LOW,HIGH", "clip the first channel to this range, as for CT", .numbers = given.window,
@@ -121,6 +135,7 @@ void override_plan(const train_settings *given, vg_plan *plan) {
     override(&plan->lora_rank, flags->lora_rank);
     override(&plan->batch, flags->batch);
     override(&plan->steps, flags->steps);
+    plan->deep_supervision |= flags->deep_supervision;
     if (flags->seed >= 0) plan->seed = flags->seed;
     if (given->precision != NO_PRECISION) plan->precision = (vg_precision)given->precision;
     if (flags->learning_rate > 0) plan->learning_rate = flags->learning_rate;

@@ -12,7 +12,8 @@ typedef struct train_settings {
     vg_dataset_options reading; // the classes, and the ways past faults
     target_flags targets;
     int64_t memory; // in bytes; 0 if it is not given
-    bool cross_validate, resume, overwrite, json, keep_float;
+    double minutes; // 0 if they are not given
+    bool dry_run, residual, cross_validate, resume, overwrite, json, keep_float;
     // What the flags say about the plan. Zeros, and a negative seed, say nothing.
     vg_plan plan;
     model_flags feeding; // of the model to finetune

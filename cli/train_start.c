@@ -23,7 +23,10 @@ static void complete_plan(const train_settings *given, const vg_survey *survey, 
     run->plan.precision = vg_get_precision(run->ctx); // the variable's, unless the flag overrides it
     override_plan(&before, &run->plan);
     vg_plan_complete(run->ctx, &run->plan, survey,
-                     &(vg_plan_options){.memory_limit = run->step_bytes, .patch_voxels = side * side * side});
+                     &(vg_plan_options){.memory_limit = run->step_bytes,
+                                        .patch_voxels = side * side * side,
+                                        .by_geometry = !given->base,
+                                        .residual = given->residual});
     override_plan(given, &run->plan);
     if (given->precision == NO_PRECISION && !variable_names_precision())
         run->plan.precision = fastest_precision(run->ctx, run->plan.width);
@@ -73,7 +76,7 @@ void identify_base(const train_settings *given, training_run *run) {
     }
     snprintf(run->base, sizeof run->base, "{\"version\":1,\"hash\":\"%016" PRIx64 "\",\"float\":%s}", hash,
              given->keep_float ? "true" : "false");
-    if (lies_in(path.text, given->out))
+    if (!given->dry_run && lies_in(path.text, given->out))
         vg_fail(run->ctx, VG_ERROR_ARGUMENT,
                 "the model %s lies in --out %s; finetuning needs a folder of its own", path.text, given->out);
 }
@@ -172,6 +175,7 @@ void start_anew(const train_settings *given, const vg_survey *survey, training_r
     take_classes(survey, run);
     complete_plan(given, survey, run);
     run->model = vg_plan_model(run->ctx, &run->plan);
-    if (vg_ok(run->ctx) && leads(run->ctx) && given->plan.patch[0] && !given->plan.levels && !run->plan.task)
+    if (vg_ok(run->ctx) && leads(run->ctx) && given->plan.patch[0] && !given->plan.levels &&
+        run->plan.network == VG_NETWORK_UNET)
         warn_of_few_levels(&run->plan);
 }

@@ -156,7 +156,7 @@ bool vg_make_model_grid(vg_context *ctx, const char *caller, const vg_voxels *vo
                        "left and right are unknown",
                        caller, vg_orientation(steps));
     if (is_nnunet) declared_voxel_size(&voxels->geometry, spacing);
-    grid->box = is_nnunet ? vg_nonzero_box(ctx, caller, voxels) : vg_whole_box(voxels->size);
+    grid->box = is_nnunet || steps->crop ? vg_nonzero_box(ctx, caller, voxels) : vg_whole_box(voxels->size);
     const int64_t strides[3] = {voxels->size[1] * voxels->size[2], voxels->size[2], 1};
     for (int axis = 0; axis < 3; axis++) {
         int world = vg_world_axis(steps, axis), own = steps->keep_orientation ? world : axes[world];

@@ -19,9 +19,9 @@ typedef struct tally {
     vg_survey result;
     vg_survey_options options;
     int64_t faults;
-    double *channels, *spacings[3], *extents[3]; // by case; 0 channels for a faulty one
-    double millilitres[VG_MAX_CLASSES];          // of all cases together
-    double *intensities[VG_MAX_WINDOWS];         // of foreground voxels; NULL unless the channel is CT
+    double *channels, *spacings[3], *extents[3], *cropped[3]; // by case; 0 channels for a faulty one
+    double millilitres[VG_MAX_CLASSES];                       // of all cases together
+    double *intensities[VG_MAX_WINDOWS]; // of foreground voxels; NULL unless the channel is CT
     int64_t intensity_count;
     int64_t first_with[VG_MAX_CLASSES]; // 1 + the first case that has the class; 0 if none has
     int64_t masks_with[VG_MAX_CLASSES]; // how many label maps have it
@@ -119,9 +119,11 @@ static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     const vg_voxels stored = vg_voxels_of(&scan);
     vg_model_grid grid;
     if (!vg_make_model_grid(ctx, source, &stored, &(vg_preprocessing){0}, &grid)) return;
+    const vg_box box = vg_nonzero_box(ctx, source, &stored);
     all->channels[index] = (double)stored.channels;
     for (int axis = 0; axis < 3; axis++) {
         all->spacings[axis][index] = grid.spacing[axis];
+        all->cropped[axis][index] = grid.spacing[axis] * (double)box.size[grid.scan_axes[axis]];
         all->extents[axis][index] = grid.spacing[axis] * (double)grid.size[axis];
     }
     int64_t fold = vg_folds_digest(dataset, index);
@@ -222,6 +224,8 @@ static void conclude(const vg_dataset *dataset, tally *all) {
     if (vg_has_targets(dataset)) result->classes = dataset->classes;
     for (int axis = 0; axis < 3; axis++) {
         result->spacing[axis] = vg_percentile(all->spacings[axis], result->cases, 0.5);
+        result->fine_spacing[axis] = vg_percentile(all->spacings[axis], result->cases, 0.1);
+        result->cropped_extent[axis] = vg_percentile(all->cropped[axis], result->cases, 0.5);
         result->extent[axis] = vg_percentile(all->extents[axis], result->cases, 0.5);
     }
     for (int c = 0; c < vg_min(result->channels, VG_MAX_WINDOWS); c++) {
@@ -257,6 +261,7 @@ vg_survey vg_dataset_survey_with(const vg_dataset *dataset, const vg_survey_opti
     all.channels = vg_scratch(ctx, caller, count, sizeof(double));
     for (int axis = 0; axis < 3; axis++) {
         all.spacings[axis] = vg_scratch(ctx, caller, count, sizeof(double));
+        all.cropped[axis] = vg_scratch(ctx, caller, count, sizeof(double));
         all.extents[axis] = vg_scratch(ctx, caller, count, sizeof(double));
     }
     for (int c = 0; c < VG_MAX_WINDOWS; c++)

@@ -9,7 +9,9 @@
 #include "data/preprocess.h"
 #include "data/sampler.h"
 #include "nn/models/staged_unet.h"
+#include "segment/architecture_json.h"
 #include "segment/plan_classes.h"
+#include "segment/plan_stages.h"
 #include "segment/plan_targets.h"
 #include "voxgrad/cuda.h"
 #include "voxgrad/finetune.h"
@@ -21,6 +23,7 @@ enum {
     MOST_LEVELS = 8,
     SMALLEST_DEEPEST_SIDE = 4,
     LARGEST_SIDE = 4096,
+    USUAL_PATCH_VOXELS = 128 * 128 * 128,
     PASSES_OVER_DATA = 60,
     FEWEST_STEPS = 500,
     MOST_STEPS = 250000,
@@ -49,17 +52,13 @@ bool vg_plan_is_2d(const vg_plan *plan) {
 
 // Measured peaks of a U-Net's step are below this. Another network is guessed to need twice as much.
 static int64_t bytes_per_voxel(const vg_plan *plan) {
-    int64_t features = is_staged(plan) ? 3 * vg_features_per_voxel(plan->architecture)
-                                       : (plan->task          ? 4
-                                          : is_imported(plan) ? 32
-                                                              : 16) *
-                                             plan->width;
-    return (int64_t)sizeof(float) * (features +
-                                     (plan->task      ? 0
-                                      : plan->sigmoid ? 8
-                                                      : 4) *
-                                         plan->classes +
-                                     plan->channels);
+    const int64_t per_width = plan->task ? 4 : is_imported(plan) ? 32 : 16;
+    const int64_t per_class = plan->task ? 0 : plan->sigmoid ? 8 : 4;
+    const int64_t features =
+        is_staged(plan) ? 3 * vg_features_per_voxel(plan->architecture) : per_width * plan->width;
+    // The coarser heads together have up to as many voxels as the finest.
+    return (int64_t)sizeof(float) *
+           (features + (1 + plan->deep_supervision) * per_class * plan->classes + plan->channels);
 }
 
 static int64_t levels_for(const int64_t patch[3], bool is_fixed) {
@@ -87,6 +86,55 @@ static void choose_patch(vg_plan *plan, const int64_t median[3], int64_t most_vo
         if (longest < 0 || vg_volume(plan->patch) <= most_voxels) return;
         size[longest]--;
     }
+}
+
+static bool needs_stages(const vg_plan *plan, const vg_plan_options *options) {
+    return options->residual || plan->deep_supervision;
+}
+
+// Gives the plan the network of the table, which it then points to unless vg_unet builds the same.
+static void take_stages(vg_plan *plan, const vg_stage_table *table, vg_unet_architecture *architecture,
+                        const vg_plan_options *options) {
+    const bool is_plain = table->count < 2 || (vg_are_uniform_stages(table) && !needs_stages(plan, options));
+    *architecture = (vg_unet_architecture){table->stages, table->count, options->residual, .no_bias = true};
+    plan->network = is_plain ? VG_NETWORK_UNET : VG_NETWORK_STAGED_UNET;
+    plan->architecture = is_plain ? NULL : architecture;
+    plan->levels = table->count;
+}
+
+// As choose_patch, but with stages that suit each patch that is tried. `bytes` is the room for one patch.
+static void choose_patch_and_stages(vg_context *ctx, vg_plan *plan, const double spacing[3],
+                                    const int64_t median[3], int64_t bytes, const vg_plan_options *options) {
+    const vg_stage_wishes wishes = {{spacing[0], spacing[1], spacing[2]},
+                                    plan->width,
+                                    vg_int_option(plan->levels, MOST_LEVELS),
+                                    options->residual,
+                                    .is_fixed = plan->patch[0] != 0};
+    int64_t size[3];
+    memcpy(size, wishes.is_fixed ? plan->patch : median, sizeof size);
+    vg_stage_table table;
+    vg_unet_architecture architecture;
+    for (;;) {
+        table = vg_choose_stages(size, &wishes);
+        take_stages(plan, &table, &architecture, options);
+        int longest = -1;
+        for (int axis = 0; axis < 3; axis++) {
+            plan->patch[axis] = vg_round_up(size[axis], table.multiple[axis]);
+            if (size[axis] > 2 &&
+                (longest < 0 || (double)size[axis] * spacing[axis] > (double)size[longest] * spacing[longest]))
+                longest = axis;
+        }
+        const int64_t most =
+            vg_min(vg_int_option(options->patch_voxels, USUAL_PATCH_VOXELS), bytes / bytes_per_voxel(plan));
+        if (wishes.is_fixed || longest < 0 || vg_volume(plan->patch) <= most) break;
+        size[longest]--;
+    }
+    if (table.count < 2 && needs_stages(plan, options))
+        vg_fail(ctx, VG_ERROR_ARGUMENT,
+                "plan: a residual encoder and deep supervision need two levels or more, but a patch of "
+                "%dx%dx%d gets one",
+                (int)size[0], (int)size[1], (int)size[2]);
+    if (plan->architecture) plan->architecture = vg_intern_architecture(ctx, &architecture);
 }
 
 // Only left and right are mirrored: the other axes take a far longer training to pay off. Thick slices are not
@@ -180,6 +228,9 @@ static bool check_plan(vg_context *ctx, const char *caller, const vg_plan *plan,
         vg_check_patch(ctx, caller, plan->patch);
     if (plan->architecture && !is_staged(plan))
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: an architecture needs the network VG_NETWORK_STAGED_UNET", caller);
+    if (least && plan->deep_supervision && !is_staged(plan))
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: deep supervision needs a staged U-Net, which has the heads for it",
+                caller);
     if (vg_ok(ctx) && is_staged(plan)) check_stages(ctx, caller, plan);
     if (vg_ok(ctx) && plan->classes) vg_check_plan_classes(ctx, caller, plan);
     if (!vg_check_preprocessing(ctx, caller, &plan->preprocessing) ||
@@ -210,28 +261,68 @@ static void choose_preprocessing(vg_preprocessing *steps, const vg_survey *surve
     }
 }
 
+// Few thick slices are resampled to the thinner ones among them, which loses less. Scans that are mostly zeros,
+// such as brains without their skulls, are cropped, and those zeros stay out of the z-scores.
+static void suit_geometry(vg_preprocessing *steps, const vg_preprocessing *given, const vg_survey *survey) {
+    const double *median = survey->spacing, *extent = survey->extent, *cropped = survey->cropped_extent;
+    for (int axis = 0; axis < 3; axis++) {
+        const int own = vg_world_axis(steps, axis), a = (own + 1) % 3, b = (own + 2) % 3;
+        const double in_plane = fmax(median[a], median[b]);
+        if (given->spacing[axis] == 0 && median[own] > 3 * in_plane &&
+            3 * extent[own] / median[own] < fmin(extent[a] / median[a], extent[b] / median[b]))
+            steps->spacing[axis] = fmax(survey->fine_spacing[own], in_plane);
+    }
+    const double share = cropped[0] * cropped[1] * cropped[2] / (extent[0] * extent[1] * extent[2]);
+    if (!(share > 0 && share < 0.75)) return;
+    steps->crop = true;
+    for (int c = 0; c < vg_min(survey->channels, VG_MAX_WINDOWS); c++)
+        if (!vg_window_is_set(&steps->windows[c]) && vg_channel_normalization(steps, c) == VG_NORMALIZE_Z_SCORE)
+            steps->channel_normalizations[c] = VG_NORMALIZE_MASKED_Z_SCORE;
+}
+
+// A single slice stays one whatever its thickness, and is not turned out of its plane.
+static void keep_to_slices(vg_plan *plan, const vg_survey *survey, const vg_plan *given) {
+    for (int axis = 0; axis < 3; axis++) {
+        const int own = vg_world_axis(&plan->preprocessing, axis);
+        if (plan->patch[axis] > 1) continue;
+        if (given->preprocessing.spacing[axis] == 0 && survey->extent[own] < 1.5 * survey->spacing[own])
+            plan->preprocessing.spacing[axis] = 0;
+        if (is_unset(&given->augmentation))
+            plan->augmentation.rotation[(axis + 1) % 3] = plan->augmentation.rotation[(axis + 2) % 3] = 0;
+    }
+}
+
 // Ranks must agree on the plan and their GPUs may differ, so several ranks do not go by their own.
 static int64_t default_memory_limit(const vg_context *ctx) {
     int64_t on_device = vg_rank_count(ctx) == 1 ? vg_device_memory(ctx) : 0;
     return on_device ? on_device / 2 : (int64_t)4 << 30;
 }
 
-static void choose_sizes(vg_plan *plan, const vg_survey *survey, const double spacing[3],
-                         const vg_plan_options *options, int64_t ranks) {
+static bool goes_by_geometry(const vg_plan *plan, const vg_plan_options *options) {
+    return plan->network == VG_NETWORK_UNET && !plan->task && !follows_nnunet(plan) &&
+           (options->by_geometry || needs_stages(plan, options));
+}
+
+static void choose_sizes(vg_context *ctx, vg_plan *plan, const vg_survey *survey, const double spacing[3],
+                         const vg_plan_options *options) {
+    const int64_t ranks = vg_rank_count(ctx), bytes = vg_int_option(options->memory_limit, 0);
+    const double *extents =
+        plan->preprocessing.crop && survey->cropped_extent[0] > 0 ? survey->cropped_extent : survey->extent;
     int64_t median[3];
     for (int axis = 0; axis < 3; axis++) {
-        double extent = survey->extent[vg_world_axis(&plan->preprocessing, axis)];
+        double extent = extents[vg_world_axis(&plan->preprocessing, axis)];
         median[axis] = llround(fmax(1, fmin(extent / spacing[axis], LARGEST_SIDE)));
     }
-    int64_t voxels_per_step = vg_int_option(options->memory_limit, 0) / bytes_per_voxel(plan);
-    int64_t own_batch = vg_ceil_div(plan->batch           ? plan->batch
-                                    : vg_plan_is_2d(plan) ? BATCH_OF_SLICES
-                                                          : USUAL_BATCH,
-                                    ranks);
-    if (!plan->patch[0])
-        choose_patch(
-            plan, median,
-            vg_min(vg_int_option(options->patch_voxels, 128 * 128 * 128), voxels_per_step / own_batch));
+    const int64_t most_voxels = vg_int_option(options->patch_voxels, USUAL_PATCH_VOXELS);
+    int64_t batch = vg_int_option(plan->batch, vg_plan_is_2d(plan) ? BATCH_OF_SLICES : USUAL_BATCH);
+    if (goes_by_geometry(plan, options) && (!plan->levels || needs_stages(plan, options))) {
+        choose_patch_and_stages(ctx, plan, spacing, median, bytes / vg_ceil_div(batch, ranks), options);
+        if (!plan->batch && is_staged(plan) &&
+            (plan->patch[0] == 1 || plan->patch[1] == 1 || plan->patch[2] == 1))
+            batch = vg_clamp_int(batch * most_voxels / vg_volume(plan->patch), batch, BATCH_OF_SLICES);
+    }
+    const int64_t voxels_per_step = bytes / bytes_per_voxel(plan), own_batch = vg_ceil_div(batch, ranks);
+    if (!plan->patch[0]) choose_patch(plan, median, vg_min(most_voxels, voxels_per_step / own_batch));
     if (!plan->levels && plan->network == VG_NETWORK_UNET) plan->levels = levels_for(plan->patch, true);
     if (!plan->batch)
         plan->batch = ranks * vg_clamp_int(voxels_per_step / vg_volume(plan->patch), 1, own_batch);
@@ -266,9 +357,12 @@ bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey, c
     // size.
     vg_preprocessing steps = chosen.preprocessing;
     choose_preprocessing(&steps, survey);
+    const bool by_geometry = goes_by_geometry(plan, &given);
+    if (by_geometry) suit_geometry(&steps, &plan->preprocessing, survey);
     if (!is_imported(plan) && !follows_nnunet(plan)) chosen.preprocessing = steps;
     complete_augmentation(&chosen, &steps, survey->has_sides);
-    if (!plan->task) choose_sizes(&chosen, survey, steps.spacing, &given, vg_rank_count(ctx));
+    if (!plan->task) choose_sizes(ctx, &chosen, survey, steps.spacing, &given);
+    if (by_geometry) keep_to_slices(&chosen, survey, plan);
     if (vg_check_plan(ctx, caller, &chosen)) *plan = chosen;
     return vg_ok(ctx);
 }

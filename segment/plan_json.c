@@ -96,7 +96,8 @@ static const char *network_name(const vg_plan *plan) {
     if (plan->network == VG_NETWORK_RESNET) return resnet;
     bool is_plain = strcmp(vg_orientation(steps), "RAS") == 0 && strcmp(vg_axis_order(steps), "zyx") == 0 &&
                     steps->normalization == VG_NORMALIZE_Z_SCORE && !has_channel_normalizations(steps) &&
-                    steps->convention == VG_CONVENTION_VOXGRAD && !plan->sigmoid && !plan->label_values;
+                    steps->convention == VG_CONVENTION_VOXGRAD && !steps->crop && !plan->sigmoid &&
+                    !plan->label_values;
     return is_plain ? plain_unet : further_unet;
 }
 
@@ -115,6 +116,7 @@ static json_t *with_further_steps(json_t *root, const vg_preprocessing *steps) {
         root = vg_json_with(root, "normalization", json_string(normalizations[steps->normalization]));
     if (has_channel_normalizations(steps))
         root = vg_json_with(root, "channel_normalizations", channel_normalizations_json(steps));
+    if (steps->crop) root = vg_json_with(root, "crop", json_true());
     if (steps->convention == VG_CONVENTION_NNUNET)
         root = vg_json_with(root, "convention", json_string(nnunet_convention));
     return vg_json_with(root, "axis_order", json_string(vg_axis_order(steps)));
@@ -160,6 +162,7 @@ bool vg_plan_to_json(vg_context *ctx, const vg_plan *plan, char *text, size_t ca
     if (network != plain_unet) root = with_further_steps(root, &plan->preprocessing);
     if (network == staged_unet)
         root = vg_json_with(root, "architecture", vg_architecture_to_json(plan->architecture));
+    if (plan->deep_supervision) root = vg_json_with(root, "deep_supervision", json_true());
     root = vg_json_with_task(vg_json_with_classes(root, plan), plan);
     root = vg_json_with(vg_json_with(root, "network", json_string(network)), "version",
                         json_integer(FORMAT_VERSION));
@@ -192,6 +195,13 @@ static void read_letters(const vg_file *file, const json_t *root, const char *ke
         vg_file_fail(file, VG_ERROR_FORMAT, "\"%s\" in its metadata must be three letters", key);
 }
 
+static bool read_flag(const vg_file *file, const json_t *root, const char *key) {
+    const json_t *stored = json_object_get(root, key);
+    if (stored && !json_is_boolean(stored))
+        vg_file_fail(file, VG_ERROR_FORMAT, "\"%s\" in its metadata must be a boolean", key);
+    return json_is_true(stored);
+}
+
 static vg_normalization read_normalization(const vg_file *file, const json_t *stored) {
     const char *name = vg_json_text(stored);
     for (int i = 0; i < VG_COUNT_OF(normalizations); i++)
@@ -203,6 +213,7 @@ static vg_normalization read_normalization(const vg_file *file, const json_t *st
 static void read_further_steps(const vg_file *file, const json_t *root, vg_preprocessing *steps) {
     const json_t *convention = json_object_get(root, "convention"),
                  *channels = json_object_get(root, "channel_normalizations");
+    steps->crop = read_flag(file, root, "crop");
     read_letters(file, root, "orientation", steps->orientation);
     read_letters(file, root, "axis_order", steps->axis_order);
     steps->normalization = read_normalization(file, json_object_get(root, "normalization"));
@@ -242,6 +253,7 @@ static bool read_fields(const vg_file *file, const json_t *root, vg_plan *plan) 
         return false;
     if (plan->network == VG_NETWORK_STAGED_UNET)
         plan->architecture = vg_architecture_from_json(file, json_object_get(root, "architecture"));
+    plan->deep_supervision = read_flag(file, root, "deep_supervision");
     plan->precision = read_precision(file, json_object_get(root, "precision"));
     for (int c = 0; c < VG_MAX_WINDOWS; c++) {
         const json_t *window = json_object_get(json_object_get(root, "windows"), key_of(c).text);
@@ -314,6 +326,7 @@ static vg_module *load_onnx(const vg_file *file, vg_plan *plan) {
                      VG_PLAN_KEY);
     if (!text || !read_plan(file, text, plan)) return model;
     plan->architecture = NULL;
+    plan->deep_supervision = false;
     vg_describe_import(file, model, plan);
     return model;
 }

@@ -140,7 +140,9 @@ typedef struct vg_survey {
     // By channel: the vg_normalization that its name in dataset.json asks for, as "noNorm" does; else 0.
     // In a set with targets, a channel that has just two values in each scan asks for min-max.
     uint8_t normalizations[VG_MAX_WINDOWS];
-    uint64_t reserved[14];
+    double fine_spacing[3];   // the 10th percentile of the voxel size
+    double cropped_extent[3]; // the median size of a scan's voxels that are not 0, in millimetres
+    uint64_t reserved[8];
 } vg_survey;
 
 // Reads every case once, one at a time, and so finds all that vg_dataset_read would refuse later. It also fails

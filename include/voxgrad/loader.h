@@ -41,7 +41,9 @@ typedef struct vg_preprocessing {
     vg_convention convention;
     // Each that is not 0 is a vg_normalization for its channel, in place of the one above.
     uint8_t channel_normalizations[VG_MAX_WINDOWS];
-    uint64_t reserved[12];
+    bool
+        crop; // first to the voxels that are not 0, as nnU-Net's convention always does; the rest is background
+    uint64_t reserved[11];
 } vg_preprocessing;
 
 // `lost` has 256 items, which are true for the classes to look for. Those that some case still has after the

@@ -46,7 +46,8 @@ typedef struct vg_plan {
     // For classification, no class is the background; for regression, `classes` is 0. See targets.h.
     vg_task task;
     double target_mean, target_deviation; // for regression: the model gives (value - mean) / deviation
-    uint64_t reserved[22];
+    bool deep_supervision; // of a staged U-Net: its coarser heads are trained too. The command applies this
+    uint64_t reserved[21];
 } vg_plan;
 
 // How many channels the model gives: its classes, its regions, or with `sigmoid` alone all classes but one.
@@ -65,7 +66,11 @@ typedef struct vg_plan_options {
     // What a training step may take on each rank: 4 GiB, or half of vg_device_memory for one rank on a GPU.
     int64_t memory_limit;
     int64_t patch_voxels; // 128^3, or 32^3 for one target per scan: the most that a chosen patch has
-    uint64_t reserved[16];
+    // For a new U-Net: suit the voxel size and the cropping to the data and, unless the plan has `levels`, each
+    // stage's strides and kernels too. It becomes a staged U-Net where vg_unet cannot be that network.
+    bool by_geometry;
+    bool residual; // the same with a residual encoder. Then, as with deep supervision, `levels` is only a limit
+    uint64_t reserved[15];
 } vg_plan_options;
 
 // Chooses each field that is zero from the survey, by the rules in docs/command.md; the augmentation is chosen

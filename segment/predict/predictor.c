@@ -69,7 +69,7 @@ const vg_plan *vg_predictor_plan(const vg_predictor *predictor) {
 
 static bool is_same_preprocessing(const vg_preprocessing *a, const vg_preprocessing *b) {
     bool same = a->keep_orientation == b->keep_orientation && a->keep_intensities == b->keep_intensities &&
-                a->normalization == b->normalization && a->convention == b->convention &&
+                a->normalization == b->normalization && a->convention == b->convention && a->crop == b->crop &&
                 strcmp(vg_orientation(a), vg_orientation(b)) == 0 &&
                 strcmp(vg_axis_order(a), vg_axis_order(b)) == 0;
     for (int axis = 0; axis < 3; axis++) same &= a->spacing[axis] == b->spacing[axis];

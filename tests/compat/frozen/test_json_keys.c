@@ -59,6 +59,15 @@ static void training_predicting_and_scoring(void **state) {
                 "model:string plan:object seconds:number waiting_share:number precision:string "
                 "device_precision:string");
     expect_keys(&result, "held_out", score_keys);
+    result = VOXGRAD("train", in_folder("").text, "--dry-run", "--width", "1");
+    expect_keys(&result, "",
+                "plan:object stages.0.width:number stages.0.kernel_size.2:number stages.0.stride.2:number "
+                "seconds:number seconds_per_step:number step_bytes:number");
+    result = VOXGRAD("train", in_folder("").text, "--cross-validate", "--out", in_folder("folds").text,
+                     "--width", "1", "--steps", "1");
+    expect_keys(
+        &result, "",
+        "model:string mean_dice:number dice_deviation:number folds.0.fold:number folds.0.held_out:object");
     result = VOXGRAD("inspect", in_folder("run/checkpoint.safetensors").text);
     expect_keys(&result, "",
                 "kind:string plan:object parameters:number bytes:number steps_done:number precision:string");
