@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "launch.h"
+#include "paths.h"
 #include "results.h"
 
 static void tell_fault(void *user, int64_t index, const char *message) {
@@ -53,7 +54,28 @@ static int by_number(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-json_t *list_folds(const vg_dataset *dataset) {
+bool follows_splits(const vg_dataset *dataset) {
+    return vg_dataset_folds_file(dataset) && is_named(vg_dataset_folds_file(dataset), "*.json");
+}
+
+// Splits may hold a case out again, and vg_dataset_fold tells only of the first that does. So each is tried.
+static json_t *list_splits(vg_context *ctx, const vg_dataset *dataset) {
+    int64_t highest = 0;
+    for (int64_t i = 0; i < vg_dataset_count(dataset); i++)
+        if (vg_dataset_fold(dataset, i) > highest) highest = vg_dataset_fold(dataset, i);
+    json_t *list = json_array();
+    for (int64_t fold = 0; fold <= highest + 1 && vg_ok(ctx); fold++) {
+        vg_dataset *held_out = vg_dataset_held_out(dataset, fold);
+        if (held_out) json_array_append_new(list, json_integer(fold));
+        if (held_out && fold > highest) highest = fold;
+        vg_dataset_destroy(held_out);
+        if (vg_error(ctx) == VG_ERROR_ARGUMENT) vg_clear_error(ctx);
+    }
+    return list;
+}
+
+json_t *list_folds(vg_context *ctx, const vg_dataset *dataset) {
+    if (follows_splits(dataset)) return list_splits(ctx, dataset);
     const int64_t count = vg_dataset_count(dataset);
     int64_t *folds = calloc((size_t)count + 1, sizeof *folds);
     json_t *list = json_array();
@@ -75,7 +97,7 @@ void warn_of_lost_classes(vg_context *ctx, const vg_dataset *training, const che
         if (lost[c])
             tell(ctx,
                  "voxgrad: warning: class %" PRId64
-                 " has no voxel left in the training cases at the model's voxel size, so it cannot be learnt; "
-                 "try a finer --spacing\n",
+                 " has no voxel left to train on: it is thinner than the model's voxels, and needs a finer "
+                 "--spacing, or else all of its cases are held out\n",
                  label_of(training, c));
 }

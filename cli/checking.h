@@ -19,7 +19,10 @@ void print_class_sizes(const vg_dataset *dataset, const checked_data *found, FIL
 json_t *class_sizes_json(const vg_dataset *dataset, const checked_data *found);
 
 // The numbers of the folds that hold out a case, in rising order. The caller releases the list.
-json_t *list_folds(const vg_dataset *dataset);
+json_t *list_folds(vg_context *ctx, const vg_dataset *dataset);
+
+// Whether a splits_final.json gives the folds.
+bool follows_splits(const vg_dataset *dataset);
 
 // Warns of the classes that have no voxel left on the model's grid.
 void warn_of_lost_classes(vg_context *ctx, const vg_dataset *training, const checked_data *found,

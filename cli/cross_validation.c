@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "csv.h"
 #include "results.h"
@@ -79,6 +80,60 @@ int64_t find_fold(vg_context *ctx, const char *folder, const char *chosen, int64
     *run = fold_folder(folder, json_integer_value(json_array_get(folds, (size_t)index)));
     json_decref(folds);
     return vg_ok(ctx) ? count : 0;
+}
+
+// Left there, the runs that --overwrite has yet to replace would be resumed, or averaged with the new ones.
+void clear_other_folds(vg_context *ctx, const char *run) {
+    const file_path folder = parent_of(run);
+    json_t *folds = folds_in(folder.text), *fold;
+    size_t i;
+    json_array_foreach(folds, i, fold) {
+        const file_path other = fold_folder(folder.text, json_integer_value(fold));
+        if (is_same_file(other.text, run)) continue;
+        clear_run_folder(ctx, other.text);
+        rmdir(other.text); // which fails, as it should, if the user keeps other files there
+    }
+    json_decref(folds);
+    unlink(path_in(folder.text, "summary.csv").text);
+}
+
+// The first key of `one` whose value `other` lacks; NULL if there is none.
+static const char *differing_key(json_t *one, const json_t *other, bool steps_may_differ) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(one, key, value) {
+        const bool may_differ =
+            strncmp(key, "target_", strlen("target_")) == 0 || (steps_may_differ && strcmp(key, "steps") == 0);
+        if (!may_differ && !json_equal(value, json_object_get(other, key))) return key;
+    }
+    return NULL;
+}
+
+// A single run resumes without its flags, but a fold that has not begun has nothing to take them from.
+void check_like_other_folds(vg_context *ctx, const char *run, const char *plan, bool steps_may_differ) {
+    const file_path folder = parent_of(run);
+    json_t *folds = folds_in(folder.text), *own = json_loads(plan, 0, NULL), *fold;
+    size_t i;
+    json_array_foreach(folds, i, fold) {
+        const file_path other = fold_folder(folder.text, json_integer_value(fold));
+        char text[VG_MAX_PLAN_BYTES];
+        if (!holds_weights(other.text) ||
+            !vg_read_metadata(ctx, path_in(other.text, saved_file_in(other.text)).text, VG_PLAN_KEY, text,
+                              sizeof text))
+            continue;
+        json_t *theirs = json_loads(text, 0, NULL);
+        const char *key = differing_key(own, theirs, steps_may_differ);
+        if (!key) key = differing_key(theirs, own, steps_may_differ);
+        if (key)
+            vg_fail(
+                ctx, VG_ERROR_ARGUMENT,
+                "%s would differ from %s in \"%s\"; repeat the options that the cross-validation began with",
+                run, other.text, key);
+        json_decref(theirs);
+        break;
+    }
+    json_decref(own);
+    json_decref(folds);
 }
 
 // ---- The summary ----

@@ -17,6 +17,12 @@ bool is_cross_validation(const char *path);
 // The run of the `index`th fold that `chosen` lists, or of all if that is NULL. Returns how many there are.
 int64_t find_fold(vg_context *ctx, const char *folder, const char *chosen, int64_t index, file_path *run);
 
+// Both take the folder of one fold's run.
+// Removes the other folds' runs and the summary.
+void clear_other_folds(vg_context *ctx, const char *run);
+// Fails if another fold has begun with another plan than this one, which is JSON.
+void check_like_other_folds(vg_context *ctx, const char *run, const char *plan, bool steps_may_differ);
+
 // Writes summary.csv, prints the same unless `as_json`, and gives the JSON. `results` has the object of each
 // fold's training, with its "fold" added.
 json_t *summarise_folds(vg_context *ctx, const char *folder, json_t *results, bool as_json);

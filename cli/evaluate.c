@@ -22,6 +22,19 @@ static json_t *index_by_name(const vg_dataset *pairs) {
     return indices;
 }
 
+// A folder of labels that lies in a training folder is scored by that one's dataset.json if it has an ignore
+// label, which would otherwise count as a class. NULL, with no error, if not.
+static vg_dataset *open_with_ignore_label(vg_context *ctx, const char *labels, vg_dataset_options options) {
+    const file_path folder = resolved(labels);
+    if (!vg_ok(ctx) || !is_named(folder.text, "*/labelsT[rs]")) return NULL;
+    options.labels = folder.text;
+    vg_dataset *pairs = vg_dataset_open(ctx, parent_of(folder.text).text, &options);
+    vg_clear_error(ctx);
+    if (vg_dataset_ignore_index(pairs) >= 0) return pairs;
+    vg_dataset_destroy(pairs);
+    return NULL;
+}
+
 // As a dataset whose images are the masks, which pairs the files and compares their grids.
 static vg_dataset *open_pairs(vg_context *ctx, const char *masks, const char *labels,
                               vg_dataset_options options) {
@@ -42,7 +55,8 @@ static vg_dataset *open_pairs(vg_context *ctx, const char *masks, const char *la
     options.labels = !is_folder(masks)                             ? labels
                      : is_folder(path_in(labels, "labelsTr").text) ? "labelsTr"
                                                                    : ".";
-    return vg_dataset_open(ctx, is_folder(masks) ? labels : masks, &options);
+    vg_dataset *ignoring = is_folder(masks) ? open_with_ignore_label(ctx, labels, options) : NULL;
+    return ignoring ? ignoring : vg_dataset_open(ctx, is_folder(masks) ? labels : masks, &options);
 }
 
 // A case without a mask is an error, since leaving it out could flatter the mean.

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cross_validation.h"
 #include "launch.h"
 #include "mask_loss.h"
 #include "regions.h"
@@ -317,6 +318,7 @@ static void log_step(trainer *self, const log_row *row) {
     vg_context *ctx = self->run->ctx;
     if (!leads(ctx)) return;
     if (!self->log.file) {
+        if (self->run->replaces_other_folds) clear_other_folds(ctx, self->run->folder);
         clear_run_folder(ctx, self->run->folder);
         self->log = open_run_log(self->run, 0);
     }

@@ -18,6 +18,7 @@ typedef struct training_run {
     const char *folder;
     file_path checkpoint;
     bool resuming, lowers_rate; // the second if the plan's is below the checkpoint's
+    bool replaces_other_folds;  // of a cross-validation, along with its own folder's run
     char identity[160];         // the text under RUN_KEY
     char base[128];             // and under BASE_KEY; empty for `train`
     int64_t save_every;         // steps; 0 for once a minute

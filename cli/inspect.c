@@ -187,8 +187,8 @@ static void print_channels(const vg_survey *survey) {
     print_intensities(&plan, stdout);
 }
 
-static json_t *describe_folds(const vg_dataset *dataset, bool as_text) {
-    json_t *numbers = list_folds(dataset), *folds = json_array(), *number;
+static json_t *describe_folds(vg_context *ctx, const vg_dataset *dataset, bool as_text) {
+    json_t *numbers = list_folds(ctx, dataset), *folds = json_array(), *number;
     const char *file = vg_dataset_folds_file(dataset);
     size_t i;
     json_array_foreach(numbers, i, number) {
@@ -227,8 +227,8 @@ static json_t *inspect_dataset(vg_context *ctx, const char *path, const vg_datas
                      (json_int_t)survey.cases, "channels", (json_int_t)survey.channels, "classes",
                      (json_int_t)survey.classes, "median_extent", numbers_json(extent, 3), "median_spacing",
                      numbers_json(spacing, 3), "checksum", (json_int_t)survey.checksum, "class_sizes",
-                     class_sizes_json(dataset, &found), "folds", describe_folds(dataset, as_text), "targets",
-                     targets_json(dataset));
+                     class_sizes_json(dataset, &found), "folds", describe_folds(ctx, dataset, as_text),
+                     "targets", targets_json(dataset));
 }
 
 int inspect_command(int argc, char **argv) {

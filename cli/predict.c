@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "arguments.h"
+#include "checking.h"
 #include "commands.h"
 #include "dicom.h"
 #include "folds.h"
@@ -19,7 +20,7 @@
 #include "signals.h"
 #include "stale_masks.h"
 #include "target_data.h"
-#include "train_data.h"
+#include "training_cases.h"
 
 // What the process takes beside the library's pools: code, stacks and the buffers of the C library.
 enum { PROCESS_BYTES = 24 << 20 };
@@ -33,7 +34,7 @@ typedef struct batch {
     dicom_scans dicom;
     bool json, largest_component, read_ahead, no_flips;
     int64_t fold;
-    const char *run;            // the model's path, if it is just one
+    json_t *model_paths;
     vg_dataset_options reading; // as the flags say
     json_t *written, *kept, *failed, *volumes;
     int64_t cases, finished, completed; // of those that need a prediction; the last have all of their files
@@ -57,6 +58,7 @@ static opened_model load_models(batch *job, const char *operand, const model_fla
         else if (vg_ok(job->ctx) && !vg_predictor_add(job->predictor, model.module, &model.plan))
             fprintf(stderr, "voxgrad: cannot use %s\n", printable(operand).text);
         protect_input(&job->files, model.path.text);
+        json_array_append_new(job->model_paths, json_string_nocheck(model.path.text));
         if (i == 0) first = model;
     }
     return first;
@@ -69,7 +71,10 @@ static vg_dataset *take_input(const batch *job, vg_dataset *all, const char *pat
     if (job->targets.file) all = vg_dataset_with_targets(all, job->targets.file, &job->targets.options);
     if (!is_dicom_scan(&job->dicom, vg_dataset_image_file(all, 0, 0))) warn_about(all);
     vg_dataset *chosen = job->fold == NO_FOLD ? all : cases_of_fold(job->ctx, all, path, job->fold);
-    if (job->run) warn_of_training_cases(job->ctx, job->run, all, chosen);
+    for (size_t i = 0; i < json_array_size(job->model_paths); i++)
+        if (warn_of_training_cases(job->ctx, json_string_value(json_array_get(job->model_paths, i)), all,
+                                   chosen))
+            break;
     return chosen;
 }
 
@@ -136,6 +141,13 @@ static bool show_share(void *user, double share) {
 
 // ---- Cases ----
 
+// Each channel of a case may be a DICOM folder of its own.
+static void for_each_file(const dicom_scans *dicom, const vg_dataset *scans, int64_t index,
+                          void (*action)(const dicom_scans *, const char *)) {
+    for (int64_t i = 0; vg_dataset_image_file(scans, index, i); i++)
+        action(dicom, vg_dataset_image_file(scans, index, i));
+}
+
 static void note_volumes(const batch *job, const char *name, vg_tensor mask,
                          const vg_nifti_geometry *geometry) {
     json_object_set_new_nocheck(job->volumes, printable(name).text,
@@ -171,8 +183,7 @@ static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
     vg_context *ctx = job->ctx;
     vg_scope scope = vg_scope_begin(ctx);
     const char *name = vg_dataset_name(scans, index);
-    for (int64_t i = 0; vg_dataset_image_file(scans, index, i); i++)
-        convert_dicom_scan(&job->dicom, vg_dataset_image_file(scans, index, i));
+    for_each_file(&job->dicom, scans, index, convert_dicom_scan);
     vg_prediction result = vg_predictor_run_case(
         job->predictor, scans, index,
         &(vg_prediction_options){.probabilities = job->files.probabilities,
@@ -202,8 +213,7 @@ static void predict_case(batch *job, const vg_dataset *scans, int64_t index) {
         job->completed++;
         if (job->files.volumes) note_volumes(job, name, result.mask, &result.geometry);
     }
-    for (int64_t i = 0; vg_dataset_image_file(scans, index, i); i++)
-        remove_dicom_scan(&job->dicom, vg_dataset_image_file(scans, index, i));
+    for_each_file(&job->dicom, scans, index, remove_dicom_scan);
     job->finished++;
     vg_scope_end(scope);
 }
@@ -278,8 +288,8 @@ static void predict_masks(batch *job, const arguments *line, const opened_model 
 static void predict_row(batch *job, const vg_dataset *scans, int64_t index) {
     vg_context *ctx = job->ctx;
     vg_scope scope = vg_scope_begin(ctx);
-    const char *name = vg_dataset_name(scans, index), *file = vg_dataset_image_file(scans, index, 0);
-    convert_dicom_scan(&job->dicom, file);
+    const char *name = vg_dataset_name(scans, index);
+    for_each_file(&job->dicom, scans, index, convert_dicom_scan);
     const vg_scan scan = vg_dataset_read(ctx, scans, index);
     float outputs[VG_MAX_CLASSES];
     const bool has_outputs = predict_scan(&job->table, &scan, outputs);
@@ -291,7 +301,7 @@ static void predict_row(batch *job, const vg_dataset *scans, int64_t index) {
         json_array_append_new(job->failed, name_json(name));
         vg_clear_error(ctx);
     }
-    remove_dicom_scan(&job->dicom, file);
+    for_each_file(&job->dicom, scans, index, remove_dicom_scan);
     show_share(job, 1);
     job->finished++;
     vg_scope_end(scope);
@@ -432,6 +442,7 @@ int predict_command(int argc, char **argv) {
     job.read_ahead = gibibytes == 0; // the next scan would lie outside the limit
     job.predictor = vg_predictor_create(
         ctx, &(vg_predictor_options){.overlap = VG_EXACTLY((double)overlap / 100), .no_flips = job.no_flips});
+    job.model_paths = json_array();
     job.written = json_array();
     job.kept = json_array();
     job.failed = json_array();
@@ -446,7 +457,6 @@ int predict_command(int argc, char **argv) {
         note_kind(ctx, i ? others.items[i - 1] : line.operands[0], &feeding, &kinds);
     const opened_model model = load_models(&job, line.operands[0], &feeding, kinds);
     for (int i = 0; i < others.count; i++) load_models(&job, others.items[i], &feeding, kinds);
-    job.run = others.count ? NULL : line.operands[0];
     if (job.table.model_count)
         predict_table(&job, &line);
     else
@@ -455,5 +465,6 @@ int predict_command(int argc, char **argv) {
     json_decref(files->inputs);
     json_decref(files->extensions);
     json_decref(files->stale);
+    json_decref(job.model_paths);
     return conclude(&job, &model);
 }

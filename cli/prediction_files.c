@@ -1,6 +1,7 @@
 #include "prediction_files.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "overlay.h"
@@ -115,6 +116,20 @@ void check_output_folder(const prediction_files *files) {
     if (files->volumes) check_output(files, volumes_path(files).text);
 }
 
+// Of two masks with one name, `evaluate` takes the NIfTI one, so it could score one that is left from before.
+static void check_other_formats(const prediction_files *files, const char *name) {
+    static const char *const formats[] = {".nii.gz", ".nii", ".nrrd", ".seg.nrrd", ".mha"};
+    const char *own = mask_extension(files, name);
+    for (size_t i = 0; i < sizeof formats / sizeof *formats && strcmp(own, ".nii.gz") != 0; i++) {
+        const file_path other = named_in(files->out, name, formats[i]);
+        if (strcmp(formats[i], own) != 0 && exists(other.text))
+            vg_fail(files->ctx, VG_ERROR_IO,
+                    "%s is in another format than the new mask, and would stay beside it; remove it, or choose "
+                    "another --out",
+                    other.text);
+    }
+}
+
 void check_case_files(const prediction_files *files, const char *name, const char *scan) {
     if (json_object_get(files->extensions, name))
         vg_fail(files->ctx, VG_ERROR_ARGUMENT, "two scans are named %s", name);
@@ -123,6 +138,7 @@ void check_case_files(const prediction_files *files, const char *name, const cha
     file_path path;
     for (int64_t i = 0; vg_ok(files->ctx) && case_file(files, name, i, &path); i++)
         check_output(files, path.text);
+    check_other_formats(files, name);
     if (files->overwrite) mark_stale(files->stale, mask_path(files, name).text);
 }
 
@@ -153,10 +169,23 @@ static void write_mask(const prediction_files *files, const vg_prediction *predi
     free(names);
 }
 
+// Only NIfTI can leave the transform out. ITK then takes the axes to point along LPS, so in another format the
+// mask must do that to lie on its scan.
+static vg_prediction placed_for(const vg_prediction *prediction, const char *extension) {
+    vg_prediction placed = *prediction;
+    if (placed.geometry.sform_code > 0 || placed.geometry.qform_code > 0 || strcmp(extension, ".nii.gz") == 0)
+        return placed;
+    double size[3];
+    vg_voxel_size(&placed.geometry, size);
+    placed.geometry = vg_geometry_from_lps(NULL, (double[]){size[2], size[1], size[0]}, NULL);
+    return placed;
+}
+
 bool write_case_files(const prediction_files *files, const vg_dataset *cases, int64_t index,
-                      const vg_prediction *prediction) {
+                      const vg_prediction *predicted) {
     vg_context *ctx = files->ctx;
     const char *name = vg_dataset_name(cases, index);
+    const vg_prediction placed = placed_for(predicted, mask_extension(files, name)), *prediction = &placed;
     if (files->probabilities) {
         const file_path path = probabilities_path(files, name);
         // The fourth axis holds classes, and not the scan's moments in time.

@@ -39,6 +39,6 @@ file_path volumes_path(const prediction_files *files);
 
 // The mask comes last, so that an interrupted case has none. One that is kept is not written.
 bool write_case_files(const prediction_files *files, const vg_dataset *cases, int64_t index,
-                      const vg_prediction *prediction);
+                      const vg_prediction *predicted);
 
 #endif

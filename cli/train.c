@@ -138,6 +138,8 @@ static forecast prepare(const train_settings *given, training_run *run) {
         fit_steps_to_time(run, &expected, 60 * given->minutes - (seconds_now() - start));
     char plan[VG_MAX_PLAN_BYTES] = "";
     vg_plan_to_json(ctx, &run->plan, plan, sizeof plan);
+    if (given->cross_validate && given->resume && !run->resuming && leads(ctx))
+        check_like_other_folds(ctx, run->folder, plan, fits_time);
     if (!vg_ranks_check_same(ctx, "the plan", plan) || !leads(ctx)) return expected;
     fprintf(stderr, "data       %" PRId64 " cases to train on, %" PRId64 " held out\n",
             vg_dataset_count(run->training), vg_dataset_count(run->held_out));
@@ -233,25 +235,11 @@ static void check_folds_are_free(vg_context *ctx, const train_settings *given) {
                 given->out);
 }
 
-// Left there, the runs that --overwrite has yet to replace would be resumed, or averaged with the new ones.
-static void clear_other_folds(vg_context *ctx, const char *folder, int64_t kept) {
-    json_t *folds = folds_in(folder), *fold;
-    size_t i;
-    json_array_foreach(folds, i, fold) {
-        const file_path run = fold_folder(folder, json_integer_value(fold));
-        if (json_integer_value(fold) == kept) continue;
-        clear_run_folder(ctx, run.text);
-        rmdir(run.text); // which fails, as it should, if the user keeps other files there
-    }
-    json_decref(folds);
-    unlink(path_in(folder, "summary.csv").text);
-}
-
 static int cross_validate(const train_settings *given, training_run run, json_t **summary) {
     vg_context *ctx = run.ctx;
     check_folds_are_free(ctx, given);
     vg_dataset *all = open_data(given, &run, NULL);
-    json_t *folds = list_folds(all), *results = json_array();
+    json_t *folds = list_folds(ctx, all), *results = json_array();
     vg_dataset_destroy(all);
     if (json_array_size(folds) < 2)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "a cross-validation needs two folds or more, but %s has %zu",
@@ -265,9 +253,8 @@ static int cross_validate(const train_settings *given, training_run run, json_t 
         tell(ctx, "%sfold %" PRId64 ", number %zu of %zu\n", i ? "\n" : "", one.fold, i + 1,
              json_array_size(folds));
         json_t *result = NULL;
+        run.replaces_other_folds = i == 0 && given->overwrite;
         signal = train_fold(&one, run, &result);
-        if (i == 0 && given->overwrite && leads(ctx) && vg_ok(ctx))
-            clear_other_folds(ctx, given->out, one.fold);
         json_object_set_new(result, "fold", json_integer(one.fold));
         json_array_append_new(results, result);
     }

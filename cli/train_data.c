@@ -6,8 +6,7 @@
 #include "paths.h"
 #include "target_data.h"
 
-// NULL if it cannot be read. What is wrong with such a checkpoint shows when it is loaded.
-static json_t *identity_in(vg_context *ctx, const char *checkpoint) {
+json_t *identity_in(vg_context *ctx, const char *checkpoint) {
     if (!exists(checkpoint) || !vg_ok(ctx)) return NULL;
     char stored[VG_MAX_PLAN_BYTES];
     json_t *identity =
@@ -52,10 +51,6 @@ vg_dataset *open_data(const train_settings *given, const training_run *run, cons
     return vg_dataset_open(run->ctx, given->data, &options);
 }
 
-static bool follows_splits(const vg_dataset *dataset) {
-    return vg_dataset_folds_file(dataset) && is_named(vg_dataset_folds_file(dataset), "*.json");
-}
-
 checked_data load_data(const train_settings *given, training_run *run, const vg_plan *base) {
     vg_context *ctx = run->ctx;
     const vg_dataset_options options = options_of(given, run);
@@ -84,24 +79,4 @@ checked_data load_data(const train_settings *given, training_run *run, const vg_
     vg_ranks_check_same(ctx, "the data", run->identity);
     if (all != run->training) vg_dataset_destroy(all);
     return found;
-}
-
-void warn_of_training_cases(vg_context *ctx, const char *run, const vg_dataset *all, const vg_dataset *chosen) {
-    json_t *identity = identity_in(ctx, path_in(run, "checkpoint.safetensors").text);
-    if (!identity) identity = identity_in(ctx, path_in(run, "checkpoint.gguf").text);
-    const int64_t fold = json_integer_value(json_object_get(identity, "fold"));
-    const bool is_its_data = identity && (vg_dataset_label_file(all, 0) || vg_dataset_targets_info(all).task) &&
-                             json_integer_value(json_object_get(identity, "cases")) == vg_dataset_count(all);
-    json_decref(identity);
-    int64_t trained = 0;
-    for (int64_t i = 0; is_its_data && i < vg_dataset_count(chosen); i++)
-        trained += fold == NO_FOLD || vg_dataset_fold(chosen, i) != fold;
-    char advice[64] = "";
-    if (fold != NO_FOLD)
-        snprintf(advice, sizeof advice, "; --fold %" PRId64 " takes those that it held out", fold);
-    if (trained)
-        fprintf(stderr,
-                "voxgrad: warning: %s seems to have been trained on %" PRId64
-                " of these cases, so scores on them flatter it%s\n",
-                printable(run).text, trained, advice);
 }

@@ -13,8 +13,7 @@ vg_dataset *open_data(const train_settings *given, const training_run *run, cons
 // Checks the cases, and gives the run its two parts and its identity.
 checked_data load_data(const train_settings *given, training_run *run, const vg_plan *base);
 
-// For a finished run and a training folder with as many cases as it had: warns if it was trained on some of
-// the `chosen` ones.
-void warn_of_training_cases(vg_context *ctx, const char *run, const vg_dataset *all, const vg_dataset *chosen);
+// What a checkpoint says of its data, which the caller releases. NULL, with no error, if it cannot be read.
+json_t *identity_in(vg_context *ctx, const char *checkpoint);
 
 #endif

@@ -27,7 +27,7 @@ static const syntax finetune_syntax = {
     "MODEL DATA", 2, 2,
     "Freezes MODEL as Q4_K, and trains low-rank adapters, its norms and its head on DATA. It keeps the "
     "model's\n"
-    "patch and preprocessing, and gets a new head if DATA has other classes. Ctrl-C saves and stops.\n"
+    "patch and preprocessing, and gets a new head for another number of classes. Ctrl-C saves and stops.\n"
     "MODEL may be an ONNX file or a results folder of nnU-Net; the result holds its preprocessing.",
     .examples = "  voxgrad finetune run OtherScanner --out tuned\n"
                 "  voxgrad finetune monai.onnx OtherScanner --out tuned --axes xyz --orientation RAS\n"

@@ -107,11 +107,26 @@ static void take_classes(const vg_survey *survey, training_run *run) {
         tell(run->ctx, "the data declares no regions, so the model keeps its own, with their names\n");
 }
 
+// The names may just be spelt otherwise, so the head stays.
+static void warn_of_other_names(vg_context *ctx, const vg_plan *plan, const vg_plan *before) {
+    for (int64_t c = 1; plan->class_names && before->class_names && c < plan->classes && c < before->classes;
+         c++) {
+        const char *name = plan->class_names[c], *former = before->class_names[c];
+        if (!name || !former || strcmp(name, former) == 0) continue;
+        tell(ctx, "voxgrad: warning: the head is kept, but its output for \"%s\" now learns \"%s\"\n",
+             printable(former).text, printable(name).text);
+        return;
+    }
+}
+
 // As many outputs as before still need a new head if they turn from regions to classes, or back. vg_plan_refit
 // goes by their number, so the model first passes through another. An imported network may be unable to.
 static void refit_head(vg_context *ctx, vg_module *model, const vg_plan *plan, const vg_plan *before) {
     const int64_t outputs = vg_plan_outputs(plan), outputs_before = vg_plan_outputs(before);
-    if (outputs == outputs_before && plan->sigmoid == before->sigmoid) return;
+    if (outputs == outputs_before && plan->sigmoid == before->sigmoid) {
+        warn_of_other_names(ctx, plan, before);
+        return;
+    }
     const bool starts_anew = outputs != outputs_before || plan->network != VG_NETWORK_IMPORTED;
     if (outputs == outputs_before && starts_anew) {
         vg_plan between = *plan;

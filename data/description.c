@@ -24,6 +24,19 @@ static void map_regions(const vg_dataset *dataset) {
     }
 }
 
+// Only nnU-Net v2 has an ignore label. In the older form, {"3": "ignore"} has always been a class.
+static void warn_of_a_class_named_ignore(vg_dataset *dataset, const char *path) {
+    const char *label;
+    json_t *name;
+    json_object_foreach(dataset->class_names, label, name) {
+        if (!dataset->unlabelled && vg_is_word(json_string_value(name), "ignore"))
+            vg_dataset_warn(
+                dataset,
+                "label %s in %s is a class like any other; to ignore its voxels, declare it as \"ignore\": %s",
+                label, path, label);
+    }
+}
+
 static void read_classes(vg_dataset *dataset, const char *path, json_t *description) {
     vg_context *ctx = dataset->ctx;
     const vg_labels labels = vg_read_labels(ctx, path, description);
@@ -31,6 +44,10 @@ static void read_classes(vg_dataset *dataset, const char *path, json_t *descript
     dataset->class_names = labels.names;
     dataset->regions = labels.regions;
     if (!vg_ok(ctx) || labels.count == 0) return;
+    warn_of_a_class_named_ignore(dataset, path);
+    if (labels.ignore_label && labels.ignore_label < dataset->classes && !dataset->maps_labels)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s ignores label %d, which would be one of the %d classes", path,
+                (int)labels.ignore_label, (int)dataset->classes);
     if (range > VG_MAX_CLASSES && !dataset->maps_labels && dataset->classes && dataset->classes != labels.count)
         vg_fail(ctx, VG_ERROR_ARGUMENT, "%s declares %d classes, with labels up to %d, so they cannot be %d",
                 path, (int)labels.count, (int)range - 1, (int)dataset->classes);

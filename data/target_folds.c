@@ -43,7 +43,7 @@ static void group_cases(vg_dataset *dataset, const vg_case_table *table, const v
         if (table->subject >= 0) {
             char key[VG_LOOSE_NAME_BYTES];
             const char *subject = vg_cell_of_row(rows[i], table->subject);
-            if (!*subject)
+            if (vg_is_missing_cell(subject))
                 vg_fail(ctx, VG_ERROR_FORMAT, "%s, line %d: case %s has no subject in the column \"%s\"",
                         table->path, rows[i]->line, vg_dataset_name(dataset, i),
                         vg_cell_of_row(&table->header, table->subject));

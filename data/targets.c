@@ -45,8 +45,7 @@ const char *vg_loose_name(const char *name, char key[VG_LOOSE_NAME_BYTES]) {
     return key;
 }
 
-// What people, R, pandas and spreadsheets write for a value that is not known.
-static bool is_missing(const char *text) {
+bool vg_is_missing_cell(const char *text) {
     static const char *const words[] = {"", "na", "n/a", "n.a.", "nan", "null", "<na>", "?", "#n/a", "#name?"};
     for (int i = 0; i < VG_COUNT_OF(words); i++)
         if (vg_is_word(text, words[i])) return true;
@@ -119,7 +118,7 @@ static void keep_labelled(vg_dataset *dataset, const vg_dataset *scans, const vg
     examples unlabelled = {0};
     json_array_clear(dataset->cases);
     for (int64_t i = 0; i < vg_dataset_count(scans) && vg_ok(dataset->ctx); i++) {
-        if (!rows[i] || is_missing(vg_cell_of_row(rows[i], table->target))) {
+        if (!rows[i] || vg_is_missing_cell(vg_cell_of_row(rows[i], table->target))) {
             add_example(&unlabelled, vg_dataset_name(scans, i), rows[i] ? rows[i]->line : 0);
             continue;
         }

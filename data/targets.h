@@ -23,4 +23,7 @@ const char *vg_loose_name(const char *name, char key[VG_LOOSE_NAME_BYTES]);
 // A case's target as the `labels` of its scan.
 vg_tensor vg_target_tensor(vg_context *ctx, const vg_dataset *dataset, int64_t index);
 
+// Whether it is what people, R, pandas or spreadsheets write for a value that is not known.
+bool vg_is_missing_cell(const char *text);
+
 #endif

@@ -285,7 +285,8 @@ static void keep_to_slices(vg_plan *plan, const vg_survey *survey, const vg_plan
     for (int axis = 0; axis < 3; axis++) {
         const int own = vg_world_axis(&plan->preprocessing, axis);
         if (plan->patch[axis] > 1) continue;
-        if (given->preprocessing.spacing[axis] == 0 && survey->extent[own] < 1.5 * survey->spacing[own])
+        if (given->preprocessing.spacing[axis] == 0 && !plan->task &&
+            (is_staged(given) || survey->extent[own] < 1.5 * survey->spacing[own]))
             plan->preprocessing.spacing[axis] = 0;
         if (is_unset(&given->augmentation))
             plan->augmentation.rotation[(axis + 1) % 3] = plan->augmentation.rotation[(axis + 2) % 3] = 0;
@@ -317,10 +318,9 @@ static void choose_sizes(vg_context *ctx, vg_plan *plan, const vg_survey *survey
     int64_t batch = vg_int_option(plan->batch, vg_plan_is_2d(plan) ? BATCH_OF_SLICES : USUAL_BATCH);
     if (goes_by_geometry(plan, options) && (!plan->levels || needs_stages(plan, options))) {
         choose_patch_and_stages(ctx, plan, spacing, median, bytes / vg_ceil_div(batch, ranks), options);
-        if (!plan->batch && is_staged(plan) &&
-            (plan->patch[0] == 1 || plan->patch[1] == 1 || plan->patch[2] == 1))
-            batch = vg_clamp_int(batch * most_voxels / vg_volume(plan->patch), batch, BATCH_OF_SLICES);
     }
+    if (!plan->batch && is_staged(plan) && (plan->patch[0] == 1 || plan->patch[1] == 1 || plan->patch[2] == 1))
+        batch = vg_clamp_int(batch * most_voxels / vg_volume(plan->patch), batch, BATCH_OF_SLICES);
     const int64_t voxels_per_step = bytes / bytes_per_voxel(plan), own_batch = vg_ceil_div(batch, ranks);
     if (!plan->patch[0]) choose_patch(plan, median, vg_min(most_voxels, voxels_per_step / own_batch));
     if (!plan->levels && plan->network == VG_NETWORK_UNET) plan->levels = levels_for(plan->patch, true);
@@ -362,7 +362,8 @@ bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey, c
     if (!is_imported(plan) && !follows_nnunet(plan)) chosen.preprocessing = steps;
     complete_augmentation(&chosen, &steps, survey->has_sides);
     if (!plan->task) choose_sizes(ctx, &chosen, survey, steps.spacing, &given);
-    if (by_geometry) keep_to_slices(&chosen, survey, plan);
+    if (by_geometry || plan->task || (is_staged(plan) && !follows_nnunet(plan)))
+        keep_to_slices(&chosen, survey, plan);
     if (vg_check_plan(ctx, caller, &chosen)) *plan = chosen;
     return vg_ok(ctx);
 }

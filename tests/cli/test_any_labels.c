@@ -101,6 +101,10 @@ static void a_label_that_is_not_declared_is_named(void **state) {
     expect_outcome(VOXGRAD("inspect", DATA), 1, "", "from 0 to 65535");
     write_text("dataset.json", "{\"labels\": {\"background\": 0, \"a\": 17, \"b\": 53, \"ignore\": 53}}");
     expect_outcome(VOXGRAD("inspect", DATA), 1, "", "a number that no class has");
+    write_text("dataset.json", "{\"labels\": {\"background\": 0, \"a\": 17, \"ignore\": 53}}");
+    expect_outcome(VOXGRAD("inspect", DATA, "--classes", "60"), 1, "", "would be one of the 60 classes");
+    write_text("dataset.json", "{\"labels\": {\"17\": \"a\", \"53\": \"ignore\"}}");
+    expect_outcome(VOXGRAD("inspect", DATA), 0, "cases", "is a class like any other");
 }
 
 static void a_model_with_an_output_for_each_number_keeps_its_head(void **state) {
@@ -136,6 +140,8 @@ static void ignored_voxels_are_neither_learnt_nor_scored(void **state) {
         assert_true(number_at(result, "held_out", -1, "mean_dice") > 0.9);
         expect_outcome(VOXGRAD("predict", AT("run"), DATA, "--out", AT("all"), "--overwrite"), 0, AT("all"),
                        "");
+        assert_string_equal(VOXGRAD("evaluate", AT("all"), in_folder("labelsTr").text).out,
+                            VOXGRAD("evaluate", AT("all"), DATA).out);
         vg_tensor mask = vg_nifti_read(ctx, AT("all/c0.nii.gz"), NULL, NULL);
         assert_true(vg_item(vg_mean(vg_cast(vg_eq(mask, whole), VG_F32))) > 0.9);
         expect_near(

@@ -1,5 +1,6 @@
 // `train --cross-validate`, and its folder as a model.
 #include <jansson.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -58,6 +59,14 @@ static void the_folder_is_an_ensemble(void **state) {
     assert_true(same_files(AT("two/probabilities/c0.nii.gz"), AT("pair/probabilities/c0.nii.gz")));
     expect_outcome(VOXGRAD("predict", AT("folds"), AT("imagesTr"), "--out", AT("no"), "--folds", "1"), 1, "",
                    "has no fold_1");
+    expect_outcome(VOXGRAD("predict", AT("folds"), AT(""), "--out", AT("seen"), "--fold", "0"), 0, AT("seen"),
+                   "fold_2 seems to have been trained on 2 of these");
+    assert_null(strstr(
+        VOXGRAD("predict", AT("folds"), AT(""), "--out", AT("unseen"), "--fold", "0", "--folds", "0").err,
+        "warning"));
+    expect_outcome(
+        VOXGRAD("predict", AT("folds"), AT("imagesTr"), "--out", AT("all"), "--overwrite", "--format", "mha"),
+        1, "", "c0.nii.gz is in another format");
     expect_outcome(VOXGRAD("inspect", AT("folds")), 0, "fold      ", "");
     expect_outcome(VOXGRAD("export", AT("folds"), "--out", AT("a.onnx")), 1, "", "has 3 folds");
     expect_outcome(VOXGRAD("export", AT("folds"), "--out", AT("a.onnx"), "--folds", "2"), 0, "saved", "");
@@ -73,10 +82,36 @@ static void it_resumes_and_is_replaced_only_on_request(void **state) {
     expect_outcome(TRAIN("folds", "--overwrite"), 1, "", "add --cross-validate");
     expect_outcome(TRAIN("folds/fold_2", "--cross-validate", "--overwrite"), 1, "", "holds a single run");
     expect_outcome(TRAIN("folds", "--cross-validate", "--fold", "0"), 2, "", "either");
+    expect_outcome(TRAIN("folds", "--cross-validate", "--resume", "--width", "2"), 1, "",
+                   "fold_2 in \"width\"; repeat");
     expect_outcome(TRAIN("folds", "--cross-validate", "--resume"), 0, "class", "resuming after step 10");
     write_text("folds.csv", "case,fold\nc0,0\nc1,0\nc2,2\nc3,2\nc4,2\nc5,2\n");
     expect_outcome(TRAIN("folds", "--cross-validate", "--overwrite"), 0, "class", "number 2 of 2");
     assert_int_equal(access(AT("folds/fold_10"), F_OK), -1);
+}
+
+static void a_killed_overwrite_leaves_no_older_fold(void **state) {
+    make_three_folds(*state, "killed");
+    expect_outcome(TRAIN("folds/fold_2", "--fold", "2"), 0, "class", "");
+    const pid_t child = start_program(
+        environ, (const char *[]){"voxgrad", "train", AT(""), "--out", AT("folds"), "--width", "1", "--steps",
+                                  "100000000", "--save-every", "1", "--cross-validate", "--overwrite", NULL});
+    wait_for_file(AT("folds/fold_0/checkpoint.safetensors"));
+    kill(child, SIGKILL);
+    wait_for_program(child);
+    assert_int_equal(access(AT("folds/fold_2"), F_OK), -1);
+}
+
+static void splits_that_hold_out_the_same_cases_are_all_run(void **state) {
+    make_scan_folder(*state, "splits");
+    expect_outcome(TRAIN("before", "--fold", "1"), 0, "class", "");
+    write_text("splits_final.json",
+               "[{\"train\": [\"c1\"], \"val\": [\"c0\"]}, {\"train\": [\"c2\"], \"val\": [\"c0\"]}]");
+    expect_outcome(TRAIN("folds", "--cross-validate"), 0, "class", "fold 1, number 2 of 2");
+    assert_null(strstr(VOXGRAD("predict", AT("folds"), AT(""), "--out", AT("unseen"), "--fold", "1").err,
+                       "trained on"));
+    expect_outcome(VOXGRAD("predict", AT("before"), AT(""), "--out", AT("other"), "--fold", "1"), 0,
+                   AT("other"), "trained without a splits_final.json");
 }
 
 int main(void) {
@@ -84,6 +119,8 @@ int main(void) {
         CONTEXT_TEST(each_fold_is_the_run_that_it_would_be_alone),
         CONTEXT_TEST(the_folder_is_an_ensemble),
         CONTEXT_TEST(it_resumes_and_is_replaced_only_on_request),
+        CONTEXT_TEST(a_killed_overwrite_leaves_no_older_fold),
+        CONTEXT_TEST(splits_that_hold_out_the_same_cases_are_all_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -84,6 +84,7 @@ static void a_mask_comes_back_in_its_scans_format_on_its_grid(void **state) {
     const outcome scores = RUN("voxgrad", "evaluate", in_folder("masks").text, in_folder("masks").text);
     expect_outcome(scores, 0, "class ", "");
     assert_string_equal(scores.err, "");
+    assert_int_equal(remove(in_folder("masks/d.mha").text), 0);
     expect_outcome(PREDICT("scans/d.mha", "--format", "seg.nrrd", "--per-class"), 0,
                    in_folder("masks/d.seg.nrrd").text, "");
     assert_true(has_file("masks/classes/d/cyst.nrrd"));

@@ -92,6 +92,10 @@ static void flat_images_with_an_empty_border_are_cropped(void **state) {
                    "");
     expect_near(number_at(VOXGRAD("evaluate", AT("masks"), AT(""), "--json"), "", "mean_dice"),
                 number_at(result, "held_out", "mean_dice"), 1e-9);
+    const outcome tuned =
+        VOXGRAD("finetune", AT("run"), AT(""), "--out", AT("tuned"), "--steps", "1", "--json");
+    expect_outcome(tuned, 0, "{", "1x1 mm in each slice");
+    expect_near(number_at(tuned, "plan", "batch"), 16, 0);
     expect_outcome(VOXGRAD("gradcheck", AT("run"), "--json"), 0, "{", "");
 }
 

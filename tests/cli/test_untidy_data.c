@@ -47,9 +47,13 @@ static void channels_go_by_the_order_of_their_names(void **state) {
     expect_part(result.out, "window    0 to 255 in channel 1, then less 0 and over 255");
 }
 
-static void finetuning_says_when_the_data_changes_the_scaling(void **state) {
+static void finetuning_says_what_the_data_changes(void **state) {
     make_scan_folder(*state, "rescaled");
+    write_text("dataset.json", "{\"labels\": {\"liver\": 1, \"cyst\": 2}}");
     expect_outcome(TRAIN("base", "1"), 0, "class", "");
+    write_text("dataset.json", "{\"labels\": {\"kidney\": 1, \"cyst\": 2}}");
+    expect_outcome(VOXGRAD("finetune", AT("base"), DATA, "--out", AT("renamed"), "--steps", "1"), 0, "class",
+                   "\"liver\" now learns \"kidney\"");
     write_text("dataset.json", "{\"modality\": {\"0\": \"CT\"}}");
     expect_outcome(VOXGRAD("finetune", AT("base"), DATA, "--out", AT("tuned"), "--steps", "1"), 0, "class",
                    "channel 0 is scaled otherwise than in the model's training");
@@ -179,6 +183,17 @@ static void nan_voxels_are_filled_on_request(void **state) {
     expect_outcome(VOXGRAD("inspect", DATA, "--fill-nan"), 1, "", "c1.nii.gz: channel 0 has NaN voxels");
 }
 
+static void the_mask_of_a_scan_without_a_transform_points_as_itk_takes_that(void **state) {
+    make_scan_folder(*state, "bare");
+    expect_outcome(TRAIN("any", "1"), 0, "class", "");
+    expect_outcome(VOXGRAD("predict", AT("any"), in_folder("imagesTr/c0.nii.gz").text, "--out", AT("itk"),
+                           "--format", "mha"),
+                   0, AT("itk"), "");
+    const file_bytes file = bytes_of_file(AT("itk/c0.mha"));
+    static const char identity[] = "TransformMatrix = 1 0 0 0 1 0 0 0 1\n";
+    assert_non_null(memmem(file.data, file.size, identity, strlen(identity)));
+}
+
 static void predicting_on_training_cases_is_pointed_out(void **state) {
     make_scan_folder(*state, "seen");
     expect_outcome(TRAIN("trained", "1", "--fold", "1"), 0, "class", "");
@@ -191,13 +206,14 @@ static void predicting_on_training_cases_is_pointed_out(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(channels_go_by_the_order_of_their_names),
-        CONTEXT_TEST(finetuning_says_when_the_data_changes_the_scaling),
+        CONTEXT_TEST(finetuning_says_what_the_data_changes),
         CONTEXT_TEST(the_list_of_nnunet_v1_stands_for_its_channel_files),
         CONTEXT_TEST(a_wrong_unit_is_refused_with_both_sizes),
         CONTEXT_TEST(a_class_that_resampling_removes_is_named),
         CONTEXT_TEST(every_faulty_case_is_listed_with_what_differs),
         CONTEXT_TEST(labels_stored_with_a_slope_are_whole_again),
         CONTEXT_TEST(nan_voxels_are_filled_on_request),
+        CONTEXT_TEST(the_mask_of_a_scan_without_a_transform_points_as_itk_takes_that),
         CONTEXT_TEST(predicting_on_training_cases_is_pointed_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -79,6 +79,7 @@ static void a_doubtful_table_is_refused_with_its_cause(void **state) {
         {"case,label\n1,gro\xDF\n2,b\n3,b\n", "in UTF-8"},
         {"case,label\n", "rows below it"},
         {"case,label,subject\n1,a,p\n2,b,\n3,a,q\n", "line 3: case 002 has no subject"},
+        {"case,label,subject\n1,a,p\n2,b,NA\n3,a,NA\n", "line 3: case 002 has no subject"},
         {"case,label,fold\n1,a,0\n2,b,test\n3,a,1\n", "needs a whole fold number, but has \"test\""},
         {"case,label,subject,fold\n1,a,07,0\n2,b,8,0\n3,a,7,1\n", "fold 0 holds out 001 but trains on 003"}};
     make_target_folder(*state, "faults");
