@@ -15,10 +15,6 @@
 
 static const char sparse[] = "{\"labels\": {\"background\": 0, \"cortex\": 1002, \"inner\": 17}}";
 
-static void expect_part(const char *text, const char *part) {
-    if (!strstr(text, part)) fail_msg("%s is not in %s", part, text);
-}
-
 static vg_tensor with_values(vg_tensor classes, double first, double second) {
     vg_context *ctx = vg_context_of(classes);
     return vg_where(vg_eq(classes, vg_full(ctx, VG_F32, VG_SCALAR, 2)), vg_full(ctx, VG_F32, VG_SCALAR, second),

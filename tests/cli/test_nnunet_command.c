@@ -17,10 +17,6 @@
 static const char regions[] =
     "{\"labels\": {\"background\": 0, \"all\": [1, 2], \"inner\": 2}, \"regions_class_order\": [1, 2]}";
 
-static void expect_part(const char *text, const char *part) {
-    if (!strstr(text, part)) fail_msg("%s is not in %s", part, text);
-}
-
 static double mean_dice(outcome result) {
     expect_outcome(result, 0, "class", "");
     const char *at = strstr(result.out, "mean Dice");

@@ -23,10 +23,6 @@ static void make_folder_with(vg_context *ctx, const char *name, const char *netw
     assert_true(write_onnx(AT("net.onnx"), network));
 }
 
-static void expect_part(const char *text, const char *part) {
-    if (!strstr(text, part)) fail_msg("%s is not in %s", part, text);
-}
-
 static vg_tensor mask_after(vg_context *ctx, outcome result) {
     expect_outcome(result, 0, "{", "");
     return vg_nifti_read(ctx, AT("masks/c0.nii.gz"), NULL, NULL);

@@ -14,10 +14,6 @@
 
 enum { METRES = 1, MICRONS = 3 }; // as a NIfTI header gives its unit
 
-static void expect_part(const char *text, const char *part) {
-    if (!strstr(text, part)) fail_msg("%s is not in %s", part, text);
-}
-
 static void place(vg_context *ctx, const char *name, vg_nifti_geometry geometry) {
     vg_nifti_write(vg_nifti_read(ctx, in_folder(name).text, NULL, NULL), in_folder(name).text, &geometry);
     expect_ok(ctx);

@@ -104,6 +104,10 @@ outcome run_program(char *const *environment, const char *const *arguments) {
     return wait_for_program(start_program(environment, arguments));
 }
 
+void expect_part(const char *text, const char *part) {
+    if (!strstr(text, part)) fail_msg("%s is not in %s", part, text);
+}
+
 void expect_outcome(outcome result, int status, const char *out_start, const char *err_part) {
     bool out_matches = *out_start ? strncmp(result.out, out_start, strlen(out_start)) == 0 : !*result.out;
     if (result.status == status && out_matches && strstr(result.err, err_part)) return;

@@ -39,6 +39,9 @@ void wait_for_file(const char *path);
 // waits until `*gate` is closed.
 pid_t start_and_hold_run(const char *const *arguments, const char *folder, int *gate);
 
+// Fails the test unless the text holds `part`.
+void expect_part(const char *text, const char *part);
+
 // Checks the exit status, how stdout starts ("" if it must be empty), and that stderr mentions `err_part`.
 void expect_outcome(outcome result, int status, const char *out_start, const char *err_part);
 
