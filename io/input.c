@@ -165,7 +165,8 @@ static bool skip_gzip_header(vg_input *input, const char *part) {
     if (flags & UNKNOWN) return fail_damaged(input, "unknown header flags set");
     take_field(&header, 4); // the time
     take_field(&header, 2); // the level and the operating system
-    for (uint32_t left = flags & EXTRA ? take_field(&header, 2) : 0; left > 0; left--) take_field(&header, 1);
+    for (uint32_t left = flags & EXTRA ? take_field(&header, 2) : 0; left > 0 && vg_ok(input->file.ctx); left--)
+        take_field(&header, 1);
     for (uint32_t text = NAME; text <= COMMENT; text *= 2)
         while ((flags & text) && take_field(&header, 1) != 0) continue;
     uint32_t checksum = header.checksum & 0xffff;
