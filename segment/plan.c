@@ -317,7 +317,8 @@ static void choose_sizes(vg_context *ctx, vg_plan *plan, const vg_survey *survey
     const int64_t most_voxels = vg_int_option(options->patch_voxels, USUAL_PATCH_VOXELS);
     int64_t batch = vg_int_option(plan->batch, vg_plan_is_2d(plan) ? BATCH_OF_SLICES : USUAL_BATCH);
     if (goes_by_geometry(plan, options) && (!plan->levels || needs_stages(plan, options))) {
-        choose_patch_and_stages(ctx, plan, spacing, median, bytes / vg_ceil_div(batch, ranks), options);
+        choose_patch_and_stages(ctx, plan, spacing, median, bytes / vg_max(1, vg_ceil_div(batch, ranks)),
+                                options);
     }
     if (!plan->batch && is_staged(plan) && (plan->patch[0] == 1 || plan->patch[1] == 1 || plan->patch[2] == 1))
         batch = vg_clamp_int(batch * most_voxels / vg_volume(plan->patch), batch, BATCH_OF_SLICES);
