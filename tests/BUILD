@@ -22,8 +22,9 @@ vg_library(
     name = "support",
     srcs = glob(["support/*.c"]),
     hdrs = glob(["*/*.h"]),
-    # support.c finds the checkout, and the shared folder beside it, by the link to itself.
+    # support.c finds the checkout, and the shared folder beside it, by the link to itself. One test reads the first file.
     data = [
+        "program/exported_ops.h",
         "support/support.c",
         ":bin",
         "//include:headers",
