@@ -66,15 +66,16 @@ bool run_dcm2niix(vg_context *ctx, const char *folder, const char *out, bool som
     if (!vg_ok(ctx)) return false;
     const file_path log = path_in(out, "log.txt");
     pid_t child;
-    const int error = start(folder, out, log.text, &child);
+    int error = start(folder, out, log.text, &child), status = 0;
+    while (!error && waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+    // POSIX lets a failure to start show as this status instead.
+    if (WIFEXITED(status) && WEXITSTATUS(status) == 127) error = ENOENT;
     if (error)
         return vg_fail(
             ctx, VG_ERROR_UNSUPPORTED,
             "%s holds DICOM files, which need the program dcm2niix, but it cannot be started: %s; install the "
             "package dcm2niix, as by \"apt install dcm2niix\"",
             folder, strerror(error));
-    int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
     if (WIFSIGNALED(status))
         return vg_fail(ctx, VG_ERROR_IO, "dcm2niix ended on %s: %s", folder, strsignal(WTERMSIG(status)));
     // What it could convert may be a localizer, while the series that was meant is lost.

@@ -211,7 +211,11 @@ static void the_profile_variable_prints_a_table_at_the_end(void **state) {
     (void)state;
     outcome result = run_program((char *[]){"VOXGRAD_PROFILE=1", NULL}, (const char *[]){"conv_update", NULL});
     expect_outcome(result, 0, "%0", "GFLOP/s");
-    assert_non_null(strstr(result.err, "conv_weight_grad    wgrad3d                         20"));
+    // Which row computes it depends on the instruction set.
+    const char *kernel = strstr(result.err, "conv_weight_grad ");
+    char calls[8] = "";
+    assert_true(kernel && sscanf(kernel, "%*s %*s %7s", calls) == 1);
+    assert_string_equal(calls, "20");
     assert_string_equal(run_program((char *[]){NULL}, (const char *[]){"conv_update", NULL}).err, "");
 }
 

@@ -87,16 +87,18 @@ INLINE void gather_bundle(const class_job *job, bundle at, const real *array, ve
     int64_t step = job->position_step;
     for (int64_t c = 0; c < job->classes; c++) {
         const real *from = array + bundle_offset(job, at) + c * job->class_step;
-        vec lanes = {0};
         if (step == 1) {
-            lanes = load_up_to(from, at.left);
+            values[c] = load_up_to(from, at.left);
         } else if (at.left >= LANES) {
+            vec lanes = {0};
             UNROLLED
             for (int lane = 0; lane < LANES; lane++) lanes[lane] = from[lane * step];
+            values[c] = lanes;
         } else {
+            real lanes[LANES] = {0};
             for (int lane = 0; lane < at.left; lane++) lanes[lane] = from[lane * step];
+            values[c] = load(lanes);
         }
-        values[c] = lanes;
     }
 }
 
