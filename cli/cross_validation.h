@@ -23,8 +23,4 @@ void clear_other_folds(vg_context *ctx, const char *run);
 // Fails if another fold has begun with another plan than this one, which is JSON.
 void check_like_other_folds(vg_context *ctx, const char *run, const char *plan, bool steps_may_differ);
 
-// Writes summary.csv, prints the same unless `as_json`, and gives the JSON. `results` has the object of each
-// fold's training, with its "fold" added.
-json_t *summarise_folds(vg_context *ctx, const char *folder, json_t *results, bool as_json);
-
 #endif

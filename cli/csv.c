@@ -1,6 +1,7 @@
 #include "csv.h"
 
 #include <errno.h>
+#include <math.h>
 #include <string.h>
 
 FILE *open_csv(vg_context *ctx, const char *path, const char *columns) {
@@ -22,6 +23,11 @@ void write_csv_text(FILE *file, const char *text) {
         fputc(*next, file);
     }
     fputc('"', file);
+}
+
+void append_csv_number(FILE *csv, double value) {
+    fputc(',', csv);
+    if (!isnan(value)) fprintf(csv, "%.10g", value);
 }
 
 void close_csv(vg_context *ctx, const char *path, FILE *file) {

@@ -13,4 +13,7 @@ void write_csv_text(FILE *file, const char *text);
 // Fails if anything could not be written.
 void close_csv(vg_context *ctx, const char *path, FILE *file);
 
+// A comma and the number, or an empty cell for NaN.
+void append_csv_number(FILE *csv, double value);
+
 #endif

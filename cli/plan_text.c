@@ -124,8 +124,9 @@ void print_stages(const vg_plan *plan, FILE *stream) {
     }
 }
 
-static int label_in(const vg_plan *plan, int64_t class_index) {
-    return (int)(plan->label_values ? plan->label_values[class_index] : class_index);
+int label_in(const vg_plan *plan, int64_t class_index) {
+    return (int)(plan->label_values && class_index < plan->classes ? plan->label_values[class_index]
+                                                                   : class_index);
 }
 
 void print_classes(const vg_plan *plan, FILE *stream) {

@@ -26,4 +26,7 @@ static inline const char *orientation_of(const vg_plan *plan) {
 // Just the lines on each channel's normalisation.
 void print_intensities(const vg_plan *plan, FILE *stream);
 
+// The label that stands for a class in files. One beyond the plan's classes stands for itself.
+int label_in(const vg_plan *plan, int64_t class_index);
+
 #endif

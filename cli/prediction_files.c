@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "overlay.h"
+#include "plan_text.h"
 #include "run_folder.h"
 #include "stale_masks.h"
 
@@ -198,7 +199,7 @@ bool write_case_files(const prediction_files *files, const vg_dataset *cases, in
         write_structures(files->structures, prediction->mask, &prediction->geometry,
                          classes_folder(files, name).text, volume_extension(files, name));
     class_captions captions = {0};
-    for (int64_t c = 0; c < VG_MAX_CLASSES; c++) captions.labels[c] = label_in_files(files->structures, c);
+    for (int64_t c = 0; c < VG_MAX_CLASSES; c++) captions.labels[c] = label_in(files->structures->plan, c);
     for (int64_t i = 0; i < files->structures->count; i++)
         captions.names[files->structures->items[i].label] = files->structures->items[i].name;
     if (files->png) {

@@ -7,6 +7,11 @@ json_t *number_json(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+double number_at(const json_t *object, const char *key) {
+    const json_t *number = json_object_get(object, key);
+    return json_is_number(number) ? json_number_value(number) : NAN;
+}
+
 json_t *numbers_json(const double *values, int count) {
     json_t *array = json_array();
     for (int i = 0; i < count; i++) json_array_append_new(array, number_json(values[i]));

@@ -10,6 +10,9 @@
 json_t *number_json(double value);
 json_t *numbers_json(const double *values, int count);
 
+// NaN unless the object has a number under that key.
+double number_at(const json_t *object, const char *key);
+
 // A file's name need not be UTF-8; if it is not, it is made printable.
 json_t *name_json(const char *name);
 

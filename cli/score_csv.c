@@ -46,11 +46,7 @@ static void write_row(FILE *file, const vg_dataset *pairs, int64_t index, int64_
     write_csv_text(file, vg_dataset_name(pairs, index));
     fprintf(file, ",%" PRId64 ",", label_of(pairs, label));
     write_csv_text(file, vg_dataset_class_name(pairs, label));
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
-        const json_t *score = json_object_get(scores, keys[i]);
-        fputc(',', file);
-        if (json_is_number(score)) fprintf(file, "%.10g", json_number_value(score));
-    }
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) append_csv_number(file, number_at(scores, keys[i]));
     fprintf(file, ",%.10g\n", tolerance);
 }
 

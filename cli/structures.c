@@ -9,12 +9,8 @@
 
 #include "csv.h"
 #include "paths.h"
+#include "plan_text.h"
 #include "results.h"
-
-int64_t label_in_files(const structure_list *list, int64_t class_index) {
-    const vg_plan *plan = list->plan;
-    return plan->label_values && class_index < plan->classes ? plan->label_values[class_index] : class_index;
-}
 
 // A name comes from a stranger's file, so only its plain letters reach the file system. One that leaves none,
 // is too long, or is another's on a file system that ignores case, gives way to the structure's number.
@@ -30,7 +26,7 @@ static void name_file(structure_list *list, int64_t index) {
     for (int64_t other = 0; other < index; other++) is_usable &= strcasecmp(file, list->items[other].file) != 0;
     if (!is_usable)
         snprintf(file, sizeof item->file, "class_%" PRId64,
-                 list->are_regions ? index + 1 : label_in_files(list, index + 1));
+                 list->are_regions ? index + 1 : label_in(list->plan, index + 1));
 }
 
 structure_list *list_structures(vg_context *ctx, const vg_plan *plan) {
@@ -148,7 +144,7 @@ json_t *measure_structures(const structure_list *list, vg_tensor mask, const vg_
         int64_t voxels = 0;
         for (int label = 1; label < VG_MAX_CLASSES; label++) voxels += item->has_label[label] * counts[label];
         json_array_append_new(
-            rows, json_pack("{s:I, s:o, s:I, s:o}", "class", (json_int_t)label_in_files(list, item->label),
+            rows, json_pack("{s:I, s:o, s:I, s:o}", "class", (json_int_t)label_in(list->plan, item->label),
                             "name", name_json(item->name), "voxels", (json_int_t)voxels, "millilitres",
                             number_json((double)voxels * voxel_millilitres(geometry))));
     }

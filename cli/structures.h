@@ -23,10 +23,7 @@ typedef struct structure_list {
 // The caller frees it, and keeps the plan until then. NULL on failure.
 structure_list *list_structures(vg_context *ctx, const vg_plan *plan);
 
-// The label that stands for a class in files.
-int64_t label_in_files(const structure_list *list, int64_t class_index);
-
-// Reads a mask that was saved with those labels, as classes [D, H, W].
+// Reads a mask that was saved with the plan's labels, as classes [D, H, W].
 vg_tensor read_mask(vg_context *ctx, const structure_list *list, const char *path, vg_nifti_geometry *geometry);
 
 // The mask with only the largest connected part of each.

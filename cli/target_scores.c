@@ -77,11 +77,6 @@ json_t *score_target_cases(vg_context *ctx, const vg_dataset *dataset, case_pred
     return result;
 }
 
-static double number_at(const json_t *object, const char *key) {
-    const json_t *number = json_object_get(object, key);
-    return json_is_number(number) ? json_number_value(number) : NAN;
-}
-
 void print_target_scores(vg_task task, const json_t *scores) {
     const json_t *classes = json_object_get(scores, "classes"), *one;
     size_t i;

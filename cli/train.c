@@ -1,10 +1,10 @@
 // `train` and `finetune`: from the data to a plan and a model, and from the trained model to its scores.
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "commands.h"
 #include "cross_validation.h"
+#include "fold_summary.h"
 #include "forecast.h"
 #include "launch.h"
 #include "overlay.h"
