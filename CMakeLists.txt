@@ -58,6 +58,7 @@ endif()
 
 include(cmake/library.cmake)
 include(cmake/mpi.cmake)
+include(cmake/gradcheck.cmake)
 if(CMAKE_BUILD_TYPE STREQUAL Sanitize)
   include(cmake/sanitize.cmake)
 endif()

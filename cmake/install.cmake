@@ -7,13 +7,16 @@ install(TARGETS voxgrad voxgrad_static EXPORT voxgrad INCLUDES DESTINATION ${CMA
 install(DIRECTORY include/voxgrad TYPE INCLUDE)
 foreach(flavour ${mpi_flavours})
   install(TARGETS voxgrad_${flavour} EXPORT voxgrad)
+  configure_file(cmake/voxgrad-mpi.pc.in voxgrad-${flavour}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/voxgrad-${flavour}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()
 install(FILES LICENSE README.md TYPE DOC)
 # The manual links to these, and the examples use cli/program.c.
 install(DIRECTORY cli docs examples include TYPE DOC PATTERN BUILD EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
 install(FILES bench/held_out.txt DESTINATION ${CMAKE_INSTALL_DOCDIR}/bench)
 
-install(EXPORT voxgrad NAMESPACE voxgrad:: FILE voxgradConfig.cmake DESTINATION ${package_folder})
+install(EXPORT voxgrad NAMESPACE voxgrad:: FILE voxgradTargets.cmake DESTINATION ${package_folder})
+install(FILES cmake/voxgradConfig.cmake cmake/gradcheck.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/voxgradConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/voxgradConfigVersion.cmake DESTINATION ${package_folder})
 

@@ -26,10 +26,8 @@ endforeach()
 add_executable(finetune_onnx finetune_onnx.c)
 target_link_libraries(finetune_onnx PRIVATE examples_common)
 
-add_executable(gradcheck_suite gradcheck_suite.c)
-target_link_libraries(gradcheck_suite PRIVATE voxgrad m)
+voxgrad_add_gradcheck(gradcheck_suite SOURCES gradcheck_suite.c PRECISIONS f32 mixed)
 if(VOXGRAD_TESTS)
-  add_test(NAME gradcheck_suite COMMAND gradcheck_suite)
   add_test(NAME gradcheck_suite_names_a_mistake COMMAND gradcheck_suite --wrong)
   set_tests_properties(gradcheck_suite_names_a_mistake PROPERTIES PASS_REGULAR_EXPRESSION
     "not ok 1 .*not ok 2 .*snake \\(op 2 of 3\\).*\nok 3")

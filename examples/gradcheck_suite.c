@@ -70,7 +70,7 @@ int main(int argc, char **argv) {
     }
     vg_context *ctx = vg_context_create(NULL);
     vg_context *reference = vg_context_create(&(vg_context_options){.device = "reference"});
-    vg_gradcheck_suite suite = vg_gradcheck_suite_begin(ctx, stdout, 3);
+    vg_gradcheck_suite suite = vg_gradcheck_suite_begin(ctx, stdout, 4);
 
     vg_tensor x = vg_set_requires_grad(vg_randn(ctx, VG_F32, VG_SHAPE(1, 1, 4, 4, 4)), true);
     vg_gradcheck_suite_report(&suite, "snake", vg_gradcheck(ctx, snake, &state, (vg_tensors){&x, 1}, NULL));
@@ -84,6 +84,8 @@ int main(int argc, char **argv) {
     vg_tensor batch[] = {x, vg_randint(ctx, VG_U8, VG_SHAPE(1, 4, 4, 4), 0, 2)};
     vg_gradcheck_suite_report(&suite, "a U-Net with its loss",
                               vg_gradcheck_module(model, training_loss, model, (vg_tensors){batch, 2}, NULL));
+    vg_gradcheck_suite_report(&suite, "the same against f64",
+                              vg_driftcheck_module(model, training_loss, model, (vg_tensors){batch, 2}, NULL));
 
     int status = vg_gradcheck_suite_end(&suite);
     vg_context_destroy(reference);

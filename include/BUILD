@@ -2,7 +2,10 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 filegroup(
     name = "headers",
-    srcs = glob(["**/*.h"]),
+    srcs = glob([
+        "**/*.h",
+        "**/*.hpp",
+    ]),
     visibility = ["//tests:__pkg__"],
 )
 

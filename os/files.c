@@ -169,9 +169,9 @@ char *vg_read_small_file(const char *path, size_t limit, size_t *bytes) {
     return content;
 }
 
-bool vg_write_small_file(const char *path, const void *data, size_t bytes) {
+bool vg_write_small_file(const char *path, const void *data, size_t bytes, unsigned permissions) {
     char temporary[VG_PATH_BYTES];
-    int descriptor = vg_create_temporary_file(path, 0600, temporary);
+    int descriptor = vg_create_temporary_file(path, permissions, temporary);
     if (descriptor < 0) return false;
     bool is_whole = vg_write_all_at(descriptor, data, (int64_t)bytes, 0);
     if (close(descriptor) == 0 && is_whole && rename(temporary, path) == 0) return true;

@@ -70,9 +70,9 @@ bool vg_close_descriptor(int descriptor);
 // The caller frees it.
 char *vg_read_small_file(const char *path, size_t limit, size_t *bytes);
 
-// Makes or replaces a file that only its owner may read. A reader sees the old content or the new, never a
-// part. This does not wait for the disk, so after a power cut the file may be damaged.
-bool vg_write_small_file(const char *path, const void *data, size_t bytes);
+// Makes or replaces a file; the umask applies to `permissions`. A reader sees the old content or the new, never
+// a part. This does not wait for the disk, so after a power cut the file may be damaged.
+bool vg_write_small_file(const char *path, const void *data, size_t bytes, unsigned permissions);
 
 // A stream that writes into memory. After fclose, `*text` is what was written, and the caller frees it.
 FILE *vg_open_memory_stream(char **text, size_t *length);

@@ -77,6 +77,18 @@ SAMPLE = [
 ]
 
 cc_test(
+    name = "test_cpp_header",
+    srcs = ["compat/test_cpp_header.cpp"],
+    copts = [
+        "-std=c++20",
+        "-pedantic",
+        "-Wextra",
+    ],
+    linkopts = ["-lcmocka"],
+    deps = ["//:voxgrad_shared"],
+)
+
+cc_test(
     name = "test_from_cpp",
     srcs = ["compat/test_from_cpp.cpp"],
     copts = [

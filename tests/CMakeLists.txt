@@ -37,6 +37,11 @@ target_link_libraries(test_from_cpp PRIVATE voxgrad)
 target_compile_options(test_from_cpp PRIVATE -pedantic)
 set_target_properties(test_from_cpp PROPERTIES CXX_STANDARD 17 RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_test(NAME test_from_cpp COMMAND test_from_cpp)
+add_executable(test_cpp_header compat/test_cpp_header.cpp)
+target_link_libraries(test_cpp_header PRIVATE voxgrad PkgConfig::CMOCKA)
+target_compile_options(test_cpp_header PRIVATE -pedantic -O0) # optimising it takes far longer than running it
+set_target_properties(test_cpp_header PROPERTIES CXX_STANDARD 20 RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME test_cpp_header COMMAND test_cpp_header)
 
 add_subdirectory(nn/replica)
 add_subdirectory(robustness/faults)

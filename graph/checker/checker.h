@@ -1,10 +1,12 @@
 // The gradient checker. The function's result is summed with random weights to one number, so one backward pass
 // gives every derivative, and a wrong entry of the Jacobian cannot hide behind another.
 //
+//   checker.c    begins and ends a check
 //   runs.c       runs the function on f64 stand-ins for its tensors
 //   slopes.c     decides whether one derivative is right, wrong or at a kink
 //   blame.c      finds the op at fault
 //   gradcheck.c  goes through all derivatives, and words the result
+//   drift.c      compares a run on the tensors as they are stored with one in f64
 #ifndef VG_GRAPH_CHECKER_H
 #define VG_GRAPH_CHECKER_H
 
@@ -20,6 +22,7 @@ typedef struct vg_variable {
     vg_contents stand_in; // of the latest run
     bool is_checked, failed;
     char name[sizeof((vg_gradcheck_result){0}).name];
+    vg_array stored; // in its own type and layout, and on its device
     vg_array values[VG_CHECK_POINTS];
     vg_array grads[VG_CHECK_POINTS]; // absent if backward did not reach it
     double absolute_tolerance;
@@ -27,6 +30,7 @@ typedef struct vg_variable {
 
 typedef struct vg_checker {
     vg_context *ctx;
+    const char *caller;
     vg_tensor_function function;
     void *user;
     vg_gradcheck_options options; // with defaults filled in
@@ -38,6 +42,9 @@ typedef struct vg_checker {
     vg_array outputs[VG_CHECK_POINTS]; // absent until a point is needed
     bool output_moved;                 // by the variable being checked
     bool has_closed_gate;              // a checked tensor is all zeros, which can hide the rules behind it
+    bool runs_as_stored;               // and not in f64
+    bool has_begun, was_replaying;
+    vg_scope scope;
 } vg_checker;
 
 static inline vg_variable *vg_variable_at(const vg_checker *check, int64_t index) {
@@ -66,6 +73,22 @@ vg_gradcheck_result vg_check_gradients(vg_context *ctx, vg_tensor_function funct
                                        vg_tensors inputs, vg_named_tensors named,
                                        const vg_gradcheck_options *options);
 
+vg_gradcheck_result vg_check_drift(vg_context *ctx, vg_tensor_function function, void *user, vg_tensors inputs,
+                                   vg_named_tensors named, const vg_driftcheck_options *options);
+
+// ---- checker.c ----
+
+// Takes the variables' values. vg_check_end must follow even if this fails. It leaves the context as it was
+// found, and completes the result, or replaces it by the context's error.
+bool vg_check_begin(vg_checker *check, vg_tensors inputs, vg_named_tensors named);
+vg_gradcheck_result vg_check_end(vg_checker *check, vg_gradcheck_result result);
+
+// Fails if a run's output holds a NaN.
+void vg_check_not_nan(const vg_checker *check, const vg_array *output);
+
+// Adds to the result's message.
+void vg_check_say(vg_gradcheck_result *result, const char *format, ...) VG_PRINTF(2);
+
 // ---- runs.c ----
 
 typedef enum vg_run_kind { VG_RUN_PLAIN, VG_RUN_RECORDED, VG_RUN_TRACED } vg_run_kind;
@@ -85,6 +108,9 @@ void vg_check_run_end(vg_checker *check, vg_check_run *run);
 
 // The nodes behind the result of a recorded run, as from vg_list_nodes.
 vg_list vg_check_run_nodes(const vg_checker *check, const vg_check_run *run);
+
+// The backward pass of a recorded run.
+void vg_check_run_backward(vg_checker *check, const vg_check_run *run);
 
 // Runs forward and backward at a point, and returns the output. vg_check_gradient then gives each gradient.
 vg_array vg_check_differentiate(vg_checker *check, int point);

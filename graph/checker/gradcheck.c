@@ -2,11 +2,9 @@
 // and the second back end agrees.
 #include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
 #include <string.h>
 
 #include "core/options.h"
-#include "core/text.h"
 #include "graph/checker/checker.h"
 #include "voxgrad/autograd.h"
 
@@ -18,22 +16,14 @@ enum { REPEATED_RUNS = 2 };
 
 // ---- Wording ----
 
-VG_PRINTF(2) static void say(vg_gradcheck_result *result, const char *format, ...) {
-    size_t used = strlen(result->message);
-    va_list arguments;
-    va_start(arguments, format);
-    vg_format_message(result->message + used, sizeof result->message - used, format, arguments);
-    va_end(arguments);
-}
-
 // Fills in and words the place that `result->input` and `result->index` give.
 static void say_where(const vg_checker *check, vg_gradcheck_result *result) {
     const vg_variable *variable = result->input < 0 ? NULL : vg_variable_at(check, result->input);
     snprintf(result->name, sizeof result->name, "%s", variable ? variable->name : "the result");
     vg_shape shape = variable ? variable->values[0].shape : check->weights.shape, position = shape;
-    say(result, "%s, ", variable ? variable->name : "the result");
+    vg_check_say(result, "%s, ", variable ? variable->name : "the result");
     if (result->index < 0) {
-        say(result, "along a random direction: ");
+        vg_check_say(result, "along a random direction: ");
         return;
     }
     int64_t rest = result->index;
@@ -41,23 +31,26 @@ static void say_where(const vg_checker *check, vg_gradcheck_result *result) {
         position.dims[axis] = rest % shape.dims[axis];
         rest /= shape.dims[axis];
     }
-    say(result, "element %" PRId64, result->index);
-    if (shape.rank > 1) say(result, " at %s of %s", vg_show_shape(&position).text, vg_show_shape(&shape).text);
-    say(result, ": ");
+    vg_check_say(result, "element %" PRId64, result->index);
+    if (shape.rank > 1)
+        vg_check_say(result, " at %s of %s", vg_show_shape(&position).text, vg_show_shape(&shape).text);
+    vg_check_say(result, ": ");
 }
 
 static void say_who(vg_gradcheck_result *result, const vg_culprit *culprit, const char *fault) {
     if (!culprit->number) {
-        say(result, "; no single op on the tape accounts for it");
+        vg_check_say(result, "; no single op on the tape accounts for it");
         return;
     }
     memcpy(result->op, culprit->op, sizeof result->op);
     result->op_number = culprit->number;
-    say(result, "; %s (op %" PRId64 " of %" PRId64 ") ", culprit->op, culprit->number, culprit->op_count);
+    vg_check_say(result, "; %s (op %" PRId64 " of %" PRId64 ") ", culprit->op, culprit->number,
+                 culprit->op_count);
     if (*culprit->cut_input.text)
-        say(result, "has an input \"%s\" that changes but is not on the tape", culprit->cut_input.text);
+        vg_check_say(result, "has an input \"%s\" that changes but is not on the tape",
+                     culprit->cut_input.text);
     else
-        say(result, "is the first whose %s", fault);
+        vg_check_say(result, "is the first whose %s", fault);
 }
 
 // ---- Two runs against each other ----
@@ -91,14 +84,14 @@ static void say_difference(vg_checker *check, const vg_agreement *agreement, vg_
     const vg_context *other = agreement->other;
     result->verdict = other ? VG_GRADCHECK_BACK_ENDS_DIFFER : VG_GRADCHECK_NOT_DETERMINISTIC;
     result->message[0] = '\0';
-    say(result, "%s: %s", other ? "the back ends differ" : "not deterministic",
-        result->input < 0 ? "" : "the gradient of ");
+    vg_check_say(result, "%s: %s", other ? "the back ends differ" : "not deterministic",
+                 result->input < 0 ? "" : "the gradient of ");
     say_where(check, result);
     if (other)
-        say(result, "%.10g on %s, %.10g on %s", result->analytic, vg_device_name(check->ctx), result->numeric,
-            vg_device_name(other));
+        vg_check_say(result, "%.10g on %s, %.10g on %s", result->analytic, vg_device_name(check->ctx),
+                     result->numeric, vg_device_name(other));
     else
-        say(result, "%.17g, and then %.17g", result->analytic, result->numeric);
+        vg_check_say(result, "%.17g, and then %.17g", result->analytic, result->numeric);
     vg_culprit culprit = vg_blame_difference(check, agreement);
     say_who(result, &culprit, culprit.in_forward ? "forward differs" : "backward differs");
 }
@@ -123,7 +116,7 @@ static void check_second_back_end(vg_checker *check, vg_gradcheck_result *result
         agree = runs_agree(check, &agreement, &outcome);
     }
     if (agree) {
-        say(result, "; %s agrees", vg_device_name(agreement.other));
+        vg_check_say(result, "; %s agrees", vg_device_name(agreement.other));
         return;
     }
     *result = outcome;
@@ -200,8 +193,8 @@ static void say_values(const vg_checker *check, const vg_comparison *shown, vg_g
     result->analytic = shown->analytic;
     result->numeric = shown->numeric;
     say_where(check, result);
-    say(result, "analytic %.10g, numeric %.10g%s", shown->analytic, shown->numeric,
-        shown->line.point ? " at a point nearby" : "");
+    vg_check_say(result, "analytic %.10g, numeric %.10g%s", shown->analytic, shown->numeric,
+                 shown->line.point ? " at a point nearby" : "");
 }
 
 static void check_slopes(vg_checker *check, vg_gradcheck_result *result) {
@@ -222,30 +215,30 @@ static void check_slopes(vg_checker *check, vg_gradcheck_result *result) {
     if (!vg_ok(check->ctx)) return;
     const char *unit = result->mode == VG_GRADCHECK_ELEMENTS ? "elements" : "directions";
     if (worst.finding == VG_AGREES) {
-        say(result, "%" PRId64 " %s passed, %" PRId64 " of them at kinks", result->checked, unit,
-            result->kinks);
-        if (unused) say(result, "; %s is not used", unused->name);
+        vg_check_say(result, "%" PRId64 " %s passed, %" PRId64 " of them at kinks", result->checked, unit,
+                     result->kinks);
+        if (unused) vg_check_say(result, "; %s is not used", unused->name);
         if (worst.share < 0) return;
-        say(result, "; the worst is ");
+        vg_check_say(result, "; the worst is ");
         say_values(check, &worst, result);
         return;
     }
     bool wrong = worst.finding == VG_DIFFERS;
     result->verdict = wrong ? VG_GRADCHECK_WRONG_GRADIENT : VG_GRADCHECK_TOO_ROUGH;
     if (wrong) worst = vg_check_narrow(check, worst);
-    say(result, "%s", wrong ? "wrong gradient of " : "no step gives a clear slope for ");
+    vg_check_say(result, "%s", wrong ? "wrong gradient of " : "no step gives a clear slope for ");
     say_values(check, &worst, result);
     vg_culprit culprit = wrong ? vg_blame_rule(check, &worst) : vg_blame_precision(check);
     if (wrong || culprit.number)
         say_who(result, &culprit, wrong ? "backward does not fit its forward" : "result is f32");
     else
-        say(result, "; does a custom op round to f32, or is part of the result huge?");
-    say(result, "; %" PRId64 " of %" PRId64 " %s failed", result->failures, result->checked, unit);
+        vg_check_say(result, "; does a custom op round to f32, or is part of the result huge?");
+    vg_check_say(result, "; %" PRId64 " of %" PRId64 " %s failed", result->failures, result->checked, unit);
 }
 
 // ---- Setting up and ending ----
 
-static bool read_options(vg_checker *check, vg_tensors inputs) {
+static bool read_options(vg_checker *check) {
     vg_context *ctx = check->ctx;
     vg_gradcheck_options *options = &check->options;
     options->step = vg_real_option(options->step, 1e-6);
@@ -253,16 +246,7 @@ static bool read_options(vg_checker *check, vg_tensors inputs) {
     options->relative_tolerance = vg_real_option(options->relative_tolerance, 1e-5);
     options->nondeterminism_tolerance = vg_real_option(options->nondeterminism_tolerance, 0);
     options->directions = (int)vg_int_option(options->directions, 3);
-    if (!check->function || (!inputs.items && inputs.count))
-        return vg_fail(ctx, VG_ERROR_ARGUMENT, "gradcheck: %s is NULL",
-                       check->function ? "inputs" : "function");
-    if (!VG_CHECK_RESERVED(ctx, caller, options)) return false;
-    if (options->compare_with == ctx)
-        return vg_fail(ctx, VG_ERROR_ARGUMENT, "gradcheck: compare_with must be another context");
-    if (options->compare_with && !vg_ok(options->compare_with))
-        return vg_fail(ctx, vg_error(options->compare_with), "gradcheck: compare_with has an error: %s",
-                       vg_error_message(options->compare_with));
-    return vg_check_int(ctx, caller, "the number of inputs", inputs.count, 0, INT32_MAX) &&
+    return VG_CHECK_RESERVED(ctx, caller, options) &&
            vg_check_int(ctx, caller, "mode", options->mode, VG_GRADCHECK_AUTO, VG_GRADCHECK_DIRECTIONS) &&
            vg_check_int(ctx, caller, "directions", options->directions, 1, 1 << 20) &&
            vg_check_real(ctx, caller, "step", options->step, VG_POSITIVE) &&
@@ -272,51 +256,13 @@ static bool read_options(vg_checker *check, vg_tensors inputs) {
                          VG_NOT_NEGATIVE);
 }
 
-static vg_variable *add_variable(vg_checker *check, vg_tensor tensor, const vg_slot *slot) {
-    vg_context *ctx = check->ctx;
-    vg_variable *variable = VG_LIST_ADD(ctx, &check->variables, vg_variable);
-    if (!variable || !slot) return variable;
-    variable->tensor = tensor;
-    variable->is_checked = slot->history != NULL;
-    variable->values[0] = vg_is_floating(slot->array.dtype)
-                              ? vg_array_on_host(ctx, caller, &slot->array, VG_F64)
-                              : vg_array_share(&slot->array);
-    return variable;
-}
-
-// An input gets a handle of its own, so that the function can still use the original as a constant.
-static void add_variables(vg_checker *check, vg_tensors inputs, vg_named_tensors named) {
-    vg_context *ctx = check->ctx;
-    for (int64_t i = 0; i < inputs.count && vg_ok(ctx); i++) {
-        vg_tensor *handle = VG_LIST_ADD(ctx, &check->inputs, vg_tensor);
-        if (!handle) return;
-        if (vg_use_input(ctx, caller, inputs.items, i)) *handle = vg_detach(inputs.items[i]);
-        vg_variable *variable = add_variable(check, *handle, vg_use_input(ctx, caller, inputs.items, i));
-        if (variable) snprintf(variable->name, sizeof variable->name, "input %" PRId64, i);
-    }
-    for (int64_t i = 0; i < named.count && vg_ok(ctx); i++) {
-        vg_variable *variable =
-            add_variable(check, named.tensors[i], vg_use(ctx, named.tensors[i], caller, named.names[i]));
-        if (!variable) return;
-        snprintf(variable->name, sizeof variable->name, "%s", named.names[i]);
-        variable->is_checked &= i < named.parameter_count;
-    }
+static void require_elements(const vg_checker *check, bool has_module) {
     int64_t elements = 0;
     for (int64_t i = 0; i < check->variables.count; i++) elements += elements_of(vg_variable_at(check, i));
     if (!elements)
-        vg_fail(ctx, VG_ERROR_ARGUMENT,
+        vg_fail(check->ctx, VG_ERROR_ARGUMENT,
                 "gradcheck: nothing to check: no element of an input%s requires a gradient",
-                named.count ? " or a parameter" : "");
-}
-
-static void check_output(vg_context *ctx, const vg_array *output) {
-    const double *values = vg_array_data(output);
-    for (int64_t i = 0, count = values ? vg_array_numel(output) : 0; i < count && vg_ok(ctx); i++)
-        if (isnan(values[i]))
-            vg_fail(ctx, VG_ERROR_NAN,
-                    "gradcheck: element %" PRId64
-                    " of the function's result is NaN; vg_set_detect_nan finds its source",
-                    i);
+                has_module ? " or a parameter" : "");
 }
 
 static void check_all(vg_checker *check, bool tightens, vg_gradcheck_result *result) {
@@ -325,7 +271,7 @@ static void check_all(vg_checker *check, bool tightens, vg_gradcheck_result *res
     bool detects_nan = ctx->tape.detects_nan;
     vg_check_prepare_point(check, 0);
     ctx->tape.detects_nan = false;
-    check_output(ctx, &check->outputs[0]);
+    vg_check_not_nan(check, &check->outputs[0]);
     for (int64_t i = 0; i < check->variables.count; i++) {
         vg_variable *variable = vg_variable_at(check, i);
         double tolerance = check->options.absolute_tolerance;
@@ -340,22 +286,6 @@ static void check_all(vg_checker *check, bool tightens, vg_gradcheck_result *res
     ctx->tape.detects_nan = detects_nan;
 }
 
-static void free_checker(vg_checker *check) {
-    vg_context *ctx = check->ctx;
-    for (int64_t i = 0; i < check->variables.count; i++) {
-        vg_variable *variable = vg_variable_at(check, i);
-        vg_contents_drop(ctx, &variable->stand_in);
-        for (int point = 0; point < VG_CHECK_POINTS; point++) {
-            vg_array_drop(ctx, &variable->values[point]);
-            vg_array_drop(ctx, &variable->grads[point]);
-        }
-    }
-    for (int point = 0; point < VG_CHECK_POINTS; point++) vg_array_drop(ctx, &check->outputs[point]);
-    vg_array_drop(ctx, &check->weights);
-    vg_list_free(ctx, &check->variables);
-    vg_list_free(ctx, &check->inputs);
-}
-
 // Returns the former setting. `ctx` may be NULL.
 static vg_precision exchange_precision(vg_context *ctx, vg_precision precision) {
     vg_precision former = vg_get_precision(ctx);
@@ -366,35 +296,19 @@ static vg_precision exchange_precision(vg_context *ctx, vg_precision precision) 
 vg_gradcheck_result vg_check_gradients(vg_context *ctx, vg_tensor_function function, void *user,
                                        vg_tensors inputs, vg_named_tensors named,
                                        const vg_gradcheck_options *options) {
-    vg_checker check = {ctx, function, user, .options = options ? *options : (vg_gradcheck_options){0}};
+    vg_checker check = {ctx, caller, function, user, .options = options ? *options : (vg_gradcheck_options){0}};
     bool tightens = check.options.absolute_tolerance == 0;
     vg_gradcheck_result result = {0};
-    if (read_options(&check, inputs)) {
+    if (read_options(&check) && vg_check_begin(&check, inputs, named)) {
         // A part of the function may compute in f32, and narrower arithmetic there would change the verdict.
         vg_precision own = exchange_precision(ctx, VG_PRECISION_F32),
                      others = exchange_precision(check.options.compare_with, VG_PRECISION_F32);
-        bool was_replaying = ctx->replaying;
-        check.rng = ctx->rng;
-        check.oldest = ctx->nodes_recorded;
-        ctx->replaying = true;
-        vg_scope scope = vg_scope_begin(ctx);
-        add_variables(&check, inputs, named);
+        require_elements(&check, named.count > 0);
         check_all(&check, tightens, &result);
-        free_checker(&check);
-        vg_scope_end(scope);
-        ctx->replaying = was_replaying;
-        ctx->rng = check.rng;
         exchange_precision(check.options.compare_with, others);
         exchange_precision(ctx, own);
     }
-    if (!vg_ok(ctx)) {
-        result = (vg_gradcheck_result){.verdict = VG_GRADCHECK_ERROR};
-        say(&result, "%s", vg_error_message(ctx));
-        if (strstr(result.message, " f32") && strstr(result.message, " f64"))
-            say(&result, " (the check runs in f64, so pass constants as inputs, or make them buffers)");
-    }
-    result.passed = result.verdict == VG_GRADCHECK_PASSED;
-    return result;
+    return vg_check_end(&check, result);
 }
 
 vg_gradcheck_result vg_gradcheck(vg_context *ctx, vg_tensor_function function, void *user, vg_tensors inputs,

@@ -6,8 +6,6 @@
 #include "graph/debug/trace.h"
 #include "voxgrad/autograd.h"
 
-static const char *const caller = "gradcheck";
-
 // How far the other points lie from the given one: many steps, so that the kinks that they leave are far
 // behind.
 static const double nudge = 1e-3;
@@ -32,7 +30,7 @@ static double scale_of(double value) {
 
 vg_array vg_check_weights(const vg_checker *check, vg_shape shape, uint64_t which) {
     vg_array weights = vg_array_spec(VG_F64, shape);
-    if (!vg_array_allocate(check->ctx, caller, &weights)) return (vg_array){0};
+    if (!vg_array_allocate(check->ctx, check->caller, &weights)) return (vg_array){0};
     vg_rng rng = generator(check, FOR_WEIGHTS, which, 0);
     double *values = vg_array_data(&weights);
     for (int64_t i = 0, count = vg_array_numel(&weights); i < count; i++) values[i] = away_from_zero(&rng);
@@ -55,9 +53,10 @@ vg_change vg_weighted_change(const double *weights, const double *before, const 
     return (vg_change){change.sum, sqrt(change.term_size), sqrt(change.value_size), sqrt(change.swamped_size)};
 }
 
-static vg_array copy_of(vg_context *ctx, const vg_array *array) {
+static vg_array copy_of(const vg_checker *check, const vg_array *array) {
+    vg_context *ctx = check->ctx;
     vg_array copy = vg_array_like(array);
-    if (!vg_array_allocate(ctx, caller, &copy)) return (vg_array){0};
+    if (!vg_array_allocate(ctx, check->caller, &copy)) return (vg_array){0};
     vg_array_copy(ctx, &copy, array);
     return copy;
 }
@@ -65,11 +64,11 @@ static vg_array copy_of(vg_context *ctx, const vg_array *array) {
 // A direction has a length of about 1, so that the derivative along it is as large as one element's.
 static vg_array values_along(const vg_checker *check, int64_t index, const vg_line *line, double distance) {
     const vg_variable *variable = vg_variable_at(check, index);
-    const vg_array *start = &variable->values[line->point];
+    const vg_array *start = check->runs_as_stored ? &variable->stored : &variable->values[line->point];
     bool whole = line->variable == VG_ALL_THAT_FAILED;
     if (distance == 0 || (whole ? !variable->failed : line->variable != index)) return vg_array_share(start);
     int64_t first = whole ? 0 : line->first, end = whole ? vg_array_numel(start) : line->end;
-    vg_array moved = copy_of(check->ctx, start);
+    vg_array moved = copy_of(check, start);
     double *values = vg_array_data(&moved), each = distance / sqrt((double)(end - first));
     vg_rng rng = generator(check, FOR_DIRECTIONS, (uint64_t)line->direction, index);
     rng.position = (uint64_t)first;
@@ -85,15 +84,15 @@ static void swap_all(const vg_checker *check) {
 
 static vg_array output_of(const vg_checker *check, vg_tensor result) {
     vg_context *ctx = check->ctx;
-    const vg_slot *slot = vg_use(ctx, result, caller, "the function's result");
+    const vg_slot *slot = vg_use(ctx, result, check->caller, "the function's result");
     if (!slot) return (vg_array){0};
-    if (slot->array.dtype != VG_F64)
-        vg_fail(ctx, VG_ERROR_ARGUMENT, "gradcheck: the function must compute in f64, but returned %s",
+    if (slot->array.dtype != VG_F64 && !check->runs_as_stored)
+        vg_fail(ctx, VG_ERROR_ARGUMENT, "%s: the function must compute in f64, but returned %s", check->caller,
                 vg_dtype_name(slot->array.dtype));
     if (check->weights.buffer && !vg_shape_equal(slot->array.shape, check->weights.shape))
-        vg_fail(ctx, VG_ERROR_SHAPE, "gradcheck: the function returned %s and then %s",
+        vg_fail(ctx, VG_ERROR_SHAPE, "%s: the function returned %s and then %s", check->caller,
                 vg_show_shape(&check->weights.shape).text, vg_show_shape(&slot->array.shape).text);
-    return vg_ok(ctx) ? vg_array_on_host(ctx, caller, &slot->array, VG_F64) : (vg_array){0};
+    return vg_ok(ctx) ? vg_array_on_host(ctx, check->caller, &slot->array, VG_F64) : (vg_array){0};
 }
 
 vg_check_run vg_check_run_begin(vg_checker *check, const vg_line *line, double distance, vg_run_kind kind) {
@@ -115,7 +114,7 @@ vg_check_run vg_check_run_begin(vg_checker *check, const vg_line *line, double d
     swap_all(check);
     run.result = check->function(check->inputs.items, check->user);
     // The result may be a variable itself, so it gets a handle that the swap leaves alone.
-    const vg_slot *slot = vg_use(ctx, run.result, caller, "the function's result");
+    const vg_slot *slot = vg_use(ctx, run.result, check->caller, "the function's result");
     if (slot && slot->history) slot->history->references++;
     if (slot) run.result = vg_tensor_adopt(ctx, vg_array_share(&slot->array), slot->history);
     swap_all(check);
@@ -132,8 +131,8 @@ void vg_check_run_end(vg_checker *check, vg_check_run *run) {
 }
 
 vg_list vg_check_run_nodes(const vg_checker *check, const vg_check_run *run) {
-    const vg_slot *slot = vg_use(check->ctx, run->result, caller, "the function's result");
-    return vg_list_nodes(check->ctx, caller, slot ? (vg_node *)slot->history : NULL, check->oldest);
+    const vg_slot *slot = vg_use(check->ctx, run->result, check->caller, "the function's result");
+    return vg_list_nodes(check->ctx, check->caller, slot ? (vg_node *)slot->history : NULL, check->oldest);
 }
 
 // An infinite element, such as a masked logit, has no slope, so it is left out of the sum.
@@ -145,17 +144,22 @@ static vg_array weights_for(const vg_checker *check, const vg_array *output) {
     for (int64_t i = 0; i < count; i++)
         if (isinf(results[i])) values[i] = 0, infinite++;
     if (count && infinite == count)
-        vg_fail(check->ctx, VG_ERROR_NAN, "gradcheck: every element of the function's result is infinite");
+        vg_fail(check->ctx, VG_ERROR_NAN, "%s: every element of the function's result is infinite",
+                check->caller);
     return weights;
 }
 
-vg_array vg_check_differentiate(vg_checker *check, int point) {
+void vg_check_run_backward(vg_checker *check, const vg_check_run *run) {
     vg_context *ctx = check->ctx;
+    if (vg_ok(ctx) && !check->weights.buffer) check->weights = weights_for(check, &run->output);
+    if (!vg_ok(ctx) || !vg_requires_grad(run->result)) return;
+    vg_array weights = vg_array_as(ctx, check->caller, &check->weights, vg_dtype_of(run->result), VG_PLANAR);
+    vg_backward_since(run->result, vg_tensor_adopt(ctx, weights, NULL), false, check->oldest);
+}
+
+vg_array vg_check_differentiate(vg_checker *check, int point) {
     vg_check_run run = vg_check_run_begin(check, &(vg_line){.point = point}, 0, VG_RUN_RECORDED);
-    if (vg_ok(ctx) && !check->weights.buffer) check->weights = weights_for(check, &run.output);
-    if (vg_ok(ctx) && vg_requires_grad(run.result))
-        vg_backward_since(run.result, vg_tensor_adopt(ctx, vg_array_share(&check->weights), NULL), false,
-                          check->oldest);
+    vg_check_run_backward(check, &run);
     vg_array output = vg_array_share(&run.output);
     vg_check_run_end(check, &run);
     return output;
@@ -163,7 +167,7 @@ vg_array vg_check_differentiate(vg_checker *check, int point) {
 
 vg_array vg_check_gradient(const vg_checker *check, int64_t variable) {
     const vg_node *leaf = (const vg_node *)vg_variable_at(check, variable)->stand_in.history;
-    return leaf && vg_ok(check->ctx) ? vg_array_on_host(check->ctx, caller, &leaf->grad, VG_F64)
+    return leaf && vg_ok(check->ctx) ? vg_array_on_host(check->ctx, check->caller, &leaf->grad, VG_F64)
                                      : (vg_array){0};
 }
 
@@ -171,7 +175,7 @@ vg_array vg_check_gradient(const vg_checker *check, int64_t variable) {
 static vg_array nudged(const vg_checker *check, int64_t index, int point) {
     const vg_variable *variable = vg_variable_at(check, index);
     if (!variable->is_checked) return vg_array_share(&variable->values[0]);
-    vg_array moved = copy_of(check->ctx, &variable->values[0]);
+    vg_array moved = copy_of(check, &variable->values[0]);
     double *values = vg_array_data(&moved);
     vg_rng rng = generator(check, FOR_POINTS, (uint64_t)point, index);
     for (int64_t i = 0, count = values ? vg_array_numel(&moved) : 0; i < count; i++) {

@@ -6,7 +6,7 @@
 
 #include "core/options.h"
 #include "core/text.h"
-#include "voxgrad/gradcheck.h"
+#include "graph/checker/junit.h"
 
 // On one line, with a backslash before each of the `special` characters.
 static void print_escaped(FILE *stream, const char *text, const char *special) {
@@ -44,6 +44,8 @@ static void print_details(FILE *stream, const vg_context *ctx, const vg_gradchec
 }
 
 static void bail_out(vg_gradcheck_suite *suite) {
+    vg_junit_end(suite->junit, vg_error_message(suite->context));
+    suite->junit = NULL;
     if (!suite->stream) return;
     fputs("Bail out! ", suite->stream);
     print_escaped(suite->stream, vg_error_message(suite->context), "");
@@ -53,8 +55,13 @@ static void bail_out(vg_gradcheck_suite *suite) {
 }
 
 // A context that starts with an error, such as a missing device, must not be cleared and used all the same.
-vg_gradcheck_suite vg_gradcheck_suite_begin(vg_context *ctx, FILE *stream, int64_t planned) {
+vg_gradcheck_suite vg_gradcheck_suite_begin_with(vg_context *ctx, FILE *stream, int64_t planned,
+                                                 const vg_gradcheck_suite_options *options) {
+    const vg_gradcheck_suite_options given = options ? *options : (vg_gradcheck_suite_options){0};
+    const char *junit = given.junit ? given.junit : getenv("VOXGRAD_JUNIT");
     vg_gradcheck_suite suite = {ctx, stream, .planned = planned};
+    VG_CHECK_RESERVED(ctx, "gradcheck_suite_begin", &given);
+    if (junit && *junit) suite.junit = vg_junit_begin(ctx, junit, given.name ? given.name : "gradcheck");
     if (stream)
         fputs("TAP version 13\n", stream);
     else
@@ -63,6 +70,10 @@ vg_gradcheck_suite vg_gradcheck_suite_begin(vg_context *ctx, FILE *stream, int64
         bail_out(&suite);
     if (suite.stream && planned) fprintf(suite.stream, "1..%" PRId64 "\n", planned);
     return suite;
+}
+
+vg_gradcheck_suite vg_gradcheck_suite_begin(vg_context *ctx, FILE *stream, int64_t planned) {
+    return vg_gradcheck_suite_begin_with(ctx, stream, planned, NULL);
 }
 
 bool vg_gradcheck_suite_report(vg_gradcheck_suite *suite, const char *name, vg_gradcheck_result result) {
@@ -74,6 +85,7 @@ bool vg_gradcheck_suite_report(vg_gradcheck_suite *suite, const char *name, vg_g
     fputc('\n', suite->stream);
     if (!passed) print_details(suite->stream, suite->context, &result);
     fflush(suite->stream);
+    vg_junit_add(suite->junit, name ? name : "", &result);
     vg_clear_error(suite->context);
     return passed;
 }
@@ -81,12 +93,19 @@ bool vg_gradcheck_suite_report(vg_gradcheck_suite *suite, const char *name, vg_g
 int vg_gradcheck_suite_end(vg_gradcheck_suite *suite) {
     if (suite && !vg_ok(suite->context)) bail_out(suite);
     if (!suite || !suite->stream) return EXIT_FAILURE;
-    bool as_planned = !suite->planned || suite->planned == suite->reported;
+    char problem[80] = "";
     if (!suite->planned) fprintf(suite->stream, "1..%" PRId64 "\n", suite->reported);
-    if (!as_planned)
-        fprintf(suite->stream, "# planned %" PRId64 " checks, but ran %" PRId64 "\n", suite->planned,
-                suite->reported);
-    bool written = fflush(suite->stream) == 0 && !ferror(suite->stream);
-    if (!written) vg_fail(suite->context, VG_ERROR_IO, "gradcheck_suite_end: cannot write to the stream");
-    return written && as_planned && suite->reported && !suite->failed ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (suite->planned && suite->planned != suite->reported) {
+        snprintf(problem, sizeof problem, "planned %" PRId64 " checks, but ran %" PRId64, suite->planned,
+                 suite->reported);
+        fprintf(suite->stream, "# %s\n", problem);
+    } else if (!suite->reported) {
+        snprintf(problem, sizeof problem, "no check ran");
+    }
+    vg_junit_end(suite->junit, problem);
+    suite->junit = NULL;
+    if (!vg_ok(suite->context)) bail_out(suite);
+    if (suite->stream && (fflush(suite->stream) != 0 || ferror(suite->stream)))
+        vg_fail(suite->context, VG_ERROR_IO, "gradcheck_suite_end: cannot write to the stream");
+    return vg_ok(suite->context) && !*problem && !suite->failed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -7,6 +7,7 @@
 // those return the setting that they replace.
 //
 // A function of the caller's that the library calls must return: no C++ exception and no longjmp may leave it.
+// The lambdas of voxgrad.hpp may throw.
 //
 // Option structs may be NULL, unless a field is marked as required. A field left at zero takes its default, and
 // `reserved` must stay zero: later versions put new fields there.
@@ -18,7 +19,7 @@
 #include <stdint.h>
 
 #define VG_VERSION_MAJOR 1
-#define VG_VERSION_MINOR 0
+#define VG_VERSION_MINOR 1
 #define VG_VERSION_PATCH 0
 
 #if defined(__GNUC__)

@@ -57,7 +57,7 @@ VG_API const char *vg_available_isa(int index);
 // How many threads compute, the caller's included.
 VG_API int vg_thread_count(const vg_context *ctx);
 
-// The version of the library that is running, such as "1.0.0".
+// The version of the library that is running, such as "1.1.0".
 VG_API const char *vg_version(void);
 
 // ---- Errors ----
@@ -77,6 +77,7 @@ typedef enum vg_status {
     VG_ERROR_NAN = 11,        // an op produced NaN while vg_set_detect_nan was on
     VG_ERROR_RANKS = 12,      // ranks are out of step, or have lost each other
     VG_ERROR_CANCELLED = 13,  // a progress function asked to stop
+    VG_ERROR_EXCEPTION = 14,  // a lambda that was given to voxgrad.hpp threw
 } vg_status;
 
 // True while no error is recorded.

@@ -1,4 +1,5 @@
 // Compares the tape's gradients with central differences in f64, and names the op whose rule is wrong.
+// Also compares a precision or a device with f64, and names the first layer to drift.
 #ifndef VOXGRAD_GRADCHECK_H
 #define VOXGRAD_GRADCHECK_H
 
@@ -40,6 +41,7 @@ typedef enum vg_gradcheck_verdict {
     VG_GRADCHECK_TOO_ROUGH = 3,         // no step gave a clear slope, as when a part computes in f32
     VG_GRADCHECK_NOT_DETERMINISTIC = 4, // `analytic` and `numeric` are the values from two runs
     VG_GRADCHECK_BACK_ENDS_DIFFER = 5,  // `analytic` is this back end's value, and `numeric` the other's
+    VG_GRADCHECK_DRIFTS = 6,            // from vg_driftcheck
 } vg_gradcheck_verdict;
 
 typedef struct vg_gradcheck_result {
@@ -60,7 +62,8 @@ typedef struct vg_gradcheck_result {
     char op[64];       // after a failure, the first op on the tape that is at fault; "" if none is found
     int64_t op_number; // its place among the ops behind the result, from 1
     char message[768]; // all of this as one line
-    uint64_t reserved[32];
+    double drift;      // from vg_driftcheck
+    uint64_t reserved[31];
 } vg_gradcheck_result;
 
 // Checks the gradient of each input that requires one. Inputs may be VG_NONE. They, their gradients and the
@@ -69,6 +72,15 @@ typedef struct vg_gradcheck_result {
 VG_API vg_gradcheck_result vg_gradcheck(vg_context *ctx, vg_tensor_function function, void *user,
                                         vg_tensors inputs, const vg_gradcheck_options *options);
 
+// A function of tensors that sets every one of `outputs`, to tensors of any shape and type.
+typedef void (*vg_tensor_many_function)(const vg_tensor *inputs, vg_tensor *outputs, void *state);
+
+// Like vg_gradcheck, for a function with `output_count` results, from 1 to 65,536. The floating-point ones are
+// checked together, as one row of all their elements.
+VG_API vg_gradcheck_result vg_gradcheck_many(vg_context *ctx, vg_tensor_many_function function, void *user,
+                                             vg_tensors inputs, int64_t output_count,
+                                             const vg_gradcheck_options *options);
+
 // Like vg_gradcheck, and also for each of the module's parameters that requires a gradient. While the function
 // runs, parameters and buffers are f64 copies; afterwards they and their gradients are as before, bit for bit.
 // A NULL function stands for the module itself, with all of its floating-point outputs. An unused parameter
@@ -76,18 +88,59 @@ VG_API vg_gradcheck_result vg_gradcheck(vg_context *ctx, vg_tensor_function func
 VG_API vg_gradcheck_result vg_gradcheck_module(vg_module *module, vg_tensor_function function, void *user,
                                                vg_tensors inputs, const vg_gradcheck_options *options);
 
-// ---- A suite of checks that prints TAP, the Test Anything Protocol ----
+// ---- Drift: how far the context's device and precision are from f64 ----
+
+// A tensor's drift is the root mean square of its difference from the f64 one, over that of the f64 one.
+typedef struct vg_driftcheck_options {
+    double tolerance; // for each op's result: by vg_device_precision, 1e-3 in f32, 1e-2 in tf32, 5e-2 in mixed
+    // For each gradient: twice the square root of `tolerance`. It is wider because rounding moves a few values
+    // across ReLU's kink, which changes their gradients wholly.
+    double gradient_tolerance;
+    uint64_t seed;            // of the weights that sum the output to one number
+    vg_context *compare_with; // if set, the f64 run goes to this context's back end
+    uint64_t reserved[16];
+} vg_driftcheck_options;
+
+// Runs the function forward and backward twice: on the inputs as they are, in the context's precision, and on
+// f64 copies. It compares the result of each op that depends on the first input or on a tensor that requires a
+// gradient, and then those tensors' gradients. Nothing changes, as with vg_gradcheck.
+//
+// The result describes the first tensor beyond its tolerance, or else the one nearest to it. `name` is its
+// layer, or the input or parameter whose gradient it is. `analytic` and `numeric` are its two values at
+// `index`, where they differ most, and `checked` and `failures` count tensors. It is an error if both runs
+// would be the same.
+VG_API vg_gradcheck_result vg_driftcheck(vg_context *ctx, vg_tensor_function function, void *user,
+                                         vg_tensors inputs, const vg_driftcheck_options *options);
+
+// The same with the module's parameters and buffers, and with its function as in vg_gradcheck_module.
+VG_API vg_gradcheck_result vg_driftcheck_module(vg_module *module, vg_tensor_function function, void *user,
+                                                vg_tensors inputs, const vg_driftcheck_options *options);
+
+// ---- A suite of checks that prints TAP, the Test Anything Protocol, and can write JUnit XML ----
 
 // Its fields are private.
 typedef struct vg_gradcheck_suite {
     vg_context *context;
     FILE *stream;
     int64_t planned, reported, failed;
-    uint64_t reserved[8];
+    struct vg_junit *junit;
+    uint64_t reserved[7];
 } vg_gradcheck_suite;
 
 // Starts a suite of `planned` checks and prints its plan. With 0, the plan comes at the end.
 VG_API vg_gradcheck_suite vg_gradcheck_suite_begin(vg_context *ctx, FILE *stream, int64_t planned);
+
+typedef struct vg_gradcheck_suite_options {
+    // VOXGRAD_JUNIT: a file for JUnit XML. Until the suite ends it holds an error, so that a crash is no pass.
+    // Each suite replaces its file, so a program with several gives each its own.
+    const char *junit;
+    const char *name; // of the suite in that file; "gradcheck"
+    uint64_t reserved[8];
+} vg_gradcheck_suite_options;
+
+// The same with options.
+VG_API vg_gradcheck_suite vg_gradcheck_suite_begin_with(vg_context *ctx, FILE *stream, int64_t planned,
+                                                        const vg_gradcheck_suite_options *options);
 
 // Prints "ok" or "not ok" for the result, with the details of a failure, and returns whether it passed. An
 // error on the context fails the check, and is then cleared so that the next can run.

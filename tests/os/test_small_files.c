@@ -8,7 +8,7 @@
 #include "tests/support/support.h"
 
 static void write_text(const char *name, const char *text) {
-    assert_true(vg_write_small_file(scratch_path(name).text, text, strlen(text)));
+    assert_true(vg_write_small_file(scratch_path(name).text, text, strlen(text), 0600));
 }
 
 static void a_small_file_is_replaced_whole_and_leaves_no_temporary(void **state) {
@@ -26,7 +26,7 @@ static void a_small_file_is_replaced_whole_and_leaves_no_temporary(void **state)
     assert_int_equal(vg_inspect_path(path.text).permissions, 0600);
 
     assert_true(vg_make_private_folder(scratch_path("cache/taken/with/parents").text));
-    assert_false(vg_write_small_file(scratch_path("cache/taken").text, "x", 1));
+    assert_false(vg_write_small_file(scratch_path("cache/taken").text, "x", 1, 0600));
     vg_listing names;
     assert_true(vg_list_names(folder.text, &names));
     assert_int_equal(names.count, 2);

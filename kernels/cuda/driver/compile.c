@@ -65,7 +65,7 @@ static void write_cached(const char *folder, const char *path, uint64_t key, ima
     memcpy(bytes, &hash, sizeof hash);
     memcpy(bytes + sizeof hash, compiled.bytes, compiled.size);
     vg_make_private_folder(folder);
-    vg_write_small_file(path, bytes, sizeof hash + compiled.size);
+    vg_write_small_file(path, bytes, sizeof hash + compiled.size, 0600);
     free(bytes);
 }
 

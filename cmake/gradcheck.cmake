@@ -1,0 +1,31 @@
+# voxgrad_add_gradcheck(NAME SOURCES file... [LIBRARIES target...] [DEVICES cpu...] [PRECISIONS f32...] [ARGS text...])
+#
+# Builds the program NAME around a vg_gradcheck_suite, and adds the test NAME.DEVICE.PRECISION for each pair, with
+# the label "gradcheck". Each writes JUnit XML to gradcheck/TEST.xml in the current build folder. A device that the
+# machine lacks fails its tests.
+function(voxgrad_add_gradcheck name)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "SOURCES;LIBRARIES;DEVICES;PRECISIONS;ARGS")
+  if(DEFINED given_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "voxgrad_add_gradcheck(${name}): no keyword comes before ${given_UNPARSED_ARGUMENTS}")
+  elseif(NOT DEFINED given_SOURCES)
+    message(FATAL_ERROR "voxgrad_add_gradcheck(${name}): needs SOURCES")
+  endif()
+  if(NOT DEFINED given_DEVICES)
+    set(given_DEVICES cpu)
+  endif()
+  if(NOT DEFINED given_PRECISIONS)
+    set(given_PRECISIONS f32)
+  endif()
+  add_executable(${name} ${given_SOURCES})
+  target_link_libraries(${name} PRIVATE ${given_LIBRARIES} voxgrad::voxgrad m)
+  set(reports "${CMAKE_CURRENT_BINARY_DIR}/gradcheck")
+  file(MAKE_DIRECTORY "${reports}")
+  foreach(device IN LISTS given_DEVICES)
+    foreach(precision IN LISTS given_PRECISIONS)
+      string(REPLACE ":" "" test "${name}.${device}.${precision}")
+      add_test(NAME ${test} COMMAND ${name} ${given_ARGS})
+      set_tests_properties(${test} PROPERTIES LABELS gradcheck ENVIRONMENT
+        "VOXGRAD_DEVICE=${device};VOXGRAD_PRECISION=${precision};VOXGRAD_JUNIT=${reports}/${test}.xml")
+    endforeach()
+  endforeach()
+endfunction()
