@@ -68,9 +68,9 @@ def cpu_name() -> str:
     return next(names, platform.machine())
 
 
-def print_machine(programs: Programs) -> None:
+def describe_machine(programs: Programs) -> str:
     [[version, device, isa, threads]] = programs.voxgrad.lines("info")
-    print(f"# voxgrad {version} ({device}, {isa})\n\nCPU: {cpu_name()}. Threads for each program: {threads}.\n")
+    return f"voxgrad {version} ({device}, {isa}) on {threads} thread(s) of {cpu_name()}"
 
 
 def best_conv_times(rounds: Sequence[list[list[str]]]) -> list[list[float]]:

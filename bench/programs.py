@@ -79,6 +79,18 @@ class Programs:
         build = Path(str(self.voxgrad.command[0])).parent.parent
         return (build / "lib" if (build / "lib").is_dir() else build / "release/lib") / "libvoxgrad.so"
 
+    def beside(self, name: str) -> Path:
+        """Another program of the same build."""
+        return Path(str(self.voxgrad.command[0])).with_name(name)
+
+    def python_packages(self, *names: str) -> list[str]:
+        """Installs them beside PyTorch, unless the peers were given, and returns their versions."""
+        python = self.prefix("torch") / "bin/python"
+        if not self.given_peers:
+            execute([python, "-I", "-m", "pip", "install", "--quiet", *names])
+        script = "import importlib.metadata as m, sys; print(*map(m.version, sys.argv[1:]))"
+        return Program(python, "-I", "-c", script).lines(*names)[0]
+
     @functools.cached_property
     def pytorch(self) -> Program:
         return self.torch_script("torch_unet.py")
@@ -89,9 +101,7 @@ class Programs:
 
     @functools.cached_property
     def openvino(self) -> Program:
-        python = self.prefix("torch") / "bin/python"
-        if not self.given_peers:
-            execute([python, "-I", "-m", "pip", "install", "--quiet", "onnx", "openvino", "nncf"])
+        self.python_packages("onnx", "openvino", "nncf")
         return self.torch_script("openvino_time.py")
 
     @functools.cached_property

@@ -77,7 +77,7 @@ static void the_variable_s_file_agrees_with_the_exit_status(void **state) {
     vg_clear_error(ctx);
 
     setenv("VOXGRAD_JUNIT", scratch_path("missing/suite.xml").text, 1);
-    assert_int_equal(run_suite(ctx, 1, 1), 1);
+    assert_int_equal(run_suite(ctx, 1, 0), 1);
     expect_error(ctx, VG_ERROR_IO, "missing/suite.xml", "No such file");
     unsetenv("VOXGRAD_JUNIT");
 }

@@ -60,6 +60,12 @@ static void check(fixture *self) {
     assert_int_equal(result.verdict, vg_ok(vg_context_of(self->x)) ? expected : VG_GRADCHECK_ERROR);
 }
 
+static void check_drift(fixture *self) {
+    vg_gradcheck_result result = vg_driftcheck_module(self->model, nested, self, (vg_tensors){&self->x, 1},
+                                                      &(vg_driftcheck_options){.compare_with = self->other});
+    assert_true(result.passed == vg_ok(vg_context_of(self->x)));
+}
+
 static void run_out_everywhere(void (*work)(fixture *), double slope) {
     const vg_context_options options = {.device = "cpu", .threads = 1};
     vg_context *ctx = vg_context_create(&options);
@@ -96,6 +102,7 @@ static void in_a_check_that_passes_or_fails(void **state) {
     (void)state;
     run_out_everywhere(check, 2);
     run_out_everywhere(check, 3);
+    run_out_everywhere(check_drift, 2);
 }
 
 static void pair_forward(vg_custom_call *call, const vg_tensor *inputs, vg_tensor *outputs) {

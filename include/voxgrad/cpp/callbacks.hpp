@@ -130,12 +130,13 @@ template <typename Forward> Module make_module(Context &ctx, Forward forward) {
 }
 
 // vg_dataset_create with read(vg_context *, int64_t index), which returns a vg_scan. A loader calls it from
-// several threads at once, and an exception there arrives as a vg::Error with its text.
+// several threads at once, and its exception arrives as a vg::Error with its text.
 template <typename Read>
 Dataset make_dataset(Context &ctx, int64_t count, Read read, const vg_dataset_options &settings = {}) {
     const auto run = [](vg_context *reading, int64_t index, void *user) noexcept {
         vg_scan scan{};
         detail::guarded(reading, [&] { scan = std::as_const(*static_cast<Read *>(user))(reading, index); });
+        detail::caught().exception = nullptr; // so that it does not matter which thread has read the case
         return scan;
     };
     return {ctx, vg_dataset_create(ctx, count, run, ctx.keep(std::move(read)), &settings)};

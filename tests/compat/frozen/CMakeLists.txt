@@ -1,5 +1,5 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-foreach(name test_frozen test_json_keys store_files)
+foreach(name test_frozen test_json_keys store_files store_plans)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE test_support)
 endforeach()

@@ -49,4 +49,40 @@ static inline vg_tensor train_small(vg_context *ctx, vg_module *model, vg_optimi
 static const char *const small_files[] = {"adapter.safetensors", "sgd.safetensors", "adam.gguf"};
 enum { ADAPTER_FILE, SGD_FILE, ADAM_FILE, LATER_STEPS = 4 };
 
+// ---- From version 1.1.0 on ----
+
+// planned.npz has each one's output for a fixed patch.
+static const char *const planned_models[] = {"folds/fold_1/model.safetensors",
+                                             "mixed/checkpoint.safetensors",
+                                             "regions.safetensors",
+                                             "classifying/checkpoint.safetensors",
+                                             "regressor.safetensors",
+                                             "exported.onnx",
+                                             "imported.gguf",
+                                             "nnunet",
+                                             "nnunet.gguf"};
+
+static inline vg_tensor planned_logits_of(vg_context *ctx, const char *folder, const char *name) {
+    vg_plan plan = {0};
+    vg_set_q4k_exact(ctx, true);
+    vg_module *model = vg_plan_load(ctx, path_within(folder, name).text, &plan);
+    vg_module_set_training(model, false);
+    vg_tensor data = vg_npz_read(vg_npz_open(ctx, path_within(folder, "data.npz").text), "images");
+    const vg_interpolate_options fit = {.size = {plan.patch[0], plan.patch[1], plan.patch[2]}};
+    return vg_forward(model, vg_interpolate(vg_slice(data, 0, 0, 1, 1), &fit));
+}
+
+// Gives the output of the averaged weights.
+static inline vg_tensor train_and_average(vg_context *ctx, vg_module *model, vg_optimizer *optimizer,
+                                          vg_ema *ema) {
+    for (int i = 0; i < LATER_STEPS; i++) {
+        train_small(ctx, model, optimizer, 1);
+        vg_ema_update(ema);
+    }
+    vg_ema_apply(ema);
+    vg_tensor output = train_small(ctx, model, optimizer, 0);
+    vg_ema_restore(ema);
+    return output;
+}
+
 #endif

@@ -1,14 +1,9 @@
-// store_files FOLDER: writes one small file of each format, for test_frozen to open in all later versions.
-#include <signal.h>
+// store_files FOLDER: writes one small file of each format of version 1.0.0, for test_frozen to open in all
+// later versions.
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include "tests/compat/frozen/contents.h"
-#include "tests/support/programs.h"
+#include "tests/compat/frozen/storing.h"
 
-static const char *folder;
-
-#define STORED(name) path_within(folder, name).text
 #define TRAIN(out)                                                                                           \
     "voxgrad", "train", STORED("data.npz"), "--out", out, "--width", "2", "--levels", "2", "--steps", "300", \
         "--rate", "0.02", "--window", "-1,2"
@@ -57,16 +52,6 @@ static void store_small_model(void **state) {
         outputs[file] = train_small(ctx, model, optimizer, LATER_STEPS);
     }
     vg_npz_save(ctx, STORED("outputs.npz"), small_files, (vg_tensors){outputs, COUNT_OF(outputs)}, NULL);
-}
-
-static void stop_midway(const char *run, const char *const *arguments) {
-    pid_t child = start_program(environ, arguments);
-    struct stat log = {0};
-    for (int i = 0; i < 100000 && log.st_size < 500; i++, usleep(100))
-        stat(path_within(run, "log.csv").text, &log);
-    kill(child, SIGTERM);
-    expect_outcome(wait_for_program(child), 128 + SIGTERM, "", "stopped and saved");
-    unlink(path_within(run, "curves.svg").text);
 }
 
 static void store_models(void **state) {

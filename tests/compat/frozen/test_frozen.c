@@ -1,4 +1,5 @@
 // What earlier versions have stored still opens, whole. Each version that changes a format adds a folder here.
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -97,6 +98,7 @@ static void copy_file(const char *from, const char *to) {
 
 static test_path copy_of(const char *run, const char *checkpoint) {
     test_path copy = scratch_path(run);
+    expect_outcome(RUN("/bin/rm", "-rf", copy.text), 0, "", ""); // another version's
     mkdir(copy.text, 0700);
     copy_file(path_within(STORED(run), checkpoint).text, path_within(copy.text, checkpoint).text);
     copy_file(path_within(STORED(run), "log.csv").text, path_within(copy.text, "log.csv").text);
@@ -120,8 +122,88 @@ static void stopped_runs_resume(void **state) {
     assert_non_null(strstr(tuned.err, "\nprecision f32\n"));
 }
 
+// ---- From version 1.1.0 on ----
+
+static void images_have_their_values_and_places(void **state) {
+    vg_context *ctx = *state;
+    const char *const names[] = {"values.nrrd", "values.mha", "values.seg.nrrd"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        vg_nifti_geometry geometry;
+        vg_tensor values = tensor_of(ctx, VG_F32, STORED_SHAPE, STORED_VALUES);
+        if (strstr(names[i], ".seg.")) values = vg_cast(vg_cast(values, VG_U8), VG_F32);
+        expect_identical(vg_image_read(ctx, STORED(names[i]), &geometry, NULL), values);
+        for (int at = 0; at < 12; at++)
+            expect_near(geometry.sform[at / 4][at % 4], stored_geometry.sform[at / 4][at % 4], 1e-12);
+    }
+}
+
+static void planned_models_give_the_logits_that_they_gave(void **state) {
+    vg_context *ctx = *state;
+    for (int i = 0; i < COUNT_OF(planned_models); i++)
+        expect_stored(ctx, planned_logits_of(ctx, folder.text, planned_models[i]), "planned.npz",
+                      planned_models[i]);
+}
+
+// Each key of the stored text, which a later version may add to, comes back with its value.
+static bool holds_all_of(json_t *found, json_t *stored) {
+    if (!json_is_object(stored)) return json_equal(found, stored);
+    for (void *at = json_object_iter(stored); at; at = json_object_iter_next(stored, at))
+        if (!holds_all_of(json_object_get(found, json_object_iter_key(at)), json_object_iter_value(at)))
+            return false;
+    return true;
+}
+
+static void plans_lose_nothing(void **state) {
+    vg_context *ctx = *state;
+    static char before[VG_MAX_PLAN_BYTES], after[VG_MAX_PLAN_BYTES];
+    for (int i = 0; i < COUNT_OF(planned_models); i++) {
+        if (!strstr(planned_models[i], ".safetensors") && !strstr(planned_models[i], ".gguf")) continue;
+        vg_plan plan;
+        vg_plan_load(ctx, STORED(planned_models[i]), &plan);
+        vg_read_metadata(ctx, STORED(planned_models[i]), VG_PLAN_KEY, before, sizeof before);
+        assert_true(vg_plan_to_json(ctx, &plan, after, sizeof after));
+        json_t *stored = json_loads(before, 0, NULL), *found = json_loads(after, 0, NULL);
+        if (!holds_all_of(found, stored)) fail_msg("%s\nbecame\n%s", before, after);
+        json_decref(stored);
+        json_decref(found);
+    }
+}
+
+static void a_cross_validation_gives_the_labels_that_it_gave(void **state) {
+    vg_context *ctx = *state;
+    const test_path masks = scratch_path("ensemble");
+    expect_outcome(RUN("voxgrad", "predict", STORED("folds"), STORED("thick/imagesTr/c0.nii.gz"), "--out",
+                       masks.text, "--overwrite"),
+                   0, masks.text, "");
+    vg_tensor mask = vg_nifti_read(ctx, path_within(masks.text, "c0.nii.gz").text, NULL, NULL);
+    expect_identical(mask, vg_nifti_read(ctx, STORED("masks/c0.nii.gz"), NULL, NULL));
+    assert_true(vg_item(vg_amax(mask, VG_ALL_AXES, false)) == 1002);
+}
+
+static void averages_go_on_as_they_did(void **state) {
+    vg_context *ctx = *state;
+    vg_module *model = small_model(ctx);
+    vg_optimizer *sgd = vg_sgd(ctx, vg_parameters(model), 1, NULL);
+    vg_ema *ema = vg_ema_create(model, 0, NULL);
+    assert_int_equal(vg_training_load_with_ema(model, sgd, ema, STORED("ema.safetensors"), NULL), LATER_STEPS);
+    expect_stored(ctx, train_and_average(ctx, model, sgd, ema), "averaged.npz", "output");
+}
+
+static void runs_in_mixed_and_on_targets_resume(void **state) {
+    (void)state;
+    outcome result = RUN("voxgrad", "train", STORED("thick"), "--out",
+                         copy_of("mixed", "checkpoint.safetensors").text, "--resume");
+    expect_outcome(result, 0, "class ", "resuming after step");
+    expect_part(result.err, "\nprecision mixed");
+    expect_part(result.out, "1002");
+    result = RUN("voxgrad", "train", STORED("thick"), "--targets", STORED("targets.csv"), "--target-column",
+                 "kind", "--out", copy_of("classifying", "checkpoint.safetensors").text, "--resume", "--json");
+    expect_outcome(result, 0, "{", "resuming after step");
+    expect_part(result.out, "\"auc\": 1.0");
+}
+
 int main(void) {
-    static const char *const versions[] = {"tests/compat/frozen/1.0.0"};
+    static const char *const versions[] = {"tests/compat/frozen/1.0.0", "tests/compat/frozen/1.1.0"};
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(tensors_have_their_values),
         CONTEXT_TEST(models_give_the_logits_that_they_gave),
@@ -130,10 +212,19 @@ int main(void) {
         CONTEXT_TEST(a_checkpoint_loses_nothing_on_its_way_through_an_optimizer),
         cmocka_unit_test(stopped_runs_resume),
     };
+    const struct CMUnitTest later_tests[] = {
+        CONTEXT_TEST(images_have_their_values_and_places),
+        CONTEXT_TEST(planned_models_give_the_logits_that_they_gave),
+        CONTEXT_TEST(plans_lose_nothing),
+        CONTEXT_TEST(a_cross_validation_gives_the_labels_that_it_gave),
+        CONTEXT_TEST(averages_go_on_as_they_did),
+        cmocka_unit_test(runs_in_mixed_and_on_targets_resume),
+    };
     int failures = 0;
     for (int i = 0; i < COUNT_OF(versions); i++) {
         folder = source_path(versions[i]);
         failures += cmocka_run_group_tests(tests, NULL, NULL);
+        if (i > 0) failures += cmocka_run_group_tests(later_tests, NULL, NULL);
     }
     return failures != 0;
 }
