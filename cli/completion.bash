@@ -12,8 +12,9 @@ _voxgrad() {
         if [[ $word == -* ]]; then
             words="$(sed -nE 's/^  (--[a-z-]+) .*/\1/p' <<<"$help") --help"
         elif [[ $previous =~ ^--[a-z-]+$ ]]; then
-            # The help of a flag with fixed values starts by listing them: "f32, tf32 or mixed".
-            words=$(sed -nE "s/^  $previous [A-Z]+ +(([a-z0-9-]+, )*[a-z0-9-]+) or ([a-z0-9-]+)([,;:]| \(|$).*/\1 \3/p" <<<"$help")
+            # The help of a flag with fixed values lists them first, or after a colon: "f32, tf32 or mixed".
+            local value='[a-z0-9.-]+'
+            words=$(sed -nE "s/^  $previous [A-Z]+ +([^:]*: )?(($value, )*$value) or ($value)([,;]| \(|$).*/\2 \4/p" <<<"$help")
         fi
     fi
     [ -z "$words" ] || mapfile -t COMPREPLY < <(compgen -W "${words//,/}" -- "$word")

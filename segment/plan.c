@@ -25,6 +25,7 @@ enum {
     LARGEST_SIDE = 4096,
     USUAL_PATCH_VOXELS = 128 * 128 * 128,
     PASSES_OVER_DATA = 60,
+    PASSES_BY_GEOMETRY = 40, // whose patches hold little padding
     FEWEST_STEPS = 500,
     MOST_STEPS = 250000,
     WARMUP_DIVISOR = 20,
@@ -102,6 +103,12 @@ static void take_stages(vg_plan *plan, const vg_stage_table *table, vg_unet_arch
     plan->levels = table->count;
 }
 
+// Rounding each side up can nearly double a small patch with padding, from which the network learns nothing.
+// Cutting a little off costs no accuracy, as the patches then move about within the scans.
+static int64_t nearest_multiple(int64_t size, int64_t multiple) {
+    return vg_max(1, (size + (multiple - 1) / 2) / multiple) * multiple;
+}
+
 // As choose_patch, but with stages that suit each patch that is tried. `bytes` is the room for one patch.
 static void choose_patch_and_stages(vg_context *ctx, vg_plan *plan, const double spacing[3],
                                     const int64_t median[3], int64_t bytes, const vg_plan_options *options) {
@@ -119,7 +126,7 @@ static void choose_patch_and_stages(vg_context *ctx, vg_plan *plan, const double
         take_stages(plan, &table, &architecture, options);
         int longest = -1;
         for (int axis = 0; axis < 3; axis++) {
-            plan->patch[axis] = vg_round_up(size[axis], table.multiple[axis]);
+            plan->patch[axis] = nearest_multiple(size[axis], table.multiple[axis]);
             if (size[axis] > 2 &&
                 (longest < 0 || (double)size[axis] * spacing[axis] > (double)size[longest] * spacing[longest]))
                 longest = axis;
@@ -316,7 +323,8 @@ static void choose_sizes(vg_context *ctx, vg_plan *plan, const vg_survey *survey
     }
     const int64_t most_voxels = vg_int_option(options->patch_voxels, USUAL_PATCH_VOXELS);
     int64_t batch = vg_int_option(plan->batch, vg_plan_is_2d(plan) ? BATCH_OF_SLICES : USUAL_BATCH);
-    if (goes_by_geometry(plan, options) && (!plan->levels || needs_stages(plan, options))) {
+    const bool by_geometry = goes_by_geometry(plan, options);
+    if (by_geometry && (!plan->levels || needs_stages(plan, options))) {
         choose_patch_and_stages(ctx, plan, spacing, median, bytes / vg_max(1, vg_ceil_div(batch, ranks)),
                                 options);
     }
@@ -328,7 +336,8 @@ static void choose_sizes(vg_context *ctx, vg_plan *plan, const vg_survey *survey
     if (!plan->batch)
         plan->batch = ranks * vg_clamp_int(voxels_per_step / vg_volume(plan->patch), 1, own_batch);
     double patches_per_case = fmax(1, (double)vg_volume(median) / (double)vg_volume(plan->patch));
-    double steps = PASSES_OVER_DATA * (double)survey->cases * patches_per_case / (double)plan->batch;
+    const double passes = by_geometry ? PASSES_BY_GEOMETRY : PASSES_OVER_DATA;
+    double steps = passes * (double)survey->cases * patches_per_case / (double)plan->batch;
     if (!plan->steps) plan->steps = vg_round_up(llround(fmax(FEWEST_STEPS, fmin(steps, MOST_STEPS))), 100);
 }
 

@@ -31,6 +31,10 @@ add_test(NAME includes_point_down_the_layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}
 add_test(NAME only_os_uses_posix COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/os/check-layers posix $<TARGET_FILE:voxgrad>)
 set_tests_properties(only_os_uses_posix PROPERTIES SKIP_RETURN_CODE 77)
 
+if(NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME man_page_and_completion COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/cli/check-shell-help $<TARGET_FILE:voxgrad_command>)
+endif()
+
 enable_language(CXX)
 add_executable(test_from_cpp compat/test_from_cpp.cpp)
 target_link_libraries(test_from_cpp PRIVATE voxgrad)

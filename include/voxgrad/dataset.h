@@ -44,7 +44,7 @@ typedef struct vg_dataset_options {
 
 // Lists the cases of a folder in the layout of the Decathlon or of nnU-Net v2, in the order of their names
 // unless dataset.json gives one; or reads an ".npz" file into memory. NULL if there is no case, one occurs
-// twice or lacks a file, or dataset.json, folds.csv or splits_final.json is malformed. See docs/data.md.
+// twice or lacks a file, or dataset.json, folds.csv or splits_final.json is malformed. See docs/guides/data.md.
 VG_API vg_dataset *vg_dataset_open(vg_context *ctx, const char *path, const vg_dataset_options *options);
 
 // An unlabelled set of the scans at `count` paths, of which only the headers are read yet. NAME_0000,

@@ -1,5 +1,5 @@
 // Scans and masks in any format that voxgrad knows: NIfTI, NRRD with 3D Slicer's segmentations, and MetaImage.
-// A path's extension, in either case, chooses the format. See docs/formats.md.
+// A path's extension, in either case, chooses the format. See docs/reference/formats.md.
 //
 // Whatever the format, the geometry is NIfTI's: vg_nifti_affine and vg_voxel_size apply, and an image that was
 // read from one format can be written in another.

@@ -17,7 +17,7 @@ typedef enum vg_normalization {
     VG_NORMALIZE_NONE = 4,
 } vg_normalization;
 
-// Whose rules a model's scans are preprocessed and its windows blended by; see docs/prediction.md.
+// Whose rules a model's scans are preprocessed and its windows blended by; see docs/guides/prediction.md.
 typedef enum vg_convention {
     VG_CONVENTION_VOXGRAD = 0, // resample linearly, then normalise; blend probabilities
     VG_CONVENTION_NNUNET = 1,  // crop to what is not 0, normalise, then resample by cubic splines; blend logits

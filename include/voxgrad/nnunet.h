@@ -1,5 +1,5 @@
 // The results folders of nnU-Net v2: plans.json, dataset.json and a checkpoint in each fold_N. See
-// docs/nnunet.md.
+// docs/guides/nnunet.md.
 //
 // Where a folder is read, the path may also be that of one fold or of its checkpoint, or of a folder that holds
 // just one results folder.

@@ -1,4 +1,4 @@
-// A predictor holds one model or an ensemble, ready to label scan after scan. See docs/prediction.md.
+// A predictor holds one model or an ensemble, ready to label scan after scan. See docs/guides/prediction.md.
 #ifndef VOXGRAD_PREDICTOR_H
 #define VOXGRAD_PREDICTOR_H
 

@@ -1,4 +1,4 @@
-// Classification and regression: one target for each scan, from a CSV file. See docs/classification.md.
+// Classification and regression: one target for each scan, from a CSV file. See docs/guides/classification.md.
 #ifndef VOXGRAD_TARGETS_H
 #define VOXGRAD_TARGETS_H
 

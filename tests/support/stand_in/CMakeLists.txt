@@ -1,4 +1,4 @@
-# The stand-in driver, cuBLAS and NCCL: see docs/stand-in.md. They get a folder of their own, so that nothing finds them
+# The stand-in driver, cuBLAS and NCCL: see docs/internals/stand-in.md. They get a folder of their own, so that nothing finds them
 # by accident.
 set(stand_in_directory ${PROJECT_BINARY_DIR}/stand-in)
 set(interpreter access.c arithmetic.c async_copy.c checks.c execute.c matrix.c short_floats.c transactions.c)

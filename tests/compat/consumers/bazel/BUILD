@@ -1,4 +1,11 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("@voxgrad//bazel:gradcheck.bzl", "voxgrad_gradcheck")
+
+voxgrad_gradcheck(
+    name = "gradients",
+    srcs = ["gradcheck_suite.c"],
+    precisions = ["mixed"],
+)
 
 cc_binary(
     name = "train",
