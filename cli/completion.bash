@@ -1,7 +1,7 @@
 # Completion for bash. It reads the command's --help, which comes from the tables of options.
 
 _voxgrad() {
-    local program=${1/#\~\//$HOME/} word=$2 previous=$3 command=${COMP_WORDS[1]} words help
+    local program=${1/#\~\//$HOME/} word=$2 previous=$3 command=${COMP_WORDS[1]} words="" help
     COMPREPLY=()
     # Bash cuts --flag=value into three words.
     [ "$previous" != = ] || previous=${COMP_WORDS[COMP_CWORD - 2]}

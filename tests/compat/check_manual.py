@@ -14,6 +14,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class ExampleError(Exception):
     pass
 
 
-def shell(script, folder):
+def shell(script: str, folder: Path) -> None:
     done = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
         cwd=folder,
@@ -43,7 +44,7 @@ def shell(script, folder):
         raise ExampleError(f"{script}\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
 
 
-def write_nifti(path, voxels):
+def write_nifti(path: Path, voxels: Iterable[int]) -> None:
     header = bytearray(352)
     struct.pack_into("<i", header, 0, 348)
     struct.pack_into("<8h", header, 40, 3, SIDE, SIDE, SIDE, 1, 1, 1, 1)
@@ -55,7 +56,7 @@ def write_nifti(path, voxels):
     path.write_bytes(gzip.compress(header + bytes(voxels)))
 
 
-def make_inputs(folder, build):
+def make_inputs(folder: Path, build: Path) -> None:
     """Makes a tiny stand-in for each file and folder that the examples name."""
     generator = random.Random(0)
     for case in range(CASES):
@@ -84,14 +85,14 @@ def make_inputs(folder, build):
     )
 
 
-def as_program(code):
+def as_program(code: str) -> str:
     if "int main(" in code:
         return code
     context = "" if "vg_context *ctx =" in code else "vg_context *ctx = vg_context_create(NULL);\n"
     return f"{HEADER}int main(void) {{\n{context}{code}{ENDING}\n}}\n"
 
 
-def take_block(language, how, code, folder):
+def take_block(language: str, how: str, code: str, folder: Path) -> None:
     if how.startswith("file="):
         with (folder / how.removeprefix("file=")).open("a") as file:
             file.write(code)
@@ -110,7 +111,7 @@ def take_block(language, how, code, folder):
         raise ExampleError(f"a block of {language} cannot be marked {how}")
 
 
-def run_page(page, inputs):
+def run_page(page: Path, inputs: Path) -> list[str]:
     blocks = BLOCK.findall(page.read_text())
     if not blocks or not blocks[0][1]:
         return [f"{page} does not start with an example that is run"]
@@ -124,12 +125,12 @@ def run_page(page, inputs):
     return []
 
 
-def anchors_of(page):
+def anchors_of(page: Path) -> set[str]:
     headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def broken_links(page):
+def broken_links(page: Path) -> Iterator[str]:
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", BLOCK.sub("", page.read_text())):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
@@ -137,10 +138,10 @@ def broken_links(page):
             yield f"{page}: the link {link} leads nowhere"
 
 
-def unknown_names(pages):
+def unknown_names(pages: list[Path]) -> Iterator[str]:
     name = re.compile(r"\b(?:vg|VG|VOXGRAD)_\w+")
     sources = [ROOT / "CMakeLists.txt"]
-    for folder in "include os core kernels graph ops io program nn data metrics segment cli".split():
+    for folder in ("include", "os", "core", "kernels", "graph", "ops", "io", "nn", "data", "segment", "cli"):
         sources += [path for path in (ROOT / folder).rglob("*") if path.suffix in {".c", ".h", ".hpp"}]
     known = {found for source in sources for found in name.findall(source.read_text())}
     for page in pages:
@@ -148,7 +149,7 @@ def unknown_names(pages):
             yield f"{page} names {unknown}, but the code does not"
 
 
-def install(build, prefix):
+def install(build: Path, prefix: Path) -> None:
     shell(f"cmake --install {shlex.quote(str(build))} --prefix .", prefix)
     libraries = next(prefix.rglob("libvoxgrad.so")).parent
     os.environ.update(
@@ -164,7 +165,7 @@ def install(build, prefix):
     )
 
 
-def main():
+def main() -> None:
     build = Path(sys.argv[1]).resolve()
     pages = [Path(page) for page in sys.argv[2:]] or [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
     faults = [*unknown_names(pages), *(fault for page in pages for fault in broken_links(page))]
