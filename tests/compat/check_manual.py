@@ -25,6 +25,11 @@ STRICT = "-Wall -Wextra -Werror -pedantic"
 FLAGS = "$(pkg-config --cflags --libs voxgrad)"
 HEADER = "#include <voxgrad/voxgrad.h>\n"
 ENDING = 'if (!vg_ok(ctx)) return fprintf(stderr, "%s\\n", vg_error_message(ctx)), 1;\nvg_context_destroy(ctx);'
+WITHOUT_A_PLAN = """
+vg_tensor example = vg_zeros(ctx, VG_F32, VG_SHAPE(1, 1, 8, 8, 8));
+vg_onnx_save(vg_unet(ctx, 1, 3, &(vg_unet_options){.width = 2, .levels = 2}), "monai.onnx",
+             (vg_tensors){&example, 1}, &(vg_onnx_save_options){.fixed_sizes = true});
+"""
 
 
 class ExampleError(Exception):
@@ -83,6 +88,7 @@ def make_inputs(folder: Path, build: Path) -> None:
         """,
         folder,
     )
+    take_block("c", "run", WITHOUT_A_PLAN, folder)
 
 
 def as_program(code: str) -> str:
@@ -140,7 +146,7 @@ def broken_links(page: Path) -> Iterator[str]:
 
 def unknown_names(pages: list[Path]) -> Iterator[str]:
     name = re.compile(r"\b(?:vg|VG|VOXGRAD)_\w+")
-    sources = [ROOT / "CMakeLists.txt"]
+    sources = [ROOT / "CMakeLists.txt", ROOT / "run"]
     for folder in ("include", "os", "core", "kernels", "graph", "ops", "io", "nn", "data", "segment", "cli"):
         sources += [path for path in (ROOT / folder).rglob("*") if path.suffix in {".c", ".h", ".hpp"}]
     known = {found for source in sources for found in name.findall(source.read_text())}
