@@ -86,6 +86,17 @@ static void a_chosen_patch_fits_its_limits(void **state) {
     }
 }
 
+static void a_chosen_patch_is_the_nearest_that_the_levels_can_halve(void **state) {
+    vg_survey survey = survey_of((double[]){1, 1, 1}, (int64_t[]){36, 50, 37});
+    survey.cases = 100;
+    vg_plan plan = {0}, plain = {0};
+    assert_true(vg_plan_complete(*state, &plan, &survey, &by_geometry) && plan.levels == 4);
+    assert_memory_equal(plan.patch, ((int64_t[]){32, 48, 40}), sizeof plan.patch);
+    assert_int_equal(plan.steps, 2200); // 40 passes over 66,600 voxels a case, at 122,880 a step
+    assert_true(vg_plan_complete(*state, &plain, &survey, NULL) && plain.steps == 3000);
+    assert_memory_equal(plain.patch, ((int64_t[]){40, 56, 40}), sizeof plain.patch);
+}
+
 static void few_thick_slices_take_the_finer_spacing(void **state) {
     vg_survey survey = survey_of((double[]){4, 0.6, 0.6}, (int64_t[]){20, 320, 320});
     survey.fine_spacing[0] = 3;
@@ -121,6 +132,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_patch_gets_the_stages_that_nnunet_gives_it),
         CONTEXT_TEST(a_chosen_patch_fits_its_limits),
+        CONTEXT_TEST(a_chosen_patch_is_the_nearest_that_the_levels_can_halve),
         CONTEXT_TEST(few_thick_slices_take_the_finer_spacing),
         CONTEXT_TEST(single_slices_get_a_flat_network),
         CONTEXT_TEST(the_residual_preset_has_nnunets_blocks),
