@@ -4,6 +4,7 @@ _voxgrad() {
     local program=${1/#\~\//$HOME/} word=$2 previous=$3 command=${COMP_WORDS[1]} words="" help
     COMPREPLY=()
     # Bash cuts --flag=value into three words.
+    [ "$word" != = ] || word=""
     [ "$previous" != = ] || previous=${COMP_WORDS[COMP_CWORD - 2]}
     if [ "$COMP_CWORD" -eq 1 ] || [ "$command" = help ]; then
         words="$("$program" --help 2>/dev/null | sed -nE 's/^  ([a-z]+)  .*/\1/p') --help --version"

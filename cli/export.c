@@ -102,7 +102,8 @@ int export_command(int argc, char **argv) {
     const flag flags[] = {
         {"out", "PATH", "the exported model: FILE.onnx, or a folder for nnU-Net", .text = &given.out,
          .required = true},
-        {"format", "NAME", "onnx, or nnunet for a model that came from nnU-Net (onnx)", .text = &format},
+        {"format", "NAME", "onnx or nnunet, the latter for a model that came from nnU-Net (onnx)",
+         .text = &format},
         {"as-fold", "K", "for nnunet: the fold that it becomes, or \"all\" (0)", .fold = &given.fold},
         {"overwrite", "", "replace that file or fold", .on = &given.overwrite},
         {0}};

@@ -11,6 +11,19 @@ bool is_onnx(const char *path) {
     return is_named(path, "*.onnx");
 }
 
+// Said before --axes is asked for, which would not help.
+static void refuse_classifier(vg_context *ctx, const char *path) {
+    vg_module *network = vg_onnx_load(ctx, path, NULL);
+    const vg_onnx_port output = vg_onnx_output(network, 0);
+    if (output.name && output.shape.rank == 2)
+        vg_fail(
+            ctx, VG_ERROR_UNSUPPORTED,
+            "%s is a classifier, which the command takes only if voxgrad export wrote it. A C program can run "
+            "and finetune any; see guides/onnx.md in the manual",
+            path);
+    vg_module_destroy(network);
+}
+
 static bool holds_plan(vg_context *ctx, const char *path) {
     if (!is_onnx(path)) return true;
     vg_module *network = vg_onnx_load(ctx, path, NULL);
@@ -23,6 +36,7 @@ static bool holds_plan(vg_context *ctx, const char *path) {
 // the order of the axes, and the wrong one gives a mask that looks plausible, so that is never guessed.
 static void import_model(vg_context *ctx, const model_flags *given, opened_model *model) {
     vg_plan *plan = &model->plan;
+    if (!given->axes) refuse_classifier(ctx, model->path.text);
     if (!given->axes)
         vg_fail(
             ctx, VG_ERROR_ARGUMENT,

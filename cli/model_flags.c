@@ -15,7 +15,7 @@ model_flag_table fold_flag_rows(model_flags *given) {
 
 model_flag_table model_flag_rows(model_flags *given, bool with_patch) {
     model_flag_table table = {
-        {{"axes", "ORDER", "needed for ONNX: xyz as MONAI and nibabel feed it, zyx as SimpleITK does",
+        {{"axes", "ORDER", "needed for ONNX: xyz or zyx, as MONAI and nibabel feed it or as SimpleITK does",
           .text = &given->axes},
          {"orientation", "CODE", "for ONNX: turn x, y and z to RAS, LPS, LIA... (as each scan is stored)",
           .text = &given->orientation},
@@ -25,7 +25,8 @@ model_flag_table model_flag_rows(model_flags *given, bool with_patch) {
           "for ONNX: z-score (the default), nonzero-z-score, min-max, none,\n"
           "                         range:LOW,HIGH (to 0..1) or window:LOW,HIGH,MEAN,DEVIATION",
           .text = &given->intensities},
-         {"outputs", "HOW", "for ONNX: softmax, or sigmoid for classes that may overlap (by its last layer)",
+         {"outputs", "HOW",
+          "for ONNX: softmax or sigmoid, the latter for classes that may overlap (by its last layer)",
           .text = &given->outputs}}};
     const model_flag_table for_nnunet = fold_flag_rows(given);
     flag *next = table.rows;

@@ -23,8 +23,12 @@ static vg_tensor joined(const joined_function *self, vg_tensor *outputs) {
     for (int64_t i = 0; i < self->output_count; i++) {
         char name[32];
         snprintf(name, sizeof name, "output %" PRId64, i);
-        if (vg_use(self->ctx, outputs[i], self->caller, name) && vg_is_floating(vg_dtype_of(outputs[i])))
-            outputs[kept++] = vg_reshape(outputs[i], VG_SHAPE(vg_numel(outputs[i])));
+        if (!vg_use(self->ctx, outputs[i], self->caller, name) || !vg_is_floating(vg_dtype_of(outputs[i])))
+            continue;
+        if (kept && vg_dtype_of(outputs[i]) != vg_dtype_of(outputs[0]))
+            vg_fail(self->ctx, VG_ERROR_ARGUMENT, "%s: %s is %s, but an earlier one is %s", self->caller, name,
+                    vg_dtype_name(vg_dtype_of(outputs[i])), vg_dtype_name(vg_dtype_of(outputs[0])));
+        outputs[kept++] = vg_reshape(outputs[i], VG_SHAPE(vg_numel(outputs[i])));
     }
     if (kept == 0) vg_fail(self->ctx, VG_ERROR_ARGUMENT, "%s: no output is floating-point", self->caller);
     return vg_cat(self->ctx, outputs, kept, 0);

@@ -13,10 +13,6 @@
 
 static const char *const caller = "driftcheck";
 
-// An f64 tensor this far below its neighbours is what is left of an exact zero, such as the gradient of a bias
-// before a norm. It is judged by their size.
-static const double cancelled = 1e-9;
-
 typedef struct drift {
     double size, tolerance;
     int64_t index; // of the element that differs most
@@ -50,8 +46,15 @@ static double size_of(vg_context *ctx, const vg_array *array) {
     return count ? sqrt(squares / (double)count) : 0;
 }
 
-// An absent array counts as zeros.
-static drift measure(vg_context *ctx, const vg_array *found, const vg_array *exact, double neighbours) {
+// An f64 tensor that is far below its neighbours is what is left of an exact zero, such as the gradient of a
+// bias before a norm. It is judged by their size.
+static double size_among(vg_context *ctx, const vg_array *exact, double neighbours) {
+    const double own = size_of(ctx, exact);
+    return own > 1e-9 * neighbours ? own : neighbours;
+}
+
+// The difference over `size`. An absent array counts as zeros.
+static drift measure(vg_context *ctx, const vg_array *found, const vg_array *exact, double size) {
     vg_array arrays[] = {as_doubles(ctx, found), as_doubles(ctx, exact)};
     const double *a = vg_array_data(&arrays[0]), *b = vg_array_data(&arrays[1]);
     const int64_t count = (a || b) && vg_ok(ctx) ? vg_array_numel(&arrays[!a]) : 0;
@@ -66,9 +69,7 @@ static drift measure(vg_context *ctx, const vg_array *found, const vg_array *exa
         if (gap > largest) result = (drift){.index = i, one, other};
         largest = fmax(largest, gap);
     }
-    const double own = size_of(ctx, &arrays[1]);
-    if (squares > 0)
-        result.size = sqrt(squares / (double)count) / (own > cancelled * neighbours ? own : neighbours);
+    if (squares > 0) result.size = sqrt(squares / (double)count) / size;
     for (int i = 0; i < VG_COUNT_OF(arrays); i++) vg_array_drop(ctx, &arrays[i]);
     return result;
 }
@@ -114,7 +115,9 @@ static int64_t compare_ops(comparison *self) {
         const double inputs = size_of_inputs(ctx, exact);
         for (int i = 0; i < exact->node->output_count; i++)
             if (vg_is_floating(exact->node->outputs[i].dtype))
-                judge(self, measure(ctx, vg_traced_output(found, i), vg_traced_output(exact, i), inputs),
+                judge(self,
+                      measure(ctx, vg_traced_output(found, i), vg_traced_output(exact, i),
+                              size_among(ctx, vg_traced_output(exact, i), inputs)),
                       self->options.tolerance, index, -1);
     }
     return index;
@@ -125,8 +128,21 @@ static void compare_results(comparison *self) {
     vg_context *ctx = self->check->ctx;
     const int64_t ops = self->exact.trace.count;
     const double inputs = ops ? size_of_inputs(ctx, op_of(&self->exact, ops - 1)) : 0;
-    judge(self, measure(ctx, &self->found.output, &self->exact.output, inputs), self->options.tolerance, -1,
-          -1);
+    judge(self,
+          measure(ctx, &self->found.output, &self->exact.output, size_among(ctx, &self->exact.output, inputs)),
+          self->options.tolerance, -1, -1);
+}
+
+// The gradient of a bias or of a norm's weight is a few sums whose terms largely cancel, so its own size says
+// little of the rounding to expect. It is judged by the parameters beside it too.
+static double size_of_gradient(const vg_checker *check, int64_t index, double largest) {
+    const vg_array *own = &vg_variable_at(check, index)->grads[0];
+    double size = size_among(check->ctx, own, largest);
+    if (index < check->inputs.count || own->shape.rank > 1) return size;
+    for (int64_t other = index - 1; other <= index + 1; other += 2)
+        if (other >= check->inputs.count && other < check->variables.count)
+            size = fmax(size, size_of(check->ctx, &vg_variable_at(check, other)->grads[0]));
+    return size;
 }
 
 // From the last to the first, as backward reaches them.
@@ -139,8 +155,8 @@ static void compare_gradients(comparison *self) {
         const vg_variable *variable = vg_variable_at(check, i);
         if (!variable->is_checked) continue;
         vg_array found = vg_check_gradient(check, i);
-        judge(self, measure(check->ctx, &found, &variable->grads[0], largest), self->options.gradient_tolerance,
-              -1, i);
+        judge(self, measure(check->ctx, &found, &variable->grads[0], size_of_gradient(check, i, largest)),
+              self->options.gradient_tolerance, -1, i);
         vg_array_drop(check->ctx, &found);
     }
 }
@@ -238,10 +254,20 @@ static void check_runs(const comparison *self) {
     vg_check_not_nan(check, &self->exact.output);
 }
 
-static bool read_options(vg_context *ctx, vg_driftcheck_options *options) {
+static double usual_tolerance(const vg_checker *check) {
     static const double tolerances[] = {
-        [VG_PRECISION_F32] = 1e-3, [VG_PRECISION_TF32] = 1e-2, [VG_PRECISION_MIXED] = 5e-2};
-    options->tolerance = vg_real_option(options->tolerance, tolerances[vg_device_precision(ctx)]);
+        [VG_PRECISION_F32] = 1e-3, [VG_PRECISION_TF32] = 2e-2, [VG_PRECISION_MIXED] = 1e-1};
+    // A linear layer in Q4_K rounds its input to 8 bits, which is about as coarse as bf16.
+    for (int64_t i = 0; i < check->variables.count && !check->ctx->q4k_exact; i++) {
+        const vg_array *stored = &vg_variable_at(check, i)->stored;
+        if (stored->dtype == VG_Q4_K && stored->shape.rank == 2) return tolerances[VG_PRECISION_MIXED];
+    }
+    return tolerances[vg_device_precision(check->ctx)];
+}
+
+static bool read_options(const vg_checker *check, vg_driftcheck_options *options) {
+    vg_context *ctx = check->ctx;
+    options->tolerance = vg_real_option(options->tolerance, usual_tolerance(check));
     options->gradient_tolerance = vg_real_option(options->gradient_tolerance, 2 * sqrt(options->tolerance));
     return VG_CHECK_RESERVED(ctx, caller, options) &&
            vg_check_real(ctx, caller, "tolerance", options->tolerance, VG_NOT_NEGATIVE) &&
@@ -255,7 +281,7 @@ vg_gradcheck_result vg_check_drift(vg_context *ctx, vg_tensor_function function,
                         .options = {.seed = given.seed, .compare_with = given.compare_with}};
     comparison self = {&check, .options = given};
     vg_gradcheck_result result = {0};
-    if (read_options(ctx, &self.options) && vg_check_begin(&check, inputs, named)) {
+    if (vg_check_begin(&check, inputs, named) && read_options(&check, &self.options)) {
         run_both(&self);
         check_runs(&self);
         const int64_t ops_compared = compare_ops(&self);

@@ -90,6 +90,12 @@ vg_junit *vg_junit_begin(vg_context *ctx, const char *path, const char *name) {
                 VG_PATH_BYTES - 1);
         return NULL;
     }
+    // The file is renamed into place, which would replace a link, a pipe or a device.
+    const vg_path_kind kind = vg_inspect_path(path).kind;
+    if (kind != VG_PATH_NOTHING && (kind != VG_PATH_FILE || !vg_resolve_path(path, start.path))) {
+        vg_fail(ctx, VG_ERROR_IO, "gradcheck_suite: JUnit XML needs a regular file, but %s is none", path);
+        return NULL;
+    }
     write_file(&start, vg_ok(ctx) ? "the program stopped before the suite's end" : vg_error_message(ctx));
     vg_junit *junit = vg_ok(ctx) ? vg_take_record(ctx, sizeof *junit, "gradcheck_suite") : NULL;
     if (junit) *junit = start;

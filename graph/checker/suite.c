@@ -61,7 +61,10 @@ vg_gradcheck_suite vg_gradcheck_suite_begin_with(vg_context *ctx, FILE *stream, 
     const char *junit = given.junit ? given.junit : getenv("VOXGRAD_JUNIT");
     vg_gradcheck_suite suite = {ctx, stream, .planned = planned};
     VG_CHECK_RESERVED(ctx, "gradcheck_suite_begin", &given);
-    if (junit && *junit) suite.junit = vg_junit_begin(ctx, junit, given.name ? given.name : "gradcheck");
+    char name[48];
+    snprintf(name, sizeof name, "gradcheck.%s.%s", vg_device_name(ctx),
+             vg_precision_name(vg_get_precision(ctx)));
+    if (junit && *junit) suite.junit = vg_junit_begin(ctx, junit, given.name ? given.name : name);
     if (stream)
         fputs("TAP version 13\n", stream);
     else

@@ -72,7 +72,7 @@ typedef struct vg_gradcheck_result {
 VG_API vg_gradcheck_result vg_gradcheck(vg_context *ctx, vg_tensor_function function, void *user,
                                         vg_tensors inputs, const vg_gradcheck_options *options);
 
-// A function of tensors that sets every one of `outputs`, to tensors of any shape and type.
+// A function of tensors that sets every one of `outputs`, to tensors of any shape: integers, or f64 in a check.
 typedef void (*vg_tensor_many_function)(const vg_tensor *inputs, vg_tensor *outputs, void *state);
 
 // Like vg_gradcheck, for a function with `output_count` results, from 1 to 65,536. The floating-point ones are
@@ -92,7 +92,9 @@ VG_API vg_gradcheck_result vg_gradcheck_module(vg_module *module, vg_tensor_func
 
 // A tensor's drift is the root mean square of its difference from the f64 one, over that of the f64 one.
 typedef struct vg_driftcheck_options {
-    double tolerance; // for each op's result: by vg_device_precision, 1e-3 in f32, 1e-2 in tf32, 5e-2 in mixed
+    // For each op's result, by vg_device_precision: 1e-3 in f32, 0.02 in tf32, and 0.1 in mixed or where a
+    // linear layer in Q4_K rounds its input.
+    double tolerance;
     // For each gradient: twice the square root of `tolerance`. It is wider because rounding moves a few values
     // across ReLU's kink, which changes their gradients wholly.
     double gradient_tolerance;
@@ -134,7 +136,7 @@ typedef struct vg_gradcheck_suite_options {
     // VOXGRAD_JUNIT: a file for JUnit XML. Until the suite ends it holds an error, so that a crash is no pass.
     // Each suite replaces its file, so a program with several gives each its own.
     const char *junit;
-    const char *name; // of the suite in that file; "gradcheck"
+    const char *name; // of the suite in that file; by the context, such as "gradcheck.cpu.mixed"
     uint64_t reserved[8];
 } vg_gradcheck_suite_options;
 

@@ -49,6 +49,11 @@ VG_API const char *vg_onnx_used_operator(const vg_module *module, int64_t index,
 // the last one before each output. It lasts as long as the module. NULL, with an error, if it would be empty.
 VG_API const char *vg_onnx_body(vg_module *module);
 
+// Gives the first output another number of classes, by drawing the layer that computes it anew. Make the
+// optimizer afterwards. Fails unless that output comes straight from a convolution or, if it is [N, classes],
+// from a linear layer.
+VG_API bool vg_onnx_replace_head(vg_module *module, int64_t outputs);
+
 // The name of the `index`th operator that is supported, such as "Conv"; NULL after the last. The string is
 // static.
 VG_API const char *vg_onnx_operator(int64_t index);

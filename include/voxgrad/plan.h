@@ -73,9 +73,9 @@ typedef struct vg_plan_options {
     uint64_t reserved[15];
 } vg_plan_options;
 
-// Chooses each field that is zero from the survey, by the rules in docs/guides/training.md; the augmentation is chosen
-// if all of it is zero. An imported network keeps its patch and preprocessing, and gets no flips. A plan in
-// nnU-Net's convention keeps its preprocessing and its flips. A staged U-Net needs its patch. Fails if the
+// Chooses each field that is zero from the survey, by the rules in docs/guides/training.md; the augmentation is
+// chosen if all of it is zero. An imported network keeps its patch and preprocessing, and gets no flips. A plan
+// in nnU-Net's convention keeps its preprocessing and its flips. A staged U-Net needs its patch. Fails if the
 // given fields do not fit each other or the data.
 VG_API bool vg_plan_complete(vg_context *ctx, vg_plan *plan, const vg_survey *survey,
                              const vg_plan_options *options);

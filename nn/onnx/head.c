@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "core/arithmetic.h"
+#include "core/options.h"
 #include "nn/onnx/imported.h"
 #include "ops/adapter.h"
 #include "program/onnx/onnx.h"
@@ -275,8 +276,9 @@ static bool draw_anew(vg_module *module, const char *caller, new_head head) {
 // Nothing but the first output may depend on its number of channels.
 static bool is_plain_head(const vg_program *program, const vg_instruction *last) {
     const vg_value *bias = vg_input_of(last, BIAS), *result = program->outputs[0];
-    if (!weight_of(last) || weight_of(last)->use == VG_WEIGHT_LINEAR || weight_of(last)->uses != 1 ||
-        weight_of(last)->groups != 1 || (bias && weight_of(last)->bias != bias))
+    // A linear layer's results lie along the last axis, which has the classes only in a classifier.
+    if (!weight_of(last) || (weight_of(last)->use == VG_WEIGHT_LINEAR && result->shape.rank != 2) ||
+        weight_of(last)->uses != 1 || weight_of(last)->groups != 1 || (bias && weight_of(last)->bias != bias))
         return false;
     while (result->uses == 1 && result->producer != last) result = result->producer->inputs[0];
     return result->uses == 1;
@@ -297,7 +299,7 @@ bool vg_replace_head(vg_module *module, const char *caller, int64_t channels) {
     if (class_axis != 1 || !is_plain_head(program, last))
         return vg_fail(module->ctx, VG_ERROR_UNSUPPORTED,
                        "%s: %" PRId64 " classes need a new head, but the model ends in %s and not in a plain "
-                       "convolution of its own; change its head before you export it",
+                       "convolution or linear layer of its own; change its head before you export it",
                        caller, channels, last ? last->op->name : "its input");
     vg_value *weight = weight_of(last), *bias = weight->bias, *result = program->outputs[0];
     int axis = weight->use == VG_WEIGHT_CONV_TRANSPOSE;
@@ -305,10 +307,19 @@ bool vg_replace_head(vg_module *module, const char *caller, int64_t channels) {
         return false;
     weight->shape.dims[axis] = channels;
     if (bias) bias->shape.dims[0] = channels;
-    if (result->shape.rank == VOLUME_RANK) result->shape.dims[1] = channels;
+    if (result->shape.rank > 1) result->shape.dims[1] = channels;
     while (result->producer != last) {
         result = result->producer->inputs[0];
         result->shape.rank = -1;
     }
     return true;
+}
+
+bool vg_onnx_replace_head(vg_module *module, int64_t outputs) {
+    const char *caller = "onnx_replace_head";
+    if (!module || !vg_ok(module->ctx)) return false;
+    if (!vg_program_of_module(module))
+        return vg_fail(module->ctx, VG_ERROR_ARGUMENT, "%s: the module is not an imported one", caller);
+    return vg_check_int(module->ctx, caller, "outputs", outputs, 1, INT32_MAX) &&
+           vg_replace_head(module, caller, outputs);
 }

@@ -26,7 +26,8 @@ int64_t vg_stem_width(const vg_module *module);
 int64_t vg_stem_channels(const vg_module *module);
 
 // Gives the convolution that computes the first output `channels` channels, with new random weights. The module
-// is a U-Net, a ResNet or imported. Fails if an imported one does not end in a plain convolution.
+// is a U-Net, a ResNet or imported. Fails if an imported one does not end in a plain convolution or,
+// as a classifier, in a linear layer.
 bool vg_replace_head(vg_module *module, const char *caller, int64_t channels);
 
 #endif

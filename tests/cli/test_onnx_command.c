@@ -210,9 +210,15 @@ static void meshnet_labels_its_scan_as_onnx_runtime_does(void **state) {
     }
 }
 
+static void a_foreign_classifier_is_refused_before_axes_are_asked_for(void **state) {
+    make_folder_with(*state, "classifier", SAMPLE_CLASSIFIER);
+    expect_outcome(PREDICT("net.onnx", "--json"), 1, "", "is a classifier, which the command takes only if");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(the_axis_order_must_be_stated_and_the_rest_is_reported),
+        CONTEXT_TEST(a_foreign_classifier_is_refused_before_axes_are_asked_for),
         CONTEXT_TEST(open_channels_are_those_of_the_first_convolution),
         CONTEXT_TEST(a_final_cast_hides_neither_the_softmax_nor_the_head),
         CONTEXT_TEST(export_says_if_the_file_takes_doubles_or_one_scan_at_a_time),

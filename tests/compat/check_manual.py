@@ -113,6 +113,9 @@ def take_block(language: str, how: str, code: str, folder: Path) -> None:
     elif (language, how) == ("cpp", "run"):
         (folder / "example.cpp").write_text(code)
         shell(f"c++ -std=c++20 {STRICT} example.cpp {FLAGS} -o example && ./example", folder)
+    elif (language, how) == ("cpp", "compile"):
+        (folder / "example.cpp").write_text(f"#include <voxgrad/voxgrad.hpp>\n{code}")
+        shell(f"c++ -std=c++17 {STRICT} -c example.cpp {FLAGS}", folder)
     elif how:
         raise ExampleError(f"a block of {language} cannot be marked {how}")
 

@@ -66,7 +66,7 @@ void an_error_is_thrown_once_and_the_context_goes_on(void **) {
     assert_true(fails_with(VG_ERROR_SHAPE, "[2,2]", [&] {
         vg::read(vg::from_data(ctx, VG_SHAPE(2, 2), std::array{1., 2., 3.}));
     }));
-    assert_true(fails_with(VG_ERROR_ARGUMENT, "VG_NONE", [] { vg::read(VG_NONE); }));
+    assert_true(fails_with(VG_ERROR_ARGUMENT, "VG_NONE", [] { vg::read(2.0 / VG_NONE); }));
     assert_true(fails_with(VG_ERROR_UNSUPPORTED, "abacus", [] { vg::Context({.device = "abacus"}); }));
     assert_true(fails_with(VG_ERROR_ARGUMENT, "-1", [&] { vg::Module(ctx, vg_unet(ctx, -1, 2, nullptr)); }));
     assert_true(vg::item(vg_sum(x)) == 7);
@@ -139,6 +139,25 @@ void a_module_runs_a_lambda_and_its_exception_comes_back(void **) {
     assert_true(fails_with(VG_ERROR_EXCEPTION, "another matter", [&] { ctx.check(); }));
     *setting = 1;
     assert_true(run() && vg::item(outputs[0]) == 2);
+}
+
+void each_context_throws_its_own_exception_in_its_own_type(void **) {
+    struct Refusal : vg::Error {
+        Refusal() : vg::Error(VG_ERROR_UNSUPPORTED, "refused") {}
+    };
+    const vg::Context first({.device = "cpu"}), second({.device = "cpu"});
+    vg::checkpoint(first, {leaf_of(first, {1})}, [](const vg::Tensors &) -> vg_tensor { throw Alarm{6}; });
+    vg::checkpoint(second, {leaf_of(second, {1})}, [](const vg::Tensors &) -> vg_tensor { throw Refusal(); });
+    assert_int_equal(alarm_from([&] { first.check(); }), 6);
+    assert_int_equal(vg_error(second), VG_ERROR_UNSUPPORTED);
+    const auto refusal_as_alarm = [&] {
+        try {
+            second.check();
+        } catch (const Refusal &) {
+            throw Alarm{8};
+        }
+    };
+    assert_int_equal(alarm_from(refusal_as_alarm), 8);
 }
 
 vg::Tensors sum_and_product(const vg::Tensors &inputs, double slope, const std::shared_ptr<int> &alarm) {
@@ -276,6 +295,7 @@ int main() {
         cmocka_unit_test(scopes_and_handles_free_what_they_hold),
         cmocka_unit_test(a_handle_may_outlive_its_context_or_give_its_object_away),
         cmocka_unit_test(a_module_runs_a_lambda_and_its_exception_comes_back),
+        cmocka_unit_test(each_context_throws_its_own_exception_in_its_own_type),
         cmocka_unit_test(a_custom_op_keeps_its_lambda_as_long_as_the_tape),
         cmocka_unit_test(a_task_on_another_thread_may_throw),
         cmocka_unit_test(checkpoints_and_checks_take_lambdas),

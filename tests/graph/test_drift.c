@@ -41,6 +41,20 @@ static void sound_models_pass_and_stay_as_they_were(void **state) {
     assert_true(vg_item(vg_sum(vg_abs(vg_parameter(models[3], "1.running_mean")))) == 0);
 }
 
+static void a_resnet_and_a_linear_layer_in_q4k_raise_no_false_alarm(void **state) {
+    vg_context *ctx = *state;
+    vg_module *linear =
+        vg_sequential(ctx, (vg_module *[]){vg_linear_layer(ctx, 256, 32, NULL), vg_relu_layer(ctx)}, 2);
+    vg_module_quantize(linear, "0", NULL);
+    expect_pass(drift_of(linear, leaf(vg_randn(ctx, VG_F32, VG_SHAPE(2, 256))), NULL));
+    vg_set_precision(ctx, VG_PRECISION_MIXED);
+    for (int draw = 0; draw < sweep_size(1, 8); draw++) {
+        vg_module *resnet = vg_resnet(ctx, 1, 2, &(vg_resnet_options){.width = 16});
+        vg_module_set_training(resnet, false);
+        expect_pass(drift_of(resnet, vg_randn(ctx, VG_F32, VG_SHAPE(1, 1, 32, 32, 32)), NULL));
+    }
+}
+
 // With this bias, bf16 has no digits left for the signal, which the norm would bring out again.
 static void mixed_drifts_where_a_norm_follows_a_large_bias(void **state) {
     vg_context *ctx = *state;
@@ -54,7 +68,7 @@ static void mixed_drifts_where_a_norm_follows_a_large_bias(void **state) {
     for (int frozen = 0; frozen < 2; frozen++) {
         vg_module_set_trainable(model, "*", !frozen);
         vg_gradcheck_result result = drift_of(model, image, NULL);
-        assert_true(!result.passed && result.verdict == VG_GRADCHECK_DRIFTS && result.drift > 0.05);
+        assert_true(!result.passed && result.verdict == VG_GRADCHECK_DRIFTS && result.drift > 0.1);
         assert_string_equal(result.name, "2");
         assert_string_equal(result.op, "batch_norm");
         expect_part(result.message, "drifts from f64, first at batch_norm (op 3 of 4) in 2: a drift of");
@@ -123,6 +137,7 @@ static void f64_may_run_on_another_back_end_and_must_differ_in_something(void **
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(sound_models_pass_and_stay_as_they_were),
+        CONTEXT_TEST(a_resnet_and_a_linear_layer_in_q4k_raise_no_false_alarm),
         CONTEXT_TEST(mixed_drifts_where_a_norm_follows_a_large_bias),
         CONTEXT_TEST(the_drift_is_the_relative_rms_at_the_first_op_that_loses_digits),
         CONTEXT_TEST(a_gradient_can_drift_alone),

@@ -1,6 +1,8 @@
 // What a user's CI relies on: functions with several results, and JUnit XML that never shows a false pass.
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "tests/support/files.h"
 #include "tests/support/programs.h"
@@ -66,7 +68,7 @@ static void the_variable_s_file_agrees_with_the_exit_status(void **state) {
     const test_path path = scratch_path("variable.xml");
     setenv("VOXGRAD_JUNIT", path.text, 1);
     assert_int_equal(run_suite(ctx, 0, 5), 0);
-    expect_in_file(path.text, "name=\"gradcheck\" tests=\"5\" failures=\"0\" errors=\"0\"");
+    expect_in_file(path.text, ".f32\" tests=\"5\" failures=\"0\" errors=\"0\"");
     assert_int_equal(run_suite(ctx, 2, 1), 1);
     expect_in_file(path.text, "<error message=\"planned 2 checks, but ran 1\"");
     assert_int_equal(run_suite(ctx, 0, 0), 1);
@@ -79,6 +81,14 @@ static void the_variable_s_file_agrees_with_the_exit_status(void **state) {
     setenv("VOXGRAD_JUNIT", scratch_path("missing/suite.xml").text, 1);
     assert_int_equal(run_suite(ctx, 1, 0), 1);
     expect_error(ctx, VG_ERROR_IO, "missing/suite.xml", "No such file");
+    const test_path link = scratch_path("link.xml"), fifo = scratch_path("fifo");
+    assert_true(symlink(path.text, link.text) == 0 && mkfifo(fifo.text, 0600) == 0);
+    setenv("VOXGRAD_JUNIT", link.text, 1);
+    assert_int_equal(run_suite(ctx, 0, 2), 0);
+    expect_in_file(path.text, "tests=\"2\"");
+    setenv("VOXGRAD_JUNIT", fifo.text, 1);
+    assert_int_equal(run_suite(ctx, 1, 0), 1);
+    expect_error(ctx, VG_ERROR_IO, "needs a regular file");
     unsetenv("VOXGRAD_JUNIT");
 }
 

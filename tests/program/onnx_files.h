@@ -262,4 +262,9 @@ static inline bool write_onnx(const char *path, const char *description) {
     "j = PRelu i act.weight; k = ConvTranspose j up.weight strides=2,2,2; l = Concat k h axis:1;"          \
     "y = Conv l head.weight head.bias; out y f32 1,3,4,4,4;"
 
+#define SAMPLE_CLASSIFIER                                                                                \
+    "in x f32 1,1,4,4,4; w stem.weight f32 4,1,3,3,3; w fc.weight f32 2,4; w fc.bias f32 2; a = Conv x " \
+    "stem.weight;"                                                                                       \
+    "b = GlobalAveragePool a; c = Flatten b; y = Gemm c fc.weight fc.bias transB:1; out y f32 1,2;"
+
 #endif

@@ -247,6 +247,28 @@ static void vg_models_passes_a_right_file_and_fails_a_wrong_one(void **state) {
     assert_non_null(strstr(result.out, "FAIL v1.2.c.onnx grad.0 is off"));
 }
 
+static void a_classifier_gets_a_head_for_other_classes_and_is_exported_with_it(void **state) {
+    vg_context *ctx = *state;
+    vg_module *model = import(ctx, SAMPLE_CLASSIFIER);
+    vg_tensor x = volume(ctx, 3, 4), stem = vg_detach(vg_parameter(model, "stem.weight"));
+    assert_true(vg_onnx_replace_head(model, 5) && vg_onnx_output(model, 0).shape.dims[1] == 5);
+    vg_tensor logits = vg_forward(model, x);
+    assert_true(vg_shape_equal(vg_shape_of(logits), VG_SHAPE(3, 5)) && vg_backward(vg_sum(logits)));
+    expect_values(vg_grad(vg_parameter(model, "fc.bias")), 0, VALUES(3, 3, 3, 3, 3));
+    expect_same(vg_parameter(model, "stem.weight"), stem, 0);
+    vg_onnx_save(model, scratch_path("five.onnx").text, (vg_tensors){0}, NULL);
+    vg_module_save(model, scratch_path("five.gguf").text, NULL);
+    expect_same(vg_forward(vg_onnx_load(ctx, scratch_path("five.onnx").text, NULL), x), logits, 1e-6);
+    expect_same(vg_forward(vg_imported_module_load(ctx, scratch_path("five.gguf").text), x), logits, 0);
+
+    vg_onnx_replace_head(model, 0);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "outputs", "0");
+    vg_onnx_replace_head(import(ctx, "in x f32 1,2; w w f32 2,2; a = Gemm x w; y = Relu a; out y f32 1,2"), 3);
+    expect_error(ctx, VG_ERROR_UNSUPPORTED, "ends in Relu");
+    vg_onnx_replace_head(vg_relu_layer(ctx), 3);
+    expect_error(ctx, VG_ERROR_ARGUMENT, "not an imported one");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CONTEXT_TEST(a_network_computes_what_its_ops_do_for_any_batch),
@@ -261,6 +283,7 @@ int main(void) {
         CONTEXT_TEST(it_finetunes_over_q4k_and_comes_back_from_one_file),
         CONTEXT_TEST(it_passes_the_gradient_check_and_takes_checkpoints),
         CONTEXT_TEST(tying_two_of_its_weights_takes_effect),
+        CONTEXT_TEST(a_classifier_gets_a_head_for_other_classes_and_is_exported_with_it),
         CONTEXT_TEST(vg_models_passes_a_right_file_and_fails_a_wrong_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

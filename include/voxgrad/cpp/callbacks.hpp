@@ -136,7 +136,7 @@ Dataset make_dataset(Context &ctx, int64_t count, Read read, const vg_dataset_op
     const auto run = [](vg_context *reading, int64_t index, void *user) noexcept {
         vg_scan scan{};
         detail::guarded(reading, [&] { scan = std::as_const(*static_cast<Read *>(user))(reading, index); });
-        detail::caught().exception = nullptr; // so that it does not matter which thread has read the case
+        detail::take_exception(reading); // so that it does not matter which thread has read the case
         return scan;
     };
     return {ctx, vg_dataset_create(ctx, count, run, ctx.keep(std::move(read)), &settings)};
@@ -182,7 +182,7 @@ vg_prediction predict(vg_context *ctx, vg_predictor *predictor, const vg_dataset
 
 // vg_custom_apply_many with forward(vg_custom_call *, const vg::Tensors &inputs), which returns the results,
 // and backward(vg_custom_call *, const vg::Tensors &grads), which returns a gradient or VG_NONE for each input.
-// The tape keeps both until backward has run, so capture by value. They have no use for vg_custom_state.
+// The tape keeps the second until it has run, so capture by value. They have no use for vg_custom_state.
 template <typename Forward, typename Backward>
 Tensors custom_op(vg_context *ctx, const char *name, const Tensors &inputs, int64_t output_count,
                   Forward forward, Backward backward) {

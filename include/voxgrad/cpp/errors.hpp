@@ -30,21 +30,34 @@ namespace detail {
 struct Caught {
     const vg_context *context = nullptr;
     std::exception_ptr exception;
+    vg_status status = VG_OK;
     char opening[64] = ""; // of the message that it left, which tells it from a later error
 };
 
-inline Caught &caught() noexcept {
-    static thread_local Caught latest;
-    return latest;
+// The context's place among this thread's. If too many contexts have one waiting, the exception whose place is
+// taken comes out as a vg::Error.
+inline Caught &caught(const vg_context *ctx) noexcept {
+    static thread_local Caught places[8];
+    for (Caught &place : places)
+        if (place.context == ctx) return place;
+    for (Caught &place : places)
+        if (!place.exception) return place;
+    return places[0];
 }
 
-inline void record_exception(vg_context *ctx, const char *what) noexcept {
+inline std::exception_ptr take_exception(const vg_context *ctx) noexcept {
+    Caught &place = caught(ctx);
+    return place.context == ctx ? std::exchange(place.exception, nullptr) : nullptr;
+}
+
+inline void record_exception(vg_context *ctx, vg_status status, const char *what) noexcept {
     if (!vg_ok(ctx)) return;
-    vg_fail(ctx, VG_ERROR_EXCEPTION, "%s", what);
-    Caught &latest = caught();
-    latest.context = ctx;
-    latest.exception = std::current_exception();
-    snprintf(latest.opening, sizeof latest.opening, "%.63s", vg_error_message(ctx));
+    vg_fail(ctx, status, "%s", what);
+    Caught &place = caught(ctx);
+    place.context = ctx;
+    place.exception = std::current_exception();
+    place.status = vg_error(ctx);
+    snprintf(place.opening, sizeof place.opening, "%.63s", vg_error_message(ctx));
 }
 
 // Calls the function, and turns what it throws into the context's error.
@@ -52,11 +65,11 @@ template <typename Function> void guarded(vg_context *ctx, Function &&function) 
     try {
         function();
     } catch (const Error &error) {
-        vg_fail(ctx, error.status(), "%s", error.what());
+        record_exception(ctx, error.status(), error.what());
     } catch (const std::exception &exception) {
-        record_exception(ctx, exception.what());
+        record_exception(ctx, VG_ERROR_EXCEPTION, exception.what());
     } catch (...) {
-        record_exception(ctx, "a callback threw an exception");
+        record_exception(ctx, VG_ERROR_EXCEPTION, "a callback threw an exception");
     }
 }
 
@@ -69,10 +82,10 @@ inline void check(vg_context *ctx) {
     const vg_status status = vg_error(ctx);
     const std::string message = vg_error_message(ctx);
     vg_clear_error(ctx);
-    detail::Caught &latest = detail::caught();
-    if (status == VG_ERROR_EXCEPTION && latest.context == ctx && latest.exception &&
-        message.find(latest.opening) != std::string::npos)
-        std::rethrow_exception(std::exchange(latest.exception, nullptr));
+    const detail::Caught &place = detail::caught(ctx);
+    const bool is_the_cause = place.status == status && message.find(place.opening) != std::string::npos;
+    if (const std::exception_ptr exception = detail::take_exception(ctx); exception && is_the_cause)
+        std::rethrow_exception(exception);
     throw Error(status, message.c_str());
 }
 

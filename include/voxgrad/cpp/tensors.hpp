@@ -94,7 +94,8 @@ template <typename Container> vg_tensor from_data(vg_context *ctx, vg_shape shap
 
 namespace detail {
 inline void check_context_of(vg_tensor tensor) {
-    if (vg_is_none(tensor)) throw Error(VG_ERROR_ARGUMENT, "the tensor to read is VG_NONE");
+    if (!vg_context_of(tensor))
+        throw Error(VG_ERROR_ARGUMENT, "the tensor to read is VG_NONE, or was computed from it");
     check(vg_context_of(tensor));
 }
 } // namespace detail
