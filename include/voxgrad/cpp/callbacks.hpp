@@ -197,7 +197,7 @@ Tensors custom_op(vg_context *ctx, const char *name, const Tensors &inputs, int6
     op.forward_many = [](vg_custom_call *call, const vg_tensor *given, vg_tensor *outputs) noexcept {
         State &own = *static_cast<State *>(vg_custom_state(call));
         detail::guarded(vg_custom_context(call), [&] {
-            own.backward = new Backward(std::move(*own.given));
+            own.backward = std::make_unique<Backward>(std::move(*own.given)).release();
             const Tensors all(given, given + vg_custom_input_count(call));
             detail::give(vg_custom_context(call), detail::as_tensors((*own.forward)(call, all)), outputs,
                          vg_custom_output_count(call));

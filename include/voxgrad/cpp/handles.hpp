@@ -66,7 +66,8 @@ public:
         ctx.check();
         throw Error(VG_ERROR_ARGUMENT, "vg::Handle: the object is null");
     }
-    Handle(Handle &&other) noexcept : alive_(other.alive_), object_(other.release()) {}
+    Handle(Handle &&other) noexcept
+        : alive_(std::move(other.alive_)), object_(std::exchange(other.object_, nullptr)) {}
     Handle &operator=(Handle other) noexcept {
         alive_.swap(other.alive_);
         std::swap(object_, other.object_);
