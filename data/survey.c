@@ -120,6 +120,7 @@ static void add_case(const vg_dataset *dataset, tally *all, int64_t index) {
     vg_model_grid grid;
     if (!vg_make_model_grid(ctx, source, &stored, &(vg_preprocessing){0}, &grid)) return;
     const vg_box box = vg_nonzero_box(ctx, source, &stored);
+    if (!vg_ok(ctx)) return;
     all->channels[index] = (double)stored.channels;
     for (int axis = 0; axis < 3; axis++) {
         all->spacings[axis][index] = grid.spacing[axis];
