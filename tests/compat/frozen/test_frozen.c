@@ -97,8 +97,10 @@ static void copy_file(const char *from, const char *to) {
 }
 
 static test_path copy_of(const char *run, const char *checkpoint) {
-    test_path copy = scratch_path(run);
-    expect_outcome(RUN("/bin/rm", "-rf", copy.text), 0, "", ""); // another version's
+    static int copies; // each version's run needs a folder of its own
+    char name[64];
+    snprintf(name, sizeof name, "%s-%d", run, copies++);
+    test_path copy = scratch_path(name);
     mkdir(copy.text, 0700);
     copy_file(path_within(STORED(run), checkpoint).text, path_within(copy.text, checkpoint).text);
     copy_file(path_within(STORED(run), "log.csv").text, path_within(copy.text, "log.csv").text);
