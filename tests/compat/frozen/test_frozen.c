@@ -45,14 +45,18 @@ static void models_give_the_logits_that_they_gave(void **state) {
     assert_true(plan.augmentation.deformation == 0.05 && plan.augmentation.shading == 0.5);
 }
 
-static void a_model_gives_the_mask_that_it_gave(void **state) {
-    vg_context *ctx = *state;
+// Predicts the stored scan, whose mask is called `name`, and returns that mask.
+static vg_tensor expect_stored_mask(vg_context *ctx, const char *model, const char *scan, const char *name) {
     const test_path masks = scratch_path("masks");
-    expect_outcome(RUN("voxgrad", "predict", STORED("model.safetensors"), STORED("scan.nii.gz"), "--out",
-                       masks.text, "--overwrite"),
+    expect_outcome(RUN("voxgrad", "predict", STORED(model), STORED(scan), "--out", masks.text, "--overwrite"),
                    0, masks.text, "");
-    expect_identical(vg_nifti_read(ctx, path_within(masks.text, "scan.nii.gz").text, NULL, NULL),
-                     vg_nifti_read(ctx, STORED("masks/scan.nii.gz"), NULL, NULL));
+    vg_tensor mask = vg_nifti_read(ctx, path_within(masks.text, name).text, NULL, NULL);
+    expect_identical(mask, vg_nifti_read(ctx, path_within(STORED("masks"), name).text, NULL, NULL));
+    return mask;
+}
+
+static void a_model_gives_the_mask_that_it_gave(void **state) {
+    expect_stored_mask(*state, "model.safetensors", "scan.nii.gz", "scan.nii.gz");
 }
 
 static void adapters_optimizers_and_schedules_go_on_as_they_did(void **state) {
@@ -172,13 +176,7 @@ static void plans_lose_nothing(void **state) {
 }
 
 static void a_cross_validation_gives_the_labels_that_it_gave(void **state) {
-    vg_context *ctx = *state;
-    const test_path masks = scratch_path("ensemble");
-    expect_outcome(RUN("voxgrad", "predict", STORED("folds"), STORED("thick/imagesTr/c0.nii.gz"), "--out",
-                       masks.text, "--overwrite"),
-                   0, masks.text, "");
-    vg_tensor mask = vg_nifti_read(ctx, path_within(masks.text, "c0.nii.gz").text, NULL, NULL);
-    expect_identical(mask, vg_nifti_read(ctx, STORED("masks/c0.nii.gz"), NULL, NULL));
+    vg_tensor mask = expect_stored_mask(*state, "folds", "thick/imagesTr/c0.nii.gz", "c0.nii.gz");
     assert_true(vg_item(vg_amax(mask, VG_ALL_AXES, false)) == 1002);
 }
 
